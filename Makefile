@@ -1,0 +1,38 @@
+# Every target sets up what it needs in a local virtual environment.
+PYTHON ?= python3
+RANKS ?= 2
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: run test test-slow lint peers
+
+run: .venv/.run
+	$(BIN)/mpirun -n $(RANKS) $(BIN)/es-train
+
+test: .venv/.dev
+	$(BIN)/pytest -n 2 --dist worksteal
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -m slow
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=.:native $(BIN)/lint-imports
+
+# The libraries that the benchmarks compare against, kept apart from the project's own.
+peers:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet -r benchmarks/peers.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[mpich]"
+	touch $@
+
+.venv/.dev: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ .venv/.run

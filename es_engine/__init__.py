@@ -1,0 +1,46 @@
+"""Evolution strategies on compiled kernels, from one core to an MPI cluster.
+
+Each name is imported on first use, so that `import es_engine` costs nothing and starts neither MPI nor Numba.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from es_engine.errors import EngineError as EngineError
+    from es_engine.errors import UsageError as UsageError
+    from es_engine.optimizers import ARS as ARS
+    from es_engine.optimizers import CMAES as CMAES
+    from es_engine.optimizers import PGPE as PGPE
+    from es_engine.optimizers import SNES as SNES
+    from es_engine.optimizers import OpenAIES as OpenAIES
+    from es_engine.optimizers import Optimizer as Optimizer
+    from es_engine.optimizers import SepCMAES as SepCMAES
+    from es_engine.optimizers import load_optimizer as load_optimizer
+    from es_engine.policies.policy import Policy as Policy
+    from es_engine.policies.policy import load_policy as load_policy
+    from es_engine.training.minimize import minimize as minimize
+    from es_engine.training.train import Run as Run
+    from es_engine.training.train import train as train
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "errors": ["EngineError", "UsageError"],
+    "optimizers": ["ARS", "CMAES", "PGPE", "SNES", "OpenAIES", "Optimizer", "SepCMAES", "load_optimizer"],
+    "policies.policy": ["Policy", "load_policy"],
+    "training.minimize": ["minimize"],
+    "training.train": ["Run", "train"],
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'es_engine' has no attribute {name!r}")
+    return getattr(import_module(f"es_engine.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Space codecs, the observation filter and networks."""

@@ -1,0 +1,65 @@
+"""Finding a user's own object from text such as `module:name` or `path/to/file.py:name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from es_engine.errors import UsageError, unknown
+
+
+def load_reference(reference: str) -> Any:
+    """Import the module, from the current folder too, and return the named object in it."""
+    location, _, name = reference.rpartition(":")
+    if not location or not name:
+        raise UsageError(f"expected module:name or path/to/file.py:name, got {reference!r}")
+    found: Any = load_module(location)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            public = [key for key, value in vars(found).items() if callable(value) and not key.startswith("_")]
+            raise unknown(f"name in {location}", part, public)
+        found = getattr(found, part)
+    return found
+
+
+def load_module(location: str) -> ModuleType:
+    """Import a dotted module name or a Python file."""
+    if location.endswith(".py"):
+        return _load_file(Path(location).expanduser().resolve())
+    if not all(part.isidentifier() for part in location.split(".")):
+        raise UsageError(f"{location!r} is neither a module name nor a path that ends in .py")
+    _search(os.getcwd())
+    try:
+        return importlib.import_module(location)
+    except ModuleNotFoundError as error:
+        if not f"{location}.".startswith(f"{error.name}."):
+            raise  # the module exists, and lacks something of its own
+        raise unknown("module", location, [path.stem for path in Path().glob("*.py")]) from None
+
+
+def _load_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise unknown("Python file", path, [str(other) for other in path.parent.glob("*.py")])
+    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    if name not in sys.modules:
+        _search(str(path.parent))  # as for a script, its neighbours can be imported
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        assert spec.loader is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _search(folder: str) -> None:
+    if folder not in sys.path:
+        sys.path.append(folder)  # last, so that a stray file cannot shadow an installed package
+    importlib.invalidate_caches()

@@ -1,0 +1,1 @@
+"""Settings, presets, the run loop and its trainers."""

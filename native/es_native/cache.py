@@ -1,0 +1,93 @@
+"""The disk cache of compiled kernels.
+
+Numba's own cache keeps an index that concurrent ranks can corrupt, misses changes in inlined files, and fails in a
+read-only home. Here each compiled function is one self-checking file, named by a hash of all that shaped it and put in
+place by a rename. A file that is missing, damaged or unwritable only costs a compilation.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core import compiler, serialize
+
+_DIGEST_BYTES = 32
+
+
+@functools.cache
+def cache_folder() -> Path | None:
+    """The first usable folder of: Numba's setting, the user's cache, a private one among the temporary files."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folders = [Path(base, "es-engine") for base in (os.environ.get("NUMBA_CACHE_DIR"), home) if base]
+    with contextlib.suppress(OSError):
+        folders.append(Path(tempfile.gettempdir(), f"es-engine-{os.getuid()}"))
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if folder.stat().st_uid == os.getuid():  # machine code is loaded from here
+                tempfile.TemporaryFile(dir=folder).close()
+                return folder
+    return None
+
+
+@functools.cache
+def _toolchain() -> str:
+    digest = hashlib.sha256(repr((sys.version, numba.__version__, llvmlite.__version__, np.__version__)).encode())
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
+class KernelCache:
+    """Stands in for `numba.core.caching.FunctionCache` on one dispatcher."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    @property
+    def cache_path(self) -> str:
+        return str(cache_folder())
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        path = self._path(signature, context.codegen())
+        try:
+            content = path.read_bytes() if path else b""
+        except OSError:
+            return None
+        if hashlib.sha256(content[_DIGEST_BYTES:]).digest() != content[:_DIGEST_BYTES]:
+            return None
+        _start_runtime(context)
+        return compiler.CompileResult._rebuild(context, *pickle.loads(content[_DIGEST_BYTES:]))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        path = self._path(signature, result.codegen)
+        if path is None or result.library.has_dynamic_globals:  # such code holds this process's addresses
+            return
+        payload = serialize.dumps(result._reduce())
+        with contextlib.suppress(OSError), tempfile.NamedTemporaryFile(dir=path.parent, suffix=".part") as part:
+            part.write(hashlib.sha256(payload).digest() + payload)
+            part.flush()
+            os.replace(part.name, path)
+
+    def flush(self) -> None:
+        """Nothing to forget: a changed source has another file name."""
+
+    def _path(self, signature: Any, codegen: Any) -> Path | None:
+        folder = cache_folder()
+        arguments = getattr(signature, "args", signature)
+        key = repr((_toolchain(), self._name, [str(argument) for argument in arguments], codegen.magic_tuple()))
+        return folder and folder / f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.kernel"
+
+
+def _start_runtime(context: Any) -> None:
+    """Make Numba's memory runtime available to loaded code."""
+    context.refresh()

@@ -1,0 +1,1 @@
+"""Tasks that the episode loop steps without Python."""
