@@ -1,0 +1,29 @@
+"""What a map raises when an item goes wrong, on whichever rank."""
+
+import traceback
+
+from es_engine.errors import EngineError, UsageError
+
+
+class RankError(EngineError):
+    """A worker raised an exception. The message holds the rank and the traceback."""
+
+
+class LostItemError(EngineError):
+    """An item killed the ranks that ran it, or overran its time limit."""
+
+    def __init__(self, message: str, index: int) -> None:
+        super().__init__(message)
+        self.index = index
+
+    def __reduce__(self) -> tuple[type["LostItemError"], tuple[str, int]]:
+        return type(self), (str(self), self.index)
+
+
+def portable_error(error: BaseException, rank: int) -> UsageError | RankError:
+    """Turn a caught exception into one of plain text, which any other rank can unpickle and raise."""
+    if isinstance(error, UsageError):
+        return UsageError(str(error))
+    frames = error.__traceback__.tb_next if error.__traceback__ else None  # the first frame is the pool's own
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    return RankError(f"rank {rank} failed:\n{text.rstrip()}")

@@ -1,0 +1,112 @@
+"""The pool of one rank, which needs no MPI."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from time import perf_counter
+from typing import Any
+
+from numpy.typing import NDArray
+
+from es_engine.cluster.costs import RANGE_SECONDS, Cost
+from es_engine.cluster.failures import portable_error
+from es_engine.cluster.pool import Handle, Lost, Pool, Usage, Worker, call_hook, check_map
+from es_engine.cluster.shared import Recipe, release, shared_array
+from es_engine.errors import UsageError
+
+
+class _Finished:
+    """The handle of a map that has already run."""
+
+    def __init__(self, parts: list[Any], error: Exception | None = None) -> None:
+        self._parts = parts
+        self._error = error
+
+    def done(self) -> bool:
+        return True
+
+    def result(self) -> list[Any]:
+        if self._error is not None:
+            raise self._error
+        return self._parts
+
+    def cancel(self) -> None:
+        pass
+
+
+class LocalPool(Pool):
+    """Runs every range in the calling thread."""
+
+    def __init__(self, advice: str | None = None) -> None:
+        self.ranks_per_node = [1]
+        self.advice = advice
+        self._worker: Worker | None = None
+        self._arrays: dict[Recipe, NDArray[Any]] = {}
+        self._costs: defaultdict[Hashable, Cost] = defaultdict(Cost)
+        self._map_seconds = 0.0
+        self._busy_seconds = 0.0
+
+    def share(self, recipe: Recipe) -> None:
+        self._arrays[recipe] = shared_array(recipe)
+
+    def unshare(self, recipe: Recipe) -> None:
+        self._arrays.pop(recipe, None)
+        release(recipe)
+
+    def install(self, worker: Worker, send: bool = True) -> None:
+        previous, self._worker = self._worker, worker
+        self._costs.clear()
+        if previous is not worker:
+            call_hook(previous, "close")
+
+    def map(
+        self,
+        snapshot: Any,
+        count: int,
+        grain: int = 1,
+        lost: Lost | None = None,
+        timeout: float | None = None,
+        kind: Hashable = None,
+    ) -> list[Any]:
+        worker = check_map(self._worker, count, grain, timeout)
+        cost = self._costs[type(snapshot) if kind is None else kind]
+        parts = []
+        start = 0
+        began = mark = perf_counter()
+        try:
+            while start < count:
+                stop = min(count, start + cost.items_in(RANGE_SECONDS, grain))
+                parts.append(worker(snapshot, start, stop))
+                now = perf_counter()
+                cost.record(stop - start, now - mark)
+                start, mark = stop, now
+        except UsageError:
+            raise
+        except Exception as error:
+            raise portable_error(error, 0) from None
+        finally:
+            self._busy_seconds += mark - began
+            self._map_seconds += perf_counter() - began
+        return parts
+
+    def submit(
+        self,
+        snapshot: Any,
+        count: int,
+        grain: int = 1,
+        lost: Lost | None = None,
+        timeout: float | None = None,
+        kind: Hashable = None,
+    ) -> Handle:
+        check_map(self._worker, count, grain, timeout)
+        try:
+            return _Finished(self.map(snapshot, count, grain, lost, timeout, kind))
+        except Exception as error:
+            return _Finished([], error)
+
+    def usage(self) -> Usage:
+        return Usage(self._map_seconds, self._busy_seconds)
+
+    def _close(self, error: BaseException | None) -> None:
+        worker, self._worker = self._worker, None
+        self._arrays.clear()
+        call_hook(worker, "close")
