@@ -1,0 +1,66 @@
+"""A box for the candidates, and two ways of keeping them in it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from es_engine.errors import UsageError
+from es_engine.optimizers.checks import Array, real_array, shown
+
+
+class Bounds:
+    """`lower` and `upper` are float64, each one number or one a parameter, and exact in the candidates' type."""
+
+    def __init__(self, bounds: Any, size: int, dtype: DTypeLike) -> None:
+        is_sequence = isinstance(bounds, list | tuple) or (isinstance(bounds, np.ndarray) and bounds.ndim > 0)
+        if not is_sequence or len(bounds) != 2:
+            raise UsageError(f"bounds must be (lower, upper), each a number, an array or None, got {shown(bounds)}")
+        self.lower = _side("lower", bounds[0], -np.inf, size, dtype)
+        self.upper = _side("upper", bounds[1], np.inf, size, dtype)
+        if not (self.lower < self.upper).all():
+            raise UsageError(f"bounds must be (lower, upper) with lower < upper everywhere, got {shown(bounds)}")
+        self.width = self.upper - self.lower
+
+    def clip(self, points: Array) -> None:
+        """Move each point, in place, to the nearest one in the box."""
+        np.clip(points, self.lower, self.upper, out=points)
+
+    def fold(self, points: Array) -> None:
+        """Map all of space smoothly onto the box, in place, leaving most of the box where it is.
+
+        Space is reflected at a margin beyond each bound, and a parabola joins the turning point to the identity. An
+        optimum on the boundary then looks like an ordinary smooth one, where clipping would make a plateau.
+        """
+        x = points.astype(np.float64)
+        below, above = self._margins()
+        low, high = self.lower - below, self.upper + above
+        with np.errstate(invalid="ignore", over="ignore"):  # an open side gives NaN in branches that are not taken
+            period = 2 * (high - low)
+            x = np.where(np.isfinite(period) & ((x < low) | (x > high)), low + (x - low) % period, x)
+            x = np.where(x > high, 2 * high - x, np.where(x < low, 2 * low - x, x))
+            bent = np.where(x < self.lower + below, self.lower + (x - low) ** 2 / (4 * below), x)
+            points[...] = np.where(x > self.upper - above, self.upper - (high - x) ** 2 / (4 * above), bent)
+        self.clip(points)
+
+    def unfold(self, point: Array) -> Array:
+        """A point that `fold` maps to this point of the box."""
+        below, above = self._margins()
+        with np.errstate(invalid="ignore", over="ignore"):
+            near_lower = self.lower - below + 2 * np.sqrt(below * (point - self.lower))
+            near_upper = self.upper + above - 2 * np.sqrt(above * (self.upper - point))
+        return np.where(point < self.lower + below, near_lower, np.where(point > self.upper - above, near_upper, point))
+
+    def _margins(self) -> list[Array]:
+        sizes = (1 + np.abs(np.nan_to_num(side, posinf=0, neginf=0)) for side in (self.lower, self.upper))
+        return [np.minimum(self.width, size) / 20 for size in sizes]
+
+
+def _side(name: str, value: Any, outward: float, size: int, dtype: DTypeLike) -> Array:
+    side = real_array(f"the {name} side of bounds", outward if value is None else value)
+    if side.shape not in ((), (size,)):
+        raise UsageError(f"the {name} side of bounds must be one number or {size}, got shape {side.shape}")
+    with np.errstate(over="ignore"):
+        rounded = side.astype(dtype)
+    outside = rounded < side if outward < 0 else rounded > side
+    return np.where(outside, np.nextafter(rounded, -outward), rounded).astype(np.float64)

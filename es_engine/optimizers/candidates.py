@@ -1,0 +1,137 @@
+"""A generation's candidates: the plan from which any rank can build them, and the lazy sequence that users see."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from es_engine.cluster import shared_array
+from es_engine.optimizers.checks import Array
+from es_engine.optimizers.noise import NoiseTable
+from es_native.perturbation import perturb
+
+_CHUNK = 1 << 15  # numbers built at once while iterating
+
+
+class Plan(ABC):
+    """A picklable description of the candidates. It never changes."""
+
+    mirrored: bool  # candidates 2k and 2k + 1 lie opposite each other
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def example(self) -> Array:
+        """A vector with the length and type of a candidate."""
+
+    def fill(self, start: int, stop: int, out: Array) -> None:
+        """Write candidates `start` to `stop` - 1 into the first rows of a C-contiguous float matrix."""
+        if not 0 <= start <= stop <= len(self):
+            raise IndexError(f"candidates {start} to {stop} are not among the {len(self)} of this generation")
+        if out.shape[1:] != self.example.shape or len(out) < stop - start:
+            raise ValueError(f"{stop - start} candidates of length {len(self.example)} do not fit shape {out.shape}")
+        self._fill(start, out[: stop - start])
+
+    def rows(self, start: int, stop: int) -> Array:
+        """Candidates `start` to `stop` - 1 as a new matrix."""
+        out = np.empty((stop - start, len(self.example)), self.example.dtype)
+        self.fill(start, stop, out)
+        return out
+
+    @abstractmethod
+    def _fill(self, start: int, out: Array) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixPlan(Plan):
+    """The candidates themselves, one a row."""
+
+    matrix: Array
+    mirrored: bool = False
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    @property
+    def example(self) -> Array:
+        return np.asarray(self.matrix[0])
+
+    def _fill(self, start: int, out: Array) -> None:
+        out[...] = self.matrix[start : start + len(out)]
+
+
+@dataclass(frozen=True, eq=False)
+class TablePlan(Plan):
+    """Candidates centre ± scale * table[offset:], which `confine` then moves into the bounds."""
+
+    centre: Array
+    scale: Array  # of the centre's type; one entry, or one a parameter
+    table: NoiseTable
+    offsets: Array
+    mirrored: bool
+    confine: Callable[[Array], None] | None
+
+    def __len__(self) -> int:
+        return len(self.offsets) * (2 if self.mirrored else 1)
+
+    @property
+    def example(self) -> Array:
+        return self.centre
+
+    def _fill(self, start: int, out: Array) -> None:
+        # Built in the centre's type, so that the values do not depend on the type of `out`.
+        rows = out if out.dtype == self.centre.dtype else np.empty(out.shape, self.centre.dtype)
+        perturb(self.centre, self.scale, shared_array(self.table), self.offsets, self.mirrored, start, rows)
+        if self.confine is not None:
+            self.confine(rows)
+        if rows is not out:
+            out[...] = rows
+
+
+class Candidates(Sequence[Array]):
+    """A lazy sequence of vectors. Each is built when asked for and is the caller's own; `np.asarray` builds them all."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(candidates, parameters)"""
+        return len(self.plan), len(self.plan.example)
+
+    def __len__(self) -> int:
+        return len(self.plan)
+
+    def __getitem__(self, index: Any) -> Any:
+        """A vector for an integer; a matrix for a slice, a list of indices or a mask."""
+        if isinstance(index, tuple):
+            return np.asarray(self)[index]
+        if isinstance(index, slice) or np.ndim(index) == 1:
+            chosen = np.arange(len(self))[index]
+            out = np.empty((len(chosen), self.shape[1]), self.plan.example.dtype)
+            for row, each in enumerate(chosen.tolist()):
+                self.plan.fill(each, each + 1, out[row:])
+            return out
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"there is no candidate {index} in a generation of {len(self)}")
+        start = int(index) % len(self)
+        return self.plan.rows(start, start + 1)[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        count, size = self.shape
+        step = max(1, _CHUNK // size)
+        for start in range(0, count, step):
+            yield from self.plan.rows(start, min(start + step, count))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        matrix = self.plan.rows(0, len(self))
+        return matrix if dtype is None else matrix.astype(dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} candidates of {self.shape[1]} {self.plan.example.dtype} parameters>"

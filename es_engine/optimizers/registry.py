@@ -1,0 +1,57 @@
+"""Finding an optimizer's class by name, and loading a saved optimizer."""
+
+import inspect
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from es_engine.errors import UsageError
+from es_engine.optimizers import checks
+from es_engine.optimizers.ars import ARS
+from es_engine.optimizers.base import Optimizer
+from es_engine.optimizers.openai import OpenAIES
+from es_engine.references import load_reference
+from es_engine.storage import Tree, load_tree
+
+_CLASSES: dict[str, type[Optimizer]] = {
+    "openai": OpenAIES,
+    "ars": ARS,
+}
+ALGORITHMS = tuple(_CLASSES)
+
+
+def optimizer_class(name: str | type[Optimizer]) -> type[Optimizer]:
+    """The class for an algorithm's name in any letter case, for `module:Class`, or for the class itself."""
+    if isinstance(name, str) and ":" not in name:
+        return _CLASSES[checks.choice("algorithm", name, ALGORITHMS)]
+    found = load_reference(name) if isinstance(name, str) else name
+    if not (isinstance(found, type) and issubclass(found, Optimizer)):
+        raise UsageError(f"algorithm must be a name or a subclass of es_engine.Optimizer, and {name!r} is neither")
+    if inspect.isabstract(found):
+        raise UsageError(f"{found.__name__} must define update(self, candidates, scores)")
+    return found
+
+
+def load_optimizer(path: str | os.PathLike[str]) -> Optimizer:
+    """Read what `save` or `minimize` wrote. Imports nothing: a class of your own must be imported first."""
+    tree = load_tree(path, kind="optimizer")
+    x0 = np.zeros(len(tree["state"]["centre"]), tree["dtype"])
+    optimizer = _known_class(tree)(x0, **tree["arguments"])
+    optimizer.load_state(tree["state"])
+    return optimizer
+
+
+def _known_class(tree: Tree) -> type[Optimizer]:
+    named = [cls for cls in _subclasses(Optimizer) if cls.__qualname__ == tree["class"]]
+    # A class moves between modules when its script is imported instead of run. The newest definition wins.
+    found = [cls for cls in named if cls.__module__ == tree["module"]] or named
+    if not found:
+        raise UsageError(f"this file holds a {tree['class']} from {tree['module']}; import that class, then load it")
+    return found[-1]
+
+
+def _subclasses(cls: type[Optimizer]) -> Iterator[type[Optimizer]]:
+    for subclass in cls.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)

@@ -1,0 +1,41 @@
+"""Checks what a user tells, and puts it in the order of the candidates."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from es_engine.errors import UsageError
+from es_engine.optimizers.checks import Array, real_array, shown
+
+
+def ordered_results(count: int, fitness: Any, indices: Any, behaviours: Any) -> tuple[Array, Array | None]:
+    """New arrays of shape (count,) and (count, k), the second only where there are behaviours."""
+    values = real_array("fitness", list(fitness) if isinstance(fitness, Iterator) else fitness)
+    if values.shape not in ((count,), (count, 1)):
+        got = f"length {len(values)}" if values.ndim == 1 else f"shape {values.shape}"
+        raise UsageError(f"tell() expected {count} fitness values, one a candidate, got {got}; use NaN for a failure")
+    order = slice(None) if indices is None else _positions(count, indices)
+    if behaviours is None:
+        return values.reshape(count)[order], None
+    rows = real_array("behaviours", behaviours)
+    if rows.ndim not in (1, 2) or len(rows) != count or not rows.size:
+        raise UsageError(f"behaviours must have one row for each of the {count} candidates, got shape {rows.shape}")
+    return values.reshape(count)[order], rows.reshape(count, -1)[order]
+
+
+def _positions(count: int, indices: Any) -> Array:
+    """Where each candidate's result stands."""
+    given = real_array("indices", list(indices) if isinstance(indices, Iterator) else indices)
+    if given.shape != (count,):
+        raise UsageError(f"tell() expected indices of length {count}, one a fitness value, got shape {given.shape}")
+    valid = (given >= 0) & (given < count) & (given == np.floor(given))
+    if not valid.all():
+        raise UsageError(f"indices must be whole numbers in the range 0 to {count - 1}, got {given[~valid][0]:g}")
+    times = np.bincount(given.astype(np.intp), minlength=count)
+    if times.max() > 1:
+        repeated, missing = np.flatnonzero(times > 1).tolist(), np.flatnonzero(times == 0).tolist()
+        raise UsageError(
+            f"indices must name each candidate once; repeated: {shown(repeated)}, missing: {shown(missing)}"
+        )
+    return given.argsort()
