@@ -3,17 +3,28 @@
 from es_engine.optimizers.ars import ARS
 from es_engine.optimizers.base import Optimizer
 from es_engine.optimizers.candidates import Candidates, Plan
+from es_engine.optimizers.cma import CMAES
+from es_engine.optimizers.novelty import NSES, NSRES
 from es_engine.optimizers.openai import OpenAIES
 from es_engine.optimizers.options import option_names
+from es_engine.optimizers.pgpe import PGPE
 from es_engine.optimizers.registry import ALGORITHMS, load_optimizer, optimizer_class
+from es_engine.optimizers.sep_cma import SepCMAES
+from es_engine.optimizers.snes import SNES
 
 __all__ = [
     "ALGORITHMS",
     "ARS",
+    "CMAES",
+    "NSES",
+    "NSRES",
+    "PGPE",
+    "SNES",
     "Candidates",
     "OpenAIES",
     "Optimizer",
     "Plan",
+    "SepCMAES",
     "load_optimizer",
     "optimizer_class",
     "option_names",

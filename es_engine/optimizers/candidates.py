@@ -95,7 +95,7 @@ class TablePlan(Plan):
 
 
 class Candidates(Sequence[Array]):
-    """A lazy sequence of vectors. Each is built when asked for and is the caller's own; `np.asarray` builds them all."""
+    """A lazy sequence of vectors. Each is built when asked for, and is the caller's own to change."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan

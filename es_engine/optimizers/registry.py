@@ -10,13 +10,24 @@ from es_engine.errors import UsageError
 from es_engine.optimizers import checks
 from es_engine.optimizers.ars import ARS
 from es_engine.optimizers.base import Optimizer
+from es_engine.optimizers.cma import CMAES
+from es_engine.optimizers.novelty import NSES, NSRES
 from es_engine.optimizers.openai import OpenAIES
+from es_engine.optimizers.pgpe import PGPE
+from es_engine.optimizers.sep_cma import SepCMAES
+from es_engine.optimizers.snes import SNES
 from es_engine.references import load_reference
 from es_engine.storage import Tree, load_tree
 
 _CLASSES: dict[str, type[Optimizer]] = {
     "openai": OpenAIES,
     "ars": ARS,
+    "pgpe": PGPE,
+    "snes": SNES,
+    "cma": CMAES,
+    "sep-cma": SepCMAES,
+    "ns-es": NSES,
+    "nsr-es": NSRES,
 }
 ALGORITHMS = tuple(_CLASSES)
 

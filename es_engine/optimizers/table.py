@@ -12,6 +12,7 @@ from es_engine.optimizers import checks
 from es_engine.optimizers.base import Optimizer
 from es_engine.optimizers.candidates import Plan, TablePlan
 from es_engine.optimizers.checks import Array
+from es_engine.optimizers.convergence import SMALLEST
 from es_engine.optimizers.noise import LARGEST_TABLE, NoiseTable, default_table_size, table_checksum
 from es_engine.storage import Tree
 
@@ -46,6 +47,13 @@ class TableOptimizer(Optimizer):
     def _scale(self) -> float | Array:
         """The standard deviation of the candidates: one number, or one a parameter."""
         return self.sigma
+
+    def _limit(self, sigmas: Array) -> float:
+        """Keep a standard deviation for each parameter positive, finite and within the box. Return their mean."""
+        np.clip(sigmas, SMALLEST, checks.LARGEST, out=sigmas)
+        if self.bounds is not None:
+            np.minimum(sigmas, self.bounds.width, out=sigmas)
+        return float(sigmas.sum() / len(sigmas))
 
     def _plan(self, rngs: list[np.random.Generator]) -> Plan:
         directions = self.population // 2 if self.mirrored else self.population

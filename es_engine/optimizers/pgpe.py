@@ -1,0 +1,50 @@
+"""Policy gradients with parameter-based exploration."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from es_engine.optimizers import checks
+from es_engine.optimizers.candidates import Candidates
+from es_engine.optimizers.checks import LARGEST, Array
+from es_engine.optimizers.gradient import GradientOptimizer
+
+
+class PGPE(GradientOptimizer):
+    """PGPE (Sehnke et al. 2010) with ClipUp (Toklu, Liskowski and Srivastava 2020).
+
+    Each parameter has a standard deviation of its own in `sigmas`; `sigma` is their mean.
+    """
+
+    training_defaults: ClassVar[dict[str, Any]] = {"population": 64, "sigma": 0.05}
+    saved = ("sigmas",)
+
+    def __init__(
+        self,
+        x0: ArrayLike,
+        *,
+        step_rule: str = "clipup",
+        sigma_learning_rate: float = 0.1,
+        sigma_max_change: float = 0.2,
+        **options: Any,
+    ) -> None:
+        super().__init__(x0, step_rule=step_rule, **options)
+        self.sigma_learning_rate = checks.between("sigma_learning_rate", sigma_learning_rate, 0, LARGEST)
+        self.sigma_max_change = checks.between("sigma_max_change", sigma_max_change, 0, 0.99)
+        self.sigmas = np.full(self.dimension, self.sigma)
+
+    def update(self, candidates: Candidates, scores: Array) -> None:
+        utilities = self._shape(scores)
+        plus, minus = utilities[0::2], utilities[1::2]
+        self._ascend(self.sigmas * self._weighted_sum((plus - minus) / len(utilities)))  # mean of δ(u⁺ - u⁻)/2
+
+        # With δ = σε, the mean of b(δ² - σ²)/σ is σ times the mean of bε², because the advantages b sum to zero.
+        pairs = (plus + minus) / 2
+        if self.sigma_learning_rate and pairs.min() < pairs.max():
+            change = self.sigma_learning_rate * self._weighted_sum((pairs - pairs.mean()) / len(pairs), squared=True)
+            self.sigmas *= 1 + change.clip(-self.sigma_max_change, self.sigma_max_change)
+            self.sigma = self._limit(self.sigmas)
+
+    def _scale(self) -> Array:
+        return self.sigmas

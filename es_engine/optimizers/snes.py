@@ -1,0 +1,77 @@
+"""Separable natural evolution strategies."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from es_engine.optimizers import checks
+from es_engine.optimizers.candidates import Candidates
+from es_engine.optimizers.checks import Array
+from es_engine.optimizers.convergence import Convergence
+from es_engine.optimizers.shaping import SHAPINGS
+from es_engine.optimizers.table import TableOptimizer
+from es_native.ranking import by_ranking
+
+
+def _utilities(scores: Array) -> Array:
+    """max(0, ln(λ/2 + 1) - ln k) for the k-th best, normalised, minus 1/λ; times λ, like the other shapings."""
+    count = len(scores)
+    weights = np.maximum(0, math.log(count / 2 + 1) - np.log(np.arange(count, 0, -1)))
+    return by_ranking(scores, weights * (count / weights.sum()) - 1)
+
+
+_SHAPINGS = {"utilities": _utilities, **SHAPINGS}
+
+
+class SNES(TableOptimizer):
+    """Separable NES (Schaul, Glasmachers and Schmidhuber 2011).
+
+    Each parameter has a standard deviation of its own in `sigmas`; `sigma` is their mean.
+    """
+
+    training_defaults: ClassVar[dict[str, Any]] = {"population": 32, "sigma": 0.1}
+    can_grow = True
+    saved = ("sigmas", "_convergence")
+
+    def __init__(
+        self,
+        x0: ArrayLike,
+        *,
+        learning_rate: float = 1.0,
+        sigma_learning_rate: float | None = None,
+        shaping: str = "utilities",
+        **options: Any,
+    ) -> None:
+        super().__init__(x0, **options)
+        if sigma_learning_rate is None:
+            sigma_learning_rate = (3 + math.log(self.dimension)) / (5 * math.sqrt(self.dimension))
+        self.learning_rate = checks.positive("learning_rate", learning_rate)
+        self.sigma_learning_rate = checks.between("sigma_learning_rate", sigma_learning_rate, 0, checks.LARGEST)
+        self._shape = _SHAPINGS[checks.choice("shaping", shaping, _SHAPINGS)]
+        self._resolved(sigma_learning_rate=self.sigma_learning_rate)
+        self.sigmas = np.full(self.dimension, self.sigma)
+        self._convergence = Convergence(self.dimension, self.sigma)
+
+    def update(self, candidates: Candidates, scores: Array) -> None:
+        if scores.min() == scores.max():
+            return
+        self._convergence.record(scores)
+        utilities = self._shape(scores)
+        weights = (utilities - utilities.mean()) / len(scores)
+        self.centre += self.learning_rate * self.sigmas * self._weighted_sum(weights)
+        gradient = self._weighted_sum(weights, squared=True)  # equals Σu(ε² - 1), as the weights sum to zero
+        self.sigmas *= np.exp((self.sigma_learning_rate / 2 * gradient).clip(-10, 10))  # raw fitness could overflow
+        self.sigma = self._limit(self.sigmas)
+
+    def _default_population(self) -> int:
+        return 4 + int(3 * math.log(self.dimension))
+
+    def _scale(self) -> Array:
+        return self.sigmas
+
+    def _stop_reasons(self) -> Iterator[str]:
+        yield from super()._stop_reasons()
+        yield from self._convergence.reasons(self.sigmas.max())
