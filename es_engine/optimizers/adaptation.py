@@ -16,7 +16,7 @@ from es_engine.optimizers import checks
 from es_engine.optimizers.base import LARGEST_POPULATION, Optimizer
 from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.checks import LARGEST, Array
-from es_engine.optimizers.convergence import SMALLEST, Convergence
+from es_engine.optimizers.convergence import SMALLEST, Convergence, came_to_rest
 from es_engine.storage import Tree
 from es_native.ranking import by_ranking
 
@@ -168,7 +168,7 @@ class CovarianceAdaptation(Optimizer):
 
     def _end_generation(self) -> None:
         super()._end_generation()
-        if self.restarted < self.restarts and not self._failed and self.stop():  # IPOP (Auger and Hansen 2005)
+        if self.restarted < self.restarts and came_to_rest(self.stop()):  # IPOP (Auger and Hansen 2005)
             self.restarted += 1
             self.population = min(2 * self.population, self._largest_population())
             self._begin()

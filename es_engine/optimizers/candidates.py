@@ -44,6 +44,12 @@ class Plan(ABC):
         self.fill(start, stop, out)
         return out
 
+    def each(self, start: int, stop: int) -> Iterator[Array]:
+        """Candidates `start` to `stop` - 1 one at a time, in little memory."""
+        step = max(1, _CHUNK // len(self.example))
+        for first in range(start, stop, step):
+            yield from self.rows(first, min(first + step, stop))
+
     @abstractmethod
     def _fill(self, start: int, out: Array) -> None: ...
 
@@ -124,10 +130,7 @@ class Candidates(Sequence[Array]):
         return self.plan.rows(start, start + 1)[0]
 
     def __iter__(self) -> Iterator[Array]:
-        count, size = self.shape
-        step = max(1, _CHUNK // size)
-        for start in range(0, count, step):
-            yield from self.plan.rows(start, min(start + step, count))
+        return self.plan.each(0, len(self))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         matrix = self.plan.rows(0, len(self))

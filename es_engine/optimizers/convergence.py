@@ -15,6 +15,11 @@ SMALLEST = 1e-200  # of a step size, so that a search that goes on after its end
 _LONGEST_WINDOW = 2000  # generations
 
 
+def came_to_rest(reasons: list[str]) -> bool:
+    """Whether these reasons to stop are those of a finished descent, rather than of a broken one or of none."""
+    return bool(reasons) and not any(reason.startswith(("failed:", "divergence:")) for reason in reasons)
+
+
 class Convergence(Stateful):
     """Follows one descent, from its start to a reason to stop or restart."""
 

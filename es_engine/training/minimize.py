@@ -1,0 +1,286 @@
+"""`minimize`: the ask/tell loop around a user's function, on one rank or on all."""
+
+import hashlib
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from es_engine.cluster import Pool, open_pool
+from es_engine.errors import UsageError
+from es_engine.optimizers import Optimizer, Plan, checks, optimizer_class, option_names
+from es_engine.optimizers.checks import Array
+from es_engine.optimizers.convergence import came_to_rest
+from es_engine.storage import load_tree, save_tree
+
+_RESTARTS = 9
+_EVALUATIONS_A_PARAMETER = 10_000
+_FINISHED, _BUDGET, _CALLBACK, _SHORT = range(4)  # the result's `status`
+
+
+class Result(dict[str, Any]):
+    """x, fun, nfev, nit, success, status, message and mean, as keys and as attributes, like SciPy's result."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"a result has no {name!r}; it has {', '.join(self)}")
+        return self[name]
+
+
+def minimize(
+    f: Callable[..., Any],
+    x0: ArrayLike,
+    *,
+    args: tuple[Any, ...] = (),
+    algorithm: str | type[Optimizer] = "cma",
+    max_evaluations: int | None = None,
+    max_generations: int | None = None,
+    target: float | None = None,
+    seed: int | None = 0,
+    batched: bool = False,
+    batch_size: int | None = None,
+    callback: Callable[[Optimizer], object] | None = None,
+    progress: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_every: float = 60.0,
+    workers: int | None = None,
+    comm: Any = None,
+    **options: Any,
+) -> Result:
+    """Minimise `f(x, *args)` from `x0`. Other keywords, such as `sigma` and `bounds`, go to the optimizer.
+
+    With `batched`, `f` maps a matrix of at most `batch_size` candidates to their values. `callback(optimizer)` runs on
+    the master after each generation, and ends the search by returning true. A `checkpoint` file is resumed if it
+    exists, and written every `checkpoint_every` seconds and at the end. Under `mpirun`, every rank (of `comm`, if
+    given) makes this call, evaluates candidates, and gets the result.
+    """
+    if not callable(f) or not (callback is None or callable(callback)):
+        raise UsageError(f"f and callback must be functions, got {checks.shown(f)} and {checks.shown(callback)}")
+    if batch_size is not None:
+        batch_size = checks.whole("batch_size", batch_size, 1, 10**9)
+    objective = _Objective(f, args if isinstance(args, tuple) else (args,), batched or bool(batch_size), batch_size)
+    optimizer = _new_optimizer(algorithm, x0, seed, options)
+    limits = _Limits.checked(optimizer, max_evaluations, max_generations, target)
+    store = _Checkpoint(checkpoint, checks.between("checkpoint_every", checkpoint_every, 0), optimizer)
+
+    with open_pool(workers, comm) as pool:
+        if not pool.is_master:
+            return Result(pool.serve(objective))
+        optimizer = store.resume(optimizer, x0, [*options, *([] if seed is None else ["seed"])])
+        if pool.size > 1:
+            pool.install(objective, send=workers is not None)  # under a launcher each rank has its own `f`
+            for table in optimizer.tables:
+                pool.share(table)
+            optimizer.spread = pool.map
+        with _progress_bar(progress, limits) as show:
+            while (end := limits.reached(optimizer)) is None:
+                plan = optimizer.ask().plan
+                with store.on_error(optimizer):
+                    values = objective.evaluate(plan, pool)
+                optimizer.tell(values)
+                store.save_if_due(optimizer)
+                show(optimizer)
+                with store.on_error(optimizer):
+                    if callback is not None and _asks_to_stop(callback, optimizer):
+                        end = (_CALLBACK, "the callback ended the search")
+                        break
+        store.save(optimizer)
+        pool.result = result = _result(optimizer, limits, *end)
+    return result
+
+
+def _new_optimizer(algorithm: Any, x0: ArrayLike, seed: int | None, options: dict[str, Any]) -> Optimizer:
+    cls = optimizer_class(algorithm)
+    if cls.uses_behaviour:
+        raise UsageError(f"{cls.__name__} needs the behaviour of episodes; use it in es-train, or with ask and tell")
+    defaults = {"direction": "min"} | ({"restarts": _RESTARTS} if "restarts" in option_names(cls) else {})
+    optimizer = cls(x0, seed=seed, **(defaults | options))
+    if optimizer.direction != "min":
+        raise UsageError("minimize cannot take direction='max'; minimise -f(x) instead")
+    return optimizer
+
+
+@dataclass(frozen=True)
+class _Objective:
+    """The pool's worker."""
+
+    f: Callable[..., Any]
+    args: tuple[Any, ...]
+    batched: bool
+    batch_size: int | None
+
+    def evaluate(self, plan: Plan, pool: Pool) -> Array:
+        if pool.size == 1:  # directly, so that an exception of `f` reaches the caller as itself
+            return self(plan, 0, len(plan))
+        return np.concatenate(pool.map(plan, len(plan), grain=self.batch_size or 1))
+
+    def __call__(self, job: Plan | Callable[[int, int], Array], start: int, stop: int) -> Array:
+        if not isinstance(job, Plan):  # a part of the optimizer's own arithmetic
+            return job(start, stop)
+        if not self.batched:
+            return np.array([_number(self.f(x, *self.args)) for x in job.each(start, stop)])
+        size = self.batch_size or stop - start
+        return np.concatenate([self._batch(job.rows(at, min(at + size, stop))) for at in range(start, stop, size)])
+
+    def _batch(self, matrix: Array) -> Array:
+        values = checks.real_array("what a batched f returns", self.f(matrix, *self.args))
+        if values.size != len(matrix):
+            raise UsageError(f"a batched f must return {len(matrix)} values, one a row, got shape {values.shape}")
+        return values.ravel()
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, float):
+        return value
+    if np.size(value) != 1 or value is None:
+        raise UsageError(f"f must return one number (NaN for a failure), got {checks.shown(value)}")
+    return float(checks.real_array("what f returns", value).item())
+
+
+@dataclass(frozen=True)
+class _Limits:
+    """Totals for the search, over all resumes."""
+
+    evaluations: float
+    generations: float
+    target: float | None
+
+    @classmethod
+    def checked(cls, optimizer: Optimizer, evaluations: Any, generations: Any, target: Any) -> "_Limits":
+        if evaluations is None and generations is None:
+            evaluations = max(_EVALUATIONS_A_PARAMETER * optimizer.dimension, 100 * optimizer.population)
+        name = f"max_evaluations (a generation takes {optimizer.population})"
+        return cls(
+            math.inf if evaluations is None else checks.whole(name, evaluations, optimizer.population, 10**18),
+            math.inf if generations is None else checks.whole("max_generations", generations, 1, 10**18),
+            None if target is None else checks.between("target", target),
+        )
+
+    def on_target(self, optimizer: Optimizer) -> bool:
+        return self.target is not None and optimizer.best_fitness <= self.target and optimizer.best is not None
+
+    def reached(self, optimizer: Optimizer) -> tuple[int, str] | None:
+        """The status and message to end with, if it is time."""
+        if self.on_target(optimizer):
+            return _FINISHED, f"reached the target {self.target:g}"
+        if reasons := optimizer.stop():
+            return _FINISHED if self.target is None and came_to_rest(reasons) else _SHORT, "; ".join(reasons)
+        if optimizer.generation >= self.generations:
+            return _BUDGET, f"reached max_generations ({self.generations:,})"
+        if optimizer.evaluations + optimizer.population > self.evaluations:
+            return _BUDGET, f"another generation would exceed max_evaluations ({self.evaluations:,})"
+        return None
+
+
+def _asks_to_stop(callback: Callable[[Optimizer], object], optimizer: Optimizer) -> bool:
+    try:
+        answer = callback(optimizer)
+    except StopIteration:  # SciPy's way
+        return True
+    return isinstance(answer, bool | np.bool_) and bool(answer)  # not the count that a `file.write` returns
+
+
+def _result(optimizer: Optimizer, limits: _Limits, status: int, message: str) -> Result:
+    best = optimizer.best
+    if restarted := getattr(optimizer, "restarted", 0):
+        message += f", after {restarted} restart{'s' * (restarted > 1)}"
+    converged_earlier = status == _BUDGET and limits.target is None and restarted > 0
+    return Result(
+        x=optimizer.mean if best is None else best,
+        fun=math.nan if best is None else optimizer.best_fitness,
+        nfev=optimizer.evaluations,
+        nit=optimizer.generation,
+        success=limits.on_target(optimizer)
+        or (optimizer.best_fitness < math.inf and (status == _FINISHED or converged_earlier)),
+        status=status,
+        message=message,
+        mean=optimizer.mean,
+    )
+
+
+class _Checkpoint:
+    """A saved optimizer that also notes its x0. Without a path it does nothing."""
+
+    def __init__(self, path: str | os.PathLike[str] | None, seconds: float, fresh: Optimizer) -> None:
+        if not (path is None or isinstance(path, str | os.PathLike)):
+            raise UsageError(f"checkpoint must be the path of a file, got {checks.shown(path)}")
+        self._path = None if path is None else Path(path)
+        self._seconds = seconds
+        self._saved_at = time.monotonic()
+        self._x0 = hashlib.sha256(fresh.centre.tobytes()).hexdigest() if path is not None else ""
+
+    def resume(self, fresh: Optimizer, x0: ArrayLike, given: list[str]) -> Optimizer:
+        """The saved optimizer if there is one, provided that the arguments named in `given` agree with it."""
+        if self._path is None:
+            return fresh
+        if not self._path.exists():
+            try:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise UsageError(f"cannot make a folder for the checkpoint {self._path}: {error.strerror}") from error
+            self.save(fresh)  # a path that cannot be written fails now, and not after hours
+            return fresh
+        saved, wanted = load_tree(self._path, kind="optimizer"), fresh.description()
+        differences = [name for name in given if saved["arguments"].get(name) != wanted["arguments"].get(name)]
+        differences += ["algorithm"] * (saved["class"] != wanted["class"])
+        differences += ["direction"] * (saved["arguments"]["direction"] != "min")
+        differences += ["x0"] * (saved.get("x0", self._x0) != self._x0 or saved["dtype"] != wanted["dtype"])
+        if differences:
+            raise UsageError(
+                f"{self._path} holds a search with another {', '.join(differences)}; pass the same arguments to "
+                "resume it, or another checkpoint path to start anew"
+            )
+        optimizer = type(fresh)(x0, **saved["arguments"])
+        optimizer.load_state(saved["state"])
+        return optimizer
+
+    def save(self, optimizer: Optimizer) -> None:
+        if self._path is not None:
+            save_tree(self._path, {**optimizer.description(), "x0": self._x0}, kind="optimizer")
+            self._saved_at = time.monotonic()
+
+    def save_if_due(self, optimizer: Optimizer) -> None:
+        if time.monotonic() - self._saved_at >= self._seconds:
+            self.save(optimizer)
+
+    @contextmanager
+    def on_error(self, optimizer: Optimizer) -> Iterator[None]:
+        """Keep the finished generations if the user's code raises or is interrupted. Not for use around `tell`."""
+        try:
+            yield
+        except BaseException:
+            self.save(optimizer)
+            raise
+
+
+@contextmanager
+def _progress_bar(wanted: bool, limits: _Limits) -> Iterator[Callable[[Optimizer], None]]:
+    """Gives a function that shows an optimizer's progress on standard error: a bar on a terminal, otherwise lines."""
+    if not wanted:
+        yield lambda optimizer: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    printed_at = time.monotonic()
+    with Progress(console=console) as bar:
+        task = bar.add_task("", total=1)
+
+        def show(optimizer: Optimizer) -> None:
+            nonlocal printed_at
+            text = f"{optimizer.evaluations:,} evaluations, best {optimizer.best_fitness:.6g}"
+            share = max(optimizer.evaluations / limits.evaluations, optimizer.generation / limits.generations)
+            bar.update(task, completed=share, description=text)
+            if not console.is_terminal and time.monotonic() - printed_at > 10:
+                console.print(f"{text} ({share:.0%})")
+                printed_at = time.monotonic()
+
+        yield show
