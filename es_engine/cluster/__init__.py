@@ -2,6 +2,7 @@
 
 from es_engine.cluster.failures import LostItemError, RankError
 from es_engine.cluster.launchers import launcher_rank
+from es_engine.cluster.library import describe_mpi
 from es_engine.cluster.opening import open_pool
 from es_engine.cluster.pool import Handle, Pool, Usage, Worker
 from es_engine.cluster.shared import Recipe, shared_array
@@ -15,6 +16,7 @@ __all__ = [
     "Recipe",
     "Usage",
     "Worker",
+    "describe_mpi",
     "launcher_rank",
     "limit_threads",
     "open_pool",

@@ -10,11 +10,18 @@ class Cost:
     def __init__(self) -> None:
         self.per_item = 0.0
         self.measured = 0
+        self.longest = 0.0  # seconds of the slowest range
+        self._warm: set[int] = set()
         self._seconds = 0.0
         self._items = 0.0
 
-    def record(self, items: int, seconds: float) -> None:
+    def record(self, items: int, seconds: float, rank: int = 0) -> None:
         """Take in one finished range."""
+        self.longest = max(self.longest, seconds)
+        if rank not in self._warm:
+            self._warm.add(rank)
+            if self.measured and seconds > self.per_item * items:  # a rank's first call may load kernels
+                return
         # The past counts for at most four ranges like this one, which soon forgets a first call that compiled.
         # Dearer items count at once, because too long a range costs more than too short a one.
         dearer = seconds > 2 * self.per_item * items

@@ -1,6 +1,8 @@
 """What a map raises when an item goes wrong, on whichever rank."""
 
+import sys
 import traceback
+from types import TracebackType
 
 from es_engine.errors import EngineError, UsageError
 
@@ -27,3 +29,15 @@ def portable_error(error: BaseException, rank: int) -> UsageError | RankError:
     frames = error.__traceback__.tb_next if error.__traceback__ else None  # the first frame is the pool's own
     text = "".join(traceback.format_exception(type(error), error, frames))
     return RankError(f"rank {rank} failed:\n{text.rstrip()}")
+
+
+def print_on_master_only(error: BaseException) -> BaseException:
+    """Keep this rank from printing `error` if nothing catches it, so that a job shows one traceback."""
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], raised: BaseException, frames: TracebackType | None) -> None:
+        if raised is not error:
+            previous(kind, raised, frames)
+
+    sys.excepthook = hook
+    return error

@@ -5,8 +5,6 @@ from collections.abc import Hashable
 from time import perf_counter
 from typing import Any
 
-from numpy.typing import NDArray
-
 from es_engine.cluster.costs import RANGE_SECONDS, Cost
 from es_engine.cluster.failures import portable_error
 from es_engine.cluster.pool import Handle, Lost, Pool, Usage, Worker, call_hook, check_map
@@ -40,7 +38,7 @@ class LocalPool(Pool):
         self.ranks_per_node = [1]
         self.advice = advice
         self._worker: Worker | None = None
-        self._arrays: dict[Recipe, NDArray[Any]] = {}
+        self._arrays: dict[Recipe, object] = {}
         self._costs: defaultdict[Hashable, Cost] = defaultdict(Cost)
         self._map_seconds = 0.0
         self._busy_seconds = 0.0
@@ -67,26 +65,36 @@ class LocalPool(Pool):
         timeout: float | None = None,
         kind: Hashable = None,
     ) -> list[Any]:
-        worker = check_map(self._worker, count, grain, timeout)
-        cost = self._costs[type(snapshot) if kind is None else kind]
+        check_map(self._worker, count, grain, timeout)
+        cost = self._cost(snapshot, kind)
         parts = []
         start = 0
-        began = mark = perf_counter()
+        began = perf_counter()
         try:
             while start < count:
                 stop = min(count, start + cost.items_in(RANGE_SECONDS, grain))
-                parts.append(worker(snapshot, start, stop))
-                now = perf_counter()
-                cost.record(stop - start, now - mark)
-                start, mark = stop, now
+                parts.append(self._run_range(snapshot, start, stop, cost))
+                start = stop
+        finally:
+            self._map_seconds += perf_counter() - began
+        return parts
+
+    def _cost(self, snapshot: Any, kind: Hashable) -> Cost:
+        return self._costs[type(snapshot) if kind is None else kind]
+
+    def _run_range(self, snapshot: Any, start: int, stop: int, cost: Cost) -> Any:
+        assert self._worker is not None
+        began = perf_counter()
+        try:
+            value = self._worker(snapshot, start, stop)
         except UsageError:
             raise
         except Exception as error:
             raise portable_error(error, 0) from None
-        finally:
-            self._busy_seconds += mark - began
-            self._map_seconds += perf_counter() - began
-        return parts
+        seconds = perf_counter() - began
+        cost.record(stop - start, seconds)
+        self._busy_seconds += seconds
+        return value
 
     def submit(
         self,

@@ -25,6 +25,7 @@ class Usage:
     map_seconds: float = 0.0  # wall time inside `map`
     busy_seconds: float = 0.0  # time inside the worker, summed over ranks
     ranks_lost: int = 0  # ranks that died or fell silent, and have not come back
+    ranks_ready: int = 1  # ranks that have prepared the installed worker, the master included
 
 
 class Handle(Protocol):

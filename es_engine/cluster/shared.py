@@ -1,11 +1,13 @@
 """Large read-only arrays that are made from a recipe and held once."""
 
+from __future__ import annotations
+
 import threading
 import weakref
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
+if TYPE_CHECKING:  # a rank that is never given work need not load NumPy
+    from numpy.typing import DTypeLike, NDArray
 
 _SWEEP_SECONDS = 60.0
 
@@ -24,7 +26,7 @@ class Recipe(Protocol):
         """The number of parts that can be filled independently, in any order and more than once."""
 
     def fill(self, block: int, array: NDArray[Any], /) -> None:
-        """Write one block into its place in the whole array."""
+        """Write one block into its place in the whole array: final values only, as others may be reading them."""
 
 
 class _Cache:
@@ -65,6 +67,8 @@ def shared_array(recipe: Recipe) -> NDArray[Any]:
     if array is None:
         array = _cache.alive.get(recipe)
         if array is None:
+            import numpy as np
+
             array = np.empty(recipe.length, recipe.dtype)
             for block in range(recipe.blocks):
                 recipe.fill(block, array)

@@ -22,12 +22,16 @@ _LOADED = {
 }
 
 
-def limit_threads() -> None:
-    """Keep BLAS, OpenMP, Numba and TensorFlow to one thread, except where the user's environment says otherwise."""
+def one_thread_variables() -> dict[str, str]:
+    """The environment variables that ask each library for one thread, or for what the user has set."""
     # A BLAS library obeys OMP_NUM_THREADS when its own variable is unset, so the user's value carries over.
     fallback = os.environ.get("OMP_NUM_THREADS", "1")
-    for name in _VARIABLES:
-        os.environ.setdefault(name, fallback if name in _LOADED.values() else "1")
+    return {name: os.environ.get(name, fallback if name in _LOADED.values() else "1") for name in _VARIABLES}
+
+
+def limit_threads() -> None:
+    """Keep BLAS, OpenMP, Numba and TensorFlow to one thread, except where the user's environment says otherwise."""
+    os.environ.update(one_thread_variables())
     controller = ThreadpoolController()
     for library, name in _LOADED.items():
         if os.environ[name] == "1":  # a library that is already loaded has read its variable

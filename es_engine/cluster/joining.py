@@ -1,0 +1,70 @@
+"""Joins the MPI job that this process is a rank of."""
+
+import atexit
+import os
+import time
+from functools import cache
+from typing import Any
+
+from es_engine.cluster.ending import take_leave
+from es_engine.cluster.launchers import announces_deaths, current_launch, launcher_rank, wrong_launcher
+from es_engine.cluster.library import library_name, load_mpi
+from es_engine.cluster.link import MpiLink
+from es_engine.cluster.pool import flush_output
+from es_engine.cluster.signals import hide_death_from_launcher, ignore_stop_signals
+from es_engine.errors import UsageError
+
+
+def join(comm: Any = None) -> MpiLink | None:
+    """Return the link over `comm` (by default all ranks), or None if it has only one rank."""
+    restore_signals = ignore_stop_signals() if launcher_rank() else None
+    try:
+        mpi = load_mpi() if comm is not None else _start_world()
+        comm = mpi.COMM_WORLD if comm is None else comm
+        if not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
+            raise UsageError(f"comm must be an mpi4py intracommunicator that holds this rank, got {comm!r}")
+        return _link_over(mpi, comm) if comm.Get_size() > 1 else None
+    finally:
+        if restore_signals:
+            restore_signals()
+
+
+def _start_world() -> Any:
+    launch = current_launch()
+    try:
+        mpi = load_mpi()
+        if not mpi.Is_initialized():
+            if announces_deaths() and launcher_rank():
+                flush_output()
+                hide_death_from_launcher()
+            mpi.Init_thread(mpi.THREAD_MULTIPLE)
+        if mpi.Is_finalized():
+            raise UsageError("MPI has been finalized; call MPI.Finalize() after the last run, or not at all")
+        if launch and mpi.COMM_WORLD.Get_size() == 1 and (launch.rank or (launch.size or 1) > 1):
+            raise wrong_launcher(launch, library_name(mpi))
+    except UsageError:
+        if launcher_rank():  # every process has found the same, and the first one says so
+            time.sleep(1.0)  # before a launcher that sees this exit ends them all
+            raise SystemExit(2) from None
+        raise
+    return mpi
+
+
+@cache
+def _link_key() -> Any:
+    return load_mpi().Comm.Create_keyval()
+
+
+def _link_over(mpi: Any, comm: Any) -> MpiLink:
+    link: MpiLink | None = comm.Get_attr(_link_key())
+    if link is None:
+        if mpi.Query_thread() < mpi.THREAD_SERIALIZED:
+            raise UsageError("MPI was started for one thread only; leave mpi4py.rc.thread_level at 'multiple'")
+        link = MpiLink(mpi, comm)
+        link.usr1_means_fault = announces_deaths()
+        comm.Set_attr(_link_key(), link)
+        atexit.register(take_leave, link, os.getpid())
+    if link.in_use:
+        raise UsageError("a pool is already open on these ranks; close it first, or pass comm=MPI.COMM_SELF")
+    link.in_use = True
+    return link

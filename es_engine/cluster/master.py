@@ -1,0 +1,240 @@
+"""The pool as rank 0 sees it."""
+
+import pickle
+import signal
+import sys
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack, suppress
+from functools import partial
+from queue import Empty
+from time import perf_counter
+from typing import Any, NoReturn
+
+from es_engine.cluster.coordinator import Coordinator
+from es_engine.cluster.failures import portable_error
+from es_engine.cluster.jobs import Hole, Job, Piece
+from es_engine.cluster.link import Link
+from es_engine.cluster.local import LocalPool
+from es_engine.cluster.memory import arena_bytes, notice_for
+from es_engine.cluster.messages import Close, Setup, pack
+from es_engine.cluster.pool import Handle, Lost, Usage, Worker, check_map, flush_output
+from es_engine.cluster.shared import Recipe
+from es_engine.cluster.signals import Interrupted, Interrupter, ignore_stop_signals
+from es_engine.cluster.standin import StandIn
+from es_engine.errors import EngineError, UsageError
+
+_TINY_SECONDS = 2e-3  # a map this short is over before another rank could help
+_INLINE_BYTES = 4096  # a snapshot this small goes with each rank's first task
+_SWITCH_SECONDS = 50e-6  # how long a Python environment may keep the coordinator from the GIL, at each call
+_CLOSE_SECONDS, _EXIT_SECONDS = 2.0, 0.3
+
+
+class MasterPool(LocalPool):
+    """Shares each map between the calling thread and the other ranks."""
+
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+        self.size = len(link.places)
+        self.ranks_per_node = link.ranks_per_node
+        self.usr1_means_fault = link.usr1_means_fault
+        self._link = link
+        self._setup = Setup(0, [], {}, 0, None)
+        self._offsets: dict[Recipe, int] = {}
+        self._closed = False
+        self._interrupter = Interrupter()
+        self._undo = ExitStack()
+        self._undo.callback(link.release)
+        self._undo.callback(self._interrupter.close)
+        self._undo.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        if self.usr1_means_fault and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
+            ignore_stop_signals([signal.SIGUSR1])  # for good: a rank may die after the pool has closed
+        self._coordinator = Coordinator(link, self._interrupter.interrupt)
+        self._coordinator.thread.start()
+
+    def share(self, recipe: Recipe) -> None:
+        if recipe not in self._offsets:
+            packed = pack(recipe, "the array's recipe")
+            offset = self._link.arena_end
+            self._link.arena_end += arena_bytes(recipe)
+            self._publish(arrays={**self._setup.arrays, offset: packed})
+            self._arrays[recipe] = self._link.memory.share(recipe, offset)
+            self._offsets[recipe] = offset
+
+    def unshare(self, recipe: Recipe) -> None:
+        offset = self._offsets.pop(recipe, None)
+        if offset is not None:
+            self._publish(arrays={key: packed for key, packed in self._setup.arrays.items() if key != offset})
+        super().unshare(recipe)
+
+    def install(self, worker: Worker, send: bool = True) -> None:
+        # Ranks that the pool started itself have no worker of their own.
+        packed = pack(worker, "the worker") if send or not self._link.runs_users_program else None
+        self._publish(installation=self._setup.installation + 1, worker=packed)
+        super().install(worker)
+
+    def _publish(self, **changes: Any) -> None:
+        self._setup = self._setup._replace(version=self._setup.version + 1, path=list(sys.path), **changes)
+        self._coordinator.post(self._coordinator.publish, self._setup)
+
+    def map(
+        self,
+        snapshot: Any,
+        count: int,
+        grain: int = 1,
+        lost: Lost | None = None,
+        timeout: float | None = None,
+        kind: Hashable = None,
+    ) -> list[Any]:
+        cost = self._cost(snapshot, kind)
+        if cost.measured and cost.per_item * count < _TINY_SECONDS and self._coordinator.error is None:
+            return super().map(snapshot, count, grain, lost, timeout, kind)
+        began = perf_counter()
+        try:
+            handle = self._handle(snapshot, count, grain, lost, timeout, kind)
+            handle.job.master_works = True
+            return handle.wait(self._coordinator.begin)
+        finally:
+            self._map_seconds += perf_counter() - began
+
+    def submit(
+        self,
+        snapshot: Any,
+        count: int,
+        grain: int = 1,
+        lost: Lost | None = None,
+        timeout: float | None = None,
+        kind: Hashable = None,
+    ) -> Handle:
+        handle = self._handle(snapshot, count, grain, lost, timeout, kind)
+        self._coordinator.post(self._coordinator.begin, handle.job)
+        return handle
+
+    def _handle(
+        self, snapshot: Any, count: int, grain: int, lost: Lost | None, timeout: float | None, kind: Hashable
+    ) -> "_Running":
+        check_map(self._worker, count, grain, timeout)
+        packed = pack(snapshot, "the map's snapshot")
+        job = Job(next(self._link.serials), packed, count, grain, self._cost(snapshot, kind), timeout, lost is not None)
+        if len(packed) > _INLINE_BYTES:
+            job.notice = notice_for(job.serial, packed)
+        return _Running(self, job, snapshot, lost)
+
+    def _work_on(self, job: Job, snapshot: Any) -> None:
+        """Run what the coordinator offers, until the job has finished."""
+        coordinator = self._coordinator
+        assert self._worker is not None
+        with StandIn(job, self._worker, self._setup) as stand_in:
+            while not job.finished:
+                try:
+                    piece = job.offers.get(timeout=0.1)  # a signal that lands on another thread ends no wait
+                except Empty:
+                    continue
+                if piece is None:
+                    return
+                if piece.original is not None:
+                    coordinator.post(coordinator.report, piece, stand_in.run(piece))
+                    continue
+                with suppress(Interrupted):
+                    self._interrupter.call(job, self._run_piece, piece, snapshot)
+
+    def _run_piece(self, piece: Piece, snapshot: Any) -> None:
+        value = self._run_range(snapshot, piece.start, piece.stop, piece.job.cost)
+        self._coordinator.post(self._coordinator.report, piece, partial(piece.job.settle, piece, value))
+
+    def usage(self) -> Usage:
+        roster = self._coordinator.roster
+        present = sum(not (seat.silent and seat.late) for seat in list(roster.seats.values()))
+        return Usage(
+            self._map_seconds,
+            self._busy_seconds + self._coordinator.busy_seconds,
+            ranks_lost=self.size - 1 - present,
+            ranks_ready=1 + (len(roster.ready) if roster.setup.version == self._setup.version else 0),
+        )
+
+    def exit(self, status: int) -> NoReturn:
+        self._link.expect_exit(status)
+        flush_output()
+        self._dismiss(Close(pickle.dumps(SystemExit(0)), raised=True), _EXIT_SECONDS)  # MPICH ORs the statuses
+        raise SystemExit(status)
+
+    def _close(self, error: BaseException | None) -> None:
+        if self._closed:
+            return
+        if error is not None:
+            self._dismiss(Close(_pack_error(error), raised=True), _CLOSE_SECONDS)
+            return
+        try:
+            outcome = pack(self.result if self._link.runs_users_program else None, "the pool's result")
+        except UsageError as unsendable:
+            self._close(unsendable)
+            raise
+        self._dismiss(Close(outcome, raised=False), _CLOSE_SECONDS)
+
+    def _dismiss(self, message: Close, patience: float) -> None:
+        if self._closed:
+            return
+        self._coordinator.post(self._coordinator.close, message, patience)
+        self._closed = True
+        with self._undo:
+            try:
+                super()._close(None)
+            finally:
+                self._coordinator.thread.join()
+
+
+class _Running:
+    """The handle of a map that the coordinator is running."""
+
+    def __init__(self, pool: MasterPool, job: Job, snapshot: Any, lost: Lost | None) -> None:
+        self.job = job
+        self._pool = pool
+        self._coordinator = pool._coordinator
+        self._snapshot = snapshot
+        self._lost = lost
+        self._parts: list[Any] | None = None
+
+    def done(self) -> bool:
+        job, roster = self.job, self._coordinator.roster
+        needs_master = job.last_resorts or (job.retries and not roster.ready) or not roster.anyone_to_wait_for()
+        if needs_master and not job.finished:
+            with suppress(EngineError):
+                self.result()
+        return job.finished
+
+    def result(self) -> list[Any]:
+        if self._parts is None:
+            if not self.job.finished:  # the caller may have changed its snapshot since `submit`
+                self._snapshot = pickle.loads(self.job.snapshot)
+            self._parts = self.wait(self._coordinator.attend)
+        return self._parts
+
+    def cancel(self) -> None:
+        self._coordinator.post(self._coordinator.cancel, self.job)
+
+    def wait(self, announce: Callable[[Job], None]) -> list[Any]:
+        job = self.job
+        try:
+            if not job.finished:
+                self._coordinator.post(announce, job)
+                self._pool._work_on(job, self._snapshot)
+        except EngineError as error:
+            self._coordinator.post(job.finish, error)
+            raise
+        except BaseException:
+            self.cancel()
+            raise
+        if job.error is not None:
+            raise job.error
+        lost = self._lost
+        return [lost(part.item) if lost and isinstance(part, Hole) else part for part in job.parts()]
+
+
+def _pack_error(error: BaseException) -> bytes:
+    """The master's exception as the other ranks will raise it: itself, or its text if it does not survive pickling."""
+    try:
+        packed = pack(error, "the exception")
+        pickle.loads(packed)
+    except Exception:
+        return pickle.dumps(portable_error(error, 0))
+    return packed
