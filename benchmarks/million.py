@@ -34,11 +34,10 @@ def main():
             f"{1000 * seconds[library]:.0f}",
             f"{seconds[library] / seconds['es-engine']:.1f}",
             f"{max(run['bytes'] for run in results) / 1e6:.0f}",
-            f"{results[0]['gain']:.0f}",  # shows that all three do the same search
         ]
         for library, results in runs.items()
     ]
-    harness.table(["Library", "ms a generation", "Ratio", "Peak MB", "Fitness gained"], rows)
+    harness.table(["Library", "ms a generation", "Ratio", "Peak MB"], rows)
 
 
 if __name__ == "__main__":

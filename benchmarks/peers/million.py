@@ -1,7 +1,7 @@
 """Times generations of OpenAI-ES in one library: `million.py LIBRARY PARAMETERS POPULATION GENERATIONS`.
 
 A generation is one ask, the sum of squares of every candidate, and one tell: mirrored sampling, centred ranks and Adam,
-in float32. Each function below returns one that runs a generation and gives its mean fitness.
+in float32. Each function below returns one that runs a generation.
 """
 
 import json
@@ -22,15 +22,13 @@ def es_engine(parameters, population):
     optimizer = es.OpenAIES(x0, sigma=SIGMA, learning_rate=LEARNING_RATE, population=population)
 
     def generation():
-        fitness = [x @ x for x in optimizer.ask()]
-        optimizer.tell(fitness)
-        return np.mean(fitness)
+        optimizer.tell([x @ x for x in optimizer.ask()])
 
     return generation
 
 
 def evotorch(parameters, population):
-    """EvoTorch has no class of this name: its documented form is PGPE with Adam and a fixed deviation."""
+    """EvoTorch has no class of this name: its nearest is PGPE with Adam and a fixed deviation."""
     import torch
     from evotorch import Problem
     from evotorch.algorithms import PGPE
@@ -45,12 +43,7 @@ def evotorch(parameters, population):
     searcher = PGPE(
         problem, popsize=population, center_init=torch.ones(parameters), stdev_init=SIGMA, optimizer="adam", **rates
     )
-
-    def generation():
-        searcher.step()
-        return searcher.population.evals.mean()
-
-    return generation
+    return searcher.step
 
 
 def evosax(parameters, population):
@@ -70,12 +63,11 @@ def evosax(parameters, population):
         key, ask_key, tell_key = jax.random.split(key, 3)
         candidates, state = strategy.ask(ask_key, state, settings)
         fitness = jnp.sum(candidates**2, axis=1)
-        return (key, strategy.tell(tell_key, candidates, fitness, state, settings)[0]), fitness.mean()
+        return key, strategy.tell(tell_key, candidates, fitness, state, settings)[0]
 
     def generation():
         nonlocal carry
-        carry, fitness = jax.block_until_ready(step(*carry))
-        return fitness
+        carry = jax.block_until_ready(step(*carry))
 
     return generation
 
@@ -83,15 +75,15 @@ def evosax(parameters, population):
 def main(library, parameters, population, generations):
     make = {"es-engine": es_engine, "EvoTorch": evotorch, "evosax": evosax}[library]
     generation = make(int(parameters), int(population))
-    first = float(generation())
+    generation()
     generation()  # two untimed generations cover compilation and the filling of tables
     seconds = []
     for _ in range(int(generations)):
         start = time.process_time()
-        last = float(generation())
+        generation()
         seconds.append(time.process_time() - start)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps({"seconds": median(seconds), "bytes": peak, "gain": first - last}))
+    print(json.dumps({"seconds": median(seconds), "bytes": peak}))
 
 
 if __name__ == "__main__":

@@ -23,11 +23,11 @@ from es_engine.optimizers.options import option_defaults, option_names, plain
 from es_engine.optimizers.results import ordered_results
 from es_engine.optimizers.shaping import finite_scores
 from es_engine.optimizers.stateful import Stateful
+from es_engine.optimizers.streams import generator
 from es_engine.storage import Tree, save_tree
 
 LARGEST_POPULATION = 10_000_000
 _PATIENCE = 10  # generations without information, in a row, before `stop` says so
-_SAMPLING = 0x5A3B1E  # sets these random streams apart from others that come from the same seed
 
 
 class Optimizer(Stateful, ABC):
@@ -209,10 +209,6 @@ class Optimizer(Stateful, ABC):
     def _default_population(self) -> int:
         return 64
 
-    def _rng(self, stream: int) -> np.random.Generator:
-        """The generator that belongs to this seed, generation and stream. Batch k draws from stream k."""
-        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(_SAMPLING, self.generation, stream)))
-
     def _plan(self, rngs: list[np.random.Generator]) -> Plan:
         """One batch of candidates for each generator."""
         matrix = np.concatenate([self.sample(rng) for rng in rngs], dtype=self.dtype)
@@ -230,8 +226,9 @@ class Optimizer(Stateful, ABC):
             self.bounds.clip(self.centre)
 
     def _draw(self, batches: int) -> None:
+        rngs = [generator(self.seed, self.generation, f"batch {batch}") for batch in range(batches)]
         with one_thread:
-            self._candidates = Candidates(self._plan([self._rng(batch) for batch in range(batches)]))
+            self._candidates = Candidates(self._plan(rngs))
         self._batches = batches
 
     def _pending(self, call: str) -> Candidates:

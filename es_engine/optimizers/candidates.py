@@ -4,6 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,7 @@ class Plan(ABC):
     def each(self, start: int, stop: int) -> Iterator[Array]:
         """Candidates `start` to `stop` - 1 one at a time, in little memory."""
         step = max(1, _CHUNK // len(self.example))
-        for first in range(start, stop, step):
-            yield from self.rows(first, min(first + step, stop))
+        return chain.from_iterable(self.rows(first, min(first + step, stop)) for first in range(start, stop, step))
 
     @abstractmethod
     def _fill(self, start: int, out: Array) -> None: ...
@@ -66,7 +66,8 @@ class MatrixPlan(Plan):
 
     @property
     def example(self) -> Array:
-        return np.asarray(self.matrix[0])
+        row: Array = self.matrix[0]
+        return row
 
     def _fill(self, start: int, out: Array) -> None:
         out[...] = self.matrix[start : start + len(out)]

@@ -44,11 +44,11 @@ class CMAES(CovarianceAdaptation):
         return np.asarray(np.vecdot(self._z, self._z))
 
     def _adapt(self, decay: float, c_1: float, weights: Array) -> None:
-        steps = np.concatenate([self._y, self._path_c[None]])
+        steps, weights = np.concatenate([self._y, self._path_c[None]]), np.concatenate([weights, [c_1]])
         self.covariance *= decay
-        self.covariance += (steps.T * np.append(weights, c_1)) @ steps
+        self.covariance += (steps.T * weights) @ steps
         self._staleness += c_1 + self._constants.c_mu
-        if self._staleness * self.dimension > 0.1:  # so seldom that its n³ operations cost n² a candidate
+        if self._staleness * self.dimension > 0.5:  # below 1, the negative weights cannot make C indefinite
             self._decompose()
 
     def _variances(self) -> Array:

@@ -11,9 +11,9 @@ from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.checks import LARGEST, Array
 from es_engine.optimizers.openai import OpenAIES
 from es_engine.optimizers.shaping import finite_scores
+from es_engine.optimizers.streams import generator
 from es_engine.storage import Tree
 
-_CHOOSING = 1 << 31  # the random stream that picks an agent; no batch has this number
 _DISTANCES = 1 << 20  # held at once
 
 
@@ -85,7 +85,8 @@ class NSES(OpenAIES):
             self._agent = waiting[0]
         else:
             novelty = self._novelty(np.array(self._latest)) + 1e-300
-            self._agent = int(self._rng(_CHOOSING).choice(self.agents, p=novelty / novelty.sum()))
+            rng = generator(self.seed, self.generation, "agent")
+            self._agent = int(rng.choice(self.agents, p=novelty / novelty.sum()))
         self.centre = self._resting[self._agent]["centre"].copy()
         self._rule.load_state(self._resting[self._agent]["rule"])
 

@@ -17,7 +17,8 @@ def finite_scores(fitness: Array) -> Array:
     unit = 16.0 if np.abs(known).max() >= 1e300 else 1.0  # makes room beyond the extremes
     low, high = known.min() / unit, known.max() / unit
     gap = max((high - low) / len(known), max(-low, high) * 1e-9) or 1.0
-    return np.select([finite, fitness > 0, fitness < 0], [fitness / unit, high + gap, low - gap], low - 2 * gap)
+    stand_ins = np.where(fitness > 0, high + gap, np.where(fitness < 0, low - gap, low - 2 * gap))
+    return np.where(finite, fitness / unit, stand_ins)
 
 
 def z_scores(scores: Array) -> Array:

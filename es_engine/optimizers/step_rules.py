@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from es_native.adam import adam_step
 
 
 class StepRule(Stateful, ABC):
-    saved = ("velocity",)
+    saved: ClassVar[tuple[str, ...]] = ("velocity",)
 
     def __init__(self, size: int, momentum: float) -> None:
         self.momentum = momentum

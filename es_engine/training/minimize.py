@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +101,7 @@ def _new_optimizer(algorithm: Any, x0: ArrayLike, seed: int | None, options: dic
     cls = optimizer_class(algorithm)
     if cls.uses_behaviour:
         raise UsageError(f"{cls.__name__} needs the behaviour of episodes; use it in es-train, or with ask and tell")
-    defaults = {"direction": "min"} | ({"restarts": _RESTARTS} if "restarts" in option_names(cls) else {})
+    defaults: dict[str, Any] = {"restarts": _RESTARTS} if "restarts" in option_names(cls) else {}
     optimizer = cls(x0, seed=seed, **(defaults | options))
     if optimizer.direction != "min":
         raise UsageError("minimize cannot take direction='max'; minimise -f(x) instead")
@@ -125,7 +126,8 @@ class _Objective:
         if not isinstance(job, Plan):  # a part of the optimizer's own arithmetic
             return job(start, stop)
         if not self.batched:
-            return np.array([_number(self.f(x, *self.args)) for x in job.each(start, stop)])
+            values = map(self.f, job.each(start, stop), *map(repeat, self.args))
+            return np.array([value if isinstance(value, float) else _number(value) for value in values])
         size = self.batch_size or stop - start
         return np.concatenate([self._batch(job.rows(at, min(at + size, stop))) for at in range(start, stop, size)])
 
@@ -137,8 +139,6 @@ class _Objective:
 
 
 def _number(value: Any) -> float:
-    if isinstance(value, float):
-        return value
     if np.size(value) != 1 or value is None:
         raise UsageError(f"f must return one number (NaN for a failure), got {checks.shown(value)}")
     return float(checks.real_array("what f returns", value).item())
