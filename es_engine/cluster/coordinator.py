@@ -112,6 +112,7 @@ class Coordinator:
             except Exception as error:  # the thread must live on, to close the pool
                 self._fail(portable_error(error, 0), final=True)
                 time.sleep(_PATROL_SECONDS)
+        self._link.release()
 
     def _turn(self) -> None:
         while not self._calls.empty():
@@ -140,6 +141,7 @@ class Coordinator:
             case Answer():
                 self._take_answer(seat, message)
             case Ready():
+                self._link.absent.discard(seat.rank)
                 seat.joined, seat.preparing = True, False
             case Broken(version, error):
                 seat.preparing, seat.broken = False, True
@@ -171,6 +173,9 @@ class Coordinator:
                 job.settle(piece, pickle.loads(answer.value))
             except Exception as unreadable:
                 error = portable_error(unreadable, seat.rank)
+        elif error is None:
+            seat.job = 0
+            job.repeat(piece)
         if error is not None:
             job.finish(error)
             self._interrupt(job)
@@ -189,7 +194,7 @@ class Coordinator:
             return
         self._patrolled = now
         for seat in self.roster.seats.values():
-            if not (seat.pieces or seat.preparing) or seat.silent:
+            if seat.silent or (seat.joined and not seat.pieces and not seat.preparing):
                 continue
             if gap > SILENT_SECONDS / 2:  # this thread was held up, perhaps with the whole job
                 seat.heard, seat.since = min(now, seat.heard + gap), min(now, seat.since + gap)

@@ -2,21 +2,20 @@
 makes sure that every rank will get there, and otherwise has the launcher end the job.
 """
 
-import math
 import os
 import signal
 import sys
 import time
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from es_engine.cluster.launchers import survives_abort
 from es_engine.cluster.link import MpiLink
-from es_engine.cluster.messages import Bye, Finalize, Ready
+from es_engine.cluster.messages import Alive, Bye, Finalize, Ready
 from es_engine.cluster.pool import flush_output
 from es_engine.cluster.signals import STOP_SIGNALS
 
-_PROMPT_SECONDS = 1.0  # for ranks to finish after `exit` or an uncaught exception
+_PROMPT_SECONDS = 1.0  # for ranks to finish after a failure or a stop
 _ABSENT_SECONDS = 3.0  # for a rank that did not obey the last `Close`
 _DRAIN_SECONDS = 0.1  # for the launcher to pass on what was printed
 
@@ -28,33 +27,54 @@ def take_leave(link: MpiLink, pid: int) -> None:
     for number in STOP_SIGNALS:  # unlike a handler, this outlasts the interpreter
         signal.signal(number, signal.SIG_IGN)
     flush_output()
-    if link.in_use:  # another thread may be inside MPI
-        abort(link, 1 if link.status is None else link.status)
+    deadline = time.monotonic() + _ABSENT_SECONDS
+    while link.in_use:  # another thread may be inside MPI
+        if time.monotonic() > deadline:
+            abort(link, 1 if link.status is None else link.status)
+        time.sleep(_DRAIN_SECONDS)
     if link.rank == 0:
         _dismiss(link)
         return
     link.send(0, Bye())
-    while not any(isinstance(message, Finalize) for _, message in link.receive()):
-        if 0 in link.gone:
+    while True:
+        orphaned = 0 in link.gone  # read first: the master's last message may arrive with the news of its end
+        if any(isinstance(message, Finalize) for _, message in link.receive()):
+            return
+        if orphaned:
             abort(link, 1)
         link.wait()
+
+
+def note_exit_status(link: MpiLink) -> None:
+    """Have `sys.exit` tell the link its status, which an exit handler cannot otherwise learn and an abort must give."""
+    real_exit = sys.exit
+
+    def noting_exit(status: Any = None, /) -> NoReturn:
+        link.noted_status = status if isinstance(status, int) else int(status is not None)
+        real_exit(status)
+
+    sys.exit = noting_exit
 
 
 def _dismiss(link: MpiLink) -> None:
     status = link.status
     if status is None and hasattr(sys, "last_value"):
         status = 1
-    began = time.monotonic()
+    since = time.monotonic()
     while awaited := set(range(1, link.size)) - link.gone:
         # A rank that left the pool in good order may still be running the rest of the user's script.
-        patience = _PROMPT_SECONDS if status is not None else _ABSENT_SECONDS if awaited <= link.absent else math.inf
-        if time.monotonic() - began > patience:
+        bounded = status is not None or awaited <= link.absent
+        if bounded and time.monotonic() - since > (_PROMPT_SECONDS if status else _ABSENT_SECONDS):
             break
         link.wait()
-        link.absent.update(rank for rank, message in link.receive() if isinstance(message, Ready))
+        for rank, message in link.receive():
+            if isinstance(message, Ready):  # it waits in a pool that the master will never open
+                link.absent.add(rank)
+            elif isinstance(message, Alive) and status is None:
+                since = time.monotonic()
     if len(link.finished) < link.size - 1:
         if not survives_abort():
-            abort(link, status or 0)
+            abort(link, link.noted_status if status is None else status)
         _kill_neighbours(link, spared=link.finished)
     for rank in link.finished:
         link.send(rank, Finalize())

@@ -25,7 +25,10 @@ class LostItemError(EngineError):
 def portable_error(error: BaseException, rank: int) -> UsageError | RankError:
     """Turn a caught exception into one of plain text, which any other rank can unpickle and raise."""
     if isinstance(error, UsageError):
-        return UsageError(str(error))
+        plain = UsageError(str(error))
+        for note in getattr(error, "__notes__", ()):
+            plain.add_note(str(note))
+        return plain
     frames = error.__traceback__.tb_next if error.__traceback__ else None  # the first frame is the pool's own
     text = "".join(traceback.format_exception(type(error), error, frames))
     return RankError(f"rank {rank} failed:\n{text.rstrip()}")

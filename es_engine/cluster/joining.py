@@ -6,7 +6,7 @@ import time
 from functools import cache
 from typing import Any
 
-from es_engine.cluster.ending import take_leave
+from es_engine.cluster.ending import note_exit_status, take_leave
 from es_engine.cluster.launchers import announces_deaths, current_launch, launcher_rank, wrong_launcher
 from es_engine.cluster.library import library_name, load_mpi
 from es_engine.cluster.link import MpiLink
@@ -16,7 +16,7 @@ from es_engine.errors import UsageError
 
 
 def join(comm: Any = None) -> MpiLink | None:
-    """Return the link over `comm` (by default all ranks), or None if it has only one rank."""
+    """Return the link over `comm` (by default all ranks), or None if it has one rank or is in use by a pool."""
     restore_signals = ignore_stop_signals() if launcher_rank() else None
     try:
         mpi = load_mpi() if comm is not None else _start_world()
@@ -43,9 +43,8 @@ def _start_world() -> Any:
         if launch and mpi.COMM_WORLD.Get_size() == 1 and (launch.rank or (launch.size or 1) > 1):
             raise wrong_launcher(launch, library_name(mpi))
     except UsageError:
-        if launcher_rank():  # every process has found the same, and the first one says so
-            time.sleep(1.0)  # before a launcher that sees this exit ends them all
-            raise SystemExit(2) from None
+        if launcher_rank():  # let the first process report it, before a launcher sees this exit and ends them all
+            time.sleep(1.0)
         raise
     return mpi
 
@@ -55,7 +54,7 @@ def _link_key() -> Any:
     return load_mpi().Comm.Create_keyval()
 
 
-def _link_over(mpi: Any, comm: Any) -> MpiLink:
+def _link_over(mpi: Any, comm: Any) -> MpiLink | None:
     link: MpiLink | None = comm.Get_attr(_link_key())
     if link is None:
         if mpi.Query_thread() < mpi.THREAD_SERIALIZED:
@@ -64,7 +63,9 @@ def _link_over(mpi: Any, comm: Any) -> MpiLink:
         link.usr1_means_fault = announces_deaths()
         comm.Set_attr(_link_key(), link)
         atexit.register(take_leave, link, os.getpid())
+        if link.rank == 0:
+            note_exit_status(link)
     if link.in_use:
-        raise UsageError("a pool is already open on these ranks; close it first, or pass comm=MPI.COMM_SELF")
+        return None
     link.in_use = True
     return link

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from es_engine.cluster.bell import Bell, is_silenced
 from es_engine.cluster.memory import NodeMemory
-from es_engine.cluster.messages import Bye, Finalize, Gone, Message
+from es_engine.cluster.messages import Alive, Bye, Finalize, Gone, Left, Message
 
 _SHORTEST_NAP, _LONGEST_NAP = 50e-6, 10e-3
 _NAP_WITH_BELL = 50e-3
@@ -39,7 +39,7 @@ class Link(ABC):
         self.memory = memory
         self.places = places  # by rank
         self.gone: set[int] = set()  # dead, or at the end of their program
-        self.absent: set[int] = set()  # did not obey the last `Close`, and not heard from since
+        self.absent: set[int] = set()  # did not obey the last `Close`, so far
         self.in_use = False
         self.arena_end = 0
         self.serials = count(1)
@@ -95,13 +95,15 @@ class MpiLink(Link):
         memory.hide()
         self.neighbours = {card.rank: card for card in cards if card.rank != self.rank}
         self.finished: set[int] = set()  # ranks that said `Bye`
-        self.status: int | None = None
+        self.status: int | None = None  # promised by `expect_exit`
+        self.noted_status = 0
         self._all_ring = len(self.neighbours) == self.size - 1 if self.rank == 0 else 0 in self.neighbours
         self._session = 0  # counts pools, and tags their messages
         self._early: list[tuple[int, int, Message]] = []
         self._inbox: list[tuple[int, Message]] = []
         self._sending: list[tuple[int, Any]] = []
         self._arriving: dict[int, deque[tuple[Any, bytearray, int]]] = {}
+        self._broken: set[int] = set()  # ranks with which a transfer failed
         self._envelope = mpi.Status()
         self._active = self._knocked = time.monotonic()
         self._rung = False
@@ -140,7 +142,7 @@ class MpiLink(Link):
         for rank, queue in list(self._arriving.items()):
             while queue and self._is_complete(rank, queue[0][0]):
                 _, data, tag = queue.popleft()
-                if rank not in self.gone:
+                if rank not in self._broken:
                     self._deliver(rank, tag, pickle.loads(data))
             if not queue:
                 del self._arriving[rank]
@@ -162,11 +164,11 @@ class MpiLink(Link):
             self._active, self._rung = time.monotonic(), True
 
     def release(self) -> None:
-        self.in_use = False
         self._session += 1
         early, self._early = self._early, []
         for rank, tag, message in early:
             self._deliver(rank, tag, message)
+        self.in_use = False
 
     def expect_exit(self, status: int) -> None:
         self.status = status
@@ -190,14 +192,15 @@ class MpiLink(Link):
             misses += 1
 
     def _deliver(self, rank: int, tag: int, message: Message) -> None:
-        self.absent.discard(rank)
+        if isinstance(message, Left):
+            self.absent.discard(rank)
         ahead = (tag - self._session) % _TAGS
         if isinstance(message, Gone):
             self._lose(message.rank)
         elif isinstance(message, Bye):
             self.finished.add(rank)
             self._lose(rank)
-        elif ahead == 0 or isinstance(message, Finalize):
+        elif ahead == 0 or isinstance(message, Finalize | Alive):
             self._inbox.append((rank, message))
         elif ahead < _TAGS // 2:
             self._early.append((rank, tag, message))
@@ -206,6 +209,7 @@ class MpiLink(Link):
         try:
             return bool(request.Test())
         except self.mpi.Exception:
+            self._broken.add(rank)
             self._lose(rank)
             return True
 

@@ -80,7 +80,8 @@ class LocalPool(Pool):
         return parts
 
     def _cost(self, snapshot: Any, kind: Hashable) -> Cost:
-        return self._costs[type(snapshot) if kind is None else kind]
+        key: Any = type(snapshot) if kind is None else kind
+        return self._costs[key]
 
     def _run_range(self, snapshot: Any, start: int, stop: int, cost: Cost) -> Any:
         assert self._worker is not None

@@ -43,7 +43,6 @@ class MasterPool(LocalPool):
         self._closed = False
         self._interrupter = Interrupter()
         self._undo = ExitStack()
-        self._undo.callback(link.release)
         self._undo.callback(self._interrupter.close)
         self._undo.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(_SWITCH_SECONDS)
@@ -116,7 +115,7 @@ class MasterPool(LocalPool):
         check_map(self._worker, count, grain, timeout)
         packed = pack(snapshot, "the map's snapshot")
         job = Job(next(self._link.serials), packed, count, grain, self._cost(snapshot, kind), timeout, lost is not None)
-        if len(packed) > _INLINE_BYTES:
+        if len(packed) > _INLINE_BYTES and count > grain:
             job.notice = notice_for(job.serial, packed)
         return _Running(self, job, snapshot, lost)
 

@@ -39,6 +39,7 @@ from es_engine.errors import UsageError
 _TICK_SECONDS = 0.1
 _REPORT_SECONDS = 1.0
 _BOARD_SECONDS = 0.5  # to wait for a neighbour to post the snapshot
+_SETUP_SECONDS = 60.0  # for which a setup may hold up the end of the job
 _ASK_TICKS, _ORPHAN_TICKS = 300, 3000  # counted, not timed, so that suspending the whole job does no harm
 
 
@@ -52,13 +53,13 @@ class MemberPool(Pool):
         self.ranks_per_node = link.ranks_per_node
         self.usr1_means_fault = link.usr1_means_fault
         self._link = link
-        self._lock = threading.Lock()  # of the link, and of what `_collect` and `_running` hold
+        self._lock = threading.Lock()  # held for any use of the link
         self._orders: deque[Setup | Task] = deque()
         self._reply: Snapshot | None = None
         self._closing: Close | None = None
         self._running: Setup | Task | None = None
         self._expires: float | None = None
-        self._reported = 0.0
+        self._began = self._reported = 0.0
         self._quiet_ticks = 0
         self._served = False
         self._own_worker: Worker | None = None
@@ -132,7 +133,7 @@ class MemberPool(Pool):
             abort(self._link, 1)
 
     def _obey(self, order: Setup | Task) -> None:
-        began = self._reported = time.monotonic()
+        self._began = self._reported = time.monotonic()
         reply: Message
         try:
             if isinstance(order, Setup):
@@ -142,7 +143,7 @@ class MemberPool(Pool):
             else:
                 reply = self._run(order)
         except Interrupted:
-            reply = Answer(time.monotonic() - began)
+            reply = Answer(time.monotonic() - self._began)
         except BaseException as caught:  # even sys.exit() in an item must reach the master
             error = portable_error(caught, self._link.rank)
             reply = Broken(order.version, error) if isinstance(order, Setup) else Answer(0.0, error=error)
@@ -218,7 +219,8 @@ class MemberPool(Pool):
     def _watch_order(self, order: Setup | Task) -> None:
         self._collect()
         now, expires = time.monotonic(), self._expires
-        if self._closing is not None:
+        # A setup is left to finish, because an interrupted import breaks a library for the rest of the script.
+        if self._closing is not None and (isinstance(order, Task) or now - self._began > _SETUP_SECONDS):
             self._interrupter.interrupt(order)
         elif expires is not None and now > expires:
             self._expires = None

@@ -3,7 +3,8 @@
 import operator
 from typing import Any, SupportsIndex
 
-from es_engine.cluster.launchers import current_launch
+from es_engine.cluster.failures import print_on_master_only
+from es_engine.cluster.launchers import current_launch, launcher_rank
 from es_engine.cluster.library import advice
 from es_engine.cluster.local import LocalPool
 from es_engine.cluster.pool import Pool
@@ -17,7 +18,17 @@ def open_pool(workers: int | None = None, comm: Any = None) -> Pool:
 
     Under a launcher, or with an mpi4py communicator as `comm`, every rank must call this, and all but the master then
     call `serve`. With `workers`, this process is the master of that many ranks on this machine, itself included.
+    A pool opened inside another's work, as by a nested run, has this rank alone.
     """
+    try:
+        return _open(workers, comm)
+    except UsageError as error:
+        if launcher_rank():  # every rank has found the same
+            print_on_master_only(error)
+        raise
+
+
+def _open(workers: int | None, comm: Any) -> Pool:
     launch = current_launch()
     several = launch is not None and launch.size != 1
     if workers is not None:

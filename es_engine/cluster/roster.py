@@ -26,7 +26,7 @@ class Seat:
     job: int = 0  # whose snapshot it holds
     pieces: deque[Piece] = field(default_factory=deque)  # the first is running
     since: float = 0.0  # when it began its first piece or its setup
-    heard: float = 0.0
+    heard: float = field(default_factory=time.monotonic)
     late: bool = False  # its pieces were given to others too
     silent: bool = False
 
