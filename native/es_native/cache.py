@@ -19,6 +19,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core import compiler, serialize
+from numba.core.runtime import nrt
 
 _DIGEST_BYTES = 32
 
@@ -65,7 +66,7 @@ class KernelCache:
             return None
         if hashlib.sha256(content[_DIGEST_BYTES:]).digest() != content[:_DIGEST_BYTES]:
             return None
-        _start_runtime(context)
+        nrt.rtsys.initialize(context)  # loaded code may allocate
         return compiler.CompileResult._rebuild(context, *pickle.loads(content[_DIGEST_BYTES:]))
 
     def save_overload(self, signature: Any, result: Any) -> None:
@@ -86,8 +87,3 @@ class KernelCache:
         arguments = getattr(signature, "args", signature)
         key = repr((_toolchain(), self._name, [str(argument) for argument in arguments], codegen.magic_tuple()))
         return folder and folder / f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.kernel"
-
-
-def _start_runtime(context: Any) -> None:
-    """Make Numba's memory runtime available to loaded code."""
-    context.refresh()

@@ -11,6 +11,8 @@ from es_native.cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+INLINED = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+
 
 @overload
 def kernel(function: F, /) -> F: ...
@@ -23,7 +25,7 @@ def kernel(function: F | None = None, /, *, key: object = None, cache: bool = Tr
     """
 
     def decorate(function: F) -> F:
-        compiled = _compile(function, key, nogil=True, **options)
+        compiled = _compile(function, key, **{"nogil": True, **options})
         if cache:
             compiled._cache = KernelCache(f"{function.__module__}.{function.__qualname__}")
         return cast(F, compiled)
@@ -34,12 +36,12 @@ def kernel(function: F | None = None, /, *, key: object = None, cache: bool = Tr
 @overload
 def part(function: F, /) -> F: ...
 @overload
-def part(*, key: object) -> Callable[[F], F]: ...
-def part(function: F | None = None, /, *, key: object = None) -> Any:
+def part(*, key: object = None, **options: Any) -> Callable[[F], F]: ...
+def part(function: F | None = None, /, *, key: object = None, **options: Any) -> Any:
     """A piece that is inlined into the kernels that use it. It cannot allocate, and Python cannot call it."""
 
     def decorate(function: F) -> F:
-        return cast(F, _compile(function, key, forceinline=True, no_cpython_wrapper=True, _nrt=False))
+        return cast(F, _compile(function, key, **INLINED | options))
 
     return decorate(function) if function else decorate
 

@@ -1,0 +1,45 @@
+"""Lanes of one architecture, as Python drives them."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from es_engine.policies.architecture import Architecture
+from es_engine.policies.filter import ObservationFilter
+from es_native.acting import stepper
+
+
+class Actor:
+    """Runs `count` episodes side by side, each with its own weights and memory.
+
+    For each step: `write[slot](observation)`, then `step(address, count, stages)`, then `read[slot]()` for the action.
+    """
+
+    def __init__(self, architecture: Architecture, count: int = 1) -> None:
+        self.architecture = architecture
+        self.lanes = architecture.blueprint.allocate(count)
+        self.address: int = self.lanes.ctypes.data
+        self.write = [architecture.observations.writer(vector) for vector in self.lanes["observation"]]
+        self.read = [architecture.actions.reader(numbers) for numbers in self.lanes["action"]]
+        self._weights, self._noise_streams = self.lanes["weights"], self.lanes["noise_stream"]
+        self._configured: tuple[ObservationFilter, float] | None = None
+
+    @functools.cached_property
+    def step(self) -> Callable[[int, int, int], int | None]:
+        """See `es_native.acting.stepper`."""
+        return stepper(self.architecture.blueprint)
+
+    def configure(self, observation_filter: ObservationFilter, noise: float = 0.0) -> None:
+        """Set what all lanes share."""
+        if self._configured != (observation_filter, noise):
+            self._configured = None
+            self.lanes["mean"], self.lanes["gain"] = observation_filter.mean, observation_filter.gain
+            self.lanes["clip"], self.lanes["noise"] = observation_filter.clip, noise
+            self._configured = (observation_filter, noise)
+
+    def load(self, slot: int, weights: NDArray[np.float32], noise_key: int = 0) -> None:
+        """Give a lane the weights and the action noise of its next episode."""
+        self._weights[slot] = weights
+        self._noise_streams[slot] = noise_key

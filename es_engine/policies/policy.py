@@ -1,0 +1,79 @@
+"""A policy that is complete by itself: codecs, filter, network and memory."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from es_engine.errors import UsageError
+from es_engine.policies.actor import Actor
+from es_engine.policies.architecture import Architecture
+from es_engine.policies.filter import ObservationFilter
+from es_engine.policies.spaces import Space
+from es_engine.storage import Tree
+from es_native.acting import BEGIN, STEP
+
+
+class Policy:
+    """Acts as it did in training, through the same kernels, without the action noise."""
+
+    def __init__(self, architecture: Architecture, weights: ArrayLike, moments: ArrayLike | None = None) -> None:
+        self.architecture = architecture
+        self.filter = ObservationFilter.empty(architecture.filter, architecture.observations.size)
+        if moments is not None:
+            self.filter = ObservationFilter(architecture.filter, np.array(moments, np.float64))
+        self._actor: Actor | None = None
+        self._fresh = True
+        self.weights = np.asarray(weights)
+
+    @property
+    def weights(self) -> NDArray[np.float32]:
+        """The flat vector, read-only. Assign a whole vector to change it."""
+        return self._weights
+
+    @weights.setter
+    def weights(self, weights: ArrayLike) -> None:
+        vector = np.array(weights, np.float32)
+        if vector.shape != (size := self.architecture.network.size,):
+            raise UsageError(f"this policy has {size:,} weights, got an array of shape {vector.shape}")
+        vector.flags.writeable = False
+        self._weights, self._actor = vector, None
+
+    @property
+    def observation_space(self) -> Space:
+        return self.architecture.observations.space
+
+    @property
+    def action_space(self) -> Space:
+        return self.architecture.actions.space
+
+    def reset(self) -> None:
+        """Clear the recurrent memory, for a new episode."""
+        self._fresh = True
+
+    def act(self, observation: Any) -> Any:
+        """The action for one observation: an element of the action space."""
+        if self._actor is None:
+            self._actor, self._fresh = Actor(self.architecture), True
+            self._actor.configure(self.filter)
+            self._actor.load(0, self._weights)
+        actor = self._actor
+        self.architecture.observations.check(observation)
+        actor.write[0](observation)
+        self._fresh = actor.step(actor.address, 1, STEP | BEGIN * self._fresh) is None
+        if self._fresh:
+            raise UsageError("the observation holds NaN or an infinity")
+        return actor.read[0]()
+
+    def tree(self) -> Tree:
+        return {"architecture": self.architecture.tree(), "weights": self._weights, "moments": self.filter.moments}
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> "Policy":
+        return cls(Architecture.from_tree(tree["architecture"]), tree["weights"], tree["moments"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.architecture, self._weights, self.filter.moments)  # a lane is tied to its address
+
+    def __repr__(self) -> str:
+        return f"<Policy {self.architecture.network.name} of {len(self._weights):,} parameters>"

@@ -1,0 +1,145 @@
+"""A policy's step on a lane: observation, filter, network, action."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from es_native.activations import tanh
+from es_native.addresses import record_reader
+from es_native.jit import intrinsic, kernel, part
+from es_native.lanes import Blueprint, Failure, Rounding
+from es_native.moments import filtering
+from es_native.randomness import stream
+from es_native.vectors import Vector, padded
+
+# The stages that `stepper` can run, as bits, in their order.
+BEGIN, SENSE, THINK, DECIDE, FINISH = 1, 2, 4, 8, 16
+STEP = SENSE | THINK | DECIDE
+_BAD_OBSERVATION = int(Failure.OBSERVATION)
+_FLOAT32, _INTEGER = int(Rounding.FLOAT32), int(Rounding.INTEGER)
+
+
+class Stages(NamedTuple):
+    """`at(address, slot)` finds a lane, and the other parts each take one."""
+
+    at: Callable[..., Any]
+    begin: Callable[..., Any]
+    sense: Callable[..., Any]
+    think: Callable[..., Any]
+    decide: Callable[..., Any]
+    finish: Callable[..., Any]
+
+
+@functools.cache
+def stages(blueprint: Blueprint) -> Stages:
+    begin_moments, sense, finish_moments = filtering(blueprint)
+
+    @part(key=blueprint)
+    def begin(lane: Any) -> None:
+        lane.live = 1
+        lane.failure = 0
+        for k in range(len(lane.memory)):
+            lane.memory[k] = 0.0
+        begin_moments(lane)
+
+    @part(key=blueprint)
+    def finish(lane: Any) -> None:
+        lane.live = 0
+        if not finish_moments(lane) and not lane.failure:
+            lane.failure = _BAD_OBSERVATION
+
+    return Stages(record_reader(blueprint.dtype), begin, sense, _network(blueprint), _decoder(blueprint), finish)
+
+
+@functools.cache
+def stepper(blueprint: Blueprint) -> Callable[[int, int, int], int | None]:
+    """The kernel `step(address, count, stages)`, for environments that Python steps.
+
+    It runs the stages on those of `count` lanes that are live, and on all when they begin. It returns the first number
+    of the first lane's action, as an integer, or None if an observation was not finite: that lane is live no longer.
+    """
+    at, begin, sense, think, decide, finish = stages(blueprint)
+
+    @kernel(key=blueprint, _nrt=False, nogil=False)  # too short for the release of the GIL to pay
+    def step(address: int, count: int, chosen: int) -> int | None:
+        sound = True
+        for slot in range(count):
+            lane = at(address, slot)
+            if chosen & BEGIN:
+                begin(lane)
+            if lane.live and chosen & SENSE and not sense(lane):
+                lane.failure, lane.live, sound = _BAD_OBSERVATION, 0, False
+            if lane.live and chosen & THINK:
+                think(lane)
+            if lane.live and chosen & DECIDE:
+                decide(lane)
+            if lane.live and chosen & FINISH:
+                finish(lane)
+        return int(at(address, 0).action[0]) if sound else None
+
+    return step.compile((types.intp,) * 3)  # type: ignore[attr-defined, no-any-return]  # skips the dispatch on types
+
+
+def _network(blueprint: Blueprint) -> Callable[..., Any]:
+    @intrinsic
+    def think(_: Any, lane: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+            names = ("weights", "inputs", "hidden", "outputs", "memory", "scratch")
+            weights, source, hidden, outputs, memory, scratch = (blueprint.pointer(builder, *values, n) for n in names)
+            for number, layer in enumerate(blueprint.layers, 1):
+                arrays = []
+                for shape in layer.shapes:
+                    arrays.append(weights)
+                    weights += math.prod(shape)
+                target = outputs if number == len(blueprint.layers) else hidden
+                layer.emit(arrays, source, target, memory, scratch)
+                source, hidden, memory = target, hidden + padded(layer.outputs), memory + layer.memory
+
+        return types.void(lane), emit
+
+    return think
+
+
+@intrinsic
+def _squash(_: Any, x: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        single = Vector(builder, builder.bitcast(values[0], ir.VectorType(values[0].type, 1)))
+        return builder.bitcast(tanh(single).value, values[0].type)
+
+    return types.float32(types.float32), emit
+
+
+def _decoder(blueprint: Blueprint) -> Callable[..., Any]:
+    count = len(blueprint.components)
+    # Numba freezes these arrays, so LLVM removes the cases that this action space does not have.
+    options, squashed, offset, scale, low, high, rounding, noisy = map(np.array, zip(*blueprint.components, strict=True))
+
+    @part(key=blueprint)
+    def decide(lane: Any) -> None:
+        first = 0
+        for k in range(count):
+            if options[k]:
+                best = 0
+                for option in range(1, options[k]):
+                    best = option if lane.outputs[first + option] > lane.outputs[first + best] else best
+                value = float(best)
+            else:
+                value = np.float64(_squash(lane.outputs[first]) if squashed[k] else lane.outputs[first])
+            first += max(1, options[k])
+            value = offset[k] + scale[k] * value
+            if noisy[k] and lane.noise:
+                value += stream(lane.noise_stream).normal(0.0, lane.noise)
+            value = value if value > low[k] else low[k]  # in this form, NaN too ends inside the bounds
+            value = value if value < high[k] else high[k]
+            if rounding[k] == _FLOAT32:
+                value = np.float64(np.float32(value))
+            elif rounding[k] == _INTEGER:
+                value = np.rint(value)
+            lane.action[k] = value
+
+    return decide
