@@ -1,0 +1,107 @@
+"""What episodes are run under, and what comes of them. Every runner speaks in these terms."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from es_engine.policies.filter import ObservationFilter
+from es_native.episodes import FAILURE, FITNESS, LENGTH, RETURN
+from es_native.lanes import Failure
+
+Array = NDArray[np.float64]
+
+_CAUSES = {
+    Failure.OBSERVATION: "an observation was NaN or infinite",
+    Failure.REWARD: "a reward was NaN or infinite",
+    Failure.UNSTABLE: "the simulation became unstable",
+    Failure.EXCEPTION: "the environment raised an exception",
+    Failure.TIMEOUT: "the episode overran rollout.timeout",
+    Failure.LOST: "the episode killed or hung the ranks that ran it",
+}
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The same for all episodes of a generation or an evaluation."""
+
+    filters: tuple[ObservationFilter, ...]  # one a policy
+    limit: int
+    shift: float = 0.0
+    clip: tuple[float, float] = (-math.inf, math.inf)
+    noise: float = 0.0
+    behaviours: bool = False  # whether they are wanted
+
+
+@dataclass
+class Outcomes:
+    """A row for each episode, in order. A job keeps the `moments` of only those that feed the filter."""
+
+    scores: Array  # the return, fitness, length and failure, then with several policies the return of each
+    moments: list[Array]  # one array a policy
+    behaviours: Array  # without columns where none are wanted
+    detail: str = ""  # of the first exception that failed an episode
+
+    @classmethod
+    def blank(cls, count: int, conditions: Conditions) -> "Outcomes":
+        filters = conditions.filters
+        moments = [np.zeros((count, len(each.moments) if each.settings.enabled else 1)) for each in filters]
+        observed = len(filters[0].mean) * conditions.behaviours
+        return cls(np.zeros((count, 4 + len(filters) * (len(filters) > 1))), moments, np.zeros((count, observed)))
+
+    @classmethod
+    def join(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
+        if len(parts) == 1:
+            return parts[0]
+        # Failed episodes may have no behaviour, so theirs take the width of the others.
+        width = max((part.behaviours.shape[1] for part in parts if not part.failed.all()), default=0) if any(part.behaviours.size for part in parts) else 0
+        behaviours = [p.behaviours if p.behaviours.shape[1] == width else np.zeros((len(p), width)) for p in parts]
+        return cls(
+            np.concatenate([part.scores for part in parts]),
+            [np.concatenate(rows) for rows in zip(*(part.moments for part in parts), strict=True)],
+            np.concatenate(behaviours),
+            next((part.detail for part in parts if part.detail), ""),
+        )
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def returns(self) -> Array:
+        return self.scores[:, RETURN]
+
+    @property
+    def fitness(self) -> Array:
+        return self.scores[:, FITNESS]
+
+    @property
+    def lengths(self) -> Array:
+        return self.scores[:, LENGTH]
+
+    @property
+    def failed(self) -> NDArray[np.bool_]:
+        failed: NDArray[np.bool_] = self.scores[:, FAILURE] != 0
+        return failed
+
+    @property
+    def policy_returns(self) -> Array:
+        """A column for each policy, where there are several."""
+        return self.scores[:, 4:]
+
+    def cause(self) -> str:
+        """Why most of the failed episodes failed."""
+        commonest = np.bincount(self.scores[self.failed, FAILURE].astype(int)).argmax()
+        return _CAUSES[Failure(int(commonest))] + (f" ({self.detail})" if self.detail else "")
+
+    def score(self, episode: int, rewards: Any, conditions: Conditions, failure: int) -> None:
+        """Fill an episode's scores from its rewards, one a step."""
+        paid = np.array(rewards, np.float64)
+        with np.errstate(all="ignore"):
+            total = fitness = float(paid.sum())
+            if conditions.clip != (-math.inf, math.inf):
+                fitness = float(paid.clip(*conditions.clip).sum())
+        failure = failure or (Failure.NONE if math.isfinite(total) else Failure.REWARD)
+        self.scores[episode, :4] = total, fitness - conditions.shift * len(paid), len(paid), failure

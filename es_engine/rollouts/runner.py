@@ -1,0 +1,121 @@
+"""The interface through which all episodes run, and the part of it that Python environments share."""
+
+import contextlib
+import signal
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from es_engine.errors import UsageError
+from es_engine.policies.architecture import Architecture
+from es_engine.rollouts.environments import Source, close
+from es_engine.rollouts.outcomes import Conditions, Outcomes
+from es_engine.rollouts.settings import RolloutSettings
+from es_native.episodes import FAILURE
+from es_native.lanes import Failure
+
+Weights = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a runner is built from, on any rank."""
+
+    source: Source
+    architectures: Mapping[str, Architecture]
+    settings: RolloutSettings
+
+
+class Runner(ABC):
+    """Turns weights and seeds into outcomes. No episode's outcome may depend on the others in the call."""
+
+    name: ClassVar[str]
+    width = 1  # episodes that it keeps in flight
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.env = setup.source.make()
+
+    @abstractmethod
+    def run(self, weights: Weights, episodes: NDArray[np.int64], conditions: Conditions) -> Outcomes:
+        """Each row of `episodes` is a row of `weights`, a reset seed, and a key for the action noise."""
+
+    def close(self) -> None:
+        close(self.env)
+
+
+class _Overrun(BaseException):  # not an Exception, which an environment might swallow
+    pass
+
+
+class SerialRunner(Runner):
+    """Runs one episode at a time, within `rollout.timeout` and under `rollout.on_error`."""
+
+    def run(self, weights: Weights, episodes: NDArray[np.int64], conditions: Conditions) -> Outcomes:
+        outcomes = Outcomes.blank(len(episodes), conditions)
+        settings = self.setup.settings
+        behaviours = {}
+        describe = self.setup.source.find(settings.behaviour) if conditions.behaviours and settings.behaviour else None
+        for episode, (row, seed, noise_key) in enumerate(episodes.tolist()):
+            try:
+                with time_limit(settings.timeout) if settings.timeout else _UNLIMITED:
+                    last = self.episode(weights[row], seed, noise_key, conditions, outcomes, episode)
+                    if describe and not outcomes.scores[episode, FAILURE]:
+                        behaviours[episode] = np.array(describe(self.env, last), np.float64).ravel()
+            except UsageError:
+                raise
+            except Exception as error:
+                if settings.on_error == "stop":
+                    error.add_note(f"in the episode with seed {seed}")
+                    raise
+                outcomes.scores[episode] = 0.0
+                outcomes.scores[episode, FAILURE] = Failure.TIMEOUT if isinstance(error, Overtime) else Failure.EXCEPTION
+                outcomes.detail = outcomes.detail or f"{type(error).__name__}: {error}"
+                self.close()
+                self.env = self.setup.source.make()  # the old one may be left in any state
+        if describe:
+            outcomes.behaviours = np.zeros((len(episodes), max(map(len, behaviours.values()), default=0)))
+            for episode, behaviour in behaviours.items():
+                outcomes.behaviours[episode] = behaviour
+        return outcomes
+
+    @abstractmethod
+    def episode(
+        self, weights: Weights, seed: int, noise_key: int, conditions: Conditions, outcomes: Outcomes, row: int
+    ) -> Any:
+        """Run an episode on `self.env`, fill that row of `outcomes`, and return the last observation."""
+
+
+class Overtime(TimeoutError):
+    """An episode took longer than `rollout.timeout`."""
+
+
+_UNLIMITED = contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raise `Overtime` in the block after so many seconds. Code that is stuck inside C sees it only on its return."""
+    if threading.current_thread() is not threading.main_thread():
+        raise UsageError("rollout.timeout works only on the main thread")
+
+    def overrun(*_: Any) -> None:
+        raise _Overrun
+
+    previous = signal.signal(signal.SIGALRM, overrun)
+    try:
+        try:
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    except _Overrun as error:
+        message = f"the episode ran longer than rollout.timeout, {seconds:g} s"
+        raise Overtime(message).with_traceback(error.__traceback__) from None
+    finally:
+        signal.signal(signal.SIGALRM, previous)

@@ -1,0 +1,80 @@
+"""The runner for any Gymnasium environment: one kernel call for each `env.step`."""
+
+from typing import Any
+
+from gymnasium import spaces
+
+from es_engine.policies.actor import Actor
+from es_engine.rollouts import simulator
+from es_engine.rollouts.environments import old_style
+from es_engine.rollouts.outcomes import Conditions, Outcomes
+from es_engine.rollouts.runner import SerialRunner, Setup, Weights
+from es_native.acting import BEGIN, FINISH, STEP
+from es_native.lanes import Failure
+
+
+class GymnasiumRunner(SerialRunner):
+    name = "gymnasium"
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        (architecture,) = setup.architectures.values()
+        self._actor = Actor(architecture)
+        self._step = self._actor.step  # compiled now, outside any episode's time limit
+        self._discrete = isinstance(architecture.actions.space, spaces.Discrete)
+        self._robot = simulator.is_robot(self.env)
+        self._failure, self._moments, self._observation = (
+            self._actor.lanes[name] for name in ("failure", "moments", "observation")
+        )
+
+    def episode(
+        self, weights: Weights, seed: int, noise_key: int, conditions: Conditions, outcomes: Outcomes, row: int
+    ) -> Any:
+        self._actor.configure(conditions.filters[0], conditions.noise)
+        self._actor.load(0, weights, noise_key)
+        rewards: list[Any] = []
+        try:
+            observation = self._play(seed, conditions.limit, rewards)
+            unstable = self._robot and simulator.was_unstable(self.env)
+        except Exception as error:
+            if _signs_of_old_gym(error):
+                raise old_style(self.setup.source.name) from error
+            if not (self._robot and simulator.is_fatal(error)):
+                raise
+            observation, unstable = None, True
+        outcomes.score(row, rewards, conditions, Failure.UNSTABLE if unstable else self._failure[0])
+        outcomes.moments[0][row] = self._moments[0]
+        if conditions.behaviours:
+            outcomes.behaviours[row] = self._observation[0]
+        return observation
+
+    def _play(self, seed: int, limit: int, rewards: list[Any]) -> Any:
+        actor, step, discrete = self._actor, self._step, self._discrete
+        address, write, read, advance, pay = actor.address, actor.write[0], actor.read[0], self.env.step, rewards.append
+        start = self.env.reset(seed=seed)
+        if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
+            raise old_style(self.setup.source.name)
+        observation = start[0]
+        actor.architecture.observations.check(observation)
+        write(observation)
+        choice = step(address, 1, BEGIN | STEP)
+        for left in range(limit - 1, -1, -1):
+            if choice is None:
+                break
+            observation, reward, terminated, truncated, _ = advance(choice if discrete else read())
+            pay(reward if reward.__class__ is float else _number(reward))
+            write(observation)
+            if terminated or truncated or not left:
+                break
+            choice = step(address, 1, STEP)
+        step(address, 1, FINISH)
+        return observation
+
+
+def _number(reward: Any) -> float:
+    """A copy of the reward, which may be an array of one number that the environment reuses."""
+    return float(reward.item() if getattr(reward, "ndim", 0) else reward)
+
+
+def _signs_of_old_gym(error: Exception) -> bool:
+    return "(expected 5, got 4)" in str(error) or "reset() got an unexpected keyword argument 'seed'" in str(error)

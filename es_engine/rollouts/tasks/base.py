@@ -1,0 +1,32 @@
+"""What the compiled runner needs of a task."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from numpy.typing import NDArray
+
+from es_native.episodes import Dynamics
+
+
+class NotCompiled(Exception):
+    """The environment has no equivalent compiled form. The message says why."""
+
+
+class CompiledTask(ABC):
+    dynamics: Dynamics
+    resets = True  # the kernel can draw a start itself
+
+    @abstractmethod
+    def states(self, count: int) -> NDArray[Any]:
+        """A state for each lane, with the task's constants in place."""
+
+    @abstractmethod
+    def start(self, seed: int, state: Any) -> Any:
+        """Put into `state` the start that Gymnasium has for `seed`, and return its observation.
+
+        None says that the kernel draws this very start from the seed.
+        """
+
+    def was_unstable(self, state: Any) -> bool:
+        """Whether the simulator gave up on the episode that just ended."""
+        return False
