@@ -138,17 +138,17 @@ class CovarianceAdaptation(Optimizer):
         self._constants = self._derive_constants()
         self._path_c = np.zeros(self.dimension)
         self._path_sigma = np.zeros(self.dimension)
-        self._convergence = Convergence(self.dimension, self.sigma)
         self._flat = 0
         self._reset_covariance()
         self._keep_in_range()
+        self._convergence = Convergence(self.dimension, self.sigma)
 
     def _keep_in_range(self) -> None:
         """Stop the candidates from wrapping around the box, and σ and C from leaving the range of floats."""
         if self.bounds is not None:
             excess = 3 * self.sigma * np.sqrt(self._variances()) / self.bounds.width
-            if excess.max() > 1:
-                self.sigma /= (common := max(1.0, float(excess.min())))
+            self.sigma /= (common := max(1.0, float(excess.min())))
+            if excess.max() > common:
                 self._rescale(1 / np.maximum(1, excess / common))
         widest = math.sqrt(self._variances().max())
         if not 1e-10 < widest < 1e10:

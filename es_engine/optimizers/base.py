@@ -19,7 +19,7 @@ from es_engine.optimizers.bounds import Bounds
 from es_engine.optimizers.candidates import Candidates, MatrixPlan, Plan
 from es_engine.optimizers.checks import LARGEST, Array
 from es_engine.optimizers.noise import Spread
-from es_engine.optimizers.options import option_defaults, option_names, plain
+from es_engine.optimizers.options import call_options, option_names, plain
 from es_engine.optimizers.results import ordered_results
 from es_engine.optimizers.shaping import finite_scores
 from es_engine.optimizers.stateful import Stateful
@@ -48,10 +48,9 @@ class Optimizer(Stateful, ABC):
     )
     _options: dict[str, Any]
 
-    def __new__(cls, *_: Any, **given: Any) -> Self:
+    def __new__(cls, *positional: Any, **keywords: Any) -> Self:
         optimizer = super().__new__(cls)
-        # Noted here, so that a subclass's own options are saved without its help.
-        optimizer._options = {name: plain(given.get(name, value)) for name, value in option_defaults(cls).items()}
+        optimizer._options = call_options(cls, positional, keywords)  # here, so that a subclass need do nothing
         return optimizer
 
     def __init__(

@@ -20,7 +20,10 @@ class Bounds:
         self.upper = _side("upper", bounds[1], np.inf, size, dtype)
         if not (self.lower < self.upper).all():
             raise UsageError(f"bounds must be (lower, upper) with lower < upper everywhere, got {shown(bounds)}")
-        self.width = self.upper - self.lower
+        with np.errstate(over="ignore"):
+            self.width = self.upper - self.lower
+        sizes = (1 + np.where(np.isfinite(side), np.abs(side), 0) for side in (self.lower, self.upper))
+        self._margins = [np.minimum(self.width, size) / 20 for size in sizes]
 
     def clip(self, points: Array) -> None:
         """Move each point, in place, to the nearest one in the box."""
@@ -33,9 +36,9 @@ class Bounds:
         optimum on the boundary then looks like an ordinary smooth one, where clipping would make a plateau.
         """
         x = points.astype(np.float64)
-        below, above = self._margins()
-        low, high = self.lower - below, self.upper + above
+        below, above = self._margins
         with np.errstate(invalid="ignore", over="ignore"):  # an open side gives NaN in branches that are not taken
+            low, high = self.lower - below, self.upper + above
             period = 2 * (high - low)
             x = np.where(np.isfinite(period) & ((x < low) | (x > high)), low + (x - low) % period, x)
             x = np.where(x > high, 2 * high - x, np.where(x < low, 2 * low - x, x))
@@ -45,15 +48,11 @@ class Bounds:
 
     def unfold(self, point: Array) -> Array:
         """A point that `fold` maps to this point of the box."""
-        below, above = self._margins()
+        below, above = self._margins
         with np.errstate(invalid="ignore", over="ignore"):
             near_lower = self.lower - below + 2 * np.sqrt(below * (point - self.lower))
             near_upper = self.upper + above - 2 * np.sqrt(above * (self.upper - point))
         return np.where(point < self.lower + below, near_lower, np.where(point > self.upper - above, near_upper, point))
-
-    def _margins(self) -> list[Array]:
-        sizes = (1 + np.abs(np.nan_to_num(side, posinf=0, neginf=0)) for side in (self.lower, self.upper))
-        return [np.minimum(self.width, size) / 20 for size in sizes]
 
 
 def _side(name: str, value: Any, outward: float, size: int, dtype: DTypeLike) -> Array:

@@ -1,4 +1,4 @@
-"""An optimizer's options are the keyword parameters of its constructor, and of those that it passes keywords on to."""
+"""An optimizer's options are the parameters of its constructor, and of those that it passes keywords on to."""
 
 import functools
 import inspect
@@ -7,25 +7,23 @@ from typing import Any
 import numpy as np
 
 
-@functools.cache
-def option_defaults(cls: type) -> dict[str, Any]:
-    """Each option's default, or None where it has none."""
-    defaults: dict[str, Any] = {}
-    for each in cls.__mro__[:-1]:
-        if "__init__" not in vars(each):
-            continue
-        parameters = list(inspect.signature(vars(each)["__init__"]).parameters.values())[2:]  # after self and x0
-        for parameter in parameters:
-            if parameter.kind in (parameter.KEYWORD_ONLY, parameter.POSITIONAL_OR_KEYWORD):
-                defaults.setdefault(parameter.name, None if parameter.default is parameter.empty else parameter.default)
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-            break
-    return {name: default for name, default in defaults.items() if name not in ("seed", "direction")}
-
-
 def option_names(cls: type) -> list[str]:
     """The keywords that `cls` takes, other than `seed` and `direction`."""
-    return list(option_defaults(cls))
+    return list(_declared(cls))
+
+
+def call_options(cls: Any, positional: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    """The options of the call `cls(*positional, **keywords)`, with defaults for the rest."""
+    given = keywords
+    if len(positional) > 1:
+        given = dict(zip(list(inspect.signature(cls.__init__).parameters)[2:], positional[1:], strict=False)) | keywords
+    # A user's constructor may set an inherited option itself, and would then refuse to be given it as well.
+    users = any(_is_users(each) and "__init__" in vars(each) for each in cls.__mro__[:-1])
+    return {
+        name: plain(given.get(name, default))
+        for name, (default, owner) in _declared(cls).items()
+        if name in given or _is_users(owner) or not users
+    }
 
 
 def plain(value: Any) -> Any:
@@ -33,3 +31,23 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     return [plain(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+@functools.cache
+def _declared(cls: type) -> dict[str, tuple[Any, type]]:
+    """For each option, its default (None where it has none) and the class that declares it."""
+    options: dict[str, tuple[Any, type]] = {}
+    for owner in cls.__mro__[:-1]:
+        if "__init__" not in vars(owner):
+            continue
+        parameters = list(inspect.signature(vars(owner)["__init__"]).parameters.values())
+        for each in parameters[2:]:  # after self and x0
+            if each.kind in (each.KEYWORD_ONLY, each.POSITIONAL_OR_KEYWORD) and each.name not in ("seed", "direction"):
+                options.setdefault(each.name, (None if each.default is each.empty else each.default, owner))
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            break
+    return options
+
+
+def _is_users(cls: type) -> bool:
+    return not cls.__module__.startswith("es_engine.")

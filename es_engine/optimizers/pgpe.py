@@ -46,5 +46,8 @@ class PGPE(GradientOptimizer):
             self.sigmas *= 1 + change.clip(-self.sigma_max_change, self.sigma_max_change)
             self.sigma = self._limit(self.sigmas)
 
+    def _default_learning_rate(self, step_rule: str) -> float:
+        return 1.0 if step_rule == "sgd" else super()._default_learning_rate(step_rule)  # the gradient holds σ already
+
     def _scale(self) -> Array:
         return self.sigmas

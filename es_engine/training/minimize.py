@@ -1,25 +1,22 @@
 """`minimize`: the ask/tell loop around a user's function, on one rank or on all."""
 
-import hashlib
 import math
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import repeat
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from es_engine.cluster import Pool, open_pool
-from es_engine.errors import UsageError
+from es_engine.errors import UsageError, unknown
 from es_engine.optimizers import Optimizer, Plan, checks, optimizer_class, option_names
 from es_engine.optimizers.checks import Array
 from es_engine.optimizers.convergence import came_to_rest
-from es_engine.storage import load_tree, save_tree
+from es_engine.training.minimize_checkpoint import Checkpoint
 
 _RESTARTS = 9
 _EVALUATIONS_A_PARAMETER = 10_000
@@ -69,7 +66,7 @@ def minimize(
     objective = _Objective(f, args if isinstance(args, tuple) else (args,), batched or bool(batch_size), batch_size)
     optimizer = _new_optimizer(algorithm, x0, seed, options)
     limits = _Limits.checked(optimizer, max_evaluations, max_generations, target)
-    store = _Checkpoint(checkpoint, checks.between("checkpoint_every", checkpoint_every, 0), optimizer)
+    store = Checkpoint(checkpoint, checks.between("checkpoint_every", checkpoint_every, 0), optimizer)
 
     with open_pool(workers, comm) as pool:
         if not pool.is_master:
@@ -101,6 +98,10 @@ def _new_optimizer(algorithm: Any, x0: ArrayLike, seed: int | None, options: dic
     cls = optimizer_class(algorithm)
     if cls.uses_behaviour:
         raise UsageError(f"{cls.__name__} needs the behaviour of episodes; use it in es-train, or with ask and tell")
+    for name in options.keys() - {*option_names(cls), "direction"}:
+        raise unknown(
+            f"keyword of minimize with {cls.__name__}", name, [*option_names(cls), *(minimize.__kwdefaults__ or ())]
+        )
     defaults: dict[str, Any] = {"restarts": _RESTARTS} if "restarts" in option_names(cls) else {}
     optimizer = cls(x0, seed=seed, **(defaults | options))
     if optimizer.direction != "min":
@@ -126,8 +127,8 @@ class _Objective:
         if not isinstance(job, Plan):  # a part of the optimizer's own arithmetic
             return job(start, stop)
         if not self.batched:
-            values = map(self.f, job.each(start, stop), *map(repeat, self.args))
-            return np.array([value if isinstance(value, float) else _number(value) for value in values])
+            f, args, rows = self.f, self.args, job.each(start, stop)
+            return np.array([value if isinstance(value := f(x, *args), float) else _number(value) for x in rows])
         size = self.batch_size or stop - start
         return np.concatenate([self._batch(job.rows(at, min(at + size, stop))) for at in range(start, stop, size)])
 
@@ -139,9 +140,10 @@ class _Objective:
 
 
 def _number(value: Any) -> float:
-    if np.size(value) != 1 or value is None:
-        raise UsageError(f"f must return one number (NaN for a failure), got {checks.shown(value)}")
-    return float(checks.real_array("what f returns", value).item())
+    try:
+        return float(checks.real_array("the value", value).item())
+    except ValueError:
+        raise UsageError(f"f must return one number (NaN for a failure), got {checks.shown(value)}") from None
 
 
 @dataclass(frozen=True)
@@ -203,61 +205,6 @@ def _result(optimizer: Optimizer, limits: _Limits, status: int, message: str) ->
         message=message,
         mean=optimizer.mean,
     )
-
-
-class _Checkpoint:
-    """A saved optimizer that also notes its x0. Without a path it does nothing."""
-
-    def __init__(self, path: str | os.PathLike[str] | None, seconds: float, fresh: Optimizer) -> None:
-        if not (path is None or isinstance(path, str | os.PathLike)):
-            raise UsageError(f"checkpoint must be the path of a file, got {checks.shown(path)}")
-        self._path = None if path is None else Path(path)
-        self._seconds = seconds
-        self._saved_at = time.monotonic()
-        self._x0 = hashlib.sha256(fresh.centre.tobytes()).hexdigest() if path is not None else ""
-
-    def resume(self, fresh: Optimizer, x0: ArrayLike, given: list[str]) -> Optimizer:
-        """The saved optimizer if there is one, provided that the arguments named in `given` agree with it."""
-        if self._path is None:
-            return fresh
-        if not self._path.exists():
-            try:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise UsageError(f"cannot make a folder for the checkpoint {self._path}: {error.strerror}") from error
-            self.save(fresh)  # a path that cannot be written fails now, and not after hours
-            return fresh
-        saved, wanted = load_tree(self._path, kind="optimizer"), fresh.description()
-        differences = [name for name in given if saved["arguments"].get(name) != wanted["arguments"].get(name)]
-        differences += ["algorithm"] * (saved["class"] != wanted["class"])
-        differences += ["direction"] * (saved["arguments"]["direction"] != "min")
-        differences += ["x0"] * (saved.get("x0", self._x0) != self._x0 or saved["dtype"] != wanted["dtype"])
-        if differences:
-            raise UsageError(
-                f"{self._path} holds a search with another {', '.join(differences)}; pass the same arguments to "
-                "resume it, or another checkpoint path to start anew"
-            )
-        optimizer = type(fresh)(x0, **saved["arguments"])
-        optimizer.load_state(saved["state"])
-        return optimizer
-
-    def save(self, optimizer: Optimizer) -> None:
-        if self._path is not None:
-            save_tree(self._path, {**optimizer.description(), "x0": self._x0}, kind="optimizer")
-            self._saved_at = time.monotonic()
-
-    def save_if_due(self, optimizer: Optimizer) -> None:
-        if time.monotonic() - self._saved_at >= self._seconds:
-            self.save(optimizer)
-
-    @contextmanager
-    def on_error(self, optimizer: Optimizer) -> Iterator[None]:
-        """Keep the finished generations if the user's code raises or is interrupted. Not for use around `tell`."""
-        try:
-            yield
-        except BaseException:
-            self.save(optimizer)
-            raise
 
 
 @contextmanager

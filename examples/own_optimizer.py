@@ -1,0 +1,36 @@
+"""An optimizer of your own: the cross-entropy method.
+
+python examples/own_optimizer.py
+es-train CartPole-v1 --algorithm examples/own_optimizer.py:CrossEntropy --set optimizer.elite_share=0.2
+"""
+
+import numpy as np
+
+import es_engine as es
+
+
+class CrossEntropy(es.Optimizer):
+    """Moves a Gaussian towards the one that fits the best candidates of each generation."""
+
+    saved = ("deviations",)  # what changes besides `centre` and `sigma`: all that exact resume needs
+
+    def __init__(self, x0, *, elite_share=0.25, **options):
+        super().__init__(x0, **options)
+        if not (isinstance(elite_share, int | float) and 0 < elite_share <= 1):
+            raise es.UsageError(f"elite_share must be above 0 and at most 1, got {elite_share!r}")
+        self.elites = max(2, round(elite_share * self.population))
+        self.deviations = np.full(self.dimension, self.sigma)
+
+    def sample(self, rng):
+        return self.centre + self.deviations * rng.standard_normal((self.population, self.dimension))
+
+    def update(self, candidates, scores):
+        elite = candidates[np.argsort(-scores, kind="stable")[: self.elites]]
+        spread = np.sqrt(np.mean((elite - self.centre) ** 2, axis=0))  # about the old centre, so that it cannot stall
+        self.deviations += 0.5 * (spread - self.deviations)
+        self.centre = elite.mean(axis=0, dtype=float)
+
+
+if __name__ == "__main__":
+    result = es.minimize(lambda x: np.sum((x - 3) ** 2), np.zeros(5), algorithm=CrossEntropy, sigma=1.0, target=1e-10)
+    print(f"{result.message} after {result.nfev} evaluations: x = {result.x.round(4)}")
