@@ -60,7 +60,9 @@ class ActionCodec:
                 yield self._number(path, np.dtype(leaf.dtype), float(low), float(high))
         else:
             for start, count in zip(*categories(leaf), strict=True):
-                yield Component(count, False, float(start), 1.0, float(start), start + count - 1.0, Rounding.NONE, False)
+                yield Component(
+                    count, False, float(start), 1.0, float(start), start + count - 1.0, Rounding.NONE, False
+                )
 
     def _number(self, path: Path, dtype: np.dtype[Any], low: float, high: float) -> Component:
         real = dtype.kind == "f"

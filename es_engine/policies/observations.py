@@ -23,7 +23,9 @@ class ObservationCodec:
     def __init__(self, space: Space) -> None:
         self.space = space
         self.leaves = list(leaves(space, "observation"))
-        self.sizes = [sum(categories(leaf)[1]) if is_one_hot(leaf) else math.prod(leaf.shape) for _, leaf in self.leaves]
+        self.sizes = [
+            sum(categories(leaf)[1]) if is_one_hot(leaf) else math.prod(leaf.shape) for _, leaf in self.leaves
+        ]
         self.size = sum(self.sizes)
         if not 0 < self.size <= LARGEST_OBSERVATION:
             raise UsageError(f"an observation must have from 1 to {LARGEST_OBSERVATION:,} numbers, got {self.size:,}")
@@ -31,7 +33,9 @@ class ObservationCodec:
     def writer(self, vector: NDArray[Any]) -> Writer:
         """A function that copies an observation into `vector`. It is quick, and leaves shapes to `check`."""
         pieces = np.split(vector, np.cumsum(self.sizes)[:-1])
-        writers = [(path, _leaf_writer(path, leaf, piece)) for (path, leaf), piece in zip(self.leaves, pieces, strict=True)]
+        writers = [
+            (path, _leaf_writer(path, leaf, piece)) for (path, leaf), piece in zip(self.leaves, pieces, strict=True)
+        ]
         if not writers[0][0]:
             return writers[0][1]
 
@@ -67,7 +71,9 @@ def _leaf_writer(path: Path, leaf: Any, piece: NDArray[Any]) -> Writer:
 
     def write(observation: Any) -> None:
         piece.fill(0.0)
-        for value, (start, count, offset) in zip([observation] if single else np.ravel(observation), entries, strict=True):
+        for value, (start, count, offset) in zip(
+            [observation] if single else np.ravel(observation), entries, strict=True
+        ):
             if value != value:  # NaN fails the episode, as it does in a Box
                 piece[offset] = value
             elif start <= value < start + count:

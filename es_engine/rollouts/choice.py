@@ -45,7 +45,9 @@ def survey(source: Source) -> Survey:
     try:
         for name in ("observation_space", "action_space", "reset", "step"):
             if not hasattr(env, name):
-                raise UsageError(f"{source.name} gave a {type(env).__name__}, which is no environment: it has no {name}")
+                raise UsageError(
+                    f"{source.name} gave a {type(env).__name__}, which is no environment: it has no {name}"
+                )
         if type(env.action_space).__module__.startswith("gym.spaces"):
             raise old_style(source.name)
         roles = {SOLE: Role(env.observation_space, env.action_space)}

@@ -57,7 +57,11 @@ class Outcomes:
         if len(parts) == 1:
             return parts[0]
         # Failed episodes may have no behaviour, so theirs take the width of the others.
-        width = max((part.behaviours.shape[1] for part in parts if not part.failed.all()), default=0) if any(part.behaviours.size for part in parts) else 0
+        width = (
+            max((part.behaviours.shape[1] for part in parts if not part.failed.all()), default=0)
+            if any(part.behaviours.size for part in parts)
+            else 0
+        )
         behaviours = [p.behaviours if p.behaviours.shape[1] == width else np.zeros((len(p), width)) for p in parts]
         return cls(
             np.concatenate([part.scores for part in parts]),

@@ -74,7 +74,9 @@ class SerialRunner(Runner):
                     error.add_note(f"in the episode with seed {seed}")
                     raise
                 outcomes.scores[episode] = 0.0
-                outcomes.scores[episode, FAILURE] = Failure.TIMEOUT if isinstance(error, Overtime) else Failure.EXCEPTION
+                outcomes.scores[episode, FAILURE] = (
+                    Failure.TIMEOUT if isinstance(error, Overtime) else Failure.EXCEPTION
+                )
                 outcomes.detail = outcomes.detail or f"{type(error).__name__}: {error}"
                 self.close()
                 self.env = self.setup.source.make()  # the old one may be left in any state

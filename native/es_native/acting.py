@@ -117,7 +117,9 @@ def _squash(_: Any, x: Any) -> Any:
 def _decoder(blueprint: Blueprint) -> Callable[..., Any]:
     count = len(blueprint.components)
     # Numba freezes these arrays, so LLVM removes the cases that this action space does not have.
-    options, squashed, offset, scale, low, high, rounding, noisy = map(np.array, zip(*blueprint.components, strict=True))
+    options, squashed, offset, scale, low, high, rounding, noisy = map(
+        np.array, zip(*blueprint.components, strict=True)
+    )
 
     @part(key=blueprint)
     def decide(lane: Any) -> None:

@@ -97,7 +97,9 @@ def episode_loop(dynamics: Dynamics, blueprint: Blueprint) -> Callable[..., None
                 for slot in range(width):
                     lane = at(address, slot)
                     if lane.live:
-                        reward, ended = step(states[slot], lane.action[:], lane.observation[:], stream(lane.task_stream))
+                        reward, ended = step(
+                            states[slot], lane.action[:], lane.observation[:], stream(lane.task_stream)
+                        )
                         lane.total += reward
                         lane.fitness += min(max(reward, low), high)
                         if ended or lane.steps >= limit:

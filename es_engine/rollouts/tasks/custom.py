@@ -93,7 +93,10 @@ class CustomTask(CompiledTask):
 def _dynamics(task: Task, checked: bool) -> Dynamics:
     """The user's functions, with the state cleared first and the observation rounded to its space's type after."""
     inlined = part(key=(id(task), checked), _nrt=True, boundscheck=checked)
-    own_reset, own_step = (numba.njit(getattr(f, "py_func", f), error_model="numpy", forceinline=True, boundscheck=checked) for f in (task.reset, task.step))
+    own_reset, own_step = (
+        numba.njit(getattr(f, "py_func", f), error_model="numpy", forceinline=True, boundscheck=checked)
+        for f in (task.reset, task.step)
+    )
     rounded = task.observation_space.dtype == np.float32
 
     @inlined

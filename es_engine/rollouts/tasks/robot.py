@@ -60,7 +60,9 @@ class RobotTask(CompiledTask):
         self._description = task = describe(env)  # kept, like the tables, because the kernel holds their addresses
         groups = [_probes(task.observation), _probes(task.health), *(_probes([t.read], t.weights) for t in task.terms)]
         if env.observation_space.shape != (len(groups[0]),):
-            raise ValueError(f"an observation of {len(groups[0])} numbers, for a space of {env.observation_space.shape}")
+            raise ValueError(
+                f"an observation of {len(groups[0])} numbers, for a space of {env.observation_space.shape}"
+            )
         ends = np.cumsum([len(group) for group in groups])
         rows = [(term.kind, *ends[k + 1 : k + 3], term.scale, *term.bounds, 0.0) for k, term in enumerate(task.terms)]
         self._probes, self._terms = np.concatenate(groups), np.array(rows, TERM)

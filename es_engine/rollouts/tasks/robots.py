@@ -20,7 +20,12 @@ def _inverted_pendulum(env: Any) -> Description:
 def _inverted_double_pendulum(env: Any) -> Description:
     data, tip = env.data, env.data.site_xpos[0]
     angles = [Read(data.qpos[1:], function=SINE), Read(data.qpos[1:], function=COSINE)]
-    observation = [Read(data.qpos[:1]), *angles, Read(data.qvel, _SPEED_LIMIT), Read(data.qfrc_constraint[:1], _SPEED_LIMIT)]
+    observation = [
+        Read(data.qpos[:1]),
+        *angles,
+        Read(data.qvel, _SPEED_LIMIT),
+        Read(data.qfrc_constraint[:1], _SPEED_LIMIT),
+    ]
     terms = [
         Term(SQUARES, Read(tip[::2], minus=np.array([0.0, 2.0])), -1.0, weights=[0.01, 1.0]),
         Term(SQUARES, Read(data.qvel[1:3]), -1.0, weights=[1e-3, 5e-3]),
@@ -44,7 +49,9 @@ def _walker(env: Any, *more_health: Read) -> Description:
 
 
 def _hopper(env: Any) -> Description:
-    return _walker(env, Read(env.data.qpos[2:], env._healthy_state_range), Read(env.data.qvel, env._healthy_state_range))
+    return _walker(
+        env, Read(env.data.qpos[2:], env._healthy_state_range), Read(env.data.qvel, env._healthy_state_range)
+    )
 
 
 def _ant(env: Any) -> Description:
@@ -53,7 +60,9 @@ def _ant(env: Any) -> Description:
     terms = _running(env, data.body(env._main_body).xpos[:1])
     terms.append(Term(SQUARES, Read(data.cfrc_ext, forces), -env._contact_cost_weight))
     health = [Read(data.qpos[2:3], _closed(*env._healthy_z_range))]
-    return Description(observation, terms, health, env._healthy_reward, env._terminate_when_unhealthy, needs_forces=True)
+    return Description(
+        observation, terms, health, env._healthy_reward, env._terminate_when_unhealthy, needs_forces=True
+    )
 
 
 def _humanoid(env: Any) -> Description:

@@ -18,14 +18,20 @@ PLAIN, SINE, COSINE = range(3)
 SUM, SQUARES, NORM, CHANGE = range(4)
 
 # clip(function(*address - *minus), low, high). For health, the bounds are the open interval that it must stay in.
-PROBE = np.dtype([(name, "i8") for name in ("address", "minus", "function")] + [(n, "f8") for n in ("low", "high", "weight")])
+PROBE = np.dtype(
+    [(name, "i8") for name in ("address", "minus", "function")] + [(n, "f8") for n in ("low", "high", "weight")]
+)
 # scale * clip(x, low, high): x is the weighted sum of probes first..stop, or of their squares, the root of that, or the
 # sum's change over the step.
-TERM = np.dtype([(name, "i8") for name in ("kind", "first", "stop")] + [(n, "f8") for n in ("scale", "low", "high", "before")])
+TERM = np.dtype(
+    [(name, "i8") for name in ("kind", "first", "stop")] + [(n, "f8") for n in ("scale", "low", "high", "before")]
+)
 _ADDRESSES = ("model", "data", "mj_step", "mj_forces", "error_hook", "controls", "warnings", "probes", "terms")
 _COUNTS = ("frame_skip", "observed", "vital", "term_count", "terminates", "fatal")
 # The probes are the `observed` ones, the `vital` ones, then those of the terms. `mj_forces` may be 0.
-ROBOT = np.dtype([(name, "i8") for name in _ADDRESSES + _COUNTS] + [("healthy_reward", "f8"), ("constant_reward", "f8")])
+ROBOT = np.dtype(
+    [(name, "i8") for name in _ADDRESSES + _COUNTS] + [("healthy_reward", "f8"), ("constant_reward", "f8")]
+)
 _WARNING_BYTES = 8  # mjWarningStat; `warnings` points to the count of the first of three: bad qpos, qvel and qacc
 
 _probe = record_reader(PROBE)
