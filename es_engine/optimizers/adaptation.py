@@ -38,7 +38,7 @@ class CovarianceAdaptation(Optimizer):
     """Candidates are centre + σy, with y = C^½ z for a standard normal z. A subclass holds C."""
 
     training_defaults: ClassVar[dict[str, Any]] = {"sigma": 0.1}
-    saved: ClassVar[tuple[str, ...]] = ("restarted", "_start", "_path_c", "_path_sigma", "_convergence")
+    saved: ClassVar[tuple[str, ...]] = ("restarted", "_start", "_path_c", "_path_sigma", "_widest", "_convergence")
 
     def __init__(self, x0: ArrayLike, *, restarts: int = 0, **options: Any) -> None:
         super().__init__(x0, **options)
@@ -50,9 +50,8 @@ class CovarianceAdaptation(Optimizer):
         self._begin()
 
     def update(self, candidates: Candidates, scores: Array) -> None:
-        if scores.min() == scores.max():
+        if not self._convergence.record(scores):
             return
-        self._convergence.record(scores)
         n, c = self.dimension, self._constants
         recombination = by_ranking(scores, c.recombination)
         mu_eff = 1 / float(recombination @ recombination)  # from this generation's weights, which ties even out
@@ -73,7 +72,7 @@ class CovarianceAdaptation(Optimizer):
         weights = by_ranking(scores, c.weights)
         lost = 0.0 if steady else c.c_c * (2 - c.c_c)
         decay = 1 + c.c_1 * lost - c.c_1 - c.c_mu * float(weights.sum())
-        weights = np.where(weights < 0, weights * n / (self._squared_lengths() + 1e-20), weights)  # (46)
+        np.divide(n * weights, self._squared_lengths() + 1e-20, out=weights, where=weights < 0)  # (46)
         self._adapt(decay, c.c_1, c.c_mu * weights)  # (47)
         self._keep_in_range()
 
@@ -150,11 +149,13 @@ class CovarianceAdaptation(Optimizer):
             self.sigma /= (common := max(1.0, float(excess.min())))
             if excess.max() > common:
                 self._rescale(1 / np.maximum(1, excess / common))
-        widest = math.sqrt(self._variances().max())
+        variances = self._variances()
+        widest = math.sqrt(variances[variances.argmax()])
         if not 1e-10 < widest < 1e10:
             self._rescale(np.full(self.dimension, 1 / widest))
             self.sigma, widest = self.sigma * widest, 1.0
         self.sigma = min(max(self.sigma, SMALLEST), LARGEST / widest)
+        self._widest = self.sigma * widest  # the candidates' largest standard deviation
 
     def _rescale(self, factors: Array) -> None:
         self._path_c *= factors
@@ -175,4 +176,4 @@ class CovarianceAdaptation(Optimizer):
 
     def _stop_reasons(self) -> Iterator[str]:
         yield from super()._stop_reasons()
-        yield from self._convergence.reasons(self.sigma * math.sqrt(self._variances().max()))
+        yield from self._convergence.reasons(self._widest)

@@ -145,16 +145,15 @@ class Optimizer(Stateful, ABC):
         if self.uses_behaviour and behaviours is None:
             raise UsageError(f"{type(self).__name__} needs tell(fitness, behaviours=...), with a row a candidate")
         values, rows = ordered_results(len(candidates), fitness, indices, behaviours if self.uses_behaviour else None)
-        failed = np.isnan(values)
-        if failed.all():
+        if math.isnan(values[0]) and np.isnan(values).all():
             warnings.warn("every fitness is NaN, so this generation takes no step", RuntimeWarning, stacklevel=2)
             self.skip()
             return
         scores = finite_scores(-values if self.direction == "min" else values)
         if rows is not None:
-            self.behaviours = np.where(failed[:, None], np.nan, rows)
+            self.behaviours = np.where(np.isnan(values)[:, None], np.nan, rows)
         leader = int(scores.argmax())
-        flat = bool(scores[leader] == scores.min())
+        flat = bool(scores[leader] == scores[scores.argmin()])
         with one_thread:
             self.update(candidates, scores)
         self._keep_centre_inside()

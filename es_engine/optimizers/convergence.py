@@ -33,10 +33,12 @@ class Convergence(Stateful):
         self._medians: list[float] = []
         self._settled = self._stagnant = 0  # the generations over which this was seen, or 0
 
-    def record(self, scores: Array) -> None:
-        """Note one generation."""
+    def record(self, scores: Array) -> bool:
+        """Note one generation, unless all its scores are equal. Return whether they differ."""
         ordered = np.sort(scores)
         worst, top = float(ordered[0]), float(ordered[-1])
+        if worst == top:
+            return False
         self.age += 1
         self._tops.append(top)
         self._medians.append(float(ordered[len(ordered) // 2]))
@@ -54,6 +56,7 @@ class Convergence(Stateful):
             part = window * 3 // 10
             gains = (median(past[-part:]) - median(past[-window:][:part]) for past in (self._tops, self._medians))
             self._stagnant = window if max(gains) <= 0 else 0
+        return True
 
     def reasons(self, widest: float) -> Iterator[str]:
         """`widest` is the largest standard deviation of the candidates."""

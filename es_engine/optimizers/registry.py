@@ -62,7 +62,7 @@ def _known_class(tree: Tree) -> type[Optimizer]:
     return found[-1]
 
 
-def _subclasses(cls: type) -> Iterator[type[Optimizer]]:
+def _subclasses(cls: type[Optimizer]) -> Iterator[type[Optimizer]]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)

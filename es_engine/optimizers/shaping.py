@@ -10,7 +10,7 @@ from es_native.ranking import centred_ranks
 
 def finite_scores(fitness: Array) -> Array:
     """Finite numbers in the order of `fitness`, with NaN lowest. Ordinary values stay as they are."""
-    if np.abs(fitness).max() < 1e300:  # false for NaN
+    if fitness[fitness.argmin()] > -1e300 and fitness[fitness.argmax()] < 1e300:  # false for NaN
         return fitness
     finite = np.isfinite(fitness)
     known = fitness[finite] if finite.any() else np.zeros(1)

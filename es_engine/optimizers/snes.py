@@ -56,9 +56,8 @@ class SNES(TableOptimizer):
         self._convergence = Convergence(self.dimension, self.sigma)
 
     def update(self, candidates: Candidates, scores: Array) -> None:
-        if scores.min() == scores.max():
+        if not self._convergence.record(scores):
             return
-        self._convergence.record(scores)
         utilities = self._shape(scores)
         weights = (utilities - utilities.mean()) / len(scores)
         self.centre += self.learning_rate * self.sigmas * self._weighted_sum(weights)
