@@ -15,7 +15,10 @@ class Bounds:
     def __init__(self, bounds: Any, size: int, dtype: DTypeLike) -> None:
         is_sequence = isinstance(bounds, list | tuple) or (isinstance(bounds, np.ndarray) and bounds.ndim > 0)
         if not is_sequence or len(bounds) != 2:
-            raise UsageError(f"bounds must be (lower, upper), each a number, an array or None, got {shown(bounds)}")
+            raise UsageError(
+                f"bounds must be (lower, upper), each a number, an array or None, got {shown(bounds)}; "
+                "np.transpose turns a pair for each parameter into that"
+            )
         self.lower = _side("lower", bounds[0], -np.inf, size, dtype)
         self.upper = _side("upper", bounds[1], np.inf, size, dtype)
         if not (self.lower < self.upper).all():

@@ -132,6 +132,17 @@ def test_nan_ranks_worst_and_infinities_where_they_belong(cls, direction, worst)
     assert_array_equal(odd.mean, told(cls, [3, worst, -50, 0, 1, 50, 2, 4], direction=direction).mean)
 
 
+@pytest.mark.parametrize(("direction", "worst"), [("min", np.inf), ("max", -np.inf)])
+def test_the_search_leaves_a_failure_and_approaches_an_infinite_success(cls, direction, worst):
+    for odd, rest, sign in [(np.nan, 1, -1), (np.nan, worst, -1), (worst, 1, -1), (-worst, 1, 1)]:
+        if cls is NSES and not np.isnan(odd):  # it sees fitness only as a failure
+            continue
+        optimizer = cls(np.zeros(200), population=2, direction=direction)
+        first = optimizer.ask()[0]
+        optimizer.tell([odd, rest], behaviours=[0, 0])
+        assert sign * optimizer.mean @ (first - optimizer.best * (sign < 0)) > 0
+
+
 def test_a_generation_of_nan_warns_and_takes_no_step(cls, advance):
     optimizer = advance(cls(X0, population=8), 2)
     skipper = copy.deepcopy(optimizer)
@@ -263,6 +274,7 @@ def test_every_option_refuses_nonsense_by_name(cls):
     for bounds in [(1, 0), (1, 1), (np.nan, 1), ([0, 0], 1), [(0, 1)] * 6]:
         with pytest.raises(es.UsageError, match="bounds"):
             cls(X0, bounds=bounds)
+    assert cls(X0, bounds=np.transpose([(0, 1)] * 6)).options["bounds"] == [[0] * 6, [1] * 6]
 
 
 def test_growth_keeps_the_earlier_candidates(cls):
