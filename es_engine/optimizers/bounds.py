@@ -15,14 +15,14 @@ class Bounds:
     def __init__(self, bounds: Any, size: int, dtype: DTypeLike) -> None:
         is_sequence = isinstance(bounds, list | tuple) or (isinstance(bounds, np.ndarray) and bounds.ndim > 0)
         if not is_sequence or len(bounds) != 2:
-            raise UsageError(
-                f"bounds must be (lower, upper), each a number, an array or None, got {shown(bounds)}; "
-                "np.transpose turns a pair for each parameter into that"
-            )
+            raise _refusal(", each a number, an array or None", bounds)
         self.lower = _side("lower", bounds[0], -np.inf, size, dtype)
         self.upper = _side("upper", bounds[1], np.inf, size, dtype)
         if not (self.lower < self.upper).all():
-            raise UsageError(f"bounds must be (lower, upper) with lower < upper everywhere, got {shown(bounds)}")
+            raise _refusal(" with lower < upper everywhere", bounds)
+        like_scipys = size == 2 and isinstance(bounds, list) and all(isinstance(side, tuple) for side in bounds)
+        if like_scipys and self.lower[0] < self.lower[1] and self.upper[0] < self.upper[1]:  # valid either way
+            raise _refusal(" as a tuple, where a list of two pairs is ambiguous", bounds)
         with np.errstate(over="ignore"):
             self.width = self.upper - self.lower
         sizes = (1 + np.where(np.isfinite(side), np.abs(side), 0) for side in (self.lower, self.upper))
@@ -56,6 +56,12 @@ class Bounds:
             near_lower = self.lower - below + 2 * np.sqrt(below * (point - self.lower))
             near_upper = self.upper + above - 2 * np.sqrt(above * (self.upper - point))
         return np.where(point < self.lower + below, near_lower, np.where(point > self.upper - above, near_upper, point))
+
+
+def _refusal(expected: str, bounds: Any) -> UsageError:
+    return UsageError(
+        f"bounds must be (lower, upper){expected}, got {shown(bounds)}; for SciPy's pairs, pass np.transpose(pairs)"
+    )
 
 
 def _side(name: str, value: Any, outward: float, size: int, dtype: DTypeLike) -> Array:

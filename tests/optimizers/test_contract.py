@@ -274,6 +274,8 @@ def test_every_option_refuses_nonsense_by_name(cls):
     for bounds in [(1, 0), (1, 1), (np.nan, 1), ([0, 0], 1), [(0, 1)] * 6]:
         with pytest.raises(es.UsageError, match="bounds"):
             cls(X0, bounds=bounds)
+    with pytest.raises(es.UsageError, match="ambiguous"):
+        cls([0, 5], bounds=[(0, 1), (2, 9)])
     assert cls(X0, bounds=np.transpose([(0, 1)] * 6)).options["bounds"] == [[0] * 6, [1] * 6]
 
 
