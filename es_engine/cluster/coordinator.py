@@ -158,7 +158,7 @@ class Coordinator:
             case Gone():
                 self.roster.remove(seat)
                 for piece in seat.pieces:
-                    piece.job.bury(piece)
+                    piece.job.repeat(piece, dangerous=piece is seat.pieces[0])
 
     def _take_answer(self, seat: Seat, answer: Answer) -> None:
         piece = seat.pieces.popleft()

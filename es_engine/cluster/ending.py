@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Container
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -32,6 +33,7 @@ def take_leave(link: MpiLink, pid: int) -> None:
         if time.monotonic() > deadline:
             abort(link, 1 if link.status is None else link.status)
         time.sleep(_DRAIN_SECONDS)
+    _signal_neighbours(link, signal.SIGCONT)  # a stopped rank can then end in order, which srun needs for status 0
     if link.rank == 0:
         _dismiss(link)
         return
@@ -75,7 +77,7 @@ def _dismiss(link: MpiLink) -> None:
     if len(link.finished) < link.size - 1:
         if not survives_abort():
             abort(link, link.noted_status if status is None else status)
-        _kill_neighbours(link, spared=link.finished)
+        _signal_neighbours(link, signal.SIGKILL, spared=link.finished)
     for rank in link.finished:
         link.send(rank, Finalize())
 
@@ -86,15 +88,15 @@ def abort(link: MpiLink, status: int) -> NoReturn:
     time.sleep(_DRAIN_SECONDS)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the library would announce the abort as an error
     if survives_abort():
-        _kill_neighbours(link, spared=set())
+        _signal_neighbours(link, signal.SIGKILL)
     else:
         link.mpi.COMM_WORLD.Abort(status)
     os._exit(status)
 
 
-def _kill_neighbours(link: MpiLink, spared: set[int]) -> None:
+def _signal_neighbours(link: MpiLink, number: int, spared: Container[int] = ()) -> None:
     for rank, card in link.neighbours.items():
         # Sharing a node's memory shows that the neighbour's process id means the same here.
         if rank not in spared and link.is_alive_nearby(rank):
             with suppress(OSError):
-                os.kill(card.pid, signal.SIGKILL)
+                os.kill(card.pid, number)

@@ -1,7 +1,8 @@
 """The books of one map: which items are out, which are in, and what to do about those that a rank failed to run.
 
-A range goes to one rank. If that rank dies or is overdue, its items go one by one to a second rank, and the first
-answer wins. Where there is no second rank, or it fails for no clear reason, the master's stand-in has the last word.
+A range goes to one rank. If that rank is overdue, its items go one by one to a second rank, and the first answer wins.
+Items that may have killed their rank go to the master's stand-in instead, which has the last word. A map that expects
+such items is guarded: the stand-in takes every repeated item, and the master's own share too.
 """
 
 import math
@@ -35,7 +36,6 @@ class Piece:
     original: "Piece | None" = None
     settled: bool = False
     repeated: bool = False
-    killed: bool = False  # its rank died
 
     @property
     def items(self) -> int:
@@ -59,6 +59,7 @@ class Job:
         self.grain = grain
         self.cost = cost
         self.timeout = timeout
+        self.guarded = lenient or timeout is not None
         self.offers: SimpleQueue[Piece | None] = SimpleQueue()  # None ends the master's wait
         self.master_works = False
         self.master_busy = False
@@ -128,23 +129,16 @@ class Job:
         if not self._missing:
             self.finish()
 
-    def repeat(self, piece: Piece) -> None:
+    def repeat(self, piece: Piece, dangerous: bool = False) -> None:
         """Have a piece run elsewhere as well."""
         if piece.repeated or not piece.wanted:
             return
         piece.repeated = True
         if piece.original is None:
-            self.retries.extend(Piece(self, index, index + 1, piece) for index in range(piece.start, piece.stop))
+            queue = self.last_resorts if dangerous or self.guarded else self.retries
+            queue.extend(Piece(self, index, index + 1, piece) for index in range(piece.start, piece.stop))
         else:
             self.last_resorts.append(piece)
-
-    def bury(self, piece: Piece) -> None:
-        """The rank that held a piece has died."""
-        piece.killed = True
-        if piece.original is not None and piece.original.killed:
-            self.lose(piece, "killed both ranks that ran it")
-        else:
-            self.repeat(piece)
 
     def expire(self, piece: Piece) -> None:
         """A piece has passed its time limit."""
@@ -152,6 +146,13 @@ class Job:
             self.lose(piece, f"took more than its limit of {self.timeout:g} s")
         else:
             self.repeat(piece)
+
+    def bury(self, piece: Piece) -> None:
+        """The stand-in died while it ran a piece."""
+        if piece.original is None:
+            self.repeat(piece, dangerous=True)
+        else:
+            self.lose(piece, "was run again in a process of its own, and killed it")
 
     def lose(self, piece: Piece, cause: str) -> None:
         """Give up on a piece of one item."""

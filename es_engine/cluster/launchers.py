@@ -1,6 +1,8 @@
 """What the environment says about the launcher that started this process. Loads no MPI."""
 
 import os
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from es_engine.errors import UsageError
@@ -20,7 +22,8 @@ _LAUNCHERS = (
     ("a PMI launcher (MPICH's mpirun, or srun --mpi=pmi2)", "PMI_RANK", "PMI_SIZE"),
     ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
-_PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "SLURM_STEP_", "SLURM_PROCID")
+_PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "SLURM_STEP_", "SLURM_PROCID", "MPI_LOCALRANKID")
+FAULT_TOLERANCE = "ES_ENGINE_FAULT_TOLERANT"
 
 
 def _number(name: str) -> int | None:
@@ -52,8 +55,22 @@ def environment_without_launcher() -> dict[str, str]:
 
 
 def announces_deaths() -> bool:
-    """Whether the launcher keeps the job when a rank dies, and sends SIGUSR1: MPICH's `-disable-auto-cleanup`."""
-    return os.environ.get("MPIR_CVAR_ENABLE_FT") == "1" and "PMI_RANK" in os.environ
+    """Whether the launcher keeps the job when a rank dies, and sends SIGUSR1: MPICH's `-disable-auto-cleanup`.
+
+    The launcher does not tell its ranks. Those on its own node can read its command line; others need the variable.
+    """
+    if "MPI_LOCALRANKID" not in os.environ:
+        return False
+    if os.environ.get(FAULT_TOLERANCE) == "1":
+        return True
+    pid = os.getppid()
+    with suppress(OSError):
+        while pid > 1:
+            program, *arguments = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+            if os.path.basename(program).startswith((b"mpirun", b"mpiexec")):
+                return b"disable-auto-cleanup" in (argument.lstrip(b"-") for argument in arguments)
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return False
 
 
 def survives_abort() -> bool:

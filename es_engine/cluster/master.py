@@ -40,6 +40,7 @@ class MasterPool(LocalPool):
         self._link = link
         self._setup = Setup(0, [], {}, 0, None)
         self._offsets: dict[Recipe, int] = {}
+        self._stand_in: StandIn | None = None
         self._closed = False
         self._interrupter = Interrupter()
         self._undo = ExitStack()
@@ -73,6 +74,7 @@ class MasterPool(LocalPool):
         super().install(worker)
 
     def _publish(self, **changes: Any) -> None:
+        self._drop_stand_in()
         self._setup = self._setup._replace(version=self._setup.version + 1, path=list(sys.path), **changes)
         self._coordinator.post(self._coordinator.publish, self._setup)
 
@@ -86,7 +88,8 @@ class MasterPool(LocalPool):
         kind: Hashable = None,
     ) -> list[Any]:
         cost = self._cost(snapshot, kind)
-        if cost.measured and cost.per_item * count < _TINY_SECONDS and self._coordinator.error is None:
+        tiny = cost.measured and cost.per_item * count < _TINY_SECONDS
+        if tiny and lost is None and timeout is None and self._coordinator.error is None:
             return super().map(snapshot, count, grain, lost, timeout, kind)
         began = perf_counter()
         try:
@@ -121,21 +124,42 @@ class MasterPool(LocalPool):
 
     def _work_on(self, job: Job, snapshot: Any) -> None:
         """Run what the coordinator offers, until the job has finished."""
-        coordinator = self._coordinator
+        while not job.finished:
+            try:
+                piece = job.offers.get(timeout=0.1)  # a signal that lands on another thread ends no wait
+            except Empty:
+                continue
+            if piece is None:
+                break
+            if job.guarded or piece.original is not None:
+                self._coordinator.post(self._coordinator.report, piece, self._delegate(piece))
+                continue
+            with suppress(Interrupted):
+                self._interrupter.call(job, self._run_piece, piece, snapshot)
+        if not job.guarded:
+            self._drop_stand_in()
+
+    def _delegate(self, piece: Piece) -> Callable[[], None]:
+        """Have the stand-in run a piece, and return the call that enters the outcome in the job's books."""
         assert self._worker is not None
-        with StandIn(job, self._worker, self._setup) as stand_in:
-            while not job.finished:
-                try:
-                    piece = job.offers.get(timeout=0.1)  # a signal that lands on another thread ends no wait
-                except Empty:
-                    continue
-                if piece is None:
-                    return
-                if piece.original is not None:
-                    coordinator.post(coordinator.report, piece, stand_in.run(piece))
-                    continue
-                with suppress(Interrupted):
-                    self._interrupter.call(job, self._run_piece, piece, snapshot)
+        job = piece.job
+        self._stand_in = self._stand_in or StandIn(self._worker, self._setup, self._link.memory)
+        try:
+            answer = self._stand_in.run(piece)
+        except TimeoutError:
+            return partial(job.expire, piece) if piece.wanted else lambda: None
+        except EOFError:
+            return partial(job.bury, piece)
+        if answer.value is None:
+            return partial(job.finish, answer.error)
+        job.cost.record(piece.items, answer.seconds)
+        self._busy_seconds += answer.seconds
+        return partial(job.settle, piece, pickle.loads(answer.value))
+
+    def _drop_stand_in(self) -> None:
+        stand_in, self._stand_in = self._stand_in, None
+        if stand_in is not None:
+            stand_in.stop()
 
     def _run_piece(self, piece: Piece, snapshot: Any) -> None:
         value = self._run_range(snapshot, piece.start, piece.stop, piece.job.cost)
@@ -177,6 +201,7 @@ class MasterPool(LocalPool):
         self._closed = True
         with self._undo:
             try:
+                self._drop_stand_in()
                 super()._close(None)
             finally:
                 self._coordinator.thread.join()

@@ -87,8 +87,9 @@ class Pool(ABC):
         """Run items 0 to `count` - 1, and return the results of contiguous ranges in index order.
 
         Ranges start at multiples of `grain`, except where a lost rank's work is run again item by item.
-        `timeout` is in seconds an item, and applies to ranks other than the master. Maps of one `kind`
-        (by default the snapshot's type) share an estimate of an item's cost.
+        `timeout` is in seconds an item. With it or `lost`, the master runs its share in a child process, so that no
+        item can kill or hang it; a pool of one rank ignores both. Maps of one `kind` (by default the snapshot's type)
+        share an estimate of an item's cost.
         """
 
     @abstractmethod

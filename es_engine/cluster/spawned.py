@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 
 from es_engine.cluster.bell import Bell
-from es_engine.cluster.launchers import environment_without_launcher
+from es_engine.cluster.launchers import FAULT_TOLERANCE, environment_without_launcher
 from es_engine.cluster.library import INSTALL_MPI, find_mpirun
 from es_engine.cluster.link import Link
 from es_engine.cluster.memory import NodeMemory
@@ -40,7 +40,7 @@ def _launcher_command(ranks: int) -> list[str]:
         if "OpenRTE" not in version and ") 4." not in version:
             flags += ["--with-ft", "ulfm"]
     else:
-        flags = ["-disable-auto-cleanup", "-launcher", "fork", "-hosts", "localhost"]
+        flags = ["-disable-auto-cleanup", "-genv", FAULT_TOLERANCE, "1", "-launcher", "fork", "-hosts", "localhost"]
     return [mpirun, *flags, "-n", str(ranks)]
 
 

@@ -1,4 +1,4 @@
-"""A child process of the master, for items that may kill whatever runs them when no other rank can take them."""
+"""A child process of the master, which runs the items that may kill or hang whatever runs them."""
 
 import os
 import pickle
@@ -11,115 +11,141 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, NoReturn, Self
+from typing import NoReturn
 
 from es_engine.cluster.failures import portable_error
-from es_engine.cluster.jobs import Job, Piece
+from es_engine.cluster.jobs import Piece
 from es_engine.cluster.launchers import environment_without_launcher
+from es_engine.cluster.memory import NodeMemory
 from es_engine.cluster.messages import Answer, Setup, pack
 from es_engine.cluster.pool import Worker, call_hook, flush_output
 from es_engine.cluster.signals import fork, ignore_stop_signals
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from es_engine.cluster.standin import main; main(int(sys.argv[1]))"
+_CLOSE_SECONDS = 0.5
 
 
 class StandIn:
-    """Starts when first needed, and ends with its map."""
+    """Starts when it is needed, and lives until `stop` or an item ends it."""
 
-    def __init__(self, job: Job, worker: Worker, setup: Setup) -> None:
-        self._job = job
+    def __init__(self, worker: Worker, setup: Setup, memory: NodeMemory) -> None:
         self._worker = worker
         self._setup = setup
+        self._memory = memory
         self._child: tuple[int, Callable[[], object], Connection] | None = None  # id, how to reap it, its pipe
+        self._serial = 0  # of the job whose snapshot the child holds
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._stop()
-
-    def run(self, piece: Piece) -> Callable[[], None]:
-        """Run a piece of one item, and return the call that enters the outcome in the job's books."""
-        job = self._job
+    def run(self, piece: Piece) -> Answer:
+        """Raise TimeoutError if the piece passes its limit or is no longer wanted, and EOFError if it kills."""
+        job = piece.job
         try:
-            pipe = self._child[2] if self._child else self._start()
-            pipe.send(piece.start)
-            answer = self._read(pipe, piece, None)  # None says that the item has begun
-            answer = answer or self._read(pipe, piece, job.timeout)
-        except TimeoutError:
-            self._stop()
-            return partial(job.expire, piece) if piece.wanted else lambda: None
-        except (EOFError, ConnectionError):
-            self._stop()
-            return partial(job.lose, piece, "stopped a rank, and then killed the process that ran it again")
-        assert answer is not None
-        if answer.value is None:
-            return partial(job.finish, answer.error)
-        return partial(job.settle, piece, pickle.loads(answer.value))
+            pipe = self._child[2] if self._child else self._start(piece)
+            pipe.send((None if self._serial == job.serial else job.snapshot, piece.start, piece.stop))
+            self._serial = job.serial
+            _wait(pipe, piece, job.limit(piece))
+            answer: Answer = pipe.recv()
+            return answer
+        except _UnpreparedError as failure:
+            self.stop(0.0)
+            return Answer(0.0, error=failure.args[0])
+        except BaseException as error:
+            self.stop(0.0)
+            if isinstance(error, ConnectionError):
+                raise EOFError from error
+            raise
 
-    def _read(self, pipe: Connection, piece: Piece, limit: float | None) -> Answer | None:
-        began = time.monotonic()
-        while not pipe.poll(0.02):
-            if not piece.wanted or (limit is not None and time.monotonic() - began > limit):
-                raise TimeoutError
-        answer: Answer | None = pipe.recv()
-        return answer
+    def stop(self, patience: float = _CLOSE_SECONDS) -> None:
+        """End the child, after so many seconds for it to close its worker."""
+        child, self._child, self._serial = self._child, None, 0
+        if child is not None:
+            pid, reap, pipe = child
+            with pipe, suppress(OSError):
+                if patience:
+                    pipe.send(None)
+                    pipe.poll(patience)
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+                reap()
 
-    def _start(self) -> Connection:
+    def _start(self, piece: Piece) -> Connection:
         ours, theirs = Pipe()
         with theirs:
             if self._setup.worker is None:  # only a fork can have a worker that is not to be pickled
                 flush_output()
                 parent, pid = os.getpid(), fork()
                 if pid == 0:
-                    _serve(theirs, parent, lambda: (self._worker, pickle.loads(self._job.snapshot)))
+                    _serve(theirs, parent, lambda: self._worker, closes=False)
                 self._child = pid, partial(os.waitpid, pid, 0), ours
             else:
-                command = [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *sys.path]
                 process = subprocess.Popen(
-                    command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], env=environment_without_launcher()
+                    [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *sys.path],
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno(), *self._memory.descriptors],
+                    env=environment_without_launcher(),
                 )
                 self._child = process.pid, process.wait, ours
         if self._setup.worker is not None:
-            ours.send((os.getpid(), self._setup.worker, self._job.snapshot))
+            ours.send((os.getpid(), self._setup, self._memory.descriptors))
+        _wait(ours, piece, None)
+        if (error := ours.recv()) is not None:
+            raise _UnpreparedError(error)
         return ours
 
-    def _stop(self) -> None:
-        child, self._child = self._child, None
-        if child is not None:
-            pid, reap, pipe = child
-            with pipe, suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-                reap()
+
+class _UnpreparedError(Exception):
+    """The child could not prepare its worker. The argument says why."""
+
+
+def _wait(pipe: Connection, piece: Piece, limit: float | None) -> None:
+    began = time.monotonic()
+    while not pipe.poll(0.02):
+        if not piece.wanted or (limit is not None and time.monotonic() - began > limit):
+            raise TimeoutError
 
 
 def main(descriptor: int) -> NoReturn:
     """The program of a stand-in that starts afresh."""
+    ignore_stop_signals()
     pipe = Connection(descriptor)
-    parent, packed_worker, snapshot = pipe.recv()
+    parent, setup, descriptors = pipe.recv()
+    memory = NodeMemory(descriptors)
+    arrays = []
 
-    def load() -> tuple[Worker, Any]:
-        worker = pickle.loads(packed_worker)
+    def load() -> Worker:
+        arrays.extend(memory.share(pickle.loads(recipe), offset) for offset, recipe in setup.arrays.items())
+        worker: Worker = pickle.loads(setup.worker)
         call_hook(worker, "prepare")
-        return worker, pickle.loads(snapshot)
+        return worker
 
-    _serve(pipe, parent, load)
+    _serve(pipe, parent, load, closes=True)
 
 
-def _serve(pipe: Connection, parent: int, load: Callable[[], tuple[Worker, Any]]) -> NoReturn:
+def _serve(pipe: Connection, parent: int, load: Callable[[], Worker], closes: bool) -> NoReturn:
     try:
         ignore_stop_signals()
         threading.Thread(target=_follow, args=(parent,), daemon=True).start()
-        worker, snapshot = load()
-        while True:
-            index = pipe.recv()
-            pipe.send(None)
-            pipe.send(Answer(0.0, pack(worker(snapshot, index, index + 1), "a worker's result")))
-    except BaseException as error:
-        pipe.send(Answer(0.0, error=portable_error(error, 0)))
-        pipe.recv()
+        try:
+            worker = load()
+        except BaseException as error:
+            pipe.send(portable_error(error, 0))
+            raise
+        pipe.send(None)
+        snapshot = None
+        while (order := pipe.recv()) is not None:
+            packed, start, stop = order
+            began = time.monotonic()
+            try:
+                snapshot = snapshot if packed is None else pickle.loads(packed)
+                value = pack(worker(snapshot, start, stop), "a worker's result")
+            except BaseException as error:
+                pipe.send(Answer(0.0, error=portable_error(error, 0)))
+            else:
+                pipe.send(Answer(time.monotonic() - began, value))
+        if closes:  # a fork shares its worker's files and processes with the master
+            call_hook(worker, "close")
+        flush_output()
     finally:
-        os._exit(1)
+        os._exit(0)
 
 
 def _follow(parent: int) -> None:

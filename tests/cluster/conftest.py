@@ -39,6 +39,7 @@ class Job:
         deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline, self.output
+            assert self.processes() or condition(), self.output
             time.sleep(0.05)
 
     def processes(self):

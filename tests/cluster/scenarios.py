@@ -265,19 +265,22 @@ def slow(pool):
     return flat(pool.submit(4.0, 10, lost=lambda index: ["lost"]).result())
 
 
-def poison(pool, lenient=""):
+def poison(pool, how):
+    """Items that kill or freeze whatever runs them. The first goes to the master, unless the map is submitted."""
+    import ctypes
+
     def work(bad, index):
-        if index == bad:
-            with open("victims", "a") as file:
-                print(os.getpid(), file=file)
-            os.kill(os.getpid(), signal.SIGKILL)
+        if index in bad:
+            ctypes.PyDLL(None).sleep(1000) if how == "freeze" else os.kill(os.getpid(), signal.SIGKILL)
         return index
 
     install(pool, each(work))
-    pool.map(None, 40)
-    handle = pool.submit(7, 40, lost=(lambda index: [f"lost {index}"]) if lenient else None)
-    outcome = raised(handle.result) or flat(handle.result())
-    return {"outcome": outcome, "victims": len(Path("victims").read_text().split()), "after": flat(pool.map(None, 5))}
+    pool.map((), 40)
+    if how == "strict":
+        outcome = raised(pool.submit((7,), 40).result)
+    else:
+        outcome = flat(pool.map((0, 39), 40, lost=lambda index: [None], timeout=0.2 if how == "freeze" else None))
+    return {"outcome": outcome, "lost": pool.usage().ranks_lost, "after": flat(pool.map((), 5))}
 
 
 def timeouts(pool):

@@ -59,15 +59,17 @@ def test_a_script_keeps_its_status_and_its_own_worker_when_the_only_other_rank_i
     assert job.report() == list(range(5))
 
 
-def test_a_poisonous_item_kills_two_ranks_and_no_more(start):
-    report = start("poison", "lenient", how="workers", ranks=4).succeed()
-    assert report == {"outcome": [*range(7), "lost 7", *range(8, 40)], "victims": 2, "after": list(range(5))}
+@pytest.mark.parametrize("how", ["kill", pytest.param("freeze", marks=slow)])
+def test_a_poisonous_item_spares_the_master_and_costs_at_most_one_rank(start, how):
+    report = start("poison", how, how="workers", ranks=4).succeed()
+    assert (report["outcome"], report["after"]) == ([None, *range(1, 39), None], list(range(5)))
+    assert report["lost"] <= 1
 
 
-def test_a_poisonous_item_is_not_retried_on_the_master(start):
-    report = start("poison", how="workers", ranks=2).succeed()
+def test_a_poisonous_item_is_named_where_the_map_has_no_result_for_it(start):
+    report = start("poison", "strict", how="workers").succeed()
     assert report["outcome"].startswith("LostItemError: item 7 ")
-    assert (report["victims"], report["after"]) == (2, list(range(5)))
+    assert (report["lost"], report["after"]) == (1, list(range(5)))
 
 
 def test_an_item_past_its_time_limit_is_lost_and_its_rank_comes_back(start):

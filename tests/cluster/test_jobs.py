@@ -10,16 +10,18 @@ from es_engine.cluster.costs import Cost
 from es_engine.cluster.jobs import Hole, Job, next_wanted
 
 
-def make_job(count, per_item, grain=1):
+def make_job(count, per_item, grain=1, guarded=False):
     cost = Cost()
     cost.record(10**6, 10**6 * per_item)
-    return Job(1, b"", count, grain, cost, None, lenient=True)
+    job = Job(1, b"", count, grain, cost, None, lenient=True)
+    job.guarded = guarded
+    return job
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
-@given(st.integers(1, 60), st.integers(1, 5), st.integers(1, 6), st.randoms(use_true_random=True))
-def test_each_item_is_entered_exactly_once(count, grain, ranks, generator):
-    job = make_job(count, 1e-3, grain)
+@given(st.integers(1, 60), st.integers(1, 5), st.integers(1, 6), st.booleans(), st.randoms(use_true_random=True))
+def test_each_item_is_entered_exactly_once(count, grain, ranks, guarded, generator):
+    job = make_job(count, 1e-3, grain, guarded)
     out = []
     while not job.finished:
         if piece := next_wanted(job.last_resorts) or next_wanted(job.retries) or job.take(ranks):
@@ -35,9 +37,9 @@ def test_each_item_is_entered_exactly_once(count, grain, ranks, generator):
                 job.repeat(piece)
                 out.append(piece)
             case "die" if piece.original and piece.repeated:
-                job.lose(piece, "killed the stand-in")
-            case "die":
                 job.bury(piece)
+            case "die":
+                job.repeat(piece, dangerous=True)
     assert [index for part in job.parts() for index in (part if not isinstance(part, Hole) else [part.item])] == list(
         range(count)
     )
