@@ -17,10 +17,12 @@ if TYPE_CHECKING:
     from es_engine.optimizers import Optimizer as Optimizer
     from es_engine.optimizers import SepCMAES as SepCMAES
     from es_engine.optimizers import load_optimizer as load_optimizer
+    from es_engine.policies.files import load_policy as load_policy
     from es_engine.policies.policy import Policy as Policy
-    from es_engine.policies.policy import load_policy as load_policy
+    from es_engine.rollouts.tasks.custom import Task as Task
+    from es_engine.training.callbacks import Callback as Callback
     from es_engine.training.minimize import minimize as minimize
-    from es_engine.training.train import Run as Run
+    from es_engine.training.run import Run as Run
     from es_engine.training.train import train as train
 
 __version__ = "0.1.0"
@@ -28,9 +30,13 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "errors": ["EngineError", "UsageError"],
     "optimizers": ["ARS", "CMAES", "PGPE", "SNES", "OpenAIES", "Optimizer", "SepCMAES", "load_optimizer"],
-    "policies.policy": ["Policy", "load_policy"],
+    "policies.files": ["load_policy"],
+    "policies.policy": ["Policy"],
+    "rollouts.tasks.custom": ["Task"],
+    "training.callbacks": ["Callback"],
+    "training.run": ["Run"],
     "training.minimize": ["minimize"],
-    "training.train": ["Run", "train"],
+    "training.train": ["train"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_MODULES)

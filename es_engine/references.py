@@ -1,15 +1,19 @@
 """Finding a user's own object from text such as `module:name` or `path/to/file.py:name`."""
 
+import contextlib
 import hashlib
 import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from es_engine.errors import UsageError, unknown
+
+T = TypeVar("T")
 
 
 def load_reference(reference: str) -> Any:
@@ -39,6 +43,29 @@ def load_module(location: str) -> ModuleType:
         if not f"{location}.".startswith(f"{error.name}."):
             raise  # the module exists, and lacks something of its own
         raise unknown("module", location, [path.stem for path in Path().glob("*.py")]) from None
+
+
+def search_in(folders: Sequence[str], load: Callable[[Any], T], reference: Any) -> T:
+    """Load from the current folder, or else from the first of `folders` in which it can be found."""
+    try:
+        return load(reference)
+    except UsageError:
+        for folder in folders:
+            with contextlib.suppress(UsageError, OSError), contextlib.chdir(folder):
+                return load(reference)
+        raise
+
+
+def reference_to(thing: Any) -> str:
+    """The name of a function or class. That of any other object is its type's, in angle brackets."""
+    if hasattr(thing, "__qualname__"):
+        return f"{thing.__module__}:{thing.__qualname__}"
+    return f"{type(thing).__module__}:<{type(thing).__name__}>"
+
+
+def is_loadable(reference: str) -> bool:
+    """False for the name of a lambda, a local function, or anything else that another process cannot import."""
+    return not reference.startswith("__main__:") and "<" not in reference.rpartition(":")[2]
 
 
 def _load_file(path: Path) -> ModuleType:

@@ -22,5 +22,5 @@ def read_policy_file(path: str | os.PathLike[str]) -> Tree:
 
 
 def load_policy(path: str | os.PathLike[str]) -> Any:
-    """Load a `Policy`, or a team of them for several agents. A folder means its policy.h5. Runs no code of the run's."""
+    """Load a `Policy`, or a team of them for several agents. A folder means its policy.h5. Runs no user code."""
     return Team.from_tree(read_policy_file(path)["team"]).for_users()

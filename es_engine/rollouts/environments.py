@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import os
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from typing import Any
 import gymnasium
 
 from es_engine.errors import UsageError, missing_extra, require, unknown
-from es_engine.references import load_module, load_reference
+from es_engine.references import is_loadable, load_module, load_reference, search_in
 
 _EXTRAS = {"mujoco": "mujoco", "box2d": "box2d"}  # by a word in Gymnasium's complaint
 
@@ -24,7 +23,7 @@ class Source:
     arguments: dict[str, Any] = field(default_factory=dict)
     wrappers: tuple[dict[str, Any], ...] = ()  # each has a `name`, and that wrapper's keyword arguments
     factory: Callable[..., Any] | None = None  # given from Python, in place of looking the name up
-    directory: str = field(default_factory=os.getcwd)  # where the user's modules are, if not in the current folder
+    folders: tuple[str, ...] = ()  # where the user's modules are, if not in the current folder
 
     def make(self, **more: Any) -> Any:
         """A new environment. `more` are further keyword arguments for it."""
@@ -40,6 +39,11 @@ class Source:
         """The user's factory, or None for a registered environment."""
         if self.factory is not None or ":" not in self.name:
             return self.factory
+        if not is_loadable(self.name):
+            raise UsageError(
+                f"this run's environment, {self.name}, was an object in a Python session. Pass it to es.train again, "
+                "or give the command an importable factory with --env module:factory"
+            )
         location, _, name = self.name.rpartition(":")
         if not hasattr(self.find(location, load_module), name.partition(".")[0]) and (
             name in gymnasium.registry or not name.replace(".", "").isidentifier()
@@ -49,14 +53,8 @@ class Source:
         return found
 
     def find(self, reference: str, load: Callable[[str], Any] = load_reference) -> Any:
-        """Load something of the user's, from the current folder or else from that in which the run began."""
-        try:
-            return load(reference)
-        except UsageError:
-            if self.directory == os.getcwd() or not os.path.isdir(self.directory):
-                raise
-        with contextlib.chdir(self.directory):
-            return load(reference)
+        """Load something of the user's."""
+        return search_in(self.folders, load, reference)
 
     def _wrapper(self, name: str) -> Any:
         if ":" in name:

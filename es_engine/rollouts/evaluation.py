@@ -9,7 +9,7 @@ from es_engine.cluster import Pool
 from es_engine.optimizers.candidates import MatrixPlan
 from es_engine.policies.team import Team
 from es_engine.rollouts.jobs import Episodes, Purpose
-from es_engine.rollouts.outcomes import Conditions
+from es_engine.rollouts.outcomes import Conditions, mean_and_deviation
 from es_engine.rollouts.runner import Setup
 from es_engine.storage import Tree
 
@@ -27,7 +27,11 @@ class Evaluation:
 
     @property
     def mean(self) -> float | None:
-        return float(np.mean(self.returns)) if self.returns else None
+        return mean_and_deviation(np.array(self.returns))[0] if self.returns else None
+
+    @property
+    def std(self) -> float | None:
+        return mean_and_deviation(np.array(self.returns))[1] if self.returns else None
 
     def tree(self) -> Tree:
         return dataclasses.asdict(self)
@@ -35,7 +39,7 @@ class Evaluation:
     def __str__(self) -> str:
         if not self.returns:
             return f"all {self.failed} episodes failed"
-        text = f"{self.mean:,.2f} ± {np.std(self.returns):,.2f} over {len(self.returns):,} episodes"
+        text = f"{self.mean:,.2f} ± {self.std:,.2f} over {len(self.returns):,} episodes"
         return text + f"; {self.failed:,} more failed" * bool(self.failed)
 
 

@@ -109,3 +109,11 @@ class Outcomes:
                 fitness = float(paid.clip(*conditions.clip).sum())
         failure = failure or (Failure.NONE if math.isfinite(total) else Failure.REWARD)
         self.scores[episode, :4] = total, fitness - conditions.shift * len(paid), len(paid), failure
+
+
+def mean_and_deviation(returns: Array) -> tuple[float, float]:
+    """Both are finite for any finite returns."""
+    unit = 2.0 ** (math.frexp(np.abs(returns).max())[1] - 1)  # exact, and keeps sums and squares in range
+    scaled = returns / unit
+    mean = float(scaled.sum()) / len(scaled)
+    return mean * unit, math.sqrt(float(np.square(scaled - mean).sum()) / len(scaled)) * unit

@@ -53,7 +53,7 @@ class Task:
 
 
 class TaskEnv(gymnasium.Env[Any, Any]):
-    """Steps a `Task` from Python, with every index checked. A seed gives the episode that it gives in the fused loop."""
+    """Steps a `Task` from Python, with every index checked. A seed gives the same episode as in the fused loop."""
 
     def __init__(self, task: Task) -> None:
         self.task, self.observation_space, self.action_space = task, task.observation_space, task.action_space

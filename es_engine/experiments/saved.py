@@ -1,0 +1,71 @@
+"""A saved policy back in its environment."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from es_engine.cluster import Pool
+from es_engine.optimizers import checks
+from es_engine.policies.files import read_policy_file
+from es_engine.policies.team import Team
+from es_engine.rollouts.evaluation import Evaluation, evaluate
+from es_engine.rollouts.jobs import Worker
+from es_engine.storage import Tree
+from es_engine.training.problem import Problem, problem_for, source_of
+from es_engine.training.settings import flatten, validate
+
+MOST_EPISODES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Report:
+    env: str
+    seed: int
+    evaluation: Evaluation
+
+    def tree(self) -> Tree:
+        found, returns = self.evaluation, self.evaluation.returns
+        return {
+            "env": self.env,
+            "episodes": found.episodes,
+            "seed": self.seed,
+            "return_mean": found.mean,
+            "return_std": found.std,
+            "return_min": min(returns, default=None),
+            "return_max": max(returns, default=None),
+            "length_mean": found.steps / found.episodes,
+            "failed_episodes": found.failed,
+            **{f"return_mean/{name}": mean for name, mean in found.by_policy.items()},
+            "returns": returns,
+        }
+
+    def __str__(self) -> str:
+        found = self.evaluation
+        lines = [f"{self.env}: return {found}" if found.returns else f"{self.env}: {found}"]
+        if found.returns:
+            low, middle, high = np.percentile(found.returns, [0, 50, 100])
+            lengths = f"{found.steps / found.episodes:,.1f} steps an episode"
+            lines.append(f"min {low:,.2f}, median {middle:,.2f}, max {high:,.2f}; {lengths}")
+        return "\n".join(lines + [f"policy {name}: {mean:,.2f}" for name, mean in found.by_policy.items()])
+
+
+def load_problem(
+    path: str | os.PathLike[str], env: str | None = None, arguments: dict[str, Any] | None = None
+) -> Problem:
+    """The policy in a run folder or file, with its own environment or with `env`, and any further arguments."""
+    tree = read_policy_file(path)
+    settings = validate(flatten(tree["settings"]))
+    kept = settings.env_args if env in (None, settings.env) else {}
+    settings = dataclasses.replace(settings, env=env or settings.env, env_args=kept | (arguments or {}))
+    return problem_for(Team.from_tree(tree["team"]), settings, source_of(settings, tuple(tree["folders"])))
+
+
+def evaluate_saved(pool: Pool, problem: Problem, episodes: int, seed: int) -> Report:
+    """The episodes begin with `reset(seed=seed)`, `reset(seed=seed + 1)` and so on."""
+    episodes, seed = checks.whole("episodes", episodes, 1, MOST_EPISODES), checks.whole("seed", seed, 0, 2**62)
+    pool.install(Worker(problem.setup))
+    found = evaluate(pool, problem.setup, problem.runner, problem.team, episodes, problem.limit, seed, None)
+    return Report(problem.setup.source.name, seed, found)

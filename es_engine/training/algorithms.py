@@ -1,0 +1,32 @@
+"""What `--algorithm` may name, and the trainer that each name stands for."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from es_engine.optimizers import ALGORITHMS, optimizer_class, option_names
+from es_engine.references import reference_to
+from es_engine.training.evolution import Evolution
+from es_engine.training.problem import Problem
+from es_engine.training.settings import Flat, Settings
+from es_engine.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    name: str
+    defaults: Flat  # workable on any environment
+    options: list[str]  # the keys that it takes under [optimizer]
+    trainer: Callable[[Problem, Settings], Trainer]
+
+
+def find_algorithm(given: Any) -> Algorithm:
+    """From a name in any letter case, `module:Class`, or the class itself."""
+    cls = optimizer_class(given)
+    known = [name for name in ALGORITHMS if optimizer_class(name) is cls]
+    name = known[0] if known else given if isinstance(given, str) else reference_to(cls)
+    defaults = {f"optimizer.{key}": value for key, value in cls.training_defaults.items()}
+    return Algorithm(
+        name, {"policy": cls.default_policy, **defaults}, option_names(cls), functools.partial(Evolution, cls)
+    )

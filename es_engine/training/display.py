@@ -1,0 +1,144 @@
+"""What a run prints: a summary, its progress, and the result."""
+
+import contextlib
+import math
+import shlex
+import sys
+import time
+from typing import Any
+
+from es_engine.cluster import Pool
+from es_engine.cluster.launchers import current_launch
+from es_engine.policies.files import POLICY_FILE
+from es_engine.training.callbacks import Callback
+from es_engine.training.interruption import Interruption
+from es_engine.training.preparation import Prepared
+from es_engine.training.quantities import clock
+from es_engine.training.run import Run
+
+_LIVE_SECONDS = 0.1
+_LINE_SECONDS = (2.0, 60.0)  # between plain lines: a tenth of the time so far, within these
+
+
+class Display(Callback):
+    """A live bar on a terminal, and plain lines anywhere else."""
+
+    def __init__(self, prepared: Prepared, pool: Pool, interruption: Interruption) -> None:
+        self._prepared, self._pool, self._interruption = prepared, pool, interruption
+        self._bar: Any = None
+        self._evaluated: float | None = None
+        self._failed = self._printed = 0
+        self._next = 0.0
+
+    def on_start(self, run: Run) -> None:
+        self._origin = (time.monotonic(), run.generation, run.latest.get("timesteps", 0))
+        self._printed = run.generation
+        _say("\n".join(f"{label:<10} {text}" for label, text in self._summary(run)))
+        if sys.stdout.isatty() and current_launch() is None:
+            from rich import progress
+
+            text = progress.TextColumn("{task.description}", markup=False)
+            self._bar = progress.Progress(progress.BarColumn(None), text, transient=True, expand=True)
+            self._task = self._bar.add_task("starting", total=None)
+            self._bar.start()
+
+    def on_generation(self, run: Run) -> None:
+        self._failed += run.latest.get("failed_episodes", 0)
+        if run.latest["eval_return"] is not None:
+            self._evaluated = run.latest["eval_return"]
+        if (now := time.monotonic()) < self._next:
+            return
+        if self._bar is None:
+            self._next = now + min(max(_LINE_SECONDS[0], (now - self._origin[0]) / 10), _LINE_SECONDS[1])
+            self._printed = run.generation
+            _say(self._progress(run))
+        else:
+            self._next, done = now + _LIVE_SECONDS, self._done(run.generation, run.latest["timesteps"])
+            self._bar.update(self._task, description=self._progress(run), completed=done, total=1 if done else None)
+
+    def on_end(self, run: Run) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+        if run.generation > self._printed:
+            _say(self._progress(run, ended=True))
+        if run.reason in (None, "failed"):
+            return
+        folder, elapsed = shlex.quote(str(run.folder)), clock(run.latest.get("wall_time", 0.0))
+        if not run.finished:
+            _say(f"Saved generation {run.generation:,}: {run.reason}. The same command resumes the run.")
+        elif run.generation == self._origin[1]:
+            _say(f"This run has finished already: it {run.reason} in {elapsed}.")
+            _say("To extend it, give a higher --timesteps or --generations. To restart it, give another --out.")
+        else:
+            _say(f"Finished: {run.reason} in {elapsed}.")
+        if run.closing:
+            _say(f"Return of the best policy: {run.closing}")
+        if run.finished:
+            _say(f"The policy is {run.folder / POLICY_FILE}. Try it: es-eval {folder}")
+
+    def _summary(self, run: Run) -> list[tuple[str, str]]:
+        settings, problem, pool = self._prepared.settings, self._prepared.problem, self._pool
+        options = [key for key in ("population", "sigma", "learning_rate") if key in settings.optimizer]
+        algorithm = [settings.algorithm, *(f"{key.replace('_', ' ')} {settings.optimizer[key]:g}" for key in options)]
+        stops = [f"{settings.generations:,} generations"] if settings.generations else []
+        stops += [f"{settings.timesteps:,} steps"] if settings.timesteps else []
+        stops += [] if settings.target_return is None else [f"a return of {settings.target_return:g}"]
+        capped = " (the default; set rollout.max_steps)" * (
+            not (problem.survey.step_limit or settings.rollout.max_steps)
+        )
+        several = f"{len(problem.team)} × " * (len(problem.team) > 1)
+        return [
+            ("task", f"{settings.env}, up to {problem.limit:,} steps an episode{capped}"),
+            ("runner", problem.runner + (f" ({problem.reason})" if problem.reason else "")),
+            ("policy", f"{several}{settings.policy}, {len(problem.team.weights):,} parameters"),
+            ("algorithm", f"{', '.join(algorithm)}, seed {settings.seed}"),
+            ("until", " or ".join(stops)),
+            ("ranks", _ranks(pool.ranks_per_node) + (f". {pool.advice}" if pool.advice else "")),
+            ("folder", f"{run.folder}" + f", resuming after generation {run.generation:,}" * bool(run.generation)),
+        ]
+
+    def _done(self, generation: int, timesteps: int) -> float:
+        """The share of the run that is behind it, or 0 if only a target ends it."""
+        settings = self._prepared.settings
+        return max(generation / (settings.generations or math.inf), timesteps / (settings.timesteps or math.inf))
+
+    def _progress(self, run: Run, ended: bool = False) -> str:
+        (began, generation, timesteps), latest, now = self._origin, run.latest, time.monotonic()
+        first = run.generation == generation + 1  # its time may be mostly compilation
+        rate = latest["steps_per_second"] if first or ended else (latest["timesteps"] - timesteps) / (now - began)
+        parts = [
+            f"gen {run.generation:,}",
+            f"steps {_short(latest['timesteps'])}",
+            f"return {_value(latest['return_mean'])}",
+        ]
+        parts += [] if self._evaluated is None else [f"eval {_value(self._evaluated)}"]
+        parts += [f"{_short(rate)} steps/s", *([f"{self._failed:,} failed"] if self._failed else [])]
+        done = self._done(run.generation, latest["timesteps"])
+        gained = done - self._done(generation, timesteps)
+        left = min((now - began) * (1 - done) / gained if gained else math.inf, self._interruption.deadline - now)
+        return "  ".join(parts + ([] if ended or left == math.inf else [f"{clock(max(left, 0.0))} left"]))
+
+
+def _ranks(per_node: list[int]) -> str:
+    if len(per_node) == 1:
+        return f"{per_node[0]} on 1 node"
+    each = str(per_node[0]) if len(set(per_node)) == 1 else f"{min(per_node)} to {max(per_node)}"
+    return f"{sum(per_node):,} on {len(per_node)} nodes, {each} a node"
+
+
+def _short(number: float) -> str:
+    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if number >= size * 0.9995:
+            return f"{number / size:.3g}{letter}"
+    return f"{number:.3g}"
+
+
+def _value(number: float | None) -> str:
+    return "none" if number is None else f"{number:,.1f}" if 10 <= abs(number) < 1e9 else f"{number:.3g}"
+
+
+def _say(text: str) -> None:
+    """A closed pipe, a full log or a terminal without Unicode must not end a run."""
+    with contextlib.suppress(OSError):
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(text.encode(encoding, "replace").decode(encoding), flush=True)

@@ -1,0 +1,84 @@
+"""The files of a run folder."""
+
+import contextlib
+import warnings
+from pathlib import Path
+
+from es_engine.errors import UsageError
+from es_engine.policies.files import POLICY_FILE
+from es_engine.storage import DamagedFileError, Tree, atomic_write, load_tree, save_tree
+from es_engine.training.settings_files import toml_text
+
+CONFIG_FILE = "config.toml"
+METRICS_FILE = "metrics.jsonl"
+CHECKPOINT_FILE = "checkpoint.h5"
+PREVIOUS_FILE = "checkpoint.previous.h5"
+STOP_FILE = "STOP"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.name = path  # as the user wrote it
+        self.path = path.absolute()  # an environment may change the current folder
+        self._created: list[Path] = []
+        self._damaged = False
+
+    def load_checkpoint(self) -> Tree | None:
+        """The newest sound checkpoint, or None if the folder holds no run."""
+        if self.path.exists() and not self.path.is_dir():
+            raise UsageError(f"{self.name} is a file; --out needs a folder")
+        damage = []
+        for name in (CHECKPOINT_FILE, PREVIOUS_FILE):
+            if (self.path / name).exists():
+                try:
+                    tree = load_tree(self.name / name, kind="checkpoint")
+                except DamagedFileError as error:
+                    damage.append(str(error))
+                    continue
+                if damage:
+                    self._damaged = True
+                    warnings.warn(f"{damage[0]}. Resuming from the checkpoint before it", RuntimeWarning, stacklevel=2)
+                return tree
+        if damage or (self.path / POLICY_FILE).exists():
+            problem = "; ".join(damage) or f"{self.name} has a {POLICY_FILE} but no {CHECKPOINT_FILE}"
+            raise UsageError(f"{problem}. The run cannot resume; give another --out, or remove the folder")
+        return None
+
+    def create(self) -> None:
+        missing = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"cannot create the run folder {self.name}: {error.strerror}; give another --out"
+            ) from None
+        files = [self.path / name for name in (CONFIG_FILE, METRICS_FILE) if not (self.path / name).exists()]
+        self._created = files + missing
+
+    def discard(self) -> None:
+        """Remove what a run that never began has written."""
+        for path in self._created:
+            with contextlib.suppress(OSError):
+                path.rmdir() if path.is_dir() else path.unlink()
+
+    def save_config(self, settings: Tree) -> None:
+        """A file there that we did not write is kept under another name."""
+        path, text = self.path / CONFIG_FILE, toml_text(settings).encode(errors="replace")
+        old = path.read_bytes() if path.is_file() else None
+        if old != text:
+            foreign = old is not None and not old.startswith(text.partition(b"=")[0])
+            atomic_write(path, text, previous=self.path / "config.original.toml" if foreign else None)
+
+    def save_checkpoint(self, tree: Tree) -> None:
+        previous = None if self._damaged else self.path / PREVIOUS_FILE  # a damaged file must not replace a sound one
+        save_tree(self.path / CHECKPOINT_FILE, tree, kind="checkpoint", previous=previous)
+        self._damaged, self._created = False, []
+
+    def save_policy(self, tree: Tree) -> None:
+        save_tree(self.path / POLICY_FILE, tree, kind="policy")
+
+    def load_policy(self) -> Tree | None:
+        """The tree of policy.h5, if it is there and sound."""
+        with contextlib.suppress(UsageError):
+            return load_tree(self.path / POLICY_FILE, kind="policy")
+        return None

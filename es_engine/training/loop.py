@@ -1,0 +1,201 @@
+"""The one run loop: stops, evaluation, metrics, callbacks and checkpoints around any trainer."""
+
+import contextlib
+import time
+import warnings
+from collections.abc import Sequence
+
+from es_engine.cluster import Pool, Usage
+from es_engine.errors import EngineError, UsageError
+from es_engine.policies.team import Team
+from es_engine.rollouts.evaluation import Evaluation
+from es_engine.rollouts.jobs import Worker
+from es_engine.storage import Tree
+from es_engine.training.callbacks import Callback
+from es_engine.training.folder import STOP_FILE
+from es_engine.training.interruption import Interrupt, Interruption
+from es_engine.training.judging import Judge, Verdict
+from es_engine.training.metrics import MetricsLog, WriteError
+from es_engine.training.preparation import Prepared, library_versions
+from es_engine.training.run import Run
+from es_engine.training.trainer import Metrics
+
+
+class Loop:
+    def __init__(
+        self, prepared: Prepared, pool: Pool, interruption: Interruption, callbacks: Sequence[Callback]
+    ) -> None:
+        self._settings, self._folder, self._trainer = prepared.settings, prepared.folder, prepared.trainer
+        self._problem, self._pool, self._interruption = prepared.problem, pool, interruption
+        self._judge = Judge(self._problem, self._settings)
+        self._log = MetricsLog(self._folder.path)
+        self._callbacks = [self._log, *callbacks]
+        self._run = Run(self._folder.name, self._settings.tree(), lambda: self._trainer.team)
+        self._saved: int | None = None  # the generation of the checkpoint, if it has these settings
+        self._sound = True  # the trainer is at the end of the last logged generation
+        if (checkpoint := prepared.checkpoint) is not None:
+            self._judge.load_state(checkpoint["judge"])
+            self._run._latest, self._run._best = checkpoint["latest"], self._best_team()
+            self._saved = self._run.generation if self._has_settings(checkpoint) else None
+            _compare_versions(checkpoint["versions"])
+        self._time_before = self._run.latest.get("wall_time", 0.0)
+        self._last_save = time.monotonic()
+
+    def run(self) -> Run:
+        run = self._run
+        self._folder.create()
+        with contextlib.ExitStack() as stack:
+            stack.push(lambda _, error, __: self._discard_if_refused(error))
+            stack.callback(self._log.close)
+            self._folder.save_config(run.settings)
+            self._interruption.watch(self._folder.path / STOP_FILE)
+            self._pool.install(Worker(self._problem.setup))
+            self._trainer.start(self._pool)
+            stack.callback(self._trainer.close, self._pool)
+            stack.callback(self._tell, "on_end")
+            try:
+                self._tell("on_start")
+                self._train()
+            except Interrupt:
+                run.reason = f"stopped by {self._interruption.reason}"
+                self._save()
+            except Exception as error:
+                run.reason = "failed"
+                if self._sound and run.generation and not isinstance(error, WriteError):
+                    with contextlib.suppress(EngineError):  # the first error is the one to report
+                        self._save()
+                raise
+            self._interruption.acknowledge()
+        run._current = self._trainer.team
+        return run
+
+    def _train(self) -> None:
+        run = self._run
+        while (reached := self._stop_reached()) is None and not run._stopping:
+            self._generation()
+            if run.generation == 1 or time.monotonic() - self._last_save >= self._settings.checkpoint_every:
+                self._save()
+        self._save()
+        self._close()
+        run.finished, run.reason = reached is not None, reached or "stopped by a callback"
+
+    def _stop_reached(self) -> str | None:
+        settings, latest = self._settings, self._run.latest
+        best = self._judge.best
+        if settings.target_return is not None and best and best.merit >= (0, settings.target_return):
+            return f"reached the target return of {settings.target_return:g}"
+        if settings.generations is not None and latest.get("generation", 0) >= settings.generations:
+            return f"reached {settings.generations:,} generations"
+        if settings.timesteps is not None and latest.get("timesteps", 0) >= settings.timesteps:
+            return f"reached {settings.timesteps:,} steps"
+        return None
+
+    def _generation(self) -> None:
+        run, pool, trainer = self._run, self._pool, self._trainer
+        began, usage = time.perf_counter(), pool.usage()
+        due = self._judge.is_due(run._latest)
+        rewind = trainer.mark() if due else None
+        with self._interruption.allowed():
+            collected = trainer.collect(pool)
+        self._sound = False
+        metrics = trainer.update(pool, collected)
+        timings = _timings(metrics["timesteps"], time.perf_counter() - began, usage, pool.usage(), pool.size)
+        verdict = None
+        if due:
+            try:
+                with self._interruption.allowed() if rewind else contextlib.nullcontext():
+                    verdict = self._judge.verdict(pool, trainer.team, run.generation + 1)
+            except BaseException:
+                if rewind:  # a generation is finished only with its evaluation
+                    rewind()
+                    self._sound = True
+                raise
+            self._judge.record(verdict)
+        run._latest, run._best, self._sound = self._line(metrics, verdict) | timings, self._best_team(), True
+        self._tell("on_generation")
+        if verdict:
+            self._tell("on_evaluation")
+
+    def _line(self, metrics: Metrics, verdict: Verdict | None) -> Metrics:
+        latest = self._run.latest
+        line: Metrics = {"generation": self._run.generation + 1}
+        line |= {total: latest.get(total, 0) + metrics.pop(total) for total in ("timesteps", "episodes")}
+        line["wall_time"] = round(self._time_before + time.monotonic() - self._interruption.began, 4)
+        line["eval_return"] = verdict.evaluation.mean if verdict else None
+        if verdict:
+            line |= {f"eval_return/{name}": mean for name, mean in verdict.evaluation.by_policy.items()}
+        return line | metrics
+
+    def _close(self) -> None:
+        """Give the last centre its chance, and measure the winner. A run that is extended forgets both."""
+        run, judge = self._run, self._judge
+        saved = self._folder.load_policy() or {}
+        if saved.get("closed_at") == run.generation and self._has_settings(saved):
+            run._best, run.closing = Team.from_tree(saved["team"]), Evaluation(**saved["closing"])
+        elif judge.enabled:
+            with self._interruption.allowed():
+                best = judge.best
+                if best is None or judge.last_generation != run.generation:
+                    best = judge.better(judge.verdict(self._pool, self._trainer.team, run.generation))
+                run._best, run.closing = best.team, judge.closing(self._pool, best.team)
+            closing = {"closing": run.closing.tree(), "closed_at": run.generation}
+            self._folder.save_policy(self._header(best.team, best.generation) | closing)
+        elif saved.get("generation") != run.generation:
+            self._save_policy()
+
+    def _save(self) -> None:
+        run = self._run
+        if self._saved == run.generation:
+            return
+        self._log.sync()
+        parts = {"problem": self._problem.tree(), "trainer": self._trainer.state(), "judge": self._judge.state()}
+        self._folder.save_checkpoint(self._header(self._trainer.team, run.generation) | parts | {"latest": run._latest})
+        self._save_policy()
+        self._saved, self._last_save = run.generation, time.monotonic()
+        self._tell("on_checkpoint")
+
+    def _save_policy(self) -> None:
+        best = self._judge.best if self._judge.enabled else None
+        team, generation = (best.team, best.generation) if best else (self._trainer.team, self._run.generation)
+        self._folder.save_policy(self._header(team, generation))
+
+    def _header(self, team: Team, generation: int) -> Tree:
+        """What a policy file and a checkpoint both begin with."""
+        origin = {"settings": self._settings.tree(), "folders": self._problem.setup.source.folders}
+        return {"team": team.tree(), "generation": generation, **origin, "versions": library_versions()}
+
+    def _has_settings(self, file: Tree) -> bool:
+        return _as_stored(self._settings.tree()) == file["settings"]
+
+    def _best_team(self) -> Team | None:
+        return self._judge.best.team if self._judge.best and self._judge.enabled else None
+
+    def _tell(self, event: str) -> None:
+        for callback in self._callbacks:
+            getattr(callback, event)(self._run)
+
+    def _discard_if_refused(self, error: BaseException | None) -> None:
+        if isinstance(error, UsageError):  # some faults of an environment show only in its first episode
+            self._folder.discard()
+
+
+def _as_stored(node: object) -> object:
+    if isinstance(node, dict):
+        return {key: _as_stored(value) for key, value in node.items()}
+    return [_as_stored(each) for each in node] if isinstance(node, list | tuple) else node
+
+
+def _timings(steps: int, seconds: float, before: Usage, after: Usage, ranks: int) -> Metrics:
+    busy = (after.busy_seconds - before.busy_seconds) / (seconds * max(1, ranks - after.ranks_lost))
+    return {
+        "steps_per_second": round(steps / seconds, 1),
+        "idle_share": round(max(0.0, 1 - busy), 4),
+        "serial_time": round(max(0.0, seconds - (after.map_seconds - before.map_seconds)), 6),
+    }
+
+
+def _compare_versions(stored: dict[str, str]) -> None:
+    now = library_versions()
+    if changes := [f"{name} {old} is now {now[name]}" for name, old in stored.items() if now.get(name, old) != old]:
+        message = f"{', '.join(changes)}: the run goes on, but may not repeat to the bit"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -1,0 +1,65 @@
+"""A run as callbacks and the caller of `train` see it."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from es_engine.policies.team import Team
+from es_engine.rollouts.evaluation import Evaluation
+from es_engine.storage import Tree
+from es_engine.training.metrics_reader import MetricsReader
+from es_engine.training.trainer import Metrics
+
+
+class Run:
+    """What was trained, and how it went. docs/experiments.md lists the attributes."""
+
+    def __init__(self, folder: Path, settings: Tree, current: Callable[[], Team]) -> None:
+        self.folder = folder
+        self.settings = settings
+        self.finished = False  # a stop of the settings was reached
+        self.reason: str | None = None  # why it ended
+        self.closing: Evaluation | None = None  # of `policy`, in the environment itself
+        self._latest: Metrics = {}
+        self._best: Team | None = None
+        self._current: Callable[[], Team] | Team = current
+        self._reader = MetricsReader(folder.absolute())
+        self._stopping = False
+
+    @property
+    def generation(self) -> int:
+        return int(self._latest.get("generation", 0))
+
+    @property
+    def latest(self) -> Mapping[str, Any]:
+        """The last generation's line of metrics."""
+        return MappingProxyType(self._latest)
+
+    @property
+    def metrics(self) -> list[Metrics]:
+        """Every line of metrics, those before a resume included."""
+        return self._reader.read() if len(self._reader.lines) < self.generation else self._reader.lines
+
+    @property
+    def policy(self) -> Any:
+        """A copy of the best evaluated policy, or of the latest one before any evaluation."""
+        return self.centre if self._best is None else self._best.at(self._best.weights, self._best.filters).for_users()
+
+    @property
+    def centre(self) -> Any:
+        """A copy of the latest policy."""
+        team = self._current if isinstance(self._current, Team) else self._current()
+        return team.at(team.weights, team.filters).for_users()
+
+    @property
+    def eval_return(self) -> float | None:
+        """The mean return of the closing evaluation, once there is one."""
+        return self.closing.mean if self.closing else None
+
+    def stop(self) -> None:
+        """End the run after this generation. It can be resumed."""
+        self._stopping = True
+
+    def __repr__(self) -> str:
+        return f"<Run {str(self.folder)!r} at generation {self.generation:,}: {self.reason or 'running'}>"

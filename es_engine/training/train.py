@@ -1,0 +1,65 @@
+"""`train`: from a request to a finished run, on whatever ranks there are."""
+
+import contextlib
+import signal
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from es_engine.cluster import open_pool
+from es_engine.cluster.launchers import current_launch
+from es_engine.training.callbacks import as_callbacks
+from es_engine.training.interruption import Interruption
+
+if TYPE_CHECKING:
+    from es_engine.training.run import Run
+
+RESUMABLE = 75  # the exit status of a run that stopped early
+
+
+def train(env: Any = None, *, callbacks: Any = None, comm: Any = None, **settings: Any) -> "Run":
+    """Train a policy, or resume the run in `out`. The keywords are the flags and settings of `es-train`.
+
+    `env` is a registered id, `module:factory`, a function that makes the environment, a settings file or a run folder.
+    A table of settings is a dict, as in `optimizer={"top": 4}`. Under `mpirun`, every rank calls this and gets the run.
+    Ctrl-C saves the run and raises KeyboardInterrupt; SIGTERM and SIGUSR1 save it and exit with status 75.
+    """
+    with Interruption() as interruption:
+        run = execute(env, settings, interruption, callbacks, comm)
+    if interruption.signal == signal.SIGINT:
+        raise KeyboardInterrupt
+    if interruption.signal is not None:
+        raise SystemExit(RESUMABLE)
+    with contextlib.suppress(ValueError):  # this rank may not see the master's disk
+        _ = run.metrics  # read now, as the caller may remove the folder
+    return run
+
+
+def execute(
+    target: Any, keywords: Mapping[str, Any], interruption: Interruption, callbacks: Any = None, comm: Any = None
+) -> "Run":
+    with contextlib.ExitStack() as stack:
+        pool = None
+        if comm is not None or current_launch() is not None:  # first, so that the master alone can find a mistake
+            pool = stack.enter_context(open_pool(keywords.get("workers"), comm))
+            if not pool.is_master:
+                served: Run = pool.serve()
+                return served
+
+        # Imported late: the other ranks need none of this, and a signal is handled from the start.
+        from es_engine.training.display import Display
+        from es_engine.training.loop import Loop
+        from es_engine.training.preparation import prepare
+        from es_engine.training.request import read_request
+
+        request, listeners = read_request(target, keywords), as_callbacks(callbacks)
+        interruption.limit(request.max_time)
+        pool = pool or stack.enter_context(open_pool(request.workers))
+        prepared = prepare(request)
+        if pool.size > (width := prepared.trainer.width):
+            advice = "raise --population, try --preset wide, or use fewer ranks"
+            message = f"there are {pool.size} ranks but only {width} episodes at a time, so some will idle; {advice}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        shown = [] if request.quiet else [Display(prepared, pool, interruption)]
+        pool.result = run = Loop(prepared, pool, interruption, [*shown, *listeners]).run()
+    return run

@@ -1,0 +1,67 @@
+"""What the run loop drives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from es_engine.cluster import Pool
+from es_engine.policies.team import Team
+from es_engine.rollouts.outcomes import Outcomes, mean_and_deviation
+from es_engine.storage import Tree
+
+Metrics = dict[str, Any]
+
+
+class Trainer(ABC):
+    """A generation is `collect`, which may be abandoned at any moment, and then `update`, which is not interrupted."""
+
+    options: dict[str, Any]  # the resolved settings under [optimizer]
+    width: int  # the most ranks that a generation can keep busy
+
+    @property
+    @abstractmethod
+    def team(self) -> Team:
+        """The policies as they are now."""
+
+    def start(self, pool: Pool) -> None:  # noqa: B027
+        """Called once, on a pool that has the problem's `Worker`."""
+
+    @abstractmethod
+    def collect(self, pool: Pool) -> Any:
+        """Run the generation's episodes. Until `update`, the state must still lead to this same generation."""
+
+    @abstractmethod
+    def update(self, pool: Pool, collected: Any) -> Metrics:
+        """Learn from what was collected. The metrics hold this generation's `timesteps` and `episodes`."""
+
+    @abstractmethod
+    def state(self) -> Tree: ...
+
+    @abstractmethod
+    def load_state(self, tree: Tree) -> None: ...
+
+    def mark(self) -> Callable[[], None] | None:
+        """A function that returns the trainer to this moment, or None if that would cost too much."""
+        state = self.state()
+        return lambda: self.load_state(state)
+
+    def close(self, pool: Pool) -> None:  # noqa: B027
+        """Called once after `start`, however the run ends."""
+
+
+def episode_metrics(outcomes: Outcomes, policies: list[str]) -> Metrics:
+    """The totals of all episodes, and the returns of those that did not fail."""
+    failed = int(np.count_nonzero(outcomes.failed))
+    returns = outcomes.returns[~outcomes.failed] if failed else outcomes.returns
+    steps = int(outcomes.lengths.sum())
+    metrics: Metrics = {"timesteps": steps, "episodes": len(outcomes)}
+    metrics |= dict.fromkeys(["return_mean", "return_max", "return_min", "return_std"])
+    if len(returns):
+        metrics["return_mean"], metrics["return_std"] = mean_and_deviation(returns)
+        metrics["return_max"], metrics["return_min"] = float(returns.max()), float(returns.min())
+        if len(policies) > 1:
+            means = outcomes.policy_returns[~outcomes.failed].mean(axis=0).tolist()
+            metrics |= {f"return_mean/{name}": mean for name, mean in zip(policies, means, strict=True)}
+    return metrics | {"length_mean": steps / max(1, len(outcomes)), "failed_episodes": failed}
