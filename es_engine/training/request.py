@@ -89,7 +89,8 @@ def overlay(lower: Flat, upper: Flat) -> Flat:
     """`upper` over `lower`. Any stop replaces all of the lower ones, and ARS keeps its share of top directions."""
     merged = {key: value for key, value in lower.items() if not (key in STOPS and upper.keys() & STOPS)}
     sizes = [count(layer.get("optimizer.population")) for layer in (lower, upper)]
-    if all(isinstance(number, int) and number > 0 for number in (*sizes, top := lower.get("optimizer.top", 0))):
+    top = lower.get("optimizer.top", 0)
+    if all(isinstance(number, int) and number > 0 for number in (*sizes, top)):
         merged["optimizer.top"] = max(1, top * sizes[1] // sizes[0])
     return merged | upper
 
