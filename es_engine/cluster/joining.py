@@ -12,6 +12,7 @@ from es_engine.cluster.library import library_name, load_mpi
 from es_engine.cluster.link import MpiLink
 from es_engine.cluster.pool import flush_output
 from es_engine.cluster.signals import hide_death_from_launcher, ignore_stop_signals
+from es_engine.cluster.threads import limit_threads
 from es_engine.errors import UsageError
 
 
@@ -59,6 +60,7 @@ def _link_over(mpi: Any, comm: Any) -> MpiLink | None:
     if link is None:
         if mpi.Query_thread() < mpi.THREAD_SERIALIZED:
             raise UsageError("MPI was started for one thread only; leave mpi4py.rc.thread_level at 'multiple'")
+        limit_threads()
         link = MpiLink(mpi, comm)
         link.usr1_means_fault = announces_deaths()
         comm.Set_attr(_link_key(), link)

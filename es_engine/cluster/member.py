@@ -177,6 +177,8 @@ class MemberPool(Pool):
             data = self._fetch(task)
             self._running = task
             self._snapshot = None if data is None else (pickle.loads(data),)
+            if self._snapshot is not None and task.limit is not None:
+                self._interrupter.call(task, call_hook, self._worker, "warm", *self._snapshot)
         if self._snapshot is None:
             return Answer(0.0)
         assert self._worker is not None

@@ -12,7 +12,9 @@ from es_engine.cluster.shared import Recipe
 from es_engine.errors import UsageError
 
 Worker = Callable[[Any, int, int], Any]
-"""`worker(snapshot, start, stop)` runs a range of items. It may also have `prepare()` and `close()`."""
+"""`worker(snapshot, start, stop)` runs a range of items. It may also have `prepare()` and `close()`, and
+`warm(snapshot)`, which a map with a time limit calls on each rank before the clock starts.
+"""
 
 Lost = Callable[[int], Any]
 """`lost(index)` gives the result of the range [index, index + 1) when no rank could run it."""
@@ -130,11 +132,11 @@ def check_map(worker: Worker | None, count: int, grain: int, timeout: float | No
     return worker
 
 
-def call_hook(worker: Worker | None, name: str) -> None:
-    """Call the worker's `prepare` or `close`, if it has one."""
+def call_hook(worker: Worker | None, name: str, *arguments: Any) -> None:
+    """Call one of the worker's optional methods, if it has it."""
     hook = getattr(worker, name, None)
     if hook is not None:
-        hook()
+        hook(*arguments)
 
 
 def flush_output() -> None:

@@ -39,15 +39,13 @@ class StandIn:
         """Raise TimeoutError if the piece passes its limit or is no longer wanted, and EOFError if it kills."""
         job = piece.job
         try:
-            pipe = self._child[2] if self._child else self._start(piece)
-            pipe.send((None if self._serial == job.serial else job.snapshot, piece.start, piece.stop))
+            pipe = self._child[2] if self._child else self._start()
+            snapshot = None if self._serial == job.serial else job.snapshot
+            pipe.send((snapshot, piece.start, piece.stop, job.timeout is not None))
             self._serial = job.serial
-            _wait(pipe, piece, job.limit(piece))
-            answer: Answer = pipe.recv()
+            answer = _read(pipe, piece, None) or _read(pipe, piece, job.limit(piece))  # None says that it has begun
+            assert answer is not None
             return answer
-        except _UnpreparedError as failure:
-            self.stop(0.0)
-            return Answer(0.0, error=failure.args[0])
         except BaseException as error:
             self.stop(0.0)
             if isinstance(error, ConnectionError):
@@ -67,7 +65,7 @@ class StandIn:
                 os.kill(pid, signal.SIGKILL)
                 reap()
 
-    def _start(self, piece: Piece) -> Connection:
+    def _start(self) -> Connection:
         ours, theirs = Pipe()
         with theirs:
             if self._setup.worker is None:  # only a fork can have a worker that is not to be pickled
@@ -86,21 +84,16 @@ class StandIn:
                 self._child = process.pid, process.wait, ours
         if self._setup.worker is not None:
             ours.send((os.getpid(), self._setup, self._memory.descriptors))
-        _wait(ours, piece, None)
-        if (error := ours.recv()) is not None:
-            raise _UnpreparedError(error)
         return ours
 
 
-class _UnpreparedError(Exception):
-    """The child could not prepare its worker. The argument says why."""
-
-
-def _wait(pipe: Connection, piece: Piece, limit: float | None) -> None:
+def _read(pipe: Connection, piece: Piece, limit: float | None) -> Answer | None:
     began = time.monotonic()
     while not pipe.poll(0.02):
         if not piece.wanted or (limit is not None and time.monotonic() - began > limit):
             raise TimeoutError
+    answer: Answer | None = pipe.recv()
+    return answer
 
 
 def main(descriptor: int) -> NoReturn:
@@ -124,18 +117,17 @@ def _serve(pipe: Connection, parent: int, load: Callable[[], Worker], closes: bo
     try:
         ignore_stop_signals()
         threading.Thread(target=_follow, args=(parent,), daemon=True).start()
-        try:
-            worker = load()
-        except BaseException as error:
-            pipe.send(portable_error(error, 0))
-            raise
-        pipe.send(None)
-        snapshot = None
+        worker, snapshot = None, None
         while (order := pipe.recv()) is not None:
-            packed, start, stop = order
-            began = time.monotonic()
+            packed, start, stop, timed = order
             try:
-                snapshot = snapshot if packed is None else pickle.loads(packed)
+                worker = load() if worker is None else worker
+                if packed is not None:
+                    snapshot = pickle.loads(packed)
+                    if timed:
+                        call_hook(worker, "warm", snapshot)
+                pipe.send(None)
+                began = time.monotonic()
                 value = pack(worker(snapshot, start, stop), "a worker's result")
             except BaseException as error:
                 pipe.send(Answer(0.0, error=portable_error(error, 0)))

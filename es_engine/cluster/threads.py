@@ -1,6 +1,7 @@
 """One thread a rank for the numerical libraries."""
 
 import os
+import sys
 
 from threadpoolctl import ThreadpoolController
 
@@ -31,7 +32,10 @@ def one_thread_variables() -> dict[str, str]:
 
 def limit_threads() -> None:
     """Keep BLAS, OpenMP, Numba and TensorFlow to one thread, except where the user's environment says otherwise."""
-    os.environ.update(one_thread_variables())
+    variables = one_thread_variables()
+    if "numba" in sys.modules:  # it has read its variable, and may refuse to compile after a change
+        del variables["NUMBA_NUM_THREADS"]
+    os.environ.update(variables)
     controller = ThreadpoolController()
     for library, name in _LOADED.items():
         if os.environ[name] == "1":  # a library that is already loaded has read its variable

@@ -56,6 +56,9 @@ class Worker:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.setup,)
 
+    def warm(self, job: "Episodes") -> None:
+        job.warm(self)
+
     def runner(self, name: str) -> Runner:
         if name not in self._runners:
             self._runners[name] = RUNNERS[name](self.setup)
@@ -84,14 +87,21 @@ class Episodes:
     def map(self, pool: Pool, setup: Setup) -> Outcomes:
         """Run them all on a pool that has a `Worker` for this setup."""
         settings = setup.settings
+        timed = settings.timeout and self.runner != "compiled"  # a compiled episode cannot hang
         parts = pool.map(
             self,
             len(self.plan) * self.repeats - self.first,
             lost=self._lost if settings.on_error == "fail" else None,
-            timeout=2 * settings.timeout + _GRACE_SECONDS if settings.timeout else None,
+            timeout=2 * settings.timeout + _GRACE_SECONDS if timed else None,
             kind=(self.runner, self.purpose),
         )
         return Outcomes.join(parts)
+
+    def warm(self, worker: Worker) -> None:
+        """Make the environment and compile the kernels, which must not count against an episode's time limit."""
+        worker.runner(self.runner)
+        self._table(np.arange(1))
+        self.plan.fill(0, 1, np.empty((1, len(self.plan.example)), np.float32))
 
     def run(self, worker: Worker, start: int, stop: int) -> Outcomes:
         runner = worker.runner(self.runner)

@@ -2,11 +2,13 @@
 
 import contextlib
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 from es_engine.errors import UsageError
 from es_engine.policies.files import POLICY_FILE
 from es_engine.storage import DamagedFileError, Tree, atomic_write, load_tree, save_tree
+from es_engine.training.claim import Claim
 from es_engine.training.settings_files import toml_text
 
 CONFIG_FILE = "config.toml"
@@ -22,6 +24,8 @@ class RunFolder:
         self.path = path.absolute()  # an environment may change the current folder
         self._created: list[Path] = []
         self._damaged = False
+        self._claim = Claim(self.path)
+        self._found = self._checkpoint_stamp()
 
     def load_checkpoint(self) -> Tree | None:
         """The newest sound checkpoint, or None if the folder holds no run."""
@@ -44,7 +48,32 @@ class RunFolder:
             raise UsageError(f"{problem}. The run cannot resume; give another --out, or remove the folder")
         return None
 
-    def create(self) -> None:
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Create the folder and keep other jobs out. A run refused before its first checkpoint leaves nothing."""
+        folders = self._create()
+        try:
+            with self._claim:
+                if self._checkpoint_stamp() != self._found:
+                    raise UsageError(f"another job wrote to {self.name} as this one started; give the command again")
+                for part in self.path.glob(".*.part"):  # of a write that was killed
+                    part.unlink(missing_ok=True)
+                files = [self.path / name for name in (CONFIG_FILE, METRICS_FILE) if not (self.path / name).exists()]
+                self._created = files + folders
+                yield
+        except UsageError:  # some faults of an environment show only in its first episode
+            self._discard()
+            raise
+
+    def check_claim(self) -> None:
+        self._claim.check()
+
+    def _checkpoint_stamp(self) -> int | None:
+        with contextlib.suppress(OSError):
+            return (self.path / CHECKPOINT_FILE).stat().st_mtime_ns
+        return None
+
+    def _create(self) -> list[Path]:
         missing = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -52,11 +81,9 @@ class RunFolder:
             raise UsageError(
                 f"cannot create the run folder {self.name}: {error.strerror}; give another --out"
             ) from None
-        files = [self.path / name for name in (CONFIG_FILE, METRICS_FILE) if not (self.path / name).exists()]
-        self._created = files + missing
+        return missing
 
-    def discard(self) -> None:
-        """Remove what a run that never began has written."""
+    def _discard(self) -> None:
         for path in self._created:
             with contextlib.suppress(OSError):
                 path.rmdir() if path.is_dir() else path.unlink()
@@ -70,11 +97,13 @@ class RunFolder:
             atomic_write(path, text, previous=self.path / "config.original.toml" if foreign else None)
 
     def save_checkpoint(self, tree: Tree) -> None:
+        self.check_claim()
         previous = None if self._damaged else self.path / PREVIOUS_FILE  # a damaged file must not replace a sound one
         save_tree(self.path / CHECKPOINT_FILE, tree, kind="checkpoint", previous=previous)
         self._damaged, self._created = False, []
 
     def save_policy(self, tree: Tree) -> None:
+        self.check_claim()
         save_tree(self.path / POLICY_FILE, tree, kind="policy")
 
     def load_policy(self) -> Tree | None:

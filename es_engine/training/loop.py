@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from es_engine.cluster import Pool, Usage
-from es_engine.errors import EngineError, UsageError
+from es_engine.errors import EngineError
 from es_engine.policies.team import Team
 from es_engine.rollouts.evaluation import Evaluation
 from es_engine.rollouts.jobs import Worker
@@ -43,9 +43,7 @@ class Loop:
 
     def run(self) -> Run:
         run = self._run
-        self._folder.create()
-        with contextlib.ExitStack() as stack:
-            stack.push(lambda _, error, __: self._discard_if_refused(error))
+        with self._folder.held(), contextlib.ExitStack() as stack:
             stack.callback(self._log.close)
             self._folder.save_config(run.settings)
             self._interruption.watch(self._folder.path / STOP_FILE)
@@ -112,6 +110,7 @@ class Loop:
                 raise
             self._judge.record(verdict)
         run._latest, run._best, self._sound = self._line(metrics, verdict) | timings, self._best_team(), True
+        self._folder.check_claim()
         self._tell("on_generation")
         if verdict:
             self._tell("on_evaluation")
@@ -173,10 +172,6 @@ class Loop:
     def _tell(self, event: str) -> None:
         for callback in self._callbacks:
             getattr(callback, event)(self._run)
-
-    def _discard_if_refused(self, error: BaseException | None) -> None:
-        if isinstance(error, UsageError):  # some faults of an environment show only in its first episode
-            self._folder.discard()
 
 
 def _as_stored(node: object) -> object:

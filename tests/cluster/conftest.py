@@ -86,7 +86,7 @@ def start(tmp_path, is_open_mpi):
         if how == "workers":
             variables["SCENARIO_WORKERS"] = str(ranks)
         elif how != "alone":
-            flags = ["--allow-run-as-root", "--oversubscribe", "--quiet"] if is_open_mpi else []
+            flags = ["--allow-run-as-root", "--oversubscribe"] if is_open_mpi else []
             if how == "tolerant":
                 flags += ["--with-ft", "ulfm"] if is_open_mpi else ["-disable-auto-cleanup"]
             command = [find_mpirun(), *flags, "-n", str(ranks), *command]
