@@ -72,7 +72,7 @@ def space_tree(space: Any) -> Tree:
 def space_from_tree(tree: Tree) -> Space:
     match tree["kind"]:
         case "Dict":
-            keys = [tuple(key) if isinstance(key, list) else key for key in tree["keys"]]
+            keys: list[Any] = [tuple(key) if isinstance(key, list) else key for key in tree["keys"]]
             return spaces.Dict(list(zip(keys, map(space_from_tree, tree["spaces"]), strict=True)))
         case "Tuple":
             return spaces.Tuple(map(space_from_tree, tree["spaces"]))

@@ -93,7 +93,7 @@ class Display(Callback):
             ("policy", f"{several}{settings.policy}, {len(problem.team.weights):,} parameters"),
             ("algorithm", f"{', '.join(algorithm)}, seed {settings.seed}"),
             ("until", " or ".join(stops)),
-            ("ranks", _ranks(pool.ranks_per_node) + (f". {pool.advice}" if pool.advice else "")),
+            ("ranks", _ranks(pool.ranks_per_node) + (f" ({pool.advice})" if pool.advice else "")),
             ("folder", f"{run.folder}" + f", resuming after generation {run.generation:,}" * bool(run.generation)),
         ]
 

@@ -164,7 +164,7 @@ class Loop:
         return {"team": team.tree(), "generation": generation, **origin, "versions": library_versions()}
 
     def _has_settings(self, file: Tree) -> bool:
-        return _as_stored(self._settings.tree()) == file["settings"]
+        return bool(_as_stored(self._settings.tree()) == file["settings"])
 
     def _best_team(self) -> Team | None:
         return self._judge.best.team if self._judge.best and self._judge.enabled else None

@@ -56,9 +56,13 @@ def assignment(flag: str, text: str) -> tuple[str, Any]:
         raise UsageError(f"{flag} needs KEY=VALUE with at most {_LONGEST_TEXT:,} characters, got {text[:80]!r}")
     if re.fullmatch(r"[+-]?\d{1,3}(,\d{3})+", value):  # a count, which Python would take for a tuple
         return key, count(value)
-    for read in (lambda: tomllib.loads(f"value = {value}")["value"], lambda: ast.literal_eval(value)):
+    for read in (_toml_value, ast.literal_eval):
         try:
-            return key, read()
+            return key, read(value)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     return key, value
+
+
+def _toml_value(text: str) -> Any:
+    return tomllib.loads(f"value = {text}")["value"]

@@ -26,7 +26,8 @@ def resolve(request: Request) -> tuple[Settings, Algorithm]:
     shared, by_algorithm = preset(given.get("preset", Settings.preset), given.get("env", Settings.env))
     if request.complete:
         shared, by_algorithm = {}, {}
-    algorithm = _algorithm(request, given.get("algorithm") or _preset_algorithm(shared, by_algorithm, given))
+    name = given["algorithm"] if "algorithm" in given else _preset_algorithm(shared, by_algorithm, given)
+    algorithm = _algorithm(request, name)
     flat = _DEFAULT_STOP | algorithm.defaults
     for layer in (dotted(shared), dotted(by_algorithm.get(algorithm.name, {}))):
         flat = overlay(flat, layer)

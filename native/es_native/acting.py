@@ -89,8 +89,8 @@ def _network(blueprint: Blueprint) -> Callable[..., Any]:
     @intrinsic
     def think(_: Any, lane: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-            names = ("weights", "inputs", "hidden", "outputs", "memory", "scratch")
-            weights, source, hidden, outputs, memory, scratch = (blueprint.pointer(builder, *values, n) for n in names)
+            at, names = values[0], ("weights", "inputs", "hidden", "outputs", "memory", "scratch")
+            weights, source, hidden, outputs, memory, scratch = (blueprint.pointer(builder, at, n) for n in names)
             for number, layer in enumerate(blueprint.layers, 1):
                 arrays = []
                 for shape in layer.shapes:

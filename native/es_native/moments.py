@@ -43,7 +43,8 @@ def filtering(blueprint: Blueprint) -> Filtering:
 
     def term(field: Callable[..., Any]) -> Vector:
         half: Vector = field("observation").load(width) * 0.5
-        return (half - field("origin").load(width)) * field("unit").load(width)
+        scaled: Vector = (half - field("origin").load(width)) * field("unit").load(width)
+        return scaled
 
     @intrinsic
     def ordinary(_: Any, lane: Any) -> Any:

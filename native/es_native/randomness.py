@@ -64,15 +64,15 @@ def _advance(_: Any, random: Any) -> Any:
 
 @part
 def _fraction(random: Any) -> float:
-    return np.int64(_scramble(_advance(random)) >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
+    return np.int64(_scramble(_advance(random)) >> np.uint64(11)) * 2.0**-53
 
 
-@extending.overload_method(_RandomType, "uniform", jit_options=INLINED)  # type: ignore[untyped-decorator]
+@extending.overload_method(_RandomType, "uniform", jit_options=INLINED)
 def _uniform(random, low=0.0, high=1.0):  # type: ignore[no-untyped-def]  # Numba compares the two signatures
     return lambda random, low=0.0, high=1.0: low + (high - low) * _fraction(random)
 
 
-@extending.overload_method(_RandomType, "normal", jit_options=INLINED)  # type: ignore[untyped-decorator]
+@extending.overload_method(_RandomType, "normal", jit_options=INLINED)
 def _normal(random, mean=0.0, deviation=1.0):  # type: ignore[no-untyped-def]
     def box_muller(random, mean=0.0, deviation=1.0):  # type: ignore[no-untyped-def]
         radius = math.sqrt(-2.0 * math.log(1.0 - _fraction(random)))

@@ -27,7 +27,7 @@ def preset(name: str, env: str) -> tuple[Tree, dict[str, Tree]]:
     tables = _read(name) if name != "none" else {}
     if name not in ("default", "none") and env not in tables and _ANY not in tables:
         raise UsageError(f"the preset {name} has no settings for {env}; it covers {', '.join(_covered(name))}")
-    shared = dict(tables.get(env, tables.get(_ANY, {})))
+    shared = dict(tables.get(env) or tables.get(_ANY) or {})
     return shared, shared.pop("with", {})
 
 
