@@ -2,7 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from es_native.activations import ACTIVATIONS, sigmoid, tanh
 from es_native.products import WIDTH, affine
@@ -120,3 +122,82 @@ class LSTM(Layer):
             (target + at).store(state)
 
         repeat(source.builder, padded(units) // WIDTH, advance)
+
+
+@dataclass(frozen=True)
+class Convolution(Layer):
+    """Over an image with its channels last, without padding. Its last store overruns, so a layer must follow it."""
+
+    image: tuple[int, int, int]  # height, width, channels
+    window: tuple[int, int]
+    strides: tuple[int, int]
+    filters: int
+    activation: str = "linear"
+    bias: bool = True
+
+    @classmethod
+    def over(
+        cls, image: Sequence[int], window: Sequence[int], strides: Sequence[int], filters: int, *options: Any
+    ) -> "Convolution":
+        """The layer with its `inputs` and `outputs` worked out."""
+        height, width, channels = image
+        layer = cls(
+            0, 0, (height, width, channels), (window[0], window[1]), (strides[0], strides[1]), filters, *options
+        )
+        return replace(layer, inputs=math.prod(image), outputs=math.prod(layer.result))
+
+    @property
+    def result(self) -> tuple[int, int, int]:
+        """The shape of the image that it makes."""
+        height, width = ((self.image[k] - self.window[k]) // self.strides[k] + 1 for k in range(2))
+        return height, width, self.filters
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [(*self.window, self.image[2], self.filters), (self.filters,)][: 1 + self.bias]
+
+    @property
+    def scratch(self) -> int:
+        return padded(math.prod(self.window) * self.image[2] + WIDTH)
+
+    def emit(self, weights: list[Pointer], source: Pointer, target: Pointer, memory: Pointer, scratch: Pointer) -> None:
+        builder, (_, width, channels), (rows, columns, filters) = source.builder, self.image, self.result
+        run = self.window[1] * channels  # one row of a window, which is contiguous
+        bias = weights[1] if self.bias else None
+
+        def place(row: int | Index, column: int | Index) -> None:
+            corner = source + row * (self.strides[0] * width * channels) + column * (self.strides[1] * channels)
+            repeat(builder, self.window[0], lambda k: _copy(corner + k * (width * channels), scratch + k * run, run))
+            pixel = target + row * (columns * filters) + column * filters
+            affine(scratch, weights[0], bias, (self.window[0] * run, filters), pixel, ACTIVATIONS[self.activation])
+
+        repeat(builder, rows, lambda row: repeat(builder, columns, lambda column: place(row, column)))
+
+
+@dataclass(frozen=True)
+class Interleave(Layer):
+    """Turns a stack of `frames` images, each of `depth` channels, into one image with all those channels last."""
+
+    frames: int
+    depth: int
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return []
+
+    def emit(self, weights: list[Pointer], source: Pointer, target: Pointer, memory: Pointer, scratch: Pointer) -> None:
+        frames, depth, plane = self.frames, self.depth, self.inputs // self.frames
+
+        def move(pixel: int | Index, frame: int | Index) -> None:
+            values = (source + frame * plane + pixel * depth).load(depth)
+            (target + pixel * (frames * depth) + frame * depth).store(values)
+
+        builder = source.builder
+        repeat(builder, plane // depth, lambda pixel: repeat(builder, frames, lambda frame: move(pixel, frame)))
+
+
+def _copy(source: Pointer, target: Pointer, count: int) -> None:
+    """In whole vectors, so it may write up to one vector too many."""
+    repeat(
+        source.builder, padded(count) // WIDTH, lambda k: (target + k * WIDTH).store((source + k * WIDTH).load(WIDTH))
+    )
