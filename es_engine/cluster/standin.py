@@ -102,7 +102,7 @@ def main(descriptor: int) -> NoReturn:
     pipe = Connection(descriptor)
     parent, setup, descriptors = pipe.recv()
     memory = NodeMemory(descriptors)
-    arrays = []
+    arrays: list[object] = []  # a reference keeps each in place
 
     def load() -> Worker:
         arrays.extend(memory.share(pickle.loads(recipe), offset) for offset, recipe in setup.arrays.items())

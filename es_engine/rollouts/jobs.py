@@ -56,8 +56,9 @@ class Worker:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.setup,)
 
-    def warm(self, job: "Episodes") -> None:
-        job.warm(self)
+    def warm(self, job: Job) -> None:
+        if isinstance(job, Episodes):
+            job.warm(self)
 
     def runner(self, name: str) -> Runner:
         if name not in self._runners:

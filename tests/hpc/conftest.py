@@ -1,0 +1,72 @@
+"""Runs of `es-train` on the environment of troubled.py, and the undisturbed run that they must equal."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import es_engine as es
+
+ENV = f"{Path(__file__).with_name('troubled.py')}:Troubled"
+SETTINGS = {"policy": "linear", "population": 16, "eval_every": 3, "eval_episodes": 2}
+GENERATIONS = 30
+TIMINGS = ("wall_time", "steps_per_second", "idle_share", "serial_time")
+
+
+class Runs:
+    """All in the folder `run` of the test, unless told otherwise."""
+
+    def __init__(self, launch, parent):
+        self._launch, self._parent = launch, parent
+        self.folder = parent / "run"
+
+    def arguments(self, generations=GENERATIONS, out="run"):
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in SETTINGS.items()]
+        return [ENV, *flags, f"--generations={generations}", "--out", out]
+
+    def start(self, *flags, trouble="", how="alone", ranks=3, variables=None, generations=GENERATIONS, **options):
+        command = [sys.executable, "-c", "from es_engine.cli.train import main; main()"]
+        command += [*self.arguments(generations), *flags]
+        if how == "workers":
+            how, command = "alone", [*command, "--workers", ranks]
+        return self._launch(command, ranks, how, variables={"TROUBLE": trouble, **(variables or {})}, **options)
+
+    def start_stuck(self, *flags, **options):
+        """A job in the middle of a generation that lasts until the file `go` appears."""
+        job = self.start(*flags, trouble="endless", **options)
+        job.wait_until((self._parent / "stuck").exists, 60)
+        return job
+
+    def train(self, generations=GENERATIONS, out="run", **settings):
+        """In this process, without trouble."""
+        return es.train(ENV, **SETTINGS, **settings, generations=generations, out=self._parent / out, quiet=True)
+
+    def lines(self, out="run"):
+        path = self._parent / out / "metrics.jsonl"
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+    def outcome(self, out="run"):
+        weights = [
+            es.load_policy(self._parent / out / name).weights.tolist() for name in ("checkpoint.h5", "policy.h5")
+        ]
+        return weights, [{key: line[key] for key in line if key not in TIMINGS} for line in self.lines(out)]
+
+    def assert_undisturbed(self, generations=GENERATIONS, out="run", **settings):
+        self.train(generations, f"{out}-undisturbed", **settings)
+        assert self.outcome(out) == self.outcome(f"{out}-undisturbed")
+        assert not list((self._parent / out).glob(".*"))
+
+
+@pytest.fixture
+def runs(launch, tmp_path):
+    return Runs(launch, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    command = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "true"]
+    if not shutil.which("unshare") or subprocess.run(command, capture_output=True).returncode:
+        pytest.skip("needs Linux user namespaces")

@@ -1,0 +1,54 @@
+"""One job at a time in a run folder."""
+
+import json
+import signal
+
+import pytest
+
+from es_engine.errors import UsageError
+from es_engine.training.claim import CLAIM_FILE, Claim
+
+ELSEWHERE = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]  # its process ids mean nothing here
+
+
+def test_a_live_job_keeps_its_folder_and_a_dead_one_does_not(runs):
+    job = runs.start_stuck(variables={"CALM_EPISODES": "50"})
+    before = {path: path.read_bytes() for path in runs.folder.glob("[!.]*")}
+    with pytest.raises(UsageError, match=f"in use by process {job.process.pid} on .*STOP"):
+        runs.train()
+    assert {path: path.read_bytes() for path in runs.folder.glob("[!.]*")} == before
+    job.kill()
+    runs.train()
+    runs.assert_undisturbed()
+
+
+@pytest.mark.usefixtures("namespaces")
+def test_a_live_job_on_another_host_keeps_its_folder(runs):
+    runs.start_stuck(within=ELSEWHERE)
+    with pytest.raises(UsageError, match="in use by process 1 on"):
+        runs.train()
+    assert (runs.folder / "config.toml").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("namespaces")
+def test_a_silent_job_on_another_host_loses_its_folder_and_writes_no_more(runs, tmp_path):
+    job = runs.start_stuck(within=ELSEWHERE, variables={"CALM_EPISODES": "50"})
+    master = job.processes()[-1]
+    master.send_signal(signal.SIGSTOP)
+    with pytest.warns(RuntimeWarning, match="took over"):
+        runs.train()
+    (tmp_path / "go").touch()
+    master.send_signal(signal.SIGCONT)
+    assert job.finish() == 1
+    assert "another job has taken over" in job.output
+    runs.assert_undisturbed()
+
+
+def test_a_process_that_reuses_a_dead_owners_id_is_not_the_owner(tmp_path):
+    with Claim(tmp_path):
+        owner = json.loads((tmp_path / CLAIM_FILE).read_text().splitlines()[0])
+    (tmp_path / CLAIM_FILE).write_text(json.dumps(owner | {"born": owner["born"] - 1}))
+    with Claim(tmp_path), pytest.raises(UsageError, match="in use"):
+        Claim(tmp_path).__enter__()
+    assert not list(tmp_path.iterdir())
