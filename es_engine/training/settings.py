@@ -21,7 +21,9 @@ Flat = dict[str, Any]  # settings by dotted key, such as "rollout.max_steps"
 Total = Annotated[int, Interval(ge=1, le=10**18)]
 
 STOPS = ("generations", "timesteps", "target_return")
-FREE = frozenset({*STOPS, "eval_every", "eval_episodes", "checkpoint_every", "tensorboard", "rollout.on_error"})
+FREE = frozenset(
+    {*STOPS, "eval_every", "eval_episodes", "checkpoint_every", "tensorboard", "rollout.on_error", "rollout.timeout"}
+)
 """The settings that cannot change the weights, and so may be given anew on a resume."""
 
 OPEN_TABLES = ("env_args", "optimizer")  # their keys belong to the environment and the algorithm

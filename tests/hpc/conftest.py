@@ -13,14 +13,13 @@ import es_engine as es
 ENV = f"{Path(__file__).with_name('troubled.py')}:Troubled"
 SETTINGS = {"policy": "linear", "population": 16, "eval_every": 3, "eval_episodes": 2}
 GENERATIONS = 30
-TIMINGS = ("wall_time", "steps_per_second", "idle_share", "serial_time")
 
 
 class Runs:
     """All in the folder `run` of the test, unless told otherwise."""
 
-    def __init__(self, launch, parent):
-        self._launch, self._parent = launch, parent
+    def __init__(self, launch, outcome, parent):
+        self._launch, self._outcome, self._parent = launch, outcome, parent
         self.folder = parent / "run"
 
     def arguments(self, generations=GENERATIONS, out="run"):
@@ -48,21 +47,15 @@ class Runs:
         path = self._parent / out / "metrics.jsonl"
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
-    def outcome(self, out="run"):
-        weights = [
-            es.load_policy(self._parent / out / name).weights.tolist() for name in ("checkpoint.h5", "policy.h5")
-        ]
-        return weights, [{key: line[key] for key in line if key not in TIMINGS} for line in self.lines(out)]
-
     def assert_undisturbed(self, generations=GENERATIONS, out="run", **settings):
         self.train(generations, f"{out}-undisturbed", **settings)
-        assert self.outcome(out) == self.outcome(f"{out}-undisturbed")
+        assert self._outcome(self._parent / out) == self._outcome(self._parent / f"{out}-undisturbed")
         assert not list((self._parent / out).glob(".*"))
 
 
 @pytest.fixture
-def runs(launch, tmp_path):
-    return Runs(launch, tmp_path)
+def runs(launch, outcome, tmp_path):
+    return Runs(launch, outcome, tmp_path)
 
 
 @pytest.fixture(scope="session")
