@@ -60,7 +60,7 @@ class TaskEnv(gymnasium.Env[Any, Any]):
         self.state = np.zeros(task.state_size)
         self._observation = np.zeros(task.observation_space.shape)
         self._random = np.zeros(1, np.int64)
-        self._advance = _stepper(_dynamics(task, checked=True))
+        self._advance = python_stepper(_dynamics(task, checked=True))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -121,7 +121,8 @@ def _dynamics(task: Task, checked: bool) -> Dynamics:
 
 
 @functools.lru_cache(maxsize=32)
-def _stepper(dynamics: Dynamics) -> Callable[..., tuple[float, bool]]:
+def python_stepper(dynamics: Dynamics) -> Callable[..., tuple[float, bool]]:
+    """`advance(state, action, observation, random, resets)`, which unlike the task's own parts Python can call."""
     reset, step = dynamics.reset, dynamics.step
 
     @kernel(cache=False)

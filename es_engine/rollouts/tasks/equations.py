@@ -33,7 +33,7 @@ EQUATIONS: dict[str, tuple[Dynamics, StateOf]] = {
 
 class EquationTask(CompiledTask):
     def __init__(self, env: Any, dynamics: Dynamics, state_of: StateOf) -> None:
-        self.dynamics, self._env, self._state_of = dynamics, env, state_of
+        self.dynamics, self._env, self.state_of = dynamics, env, state_of
         env.reset(seed=0)
         self._template = np.array(state_of(env), np.float64)
 
@@ -42,5 +42,5 @@ class EquationTask(CompiledTask):
 
     def start(self, seed: int, state: Any) -> Any:
         observation, _ = self._env.reset(seed=seed)
-        state[:] = self._state_of(self._env)
+        state[:] = self.state_of(self._env)
         return observation

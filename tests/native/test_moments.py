@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from es_native.acting import BEGIN, FINISH, SENSE, stepper
+from es_native.lanes import Blueprint, Component, Rounding
+from es_native.moments import merge_moments
+
+BLUEPRINT = Blueprint(11, (), (Component(0, False, 0.0, 1.0, -1.0, 1.0, Rounding.NONE, False),), True)
+
+
+def episode_moments(observations):
+    lanes = BLUEPRINT.allocate(1)
+    for step, observation in enumerate(observations):
+        lanes["observation"] = observation
+        assert stepper(BLUEPRINT)(lanes.ctypes.data, 1, SENSE | BEGIN * (step == 0)) is not None
+    stepper(BLUEPRINT)(lanes.ctypes.data, 1, FINISH)
+    return lanes["moments"][0].copy()
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 1e9), (1e-200, 0), (1e200, 0), (1e307, 0), (1e-30, 1e-24)])
+def test_merged_moments_are_accurate_at_any_scale(scale, offset):
+    rng = np.random.default_rng(1)
+    episodes = [rng.standard_normal((length, 11)) * scale + offset for length in (1, 7, 200, 2, 50)]
+    total = np.zeros(23)
+    for generation in (episodes[:2], episodes[2:]):
+        merge_moments(total, np.array([episode_moments(episode) for episode in generation]))
+    standard = (np.concatenate(episodes) - offset) / scale
+    assert total[0] == 260
+    np.testing.assert_allclose((total[1:12] - offset) / scale, standard.mean(axis=0), atol=1e-6)
+    np.testing.assert_allclose(total[12:] / scale, standard.std(axis=0), rtol=1e-6)
+
+
+def test_a_constant_input_has_no_deviation():
+    total = np.zeros(23)
+    merge_moments(total, np.array([episode_moments(np.full((length, 11), 0.1)) for length in (3, 9)]))
+    assert (total[1:12] == 0.1).all()
+    assert (total[12:] == 0).all()
+
+
+def test_the_filter_normalises_and_clips():
+    rng = np.random.default_rng(2)
+    lanes = BLUEPRINT.allocate(1)
+    for name in ("observation", "mean", "gain"):
+        lanes[name] = rng.standard_normal(11) * 3
+    lanes["clip"] = 5
+    stepper(BLUEPRINT)(lanes.ctypes.data, 1, BEGIN | SENSE)
+    expected = ((lanes["observation"] - lanes["mean"]) * lanes["gain"]).clip(-5, 5)
+    np.testing.assert_array_equal(lanes["inputs"], expected.astype(np.float32))

@@ -1,0 +1,176 @@
+"""Each compiled task against Gymnasium's own, step by step."""
+
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import es_engine as es
+from es_engine.rollouts.choice import RUNNERS
+from es_engine.rollouts.outcomes import Conditions
+from es_engine.rollouts.tasks import compiled_task
+from es_engine.rollouts.tasks.custom import python_stepper
+from es_engine.training.problem import new_problem, source_of
+from es_engine.training.settings import validate
+from es_native.lanes import Failure
+
+ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
+EQUATIONS = [
+    ("CartPole-v1", {}),
+    ("CartPole-v1", {"sutton_barto_reward": True}),
+    ("Pendulum-v1", {"g": 6.0}),
+    ("Acrobot-v1", {}),
+    ("MountainCar-v0", {}),
+    ("MountainCarContinuous-v0", {}),
+]
+NAMES = "InvertedPendulum InvertedDoublePendulum Swimmer Hopper HalfCheetah Walker2d Ant Humanoid HumanoidStandup"
+ROBOTS = [(f"{name}-v5", {}) for name in [*NAMES.split(), "Reacher", "Pusher"]] + [
+    ("Hopper-v5", {"terminate_when_unhealthy": False, "healthy_reward": 3.0, "healthy_state_range": (-2, 2)}),
+    ("HalfCheetah-v5", {"exclude_current_positions_from_observation": False, "frame_skip": 2, "ctrl_cost_weight": 1}),
+    ("Walker2d-v5", {"xml_file": str(ASSETS / "hopper.xml"), "forward_reward_weight": 2.0}),
+    ("Ant-v5", {"include_cfrc_ext_in_observation": False, "main_body": "aux_1", "contact_force_range": (-2, 3)}),
+    ("Humanoid-v5", {"include_cinert_in_observation": False, "contact_cost_range": (0.01, 0.05)}),
+    ("Reacher-v5", {"reward_dist_weight": 3.0, "reward_control_weight": 0.1}),
+]
+
+
+def problem_of(env, **settings):
+    settings = validate({"env": env} | settings)
+    return new_problem(settings, source_of(settings, ()))
+
+
+def swinging(env, observation):
+    """Mostly push with the motion, which reaches the goal of the tasks that random actions never end."""
+    if env.action_space.np_random.random() < 0.2 or not env.spec.id.startswith(("MountainCar", "Acrobot")):
+        return env.action_space.sample()
+    return np.sign(observation[-1:]) if "Continuous" in env.spec.id else 2 * int(observation[-1] > 0)
+
+
+@pytest.mark.parametrize(("name", "arguments"), EQUATIONS)
+def test_equations_follow_gymnasium(name, arguments):
+    env = gymnasium.make(name, **arguments)
+    task = compiled_task(env)
+    advance, state, found = python_stepper(task.dynamics), task.states(1)[0], np.zeros(env.observation_space.shape)
+    env.action_space.seed(0)
+    endings = 0
+    for seed in range(6):
+        observation, over = env.reset(seed=seed)[0], False
+        while not over:
+            state[:] = task.state_of(env.unwrapped)  # chaos would otherwise grow the last bit
+            action = swinging(env, observation)
+            reward, ended = advance(state, np.array(action, float, ndmin=1), found, np.zeros(1, np.int64), False)
+            observation, paid, terminated, truncated, _ = env.step(action)
+            np.testing.assert_allclose(found, observation, rtol=1e-6, atol=1e-6)
+            assert reward == pytest.approx(paid, rel=1e-6)
+            assert ended == terminated
+            over, endings = terminated or truncated, endings + terminated
+    assert endings or name == "Pendulum-v1"
+
+
+@pytest.mark.parametrize(("name", "arguments"), EQUATIONS[1:])
+def test_equations_start_as_gymnasium_does(name, arguments):
+    env = gymnasium.make(name, **arguments)
+    task = compiled_task(env)
+    expected = np.array([env.reset(seed=seed)[0] for seed in range(3000)])
+    found = np.zeros(expected.shape)
+    for seed, observation in enumerate(found):
+        python_stepper(task.dynamics)(task.states(1)[0], np.zeros(1), observation, np.array([seed]), True)
+    difference = np.abs(np.sort(found, axis=0) - np.sort(expected, axis=0))
+    assert (difference <= 0.07 * np.ptp(expected, axis=0)).all()
+
+
+@pytest.mark.parametrize(("name", "arguments"), ROBOTS)
+def test_robots_follow_gymnasium(name, arguments):
+    env, task = gymnasium.make(name, **arguments), compiled_task(gymnasium.make(name, **arguments))
+    advance, state, found = python_stepper(task.dynamics), task.states(1)[0], np.zeros(env.observation_space.shape)
+    env.action_space.seed(0)
+    for seed in range(3):
+        np.testing.assert_array_equal(task.start(seed, state), env.reset(seed=seed)[0])
+        for _ in range(50):
+            action = env.action_space.sample()
+            reward, ended = advance(state, action.astype(float), found, np.zeros(1, np.int64), False)
+            observation, paid, terminated, _, _ = env.step(action)
+            np.testing.assert_allclose(found, observation, rtol=1e-12, atol=1e-12)
+            assert reward == pytest.approx(paid, rel=1e-6, abs=1e-6)  # Gymnasium squares the action in float32
+            assert ended == terminated
+            if terminated:
+                break
+
+
+def test_a_return_does_not_depend_on_the_other_lanes():
+    problem = problem_of("CartPole-v1")
+    runner = RUNNERS[problem.runner](problem.setup)
+    assert runner.width > 1
+    weights = np.random.default_rng(0).standard_normal((40, 10)).astype(np.float32)
+    episodes = np.repeat(np.arange(40)[:, None], 3, axis=1)
+    conditions = Conditions(problem.team.filters, 500)
+    together = runner.run(weights, episodes, conditions)
+    assert len(set(together.lengths)) > 10
+    for row in range(40):
+        alone = runner.run(weights, episodes[row : row + 1], conditions)
+        assert alone.scores.tobytes() == together.scores[row].tobytes()
+        assert alone.moments[0].tobytes() == together.moments[0][row].tobytes()
+
+
+def test_both_runners_shift_and_clip_the_fitness_alone():
+    problem = problem_of("Hopper-v5")
+    weights, episodes = np.zeros((1, len(problem.team.weights)), np.float32), np.array([[0, 5, 0]])
+    conditions = Conditions(problem.team.filters, 30, shift=0.25, clip=(-1.0, 0.5))
+    env = gymnasium.make("Hopper-v5")
+    env.reset(seed=5)
+    paid = sum(env.step(np.zeros(3, np.float32))[1] for _ in range(30))
+    for runner in ("compiled", "gymnasium"):
+        outcomes = RUNNERS[runner](problem.setup).run(weights, episodes, conditions)
+        np.testing.assert_allclose(outcomes.scores[0], [paid, 30 * (0.5 - 0.25), 30, 0])
+
+
+@pytest.mark.parametrize("runner", ["compiled", "gymnasium"])
+@pytest.mark.parametrize("change", [('gear="120"', 'gear="1e14"'), ("<default>", '<size memory="16K"/><default>')])
+def test_a_broken_simulation_is_a_quiet_failure(runner, change, tmp_path, capfd):
+    (tmp_path / "robot.xml").write_text((ASSETS / "half_cheetah.xml").read_text().replace(*change, 1))
+    problem = problem_of("HalfCheetah-v5", **{"env_args.xml_file": "./robot.xml"})
+    assert problem.runner == "compiled"
+    weights = np.ones((1, len(problem.team.weights)), np.float32)
+    outcomes = RUNNERS[runner](problem.setup).run(weights, np.zeros((2, 3), int), Conditions(problem.team.filters, 300))
+    assert outcomes.scores[:, 3].tolist() == [Failure.UNSTABLE] * 2
+    assert capfd.readouterr() == ("", "")
+    assert [path.name for path in tmp_path.iterdir()] == ["robot.xml"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [({"wrappers": ["ClipAction"]}, "the wrapper ClipAction"), ({"compile": False}, "compile is off")],
+)
+def test_the_environment_itself_runs_where_the_kernel_is_not_equivalent(settings, reason):
+    problem = problem_of("Pendulum-v1", **settings)
+    assert problem.runner == "gymnasium"
+    assert reason in problem.reason
+
+
+def test_a_changed_gymnasium_is_noticed(monkeypatch):
+    from gymnasium.envs.classic_control import AcrobotEnv
+
+    monkeypatch.setattr(AcrobotEnv, "LINK_MASS_2", 2.0)
+    assert "disagrees" in problem_of("Acrobot-v1").reason
+
+
+def test_the_arm_gives_the_same_episodes_fused_and_through_gymnasium(repository):
+    runs = [
+        es.train(f"{repository}/examples/arm.py:arm", generations=3, compile=fused, out=f"{fused}", quiet=True)
+        for fused in (True, False)
+    ]
+    np.testing.assert_allclose(runs[0].centre.weights, runs[1].centre.weights, atol=1e-6)
+    assert runs[0].metrics[-1]["return_mean"] == pytest.approx(runs[1].metrics[-1]["return_mean"])
+    assert problem_of(f"{repository}/examples/arm.py:arm").runner == "compiled"
+
+
+def test_a_task_that_cannot_compile_says_so():
+    def reset(state, observation, random):
+        state[0] = "text"
+
+    box = gymnasium.spaces.Box(-1, 1, (1,))
+    task = es.Task(reset, lambda *_: (0.0, False), state_size=1, observation_space=box, action_space=box, max_steps=5)
+    with pytest.raises(es.UsageError, match="cannot compile"):
+        es.train(task, out="run", quiet=True)
+    assert not Path("run").exists()

@@ -1,0 +1,154 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import es_engine as es
+from es_engine.optimizers import ALGORITHMS
+from es_engine.training.preparation import prepare
+from es_engine.training.presets import list_presets, preset
+from es_engine.training.quantities import assignment, count, duration
+from es_engine.training.request import read_request
+from es_engine.training.resolution import resolve
+from es_engine.training.settings import TYPES
+from es_engine.training.settings_files import read_toml, toml_text
+
+quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+leaves = st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(allow_nan=False) | st.text(max_size=9)
+values = st.recursive(leaves, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner))
+
+
+def resolved(target=None, **keywords):
+    return resolve(read_request(target, keywords))[0]
+
+
+def test_flags_win_over_the_file_which_wins_over_the_preset():
+    Path("a.toml").write_text('env = "Hopper-v5"\nseed = 3\nsigma = 0.5\ngenerations = 7\n')
+    found = resolved("a.toml", seed=4)
+    assert (found.seed, found.optimizer["sigma"], found.rollout.reward_shift > 0) == (4, 0.5, True)
+    assert (found.generations, found.timesteps) == (7, None)
+    assert resolved("a.toml", target_return=5).generations is None
+
+
+def test_a_policy_that_the_preset_was_not_made_for_gets_the_general_algorithm():
+    found = resolved("Hopper-v5", policy="MLP: 64, 64")
+    assert (found.algorithm, found.policy, found.rollout.reward_shift > 0) == ("openai", "mlp:64,64", True)
+
+
+def test_ars_keeps_its_share_of_directions_in_another_population():
+    assert resolved("HalfCheetah-v5", preset="ars-paper", population=16).optimizer["top"] == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_file_works_as_editors_save_it(encoding, newline):
+    text = '# café\nAlgorithm = "Sep-CMA"\ntimesteps = 5e4\ncheckpoint-every = 00:02:00\n[Actions]\nsquash = "Tanh"\n'
+    Path("a.toml").write_bytes(text.replace("\n", newline).encode(encoding))
+    found = resolved("a.toml")
+    assert (found.algorithm, found.timesteps, found.checkpoint_every) == ("sep-cma", 50_000, 120)
+    assert found.actions.squash == "tanh"
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"env": "Hoper-v5"}, "unknown environment 'Hoper-v5'; did you mean 'Hopper-v5'"),
+        ({"env": "CartPole-v7"}, "did you mean 'CartPole-v1'"),
+        ({"env": "missing.toml"}, "missing.toml"),
+        ({"env": "Pendulum-v1", "env_args": {"gg": 1}}, "did you mean 'g'"),
+        ({"algorithm": "opnai"}, "did you mean 'openai'"),
+        ({"policy": "mpl:4"}, "did you mean 'mlp'"),
+        ({"policy": "mlp:0"}, "positive widths"),
+        ({"policy": "mlp:99999,99999"}, "the limit is"),
+        ({"preset": "wid"}, "did you mean 'wide'"),
+        ({"sigm": 1}, "did you mean 'sigma'"),
+        ({"reward_shift": 1}, "did you mean 'rollout.reward_shift'"),
+        ({"set": {"optimiser.sigma": 1}}, "did you mean 'optimizer.sigma'"),
+        ({"optimizer": {"sigmaa": 1}}, "did you mean 'sigma'"),
+        ({"actions": {"squash": "tan"}}, "did you mean 'tanh'"),
+        ({"algorithm": "openai", "population": 7}, "use 6 or 8"),
+        ({"population": 10**12}, "population"),
+        ({"sigma": -1}, "sigma"),
+        ({"sigma": float("nan")}, "sigma"),
+        ({"generations": 0}, "generations must be greater than or equal to 1, got 0"),
+        ({"timesteps": 1.5}, "timesteps must be a whole number, got 1.5"),
+        ({"seed": True}, "seed is not a switch"),
+        ({"target_return": 5, "eval_every": 0}, "turn evaluation on"),
+        ({"max_time": "soon"}, "max_time must be a duration"),
+        ({"rollout": 3}, "rollout must be a table"),
+        ({"rollout": {"reward_clip": [1, 0]}}, "low below high"),
+        ({"algorithm": "cma", "rollout": {"min_steps": 9}}, "can grow"),
+        ({"env_args": {"thing": object()}}, "a function of your own"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(keywords, message, tmp_path):
+    with pytest.raises(es.UsageError, match=message):
+        es.train(**keywords)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed = = 1", "line 1"),
+        ("#" * 1_000_001, "larger than"),
+        ("seed = " + "[" * 5000 + "]" * 5000, "nested"),
+        ("format_version = 99", "format version 99"),
+        ("sigma = 1\n[optimizer]\nsigma = 2", "given twice"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_file_is_refused(text, message):
+    Path("a.toml").write_text(text)
+    with pytest.raises(es.UsageError, match=message):
+        resolved("a.toml")
+
+
+@quick
+@given(st.sampled_from(sorted(TYPES.keys() - {"env", "algorithm"})), values)
+def test_any_value_is_refused_or_survives_the_config_file(key, value):
+    try:
+        found = resolved(set={key: value})
+    except es.UsageError:
+        return
+    Path("a.toml").write_text(toml_text(found.tree()), encoding="utf-8")
+    assert resolved("a.toml") == found
+
+
+@quick
+@given(values)
+def test_an_environments_argument_survives_the_config_file(value):
+    Path("a.toml").write_text(toml_text({"env_args": {"x": value}}), encoding="utf-8")
+    assert read_toml(Path("a.toml"))["env_args"] == {"x": value}
+
+
+def test_values_as_people_type_them():
+    assert [count(text) for text in ("5e7", "50M", "50,000,000", "50_000_000", "0.05g")] == [50_000_000] * 5
+    times = ("90", "45s", "3h50m", "03:50:00", "1-12:00:00", "50:00", "1.5 hours", 2.5)
+    assert [duration("t", text) for text in times] == [90, 45, 13_800, 13_800, 129_600, 3000, 5400, 2.5]
+    typed = ("1", "1e-3", "true", "False", "None", "(0.2, 1)", "./a b.xml", "mlp:4,4", "'7'", "1,000")
+    meant = [1, 1e-3, True, False, None, (0.2, 1), "./a b.xml", "mlp:4,4", "7", 1000]
+    assert [assignment("--set", f"key={text}")[1] for text in typed] == meant
+
+
+@pytest.mark.parametrize(("name", "environments"), [(name, covered) for name, _, covered in list_presets()])
+def test_every_preset_makes_a_trainer(name, environments):
+    for env in (env if "-v" in env else "Pendulum-v1" for env in environments):
+        for algorithm in [None, *preset(name, env)[1]]:
+            request = read_request(env, {"preset": name, "algorithm": algorithm, "compile": False})
+            assert prepare(request).trainer.width >= (64 if name == "wide" else 2)
+
+
+def test_every_algorithm_fits_every_default_preset():
+    for env in next(covered for name, _, covered in list_presets() if name == "default"):
+        for algorithm in ALGORITHMS:
+            assert resolved(env, algorithm=algorithm).algorithm == algorithm
+
+
+def test_the_manual_lists_every_setting(repository):
+    manual = (repository / "docs" / "configuration.md").read_text(encoding="utf-8")
+    assert [key for key in TYPES if f"`{key}`" not in manual] == []
+    Path("a.toml").write_text(example := manual.split("```toml")[1].split("```")[0])
+    assert resolved("a.toml").env == tomllib.loads(example)["env"]
