@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from es_engine.errors import EngineError as EngineError
     from es_engine.errors import UsageError as UsageError
+    from es_engine.experiments.plots.plot import plot as plot
     from es_engine.optimizers import ARS as ARS
     from es_engine.optimizers import CMAES as CMAES
     from es_engine.optimizers import PGPE as PGPE
@@ -19,8 +20,10 @@ if TYPE_CHECKING:
     from es_engine.optimizers import load_optimizer as load_optimizer
     from es_engine.policies.files import load_policy as load_policy
     from es_engine.policies.policy import Policy as Policy
+    from es_engine.rollouts.episode_function import episode as episode
     from es_engine.rollouts.tasks.custom import Task as Task
     from es_engine.training.callbacks import Callback as Callback
+    from es_engine.training.metrics_reader import load_metrics as load_metrics
     from es_engine.training.minimize import minimize as minimize
     from es_engine.training.run import Run as Run
     from es_engine.training.train import train as train
@@ -29,11 +32,14 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "errors": ["EngineError", "UsageError"],
+    "experiments.plots.plot": ["plot"],
     "optimizers": ["ARS", "CMAES", "PGPE", "SNES", "OpenAIES", "Optimizer", "SepCMAES", "load_optimizer"],
     "policies.files": ["load_policy"],
     "policies.policy": ["Policy"],
+    "rollouts.episode_function": ["episode"],
     "rollouts.tasks.custom": ["Task"],
     "training.callbacks": ["Callback"],
+    "training.metrics_reader": ["load_metrics"],
     "training.run": ["Run"],
     "training.minimize": ["minimize"],
     "training.train": ["train"],

@@ -67,6 +67,7 @@ def _parser() -> Parser:
     add("--eval-every", metavar="N", help="in generations; 0 for never (default: within a tenth of the steps)")
     add("--eval-episodes", metavar="N", help="in each evaluation (default: 10)")
     add("--checkpoint-every", metavar="TIME", help="default: 60s; there is always one at the end")
+    add("--tensorboard", action="store_true", default=None, help="also write the metrics for TensorBoard")
     add("--out", metavar="FOLDER", help="the run folder (default: under runs/, named from the settings)")
     add("--workers", type=count, metavar="N", help="ranks to start on this machine")
     add("--quiet", action="store_true", default=None, help="print only warnings and errors")

@@ -33,7 +33,7 @@ class Display(Callback):
     def on_start(self, run: Run) -> None:
         self._origin = (time.monotonic(), run.generation, run.latest.get("timesteps", 0))
         self._printed = run.generation
-        _say("\n".join(f"{label:<10} {text}" for label, text in self._summary(run)))
+        say("\n".join(f"{label:<10} {text}" for label, text in self._summary(run)))
         if sys.stdout.isatty() and current_launch() is None:
             from rich import progress
 
@@ -51,7 +51,7 @@ class Display(Callback):
         if self._bar is None:
             self._next = now + min(max(_LINE_SECONDS[0], (now - self._origin[0]) / 10), _LINE_SECONDS[1])
             self._printed = run.generation
-            _say(self._progress(run))
+            say(self._progress(run))
         else:
             self._next, done = now + _LIVE_SECONDS, self._done(run.generation, run.latest["timesteps"])
             self._bar.update(self._task, description=self._progress(run), completed=done, total=1 if done else None)
@@ -60,21 +60,21 @@ class Display(Callback):
         if self._bar is not None:
             self._bar.stop()
         if run.generation > self._printed:
-            _say(self._progress(run, ended=True))
+            say(self._progress(run, ended=True))
         if run.reason in (None, "failed"):
             return
         folder, elapsed = shlex.quote(str(run.folder)), clock(run.latest.get("wall_time", 0.0))
         if not run.finished:
-            _say(f"Saved generation {run.generation:,}: {run.reason}. The same command resumes the run.")
+            say(f"Saved generation {run.generation:,}: {run.reason}. The same command resumes the run.")
         elif run.generation == self._origin[1]:
-            _say(f"This run has finished already: it {run.reason} in {elapsed}.")
-            _say("To extend it, give a higher --timesteps or --generations. To restart it, give another --out.")
+            say(f"This run has finished already: it {run.reason} in {elapsed}.")
+            say("To extend it, give a higher --timesteps or --generations. To restart it, give another --out.")
         else:
-            _say(f"Finished: {run.reason} in {elapsed}.")
+            say(f"Finished: {run.reason} in {elapsed}.")
         if run.closing:
-            _say(f"Return of the best policy: {run.closing}")
+            say(f"Return of the best policy: {run.closing}")
         if run.finished:
-            _say(f"The policy is {run.folder / POLICY_FILE}. Try it: es-eval {folder}")
+            say(f"The policy is {run.folder / POLICY_FILE}. Try it: es-eval {folder}")
 
     def _summary(self, run: Run) -> list[tuple[str, str]]:
         settings, problem, pool = self._prepared.settings, self._prepared.problem, self._pool
@@ -108,11 +108,11 @@ class Display(Callback):
         rate = latest["steps_per_second"] if first or ended else (latest["timesteps"] - timesteps) / (now - began)
         parts = [
             f"gen {run.generation:,}",
-            f"steps {_short(latest['timesteps'])}",
-            f"return {_value(latest['return_mean'])}",
+            f"steps {short_count(latest['timesteps'])}",
+            f"return {return_text(latest['return_mean'])}",
         ]
-        parts += [] if self._evaluated is None else [f"eval {_value(self._evaluated)}"]
-        parts += [f"{_short(rate)} steps/s", *([f"{self._failed:,} failed"] if self._failed else [])]
+        parts += [] if self._evaluated is None else [f"eval {return_text(self._evaluated)}"]
+        parts += [f"{short_count(rate)} steps/s", *([f"{self._failed:,} failed"] if self._failed else [])]
         done = self._done(run.generation, latest["timesteps"])
         gained = done - self._done(generation, timesteps)
         left = min((now - began) * (1 - done) / gained if gained else math.inf, self._interruption.deadline - now)
@@ -126,18 +126,18 @@ def _ranks(per_node: list[int]) -> str:
     return f"{sum(per_node):,} on {len(per_node)} nodes, {each} a node"
 
 
-def _short(number: float) -> str:
+def short_count(number: float) -> str:
     for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if number >= size * 0.9995:
             return f"{number / size:.3g}{letter}"
     return f"{number:.3g}"
 
 
-def _value(number: float | None) -> str:
+def return_text(number: float | None) -> str:
     return "none" if number is None else f"{number:,.1f}" if 10 <= abs(number) < 1e9 else f"{number:.3g}"
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     """A closed pipe, a full log or a terminal without Unicode must not end a run."""
     with contextlib.suppress(OSError):
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"

@@ -18,6 +18,7 @@ from es_engine.training.judging import Judge, Verdict
 from es_engine.training.metrics import MetricsLog, WriteError
 from es_engine.training.preparation import Prepared, library_versions
 from es_engine.training.run import Run
+from es_engine.training.tensorboard import TensorBoardLog
 from es_engine.training.trainer import Metrics
 
 
@@ -29,7 +30,8 @@ class Loop:
         self._problem, self._pool, self._interruption = prepared.problem, pool, interruption
         self._judge = Judge(self._problem, self._settings)
         self._log = MetricsLog(self._folder.path)
-        self._callbacks = [self._log, *callbacks]
+        board = [TensorBoardLog(self._folder.path)] if self._settings.tensorboard else []
+        self._callbacks = [self._log, *board, *callbacks]
         self._run = Run(self._folder.name, self._settings.tree(), lambda: self._trainer.team)
         self._saved: int | None = None  # the generation of the checkpoint, if it has these settings
         self._sound = True  # the trainer is at the end of the last logged generation
@@ -122,6 +124,7 @@ class Loop:
         line["wall_time"] = round(self._time_before + time.monotonic() - self._interruption.began, 4)
         line["eval_return"] = verdict.evaluation.mean if verdict else None
         if verdict:
+            line["eval_failed_episodes"] = verdict.evaluation.failed
             line |= {f"eval_return/{name}": mean for name, mean in verdict.evaluation.by_policy.items()}
         return line | metrics
 

@@ -1,6 +1,7 @@
 """Reading metrics.jsonl, also while a run writes it."""
 
 import json
+import os
 from pathlib import Path
 
 from es_engine.errors import UsageError
@@ -24,10 +25,29 @@ class MetricsReader:
                 for line in file:
                     if not line.endswith(b"\n"):
                         break
-                    self.lines.append(json.loads(line))
+                    if line.strip():
+                        self.lines.append(self._parse(line))
                     self._offset += len(line)
         except OSError as error:
             raise UsageError(f"cannot read {self._path}: {error.strerror}") from None
-        except (ValueError, RecursionError):
-            raise UsageError(f"line {len(self.lines) + 1:,} of {self._path} is damaged: it is not JSON") from None
         return self.lines
+
+    def _parse(self, line: bytes) -> Metrics:
+        try:
+            parsed = json.loads(line)
+        except (ValueError, RecursionError):
+            parsed = None
+        if not isinstance(parsed, dict):
+            raise UsageError(f"line {len(self.lines) + 1:,} of {self._path} is damaged: it is not a JSON object")
+        return parsed
+
+
+def load_metrics(run: str | os.PathLike[str]) -> list[Metrics]:
+    """A dict for each generation that the run in this folder has finished. It may still be running."""
+    folder = Path(run).expanduser()
+    folder = folder.parent if folder.name == METRICS_FILE else folder
+    if not os.path.exists(folder / METRICS_FILE):
+        if not os.path.isdir(folder):
+            raise UsageError(f"{folder} {'is not a run folder' if os.path.exists(folder) else 'does not exist'}")
+        raise UsageError(f"{folder} has no {METRICS_FILE}: it is not a run folder, or its run has not begun")
+    return MetricsReader(folder).read()

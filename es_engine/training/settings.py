@@ -26,7 +26,7 @@ FREE = frozenset(
 )
 """The settings that cannot change the weights, and so may be given anew on a resume."""
 
-OPEN_TABLES = ("env_args", "optimizer")  # their keys belong to the environment and the algorithm
+OPEN_TABLES = ("env_args", "agents", "optimizer")  # their keys belong to the environment and the algorithm
 _DURATIONS = ("checkpoint_every", "rollout.timeout")
 
 
@@ -45,9 +45,11 @@ class Settings:
     eval_every: Annotated[int, Interval(ge=0, le=10**18)] | Literal["auto"] = "auto"
     eval_episodes: Annotated[int, Interval(ge=1, le=1_000_000)] = 10
     checkpoint_every: Annotated[float, Ge(0)] = 60.0
+    tensorboard: bool = False
     compile: bool = True
     wrappers: tuple[dict[str, Any], ...] = ()
     env_args: dict[str, Any] = field(default_factory=dict)
+    agents: dict[str, Any] = field(default_factory=dict)
     optimizer: dict[str, Any] = field(default_factory=dict)
     network: NetworkSettings = field(default_factory=NetworkSettings)
     actions: ActionSettings = field(default_factory=ActionSettings)

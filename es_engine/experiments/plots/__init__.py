@@ -1,0 +1,1 @@
+"""Pictures and tables of runs. Only `canvas` imports Matplotlib."""
