@@ -6,10 +6,11 @@ import numpy as np
 
 from es_engine.experiments.plots import canvas
 from es_engine.experiments.plots.groups import Group
-from es_engine.experiments.plots.series import MOST_POINTS, Progress, marker
+from es_engine.experiments.plots.series import Progress, marker
 from es_engine.experiments.tables import setting_text
 
 NAMES = {"eval_return": "Evaluation return", "return_mean": "Training return"}
+_POINTS = 100
 
 
 def draw_curves(by_env: dict[str, list[Group]], x: str, y: str) -> Any:
@@ -35,29 +36,22 @@ def draw_curves(by_env: dict[str, list[Group]], x: str, y: str) -> Any:
 
 
 def _draw_group(axes: Any, group: Group, progress: Progress, y: str, colour: Any, alone: bool) -> Any:
-    """Return the line for the legend. Where some seeds have no data, the median of the others is dotted."""
-    series = [progress.series(record, y) for record in group.records]
+    """Return the line for the legend. The median covers only what every seed has, so it never jumps where one ends."""
+    series = [progress.series(record, y, _POINTS) for record in group.records]
     if len(series) == 1:
         return axes.plot(*series[0], color=colour, **marker(series[0][0]))[0]
-    grid = np.unique(np.concatenate([xs for xs, _ in series]))
-    if len(grid) > MOST_POINTS:
-        grid = np.union1d(np.linspace(grid[0], grid[-1], MOST_POINTS), [xs[end] for xs, _ in series for end in (0, -1)])
-    values = np.array(
-        [
-            np.interp(grid, xs, ys, left=np.nan, right=ys[-1] if record.ended_at_target(y) else np.nan)
-            for record, (xs, ys) in zip(group.records, series, strict=True)
-        ]
-    )
-    known = np.isfinite(values)
-    low, median, high = np.full((3, len(grid)), np.nan)
-    some, every = known.any(axis=0), known.all(axis=0)
-    low[some], median[some], high[some] = np.nanpercentile(values[:, some], [25, 50, 75], axis=0)
-    for xs, ys in series if alone else []:
-        axes.plot(xs, ys, color=colour, linewidth=0.5, alpha=0.35)
-    axes.fill_between(grid, low, high, where=every, color=colour, alpha=0.2, linewidth=0)
-    if not every.all():
-        axes.plot(grid, median, color=colour, linestyle=":", linewidth=1, **marker(grid))
-    return axes.plot(grid, np.where(every, median, np.nan), color=colour, **marker(grid))[0]
+    first, last = max(xs[0] for xs, _ in series), max(xs[-1] for xs, _ in series)
+    ends = [xs[-1] for record, (xs, _) in zip(group.records, series, strict=True) if not record.ended_at_target(y)]
+    end = min(ends, default=last)
+    grid = np.unique(np.concatenate([xs[(first <= xs) & (xs <= end)] for xs, _ in series]))
+    if len(grid) > _POINTS:
+        grid = np.linspace(first, end, _POINTS)
+    for xs, ys in series:
+        shown = np.full(len(xs), True) if alone or not len(grid) else xs >= end
+        axes.plot(xs[shown], ys[shown], color=colour, linewidth=0.5, alpha=0.45)
+    low, median, high = np.percentile([np.interp(grid, xs, ys) for xs, ys in series], [25, 50, 75], axis=0)
+    axes.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
+    return axes.plot(grid, median, color=colour, **marker(grid))[0]
 
 
 def _colours(labels: list[str]) -> dict[str, Any]:

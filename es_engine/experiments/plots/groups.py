@@ -25,7 +25,8 @@ class Group:
 def group_records(records: list[Record]) -> dict[str, list[Group]]:
     """The groups of each environment."""
     by_env = _partition(records, lambda record: str(record.settings["env"]))
-    return {env: _groups(members) for env, members in by_env.items()}
+    policies = ["policy"] if any(len(_split(members, ["policy"])) > 1 for members in by_env.values()) else []
+    return {env: _groups(members, policies) for env, members in by_env.items()}
 
 
 def _partition(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -35,14 +36,13 @@ def _partition(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return parts
 
 
-def _groups(records: list[Record]) -> list[Group]:
+def _groups(records: list[Record], always: list[str]) -> list[Group]:
     keys = sorted({key for record in records for key in record.settings} - FREE - {"seed"}, key=_importance)
-    policies = ["policy"] if len(_split(records, ["policy"])) > 1 else []
     groups = []
     for family in sorted(_split(records, ["algorithm"]), key=lambda family: str(family[0].settings["algorithm"])):
         differing = [key for key in keys if len(_split(family, [key])) > 1]
         named = _telling(family, differing)
-        shown = [key for key in dict.fromkeys([*policies, *named]) if key in keys]
+        shown = [key for key in dict.fromkeys([*always, *named]) if key in keys]
         more = ["..."] if set(differing) - set(shown) - set(_DERIVED) else []
         for members in sorted(_split(family, keys), key=lambda members: _order(members[0], shown)):
             words = [setting_text(members[0].settings["algorithm"]), *(_word(members[0], key) for key in shown), *more]

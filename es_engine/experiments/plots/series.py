@@ -9,7 +9,6 @@ from es_engine.errors import unknown
 from es_engine.experiments.plots.canvas import number_ticks
 from es_engine.experiments.plots.records import Column, Record
 
-MOST_POINTS = 250
 _AXES = {"steps": "timesteps", "generations": "generation", "time": "wall_time"}
 _TIME_UNITS = (("h", 3600), ("min", 60), ("s", 1))
 
@@ -25,11 +24,11 @@ class Progress:
             unit, self._unit = next((each for each in _TIME_UNITS if self._end >= 3 * each[1]), _TIME_UNITS[-1])
             self._label = f"Time ({unit})"
 
-    def series(self, record: Record, y: str) -> tuple[Column, Column]:
-        """A long run is averaged over neighbouring generations. Its two ends stay where they are."""
+    def series(self, record: Record, y: str, most: int = 250) -> tuple[Column, Column]:
+        """Beyond `most` points, neighbouring generations are averaged. The two ends stay where they are."""
         xs, ys = record.series(self._column, y)
-        if len(xs) > MOST_POINTS:
-            starts = np.linspace(0, len(xs), MOST_POINTS, endpoint=False).astype(int)
+        if len(xs) > most:
+            starts = np.linspace(0, len(xs), most, endpoint=False).astype(int)
             sizes, ends = np.diff(starts, append=len(xs)), xs[[0, -1]]
             xs, last, ys = np.add.reduceat(xs, starts) / sizes, ys[-1], np.add.reduceat(ys, starts) / sizes
             xs[[0, -1]] = ends

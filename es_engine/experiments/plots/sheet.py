@@ -29,6 +29,7 @@ PANELS = (
     Panel("Steps a second", {"steps_per_second": "throughput"}, scale="count"),
     Panel("Failed episodes", {"failed_episodes": "training"}, scale="size", if_zero=False),
 )
+_LEGEND_ROOM = 0.12  # of a panel's height, above the data
 _WIDE = 100  # the ratio of the largest value to the smallest beyond which a size gets a logarithmic axis
 
 
@@ -62,7 +63,10 @@ def _draw_panel(axes: Any, panel: Panel, record: Record, progress: Progress) -> 
         elif least >= 0:
             axes.set_ylim(0, 1.08 * most or 1)
     if (len(panel.lines) > 1 or panel.band) and axes.lines:
-        axes.legend(fontsize=7.5, handlelength=1.4, frameon=True, edgecolor="none", framealpha=0.8).set_zorder(10)
+        scale = axes.yaxis.get_transform()
+        bottom, top = scale.transform(axes.get_ylim())
+        axes.set_ylim(scale.inverted().transform([bottom, top + _LEGEND_ROOM * (top - bottom)]))
+        axes.legend(loc="upper center", ncols=3, fontsize=7.5, handlelength=1.4, borderaxespad=0)
     axes.set_title(panel.title)
     progress.label(axes)
     canvas.number_ticks(axes.yaxis, counts=panel.scale == "count")
