@@ -47,8 +47,8 @@ class ActionCodec:
         self.outputs = sum(max(1, component.options) for component in self.components)
 
     def reader(self, numbers: NDArray[np.float64]) -> Callable[[], Any]:
-        """A function that builds a new action from what `numbers` holds at that time."""
-        pieces = np.split(numbers, np.cumsum(self.sizes)[:-1])
+        """A function that builds a new action from what `numbers` holds at that time, or a batch from its rows."""
+        pieces = np.split(numbers, np.cumsum(self.sizes)[:-1], axis=-1)
         readers = (_leaf_reader(leaf, piece) for (_, leaf), piece in zip(self.leaves, pieces, strict=True))
         return assembler(self.space, readers)
 
@@ -80,6 +80,6 @@ class ActionCodec:
 
 
 def _leaf_reader(leaf: Any, piece: NDArray[np.float64]) -> Callable[[], Any]:
-    if isinstance(leaf, spaces.Discrete):
+    if isinstance(leaf, spaces.Discrete) and piece.ndim == 1:
         return lambda: int(piece[0])
-    return functools.partial(piece.reshape(leaf.shape).astype, leaf.dtype)
+    return functools.partial(piece.reshape(piece.shape[:-1] + leaf.shape).astype, leaf.dtype)

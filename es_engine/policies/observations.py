@@ -31,8 +31,8 @@ class ObservationCodec:
             raise UsageError(f"an observation must have from 1 to {LARGEST_OBSERVATION:,} numbers, got {self.size:,}")
 
     def writer(self, vector: NDArray[Any]) -> Writer:
-        """A function that copies an observation into `vector`. It is quick, and leaves shapes to `check`."""
-        pieces = np.split(vector, np.cumsum(self.sizes)[:-1])
+        """A function to copy an observation into `vector`, or a batch into its rows. Shapes are left to `check`."""
+        pieces = np.split(vector, np.cumsum(self.sizes)[:-1], axis=-1)
         writers = [
             (path, _leaf_writer(path, leaf, piece)) for (path, leaf), piece in zip(self.leaves, pieces, strict=True)
         ]
@@ -45,7 +45,7 @@ class ObservationCodec:
 
         return write
 
-    def check(self, observation: Any) -> None:
+    def check(self, observation: Any, batch: tuple[int, ...] = ()) -> None:
         """Refuse an observation that does not have the space's structure."""
         for path, leaf in self.leaves:
             try:
@@ -53,9 +53,9 @@ class ObservationCodec:
                 found: object = value.shape if isinstance(value, np.ndarray) else np.shape(value)
             except (LookupError, TypeError, ValueError):
                 found = None
-            if found != leaf.shape:
+            if found != (shape := batch + leaf.shape):
                 problem = "is missing, or is not an array" if found is None else f"has shape {found}"
-                raise UsageError(f"{describe('observation', path)} {problem}; its space has shape {leaf.shape}")
+                raise UsageError(f"{describe('observation', path)} {problem}; its space has shape {shape}")
 
 
 def is_one_hot(leaf: Space) -> bool:
@@ -64,7 +64,9 @@ def is_one_hot(leaf: Space) -> bool:
 
 def _leaf_writer(path: Path, leaf: Any, piece: NDArray[Any]) -> Writer:
     if not is_one_hot(leaf):
-        return functools.partial(operator.setitem, piece.reshape(leaf.shape), ...)
+        return functools.partial(operator.setitem, piece.reshape(piece.shape[:-1] + leaf.shape), ...)
+    if piece.ndim > 1:
+        return _one_hot_batch_writer(path, leaf, piece)
     starts, counts = categories(leaf)
     entries = list(zip(starts, counts, np.cumsum([0, *counts[:-1]]).tolist(), strict=True))
     single = isinstance(leaf, spaces.Discrete)
@@ -79,6 +81,25 @@ def _leaf_writer(path: Path, leaf: Any, piece: NDArray[Any]) -> Writer:
             elif start <= value < start + count:
                 piece[offset + int(value) - start] = 1.0
             else:
-                raise UsageError(f"{describe('observation', path)} is {observation}, which is outside {leaf}")
+                raise _outside(path, leaf, observation)
 
     return write
+
+
+def _one_hot_batch_writer(path: Path, leaf: Any, piece: NDArray[Any]) -> Writer:
+    starts, counts = (np.array(each, np.int64) for each in categories(leaf))
+    rows, offsets = np.arange(len(piece))[:, None], np.cumsum(counts) - counts
+
+    def write(batch: Any) -> None:
+        places = np.asarray(batch, np.float64).reshape(len(piece), len(counts)) - starts
+        if (outside := (places < 0) | (places >= counts)).any():
+            raise _outside(path, leaf, batch[outside.any(axis=1).argmax()])
+        missing = np.isnan(places)
+        piece.fill(0.0)
+        piece[rows, offsets + np.where(missing, 0, places).astype(np.int64)] = np.where(missing, np.nan, 1.0)
+
+    return write
+
+
+def _outside(path: Path, leaf: Space, value: Any) -> UsageError:
+    return UsageError(f"{describe('observation', path)} is {value}, which is outside {leaf}")

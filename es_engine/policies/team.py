@@ -54,9 +54,9 @@ class Team(Mapping[str, Policy]):
         """An action for each agent's observation. Each agent has a memory of its own."""
         if not self._players:
             self._players = {agent: copy.copy(p) for p in self.values() for agent in p.architecture.agents}
-        for agent in observations.keys() - self._players.keys():
-            raise unknown("agent", agent, map(str, self._players))
-        return {agent: self._players[agent].act(observation) for agent, observation in observations.items()}
+        for agent in set(map(str, observations)) - self._players.keys():
+            raise unknown("agent", agent, self._players)
+        return {agent: self._players[str(agent)].act(observation) for agent, observation in observations.items()}
 
     def at(self, weights: NDArray[Any], filters: Sequence[ObservationFilter]) -> "Team":
         """The same architectures with other numbers."""

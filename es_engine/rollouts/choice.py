@@ -1,33 +1,36 @@
 """Which runner an environment gets, and what it has to offer a policy."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from es_engine.errors import UsageError
 from es_engine.policies.filter import ObservationFilter
-from es_engine.policies.spaces import Space
 from es_engine.policies.team import SOLE
+from es_engine.rollouts.agents import PettingZooRunner
 from es_engine.rollouts.compiled import CompiledRunner
-from es_engine.rollouts.environments import Source, close, old_style, own_step_limit
+from es_engine.rollouts.environments import Source, close, has_agents, layers, old_style, own_step_limit
+from es_engine.rollouts.episode_function import EpisodeFunction
+from es_engine.rollouts.function import FunctionRunner
 from es_engine.rollouts.outcomes import Conditions
+from es_engine.rollouts.roles import Role, assign_roles
 from es_engine.rollouts.runner import Runner, Setup
 from es_engine.rollouts.stepped import GymnasiumRunner
 from es_engine.rollouts.tasks import NotCompiled, compiled_task
 from es_engine.rollouts.tasks.custom import TaskEnv
+from es_engine.rollouts.vector import VectorRunner, autoreset_mode, seeds_each_slot
 
-RUNNERS: dict[str, type[Runner]] = {runner.name: runner for runner in (CompiledRunner, GymnasiumRunner)}
+RUNNERS: dict[str, type[Runner]] = {
+    runner.name: runner for runner in (CompiledRunner, GymnasiumRunner, VectorRunner, PettingZooRunner, FunctionRunner)
+}
+_STATISTICAL = {
+    "NormalizeObservation": "the policy's own filter does the same",
+    "NormalizeReward": "the optimizers do not depend on the scale of rewards",
+}
 _COMPARED_STEPS = 20
-
-
-@dataclass(frozen=True)
-class Role:
-    """The part that one policy plays."""
-
-    observation_space: Space
-    action_space: Space
-    agents: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -38,26 +41,67 @@ class Survey:
     step_limit: int | None
     runner: str  # the one that steps the environment itself
     obstacle: str | None  # to the compiled runner
+    slots: int = 1
 
 
 def survey(source: Source) -> Survey:
     env = source.make()
     try:
-        for name in ("observation_space", "action_space", "reset", "step"):
-            if not hasattr(env, name):
-                raise UsageError(
-                    f"{source.name} gave a {type(env).__name__}, which is no environment: it has no {name}"
-                )
-        if type(env.action_space).__module__.startswith("gym.spaces"):
-            raise old_style(source.name)
-        roles = {SOLE: Role(env.observation_space, env.action_space)}
-        return Survey(roles, own_step_limit(env), GymnasiumRunner.name, _obstacle(source, env))
+        return _survey(source, env)
     finally:
         close(env)
 
 
+def _survey(source: Source, env: Any) -> Survey:
+    _check_interface(source, env)
+    limit = own_step_limit(env)
+    if has_agents(env):
+        roles = assign_roles(env, source.agents)
+        agents = sum(len(role.agents) for role in roles.values())
+        return Survey(roles, limit, PettingZooRunner.name, f"{agents:,} agent" + "s" * (agents > 1))
+    if source.agents:
+        raise UsageError(f"`agents` is for PettingZoo environments, and {source.name} has one agent; leave it out")
+    _warn_of_statistics(env)
+    if isinstance(env, VectorEnv):
+        autoreset_mode(env)
+        roles = {SOLE: Role(env.single_observation_space, env.single_action_space)}
+        slots = f"{env.num_envs:,} slots, " + ("a seed for each" if seeds_each_slot(env) else "one seed for all")
+        return Survey(roles, limit, VectorRunner.name, slots, int(env.num_envs))
+    roles = {SOLE: Role(env.observation_space, env.action_space)}
+    if isinstance(env, EpisodeFunction):
+        return Survey(roles, limit, FunctionRunner.name, "it runs its own episodes")
+    return Survey(roles, limit, GymnasiumRunner.name, _obstacle(source, env))
+
+
+def _check_interface(source: Source, env: Any) -> None:
+    if isinstance(env, EpisodeFunction):
+        return
+    prefix = "single_" * isinstance(env, VectorEnv)
+    for name in (f"{prefix}observation_space", f"{prefix}action_space", "reset", "step"):
+        if not hasattr(env, name):
+            raise UsageError(f"{source.name} gave a {type(env).__name__}, which is no environment: it has no {name}")
+    if hasattr(env, "agent_iter"):
+        raise UsageError(
+            f"{source.name} is a turn-based (AEC) environment, and only PettingZoo's parallel ones can be trained; "
+            "name the module's parallel_env, or adapt it with pettingzoo.utils.turn_based_aec_to_parallel"
+        )
+    if type(getattr(env, f"{prefix}action_space")).__module__.startswith("gym.spaces"):
+        raise old_style(source.name)
+
+
+def _warn_of_statistics(env: Any) -> None:
+    for name in (type(wrapper).__name__ for wrapper in layers(env)):
+        if name in _STATISTICAL:
+            message = (
+                f"the wrapper {name} carries statistics from one episode to the next, and no checkpoint or policy "
+                f"holds them, so the run will not repeat; leave it out: {_STATISTICAL[name]}"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
 def choose_runner(setup: Setup, found: Survey, compile: bool) -> tuple[str, str | None]:
     """The runner for training, and if it is not the compiled one, the reason."""
+    RUNNERS[found.runner].check(setup)
     reason = found.obstacle
     if reason is None and not compile:
         reason = "compile is off"

@@ -2,15 +2,19 @@
 
 import contextlib
 import inspect
+import numbers
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector.async_vector_env import AsyncState
 
 from es_engine.errors import UsageError, missing_extra, require, unknown
 from es_engine.references import is_loadable, load_module, load_reference, search_in
+from es_engine.rollouts.episode_function import EpisodeFunction, bound, is_episode_function
 
 _EXTRAS = {"mujoco": "mujoco", "box2d": "box2d"}  # by a word in Gymnasium's complaint
 
@@ -24,15 +28,27 @@ class Source:
     wrappers: tuple[dict[str, Any], ...] = ()  # each has a `name`, and that wrapper's keyword arguments
     factory: Callable[..., Any] | None = None  # given from Python, in place of looking the name up
     folders: tuple[str, ...] = ()  # where the user's modules are, if not in the current folder
+    agents: dict[str, Any] = field(default_factory=dict)  # the policy for each agent or pattern
 
     def make(self, **more: Any) -> Any:
         """A new environment. `more` are further keyword arguments for it."""
         factory = self.find_factory()
         arguments = self.arguments | more
-        env = _make_registered(self.name, arguments) if factory is None else _call(factory, self.name, arguments)
+        env: Any
+        if factory is None:
+            env = _make_registered(self.name, arguments)
+        elif is_episode_function(factory):
+            _check_call(factory, self.name, arguments, "policy", "seed")
+            env = bound(factory, arguments)
+        else:
+            env = _call(factory, self.name, arguments)
+            env = bound(env, {}) if is_episode_function(env) else env
         for wrapper in self.wrappers:
-            name = wrapper["name"]
-            env = _call(self._wrapper(name), name, {key: wrapper[key] for key in wrapper if key != "name"}, env)
+            try:
+                env = self._wrap(env, wrapper["name"], {key: wrapper[key] for key in wrapper if key != "name"})
+            except BaseException:
+                close(env)
+                raise
         return env
 
     def find_factory(self) -> Callable[..., Any] | None:
@@ -56,12 +72,23 @@ class Source:
         """Load something of the user's."""
         return search_in(self.folders, load, reference)
 
-    def _wrapper(self, name: str) -> Any:
+    def _wrap(self, env: Any, name: str, arguments: dict[str, Any]) -> Any:
+        if isinstance(env, EpisodeFunction):
+            raise UsageError(f"{self.name} is an episode function, which takes no wrappers, got {name}")
         if ":" in name:
-            return self.find(name)
-        if name not in gymnasium.wrappers.__all__:
-            raise unknown("wrapper", name, gymnasium.wrappers.__all__)
-        return getattr(gymnasium.wrappers, name)
+            return _call(self.find(name), name, arguments, env)
+        if not isinstance(env, gymnasium.Env | VectorEnv):
+            raise UsageError(f"{name} needs a Gymnasium environment; name any other kind of wrapper as module:name")
+        module = gymnasium.wrappers.vector if isinstance(env, VectorEnv) else gymnasium.wrappers
+        if name not in (names := [each for each in module.__all__ if each[0].isupper()]):
+            raise unknown("vector wrapper" if isinstance(env, VectorEnv) else "wrapper", name, names)
+        try:
+            return _call(getattr(module, name), name, arguments, env)
+        except UsageError:
+            raise
+        except Exception as error:  # Gymnasium's wrappers refuse a space or an argument in many ways
+            reason = str(error) or type(error).__name__
+            raise UsageError(f"cannot put the wrapper {name} around {self.name}: {reason}") from error
 
 
 def registered_id(name: str) -> str:
@@ -83,17 +110,62 @@ def registered_id(name: str) -> str:
 
 def own_step_limit(env: Any) -> int | None:
     """The environment's time limit, if it states one."""
-    limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
+    inner = getattr(env, "unwrapped", env)
+    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+        limited = all(inner.call("has_wrapper_attr", "_max_episode_steps"))
+        stated = max(inner.get_attr("_max_episode_steps")) if limited else None
+    elif isinstance(inner, VectorEnv):  # make_vec passes the registered limit as an argument
+        stated = getattr(inner, "max_episode_steps", inner.spec and inner.spec.kwargs.get("max_episode_steps"))
+    elif isinstance(env, EpisodeFunction):
+        stated = env.max_steps
+    elif has_agents(env):
+        stated = getattr(inner, "max_cycles", None)
+    else:
+        limits = [each._max_episode_steps for each in layers(env) if isinstance(each, gymnasium.wrappers.TimeLimit)]
+        stated = min(limits, default=None)
+    return int(stated) if isinstance(stated, numbers.Real) and 1 <= float(stated) <= 1e15 else None
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Gymnasium's wrappers around an environment, outermost first."""
+    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        yield env
         env = env.env
-    return min(limits, default=None)
+
+
+def has_agents(env: Any) -> bool:
+    """Whether it has PettingZoo's interface, in which each agent has spaces of its own."""
+    return callable(getattr(env, "observation_space", None))
+
+
+def begin_episode(env: Any, seed: Any, name: str) -> Any:
+    """Reset, and return the first observation."""
+    try:
+        start = env.reset(seed=seed)
+    except TypeError as error:
+        if "reset() got an unexpected keyword argument 'seed'" in str(error):
+            raise old_style(name) from error
+        raise
+    if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
+        raise old_style(name)
+    return start[0]
+
+
+def as_number(reward: Any) -> float:
+    """A copy of the reward, which may be an array of one number that the environment reuses."""
+    return float(reward.item() if getattr(reward, "ndim", 0) else reward)
 
 
 def close(env: Any) -> None:
     """Close whatever can be closed. The work is done by then, so a failure is of no account."""
     with contextlib.suppress(Exception):
+        inner = getattr(env, "unwrapped", env)
+        if isinstance(inner, AsyncVectorEnv) and inner._state is not AsyncState.DEFAULT:
+            # Its own close waits for the abandoned step, and its processes have inherited a handler for SIGTERM.
+            inner.closed = True
+            for process in inner.processes:
+                process.kill()
+                process.join()
         env.close()
 
 
@@ -122,20 +194,31 @@ def _make_registered(name: str, arguments: dict[str, Any]) -> Any:
 
 
 def _call(function: Any, name: str, arguments: dict[str, Any], *first: Any) -> Any:
+    _check_call(function, name, arguments, *first)
+    try:
+        return function(*first, **arguments)
+    except TypeError as error:  # it may pass its keywords on
+        if any(f"unexpected keyword argument '{key}'" in str(error) for key in arguments):
+            raise UsageError(f"cannot call {name}: {error}") from error
+        raise
+
+
+def _check_call(function: Any, name: str, arguments: dict[str, Any], *first: Any) -> None:
     if not callable(function):
         raise UsageError(f"{name} must be a function or a class, got a {type(function).__name__}")
     try:
         signature = inspect.signature(function)
     except ValueError:  # written in C
-        return function(*first, **arguments)
+        return
     try:
         signature.bind(*first, **arguments)
     except TypeError as error:
         for key in arguments:
             if f"unexpected keyword argument '{key}'" in str(error) and len(signature.parameters) > len(first):
                 raise unknown(f"argument of {name}", key, list(signature.parameters)[len(first) :]) from None
-        raise UsageError(f"cannot call {name}: {error}") from None
-    return function(*first, **arguments)
+        unmarked = not first and list(signature.parameters)[:1] == ["policy"]
+        hint = ". If it is an episode function, mark it with @es.episode(observation_space, action_space)" * unmarked
+        raise UsageError(f"cannot call {name}: {error}{hint}") from None
 
 
 def old_style(name: str) -> UsageError:

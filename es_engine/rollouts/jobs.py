@@ -1,6 +1,7 @@
 """What the pool runs: a worker on each rank, and the jobs that the master sends it."""
 
 import enum
+import functools
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -72,7 +73,10 @@ class Worker:
 
 @dataclass(frozen=True)
 class Episodes:
-    """A job of `repeats` episodes for each candidate of a plan, from episode `first` on."""
+    """A job of `repeats` episodes for each candidate of a plan, from episode `first` on.
+
+    The pool's item is a block of one episode for each slot of the environment, so no split can regroup a block.
+    """
 
     runner: str
     plan: Plan
@@ -91,9 +95,9 @@ class Episodes:
         timed = settings.timeout and self.runner != "compiled"  # a compiled episode cannot hang
         parts = pool.map(
             self,
-            len(self.plan) * self.repeats - self.first,
-            lost=self._lost if settings.on_error == "fail" else None,
-            timeout=2 * settings.timeout + _GRACE_SECONDS if timed else None,
+            -(-(len(self.plan) * self.repeats - self.first) // setup.slots),
+            lost=functools.partial(self._lost, setup.slots) if settings.on_error == "fail" else None,
+            timeout=(1 + setup.slots) * settings.timeout + _GRACE_SECONDS if timed else None,  # slots may run again
             kind=(self.runner, self.purpose),
         )
         return Outcomes.join(parts)
@@ -107,19 +111,22 @@ class Episodes:
     def run(self, worker: Worker, start: int, stop: int) -> Outcomes:
         runner = worker.runner(self.runner)
         size = sum(architecture.network.size for architecture in worker.setup.architectures.values())
-        indices = np.arange(self.first + start, self.first + stop)
+        indices = self._indices(worker.setup.slots, start, stop)
         episodes = self._table(indices)
-        candidates = range(episodes[0, ROW], episodes[-1, ROW] + 1)
-        chunk = min(len(candidates), max(1, _CHUNK_BYTES // (4 * size * runner.width)) * runner.width)
-        weights = np.empty((chunk, size), np.float32)
+        chunk = max(1, _CHUNK_BYTES // (4 * size * runner.width)) * runner.width
+        # A row more, for a range that begins among a candidate's repeats.
+        weights = np.empty((min(chunk, episodes[-1, ROW] - episodes[0, ROW]) + 1, size), np.float32)
         parts = []
-        for low in candidates[::chunk]:
-            high = min(low + chunk, candidates.stop)
+        for first in range(0, len(episodes), chunk * self.repeats):
+            rows = episodes[first : first + chunk * self.repeats]
+            low, high = int(rows[0, ROW]), int(rows[-1, ROW]) + 1
             self.plan.fill(low, high, weights[: high - low])
-            rows = episodes[max(0, low * self.repeats - self.first - start) : high * self.repeats - self.first - start]
             rows[:, ROW] -= low
             parts.append(runner.run(weights, rows, self.conditions))
         return self._with_fed_moments(Outcomes.join(parts), indices)
+
+    def _indices(self, slots: int, start: int, stop: int) -> NDArray[np.int64]:
+        return np.arange(self.first + start * slots, min(self.first + stop * slots, len(self.plan) * self.repeats))
 
     def _table(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         episodes = np.zeros((len(indices), 3), np.int64)
@@ -141,7 +148,8 @@ class Episodes:
             outcomes.moments = [rows[feeds] for rows in outcomes.moments]
         return outcomes
 
-    def _lost(self, index: int) -> Outcomes:
-        outcomes = Outcomes.blank(1, self.conditions)
-        outcomes.scores[0, FAILURE] = Failure.LOST
-        return self._with_fed_moments(outcomes, np.array([index]))
+    def _lost(self, slots: int, block: int) -> Outcomes:
+        indices = self._indices(slots, block, block + 1)
+        outcomes = Outcomes.blank(len(indices), self.conditions)
+        outcomes.scores[:, FAILURE] = Failure.LOST
+        return self._with_fed_moments(outcomes, indices)

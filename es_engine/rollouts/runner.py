@@ -29,6 +29,7 @@ class Setup:
     source: Source
     architectures: Mapping[str, Architecture]
     settings: RolloutSettings
+    slots: int = 1  # of a vector environment. Episodes go to it in fixed blocks of this many
 
 
 class Runner(ABC):
@@ -41,12 +42,36 @@ class Runner(ABC):
         self.setup = setup
         self.env = setup.source.make()
 
+    @classmethod  # noqa: B027
+    def check(cls, setup: Setup) -> None:
+        """Refuse the settings that this runner cannot honour."""
+
     @abstractmethod
     def run(self, weights: Weights, episodes: NDArray[np.int64], conditions: Conditions) -> Outcomes:
         """Each row of `episodes` is a row of `weights`, a reset seed, and a key for the action noise."""
 
     def close(self) -> None:
         close(self.env)
+
+    def time_limit(self) -> contextlib.AbstractContextManager[None]:
+        seconds = self.setup.settings.timeout
+        return time_limit(seconds) if seconds else _UNLIMITED
+
+    def recover(self, error: Exception, seed: object) -> None:
+        """Raise the error, unless `rollout.on_error` says to go on."""
+        if isinstance(error, UsageError):
+            raise error
+        if self.setup.settings.on_error == "stop":
+            error.add_note(f"in the episode with seed {seed}")
+            raise error
+        self.close()
+        self.env = self.setup.source.make()  # the old one may be left in any state
+
+    @staticmethod
+    def record_failure(error: Exception, outcomes: Outcomes, row: int) -> None:
+        outcomes.scores[row] = 0.0
+        outcomes.scores[row, FAILURE] = Failure.TIMEOUT if isinstance(error, Overtime) else Failure.EXCEPTION
+        outcomes.detail = outcomes.detail or f"{type(error).__name__}: {error}"
 
 
 class _Overrun(BaseException):  # not an Exception, which an environment might swallow
@@ -63,23 +88,13 @@ class SerialRunner(Runner):
         describe = self.setup.source.find(settings.behaviour) if conditions.behaviours and settings.behaviour else None
         for episode, (row, seed, noise_key) in enumerate(episodes.tolist()):
             try:
-                with time_limit(settings.timeout) if settings.timeout else _UNLIMITED:
+                with self.time_limit():
                     last = self.episode(weights[row], seed, noise_key, conditions, outcomes, episode)
                     if describe and not outcomes.scores[episode, FAILURE]:
                         behaviours[episode] = np.array(describe(self.env, last), np.float64).ravel()
-            except UsageError:
-                raise
             except Exception as error:
-                if settings.on_error == "stop":
-                    error.add_note(f"in the episode with seed {seed}")
-                    raise
-                outcomes.scores[episode] = 0.0
-                outcomes.scores[episode, FAILURE] = (
-                    Failure.TIMEOUT if isinstance(error, Overtime) else Failure.EXCEPTION
-                )
-                outcomes.detail = outcomes.detail or f"{type(error).__name__}: {error}"
-                self.close()
-                self.env = self.setup.source.make()  # the old one may be left in any state
+                self.recover(error, seed)
+                self.record_failure(error, outcomes, episode)
         if describe:
             outcomes.behaviours = np.zeros((len(episodes), max(map(len, behaviours.values()), default=0)))
             for episode, behaviour in behaviours.items():

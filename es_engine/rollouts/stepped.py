@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from es_engine.policies.actor import Actor
 from es_engine.rollouts import simulator
-from es_engine.rollouts.environments import old_style
+from es_engine.rollouts.environments import as_number, begin_episode, old_style
 from es_engine.rollouts.outcomes import Conditions, Outcomes
 from es_engine.rollouts.runner import SerialRunner, Setup, Weights
 from es_native.acting import BEGIN, FINISH, STEP
@@ -37,7 +37,7 @@ class GymnasiumRunner(SerialRunner):
             observation = self._play(seed, conditions.limit, rewards)
             unstable = self._robot and simulator.was_unstable(self.env)
         except Exception as error:
-            if _signs_of_old_gym(error):
+            if "(expected 5, got 4)" in str(error):
                 raise old_style(self.setup.source.name) from error
             if not (self._robot and simulator.is_fatal(error)):
                 raise
@@ -51,10 +51,7 @@ class GymnasiumRunner(SerialRunner):
     def _play(self, seed: int, limit: int, rewards: list[Any]) -> Any:
         actor, step, discrete = self._actor, self._step, self._discrete
         address, write, read, advance, pay = actor.address, actor.write[0], actor.read[0], self.env.step, rewards.append
-        start = self.env.reset(seed=seed)
-        if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
-            raise old_style(self.setup.source.name)
-        observation = start[0]
+        observation = begin_episode(self.env, seed, self.setup.source.name)
         actor.architecture.observations.check(observation)
         write(observation)
         choice = step(address, 1, BEGIN | STEP)
@@ -62,19 +59,10 @@ class GymnasiumRunner(SerialRunner):
             if choice is None:
                 break
             observation, reward, terminated, truncated, _ = advance(choice if discrete else read())
-            pay(reward if reward.__class__ is float else _number(reward))
+            pay(reward if reward.__class__ is float else as_number(reward))
             write(observation)
             if terminated or truncated or not left:
                 break
             choice = step(address, 1, STEP)
         step(address, 1, FINISH)
         return observation
-
-
-def _number(reward: Any) -> float:
-    """A copy of the reward, which may be an array of one number that the environment reuses."""
-    return float(reward.item() if getattr(reward, "ndim", 0) else reward)
-
-
-def _signs_of_old_gym(error: Exception) -> bool:
-    return "(expected 5, got 4)" in str(error) or "reset() got an unexpected keyword argument 'seed'" in str(error)

@@ -1,6 +1,6 @@
 """What a run trains on: the environment, the policies for it, and the runner."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from es_engine.policies.networks import build_network
 from es_engine.policies.observations import ObservationCodec
 from es_engine.policies.policy import Policy
 from es_engine.policies.team import Team
-from es_engine.rollouts.choice import Role, Survey, choose_runner, survey
+from es_engine.rollouts.choice import Survey, choose_runner, survey
 from es_engine.rollouts.environments import Source
 from es_engine.rollouts.jobs import Purpose, keys
+from es_engine.rollouts.roles import Role
 from es_engine.rollouts.runner import Setup
 from es_engine.storage import Tree
 from es_engine.training.settings import Settings
@@ -38,7 +39,7 @@ class Problem:
 
 
 def source_of(settings: Settings, folders: tuple[str, ...], factory: Any = None) -> Source:
-    return Source(settings.env, settings.env_args, settings.wrappers, factory, folders)
+    return Source(settings.env, settings.env_args, settings.wrappers, factory, folders, settings.agents)
 
 
 def new_problem(settings: Settings, source: Source) -> Problem:
@@ -46,7 +47,7 @@ def new_problem(settings: Settings, source: Source) -> Problem:
     seeds = keys(settings.seed, Purpose.WEIGHTS, 0, range(len(found.roles))).tolist()
     roles = zip(found.roles.items(), seeds, strict=True)
     team = Team({name: _first_policy(role, settings, np.random.default_rng(seed)) for (name, role), seed in roles})
-    setup = Setup(source, team.architectures, settings.rollout)
+    setup = Setup(source, team.architectures, settings.rollout, found.slots)
     return Problem(setup, team, found, *choose_runner(setup, found, settings.compile))
 
 
@@ -67,7 +68,8 @@ def problem_for(team: Team, settings: Settings, source: Source) -> Problem:
         for name in ("observation_space", "action_space"):
             if (now := getattr(role, name)) != (saved := getattr(policy, name)):
                 raise UsageError(f"the {name} of {source.name} is {now}, and the saved policy's is {saved}")
-    return Problem(Setup(source, team.architectures, settings.rollout), team, found, found.runner, "compile is off")
+    recast = {name: replace(team[name].architecture, agents=role.agents) for name, role in found.roles.items()}
+    return Problem(Setup(source, recast, settings.rollout, found.slots), team, found, found.runner, "compile is off")
 
 
 def _first_policy(role: Role, settings: Settings, rng: np.random.Generator) -> Policy:

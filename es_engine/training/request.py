@@ -111,7 +111,7 @@ def _entries(tree: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
         table, dot, rest = f"{prefix}{name}".strip().partition(".")
         table = _ALIASES.get(_spelled(table), _spelled(table))
-        key = table + dot + (rest if table == "env_args" else _spelled(rest))
+        key = table + dot + (rest if table in ("env_args", "agents") else _spelled(rest))
         if key in TABLES or key in OPEN_TABLES:
             yield from _entries(value, f"{key}.")
         elif key in TYPES or key in _INVOCATION or table.partition(".")[0] in OPEN_TABLES:
@@ -181,6 +181,7 @@ def _checked_object(key: str, thing: Any) -> Any:
 
 def _essence(thing: Any) -> Any:
     """What decides a function's behaviour, without the file and line at which it was typed."""
+    thing = getattr(thing, "__wrapped__", thing)
     if hasattr(thing, "co_code"):
         return thing.co_code, thing.co_names, [_essence(constant) for constant in thing.co_consts]
     if hasattr(thing, "__code__"):

@@ -56,9 +56,11 @@ def execute(
         interruption.limit(request.max_time)
         pool = pool or stack.enter_context(open_pool(request.workers))
         prepared = prepare(request)
-        if pool.size > (width := prepared.trainer.width):
+        if pool.size > -(-(width := prepared.trainer.width) // (slots := prepared.problem.setup.slots)):
             advice = "raise --population, try --preset wide, or use fewer ranks"
-            message = f"there are {pool.size} ranks but only {width} episodes at a time, so some will idle; {advice}"
+            each = f", {slots} to a rank" * (slots > 1)
+            message = f"there are {pool.size} ranks but only {width} episodes at a time{each}, so some will idle; "
+            message += advice
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         shown = [] if request.quiet else [Display(prepared, pool, interruption)]
         pool.result = run = Loop(prepared, pool, interruption, [*shown, *listeners]).run()
