@@ -1,0 +1,186 @@
+"""A model of a large job: the real master, with its run loop, optimizer and scheduler, and simulated workers.
+
+The model's clock is the master's processor time, plus the cost of each message, plus the time spent waiting for one.
+"""
+
+import contextlib
+import heapq
+import itertools
+import math
+import tempfile
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from es_engine.cluster.bell import Bell
+from es_engine.cluster.link import Link, Place
+from es_engine.cluster.master import MasterPool
+from es_engine.cluster.memory import NodeMemory
+from es_engine.cluster.messages import Answer, Close, Left, Ready, Setup, pack
+from es_engine.rollouts.jobs import Episodes, Purpose
+from es_engine.rollouts.outcomes import Outcomes
+from es_engine.training.callbacks import Callback
+from es_engine.training.interruption import Interruption
+from es_engine.training.loop import Loop
+from es_engine.training.preparation import prepare
+from es_engine.training.request import read_request
+from es_native.episodes import FITNESS, LENGTH, RETURN
+
+GENERATIONS = 10  # measured, after two that are not
+RANKS_A_NODE = 32
+WIRE_BYTE, LATENCY = 8 / 10e9, 100e-6  # seconds, on 10 Gbit/s Ethernet
+_VARIANTS = 16  # of made-up results
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Seconds of processor time."""
+
+    message: float
+    byte: float
+    poll: float
+
+
+class SimulatedLink(Link):
+    """Workers that answer when real ones would. The master pays for each byte, as if it could do nothing meanwhile."""
+
+    def __init__(self, workers, costs):
+        places = [Place(rank - rank % RANKS_A_NODE, RANKS_A_NODE) for rank in range(workers + 1)]
+        super().__init__(Bell(), NodeMemory.create(), places)
+        self.work = None  # work(start, stop) gives a range's seconds and packed result
+        self._costs, self._byte = costs, max(costs.byte, WIRE_BYTE)
+        self._offset = self._active = 0.0
+        self._order = itertools.count()
+        self._coming = [(0.0, next(self._order), rank, Ready(0)) for rank in range(1, workers + 1)]
+        self._free = [0.0] * (workers + 1)
+        self._boards = {0: 0.0}  # when each node had the last snapshot
+        self._rng = np.random.default_rng(0)
+
+    def now(self):
+        return time.process_time() + self._offset
+
+    @contextlib.contextmanager
+    def _free_of_charge(self):
+        began = time.process_time()
+        yield began + self._offset
+        self._offset -= time.process_time() - began
+
+    def send(self, rank, message):
+        self._offset += self._costs.message + self._byte * len(getattr(message, "snapshot", None) or b"")
+        with self._free_of_charge() as now:
+            self._active, arrival = now, now + LATENCY
+            if isinstance(message, Setup | Close):
+                reply = Ready(message.version) if isinstance(message, Setup) else Left()
+            else:
+                seconds, value = self.work(message.start, message.stop)
+                self._free[rank] = self._start(rank, message, arrival) + seconds + self._byte * len(value)
+                arrival, reply = self._free[rank], Answer(seconds, value)
+            heapq.heappush(self._coming, (arrival + LATENCY, next(self._order), rank, reply))
+
+    def _start(self, rank, task, arrival):
+        node, idle = self.places[rank].node, arrival - self._free[rank]
+        start = max(arrival, self._free[rank]) + 2 * self._costs.message
+        if idle > 0 and node:  # a rank on another node is asleep between two probes
+            start += self._rng.random() * _nap(idle, 10e-3)
+        if task.notice is not None:
+            if task.snapshot is not None:
+                self._boards[node] = start
+            start = max(start, self._boards[node]) + 2 * self._byte * task.notice.length  # to read and unpack it
+        return start
+
+    def receive(self):
+        self._offset += self._costs.poll
+        letters, size = [], 0
+        with self._free_of_charge() as now:
+            while self._coming and self._coming[0][0] <= now:
+                letters.append(heapq.heappop(self._coming)[2:])
+                size += len(getattr(letters[-1][1], "value", b""))
+                self._active = now
+        self._offset += self._costs.message * len(letters) + self._byte * size
+        return letters
+
+    def wait(self, longest=10e-3):
+        if not self._coming:
+            self.bell.sleep(0.05)
+            return
+        with self._free_of_charge() as now:
+            arrival = max(now, self._coming[0][0])
+            self._offset += arrival - now + _nap(arrival - self._active, longest)
+
+    def release(self):
+        self.bell.close()
+
+    def expect_exit(self, status):
+        pass
+
+
+def _nap(quiet, longest):
+    return min(max(quiet / 10, 100e-6), longest)
+
+
+class SimulatedPool(MasterPool):
+    """Its master runs no episodes. `episode_seconds(rng, count)` draws their times."""
+
+    def __init__(self, link, episode_seconds):
+        super().__init__(link)
+        self.training_seconds = self.seconds_in_maps = 0.0
+        self._episode_seconds = episode_seconds
+        self._rng = np.random.default_rng(0)
+        self._results = {}
+
+    def map(self, snapshot, count, **options):
+        link = self._link
+        if isinstance(snapshot, Episodes):
+            ends = [0.0, *np.cumsum(self._episode_seconds(self._rng, count)).tolist()]
+            self.training_seconds += ends[-1] * (snapshot.purpose == Purpose.TRAINING)
+            link.work = lambda start, stop: (ends[stop] - ends[start], self._made_up(snapshot, start, stop - start))
+        else:
+            link.work = lambda start, stop: _timed(snapshot, start, stop)
+        began = link.now()
+        parts = self.submit(snapshot, count, **options).result()
+        self.seconds_in_maps += link.now() - began
+        return parts
+
+    def _made_up(self, job, start, count):
+        key = job.purpose, count, start // count % _VARIANTS
+        if key not in self._results:
+            outcomes = Outcomes.blank(count, job.conditions)
+            outcomes.scores[:, [RETURN, FITNESS]] = self._rng.random((count, 1))
+            outcomes.scores[:, LENGTH] = job.conditions.limit
+            rows = self._rng.random(outcomes.moments[0].shape)
+            rows[:, 0] = job.conditions.limit
+            outcomes.moments = [rows[: math.ceil(count * job.share)]]
+            self._results[key] = pack(outcomes, "a result")
+        return self._results[key]
+
+
+def _timed(job, start, stop):
+    began = time.thread_time()
+    value = pack(job.run(None, start, stop), "a result")
+    return time.thread_time() - began, value
+
+
+class _Stopwatch(Callback):
+    def __init__(self, link, pool):
+        self.readings, self.checkpoints = [], []
+        self._read = lambda: np.array([link.now(), pool.training_seconds, pool.seconds_in_maps])
+
+    def on_generation(self, run):
+        self.readings.append(self._read())
+        self._ended = time.perf_counter()
+
+    def on_checkpoint(self, run):
+        self.checkpoints.append(time.perf_counter() - self._ended)
+
+
+def model(env, settings, ranks, costs, episode_seconds):
+    """The efficiency, the seconds of a generation, and those of them in which only the master works."""
+    link = SimulatedLink(ranks if ranks <= 128 else ranks - 1, costs)  # a small job's master is a worker too
+    with tempfile.TemporaryDirectory() as folder, SimulatedPool(link, episode_seconds) as pool:
+        prepared = prepare(read_request(env, settings | {"generations": GENERATIONS + 2, "out": folder}))
+        stopwatch = _Stopwatch(link, pool)
+        Loop(prepared, pool, Interruption(), [stopwatch]).run()
+    seconds, training, in_maps = (stopwatch.readings[-1] - stopwatch.readings[1]) / GENERATIONS
+    saving = min(stopwatch.checkpoints) / prepared.settings.checkpoint_every
+    return training / ranks / seconds * (1 - saving), seconds, seconds - in_maps
