@@ -1,5 +1,6 @@
 """es-train"""
 
+import argparse
 import textwrap
 from typing import Any, NoReturn
 
@@ -28,19 +29,26 @@ def main() -> NoReturn:
 
 def _train() -> int:
     with Interruption() as interruption:
-        keywords = vars(_parser().parse())
+        parser = add_training_flags(Parser("es-train", "Train a policy with evolution strategies.", _EXAMPLES))
+        parser.add_argument("--list-presets", action="store_true", help="show the presets and exit")
+        keywords = training_keywords(parser.parse())
         if keywords.pop("list_presets"):
             _print_presets()
             return 0
-        keywords["env_args"] = dict(assignment("--env-arg", text) for text in keywords.pop("env_arg"))
-        keywords["set"] = dict(assignment("--set", text) for text in keywords["set"])
         run = execute(keywords.pop("target"), keywords, interruption)
         interruption.outlast()
     return 0 if run.finished else RESUMABLE
 
 
-def _parser() -> Parser:
-    parser = Parser("es-train", "Train a policy with evolution strategies.", _EXAMPLES)
+def training_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The flags as `es.train` takes them."""
+    keywords = vars(arguments)
+    keywords["env_args"] = dict(assignment("--env-arg", text) for text in keywords.pop("env_arg"))
+    keywords["set"] = dict(assignment("--set", text) for text in keywords["set"])
+    return keywords
+
+
+def add_training_flags(parser: Parser) -> Parser:
     parser.add_argument(
         "target", nargs="?", metavar="ENV", help="a Gymnasium id, module:factory, a TOML file or a run folder"
     )
@@ -48,7 +56,6 @@ def _parser() -> Parser:
     add("--algorithm", metavar="NAME", help="openai, ars, pgpe, snes, cma, sep-cma, ns-es, nsr-es, or module:Class")
     add("--policy", metavar="NAME", help="linear, mlp:64,64, gru:32 or lstm:32")
     add("--preset", metavar="NAME", help="a named set of settings")
-    add("--list-presets", action="store_true", help="show the presets and exit")
     add("--env-arg", action="append", default=[], metavar="KEY=VALUE", help="an argument for the environment")
     add("--population", type=count, metavar="N", help="candidates a generation; a mirrored pair counts as two")
     add("--sigma", type=_number, metavar="X", help="the size of the perturbations")
