@@ -54,7 +54,8 @@ def add_training_flags(parser: Parser) -> Parser:
     )
     add = parser.add_argument_group("what to train").add_argument
     add("--algorithm", metavar="NAME", help="openai, ars, pgpe, snes, cma, sep-cma, ns-es, nsr-es, or module:Class")
-    add("--policy", metavar="NAME", help="linear, mlp:64,64, gru:32 or lstm:32")
+    add("--policy", metavar="NAME", help="linear, mlp:64,64, gru:32, lstm:32, cnn, keras:FILE or keras:module:factory")
+    add("--warm-start", metavar="RUN", help="begin from the policy saved in a run folder or file")
     add("--preset", metavar="NAME", help="a named set of settings")
     add("--env-arg", action="append", default=[], metavar="KEY=VALUE", help="an argument for the environment")
     add("--population", type=count, metavar="N", help="candidates a generation; a mirrored pair counts as two")

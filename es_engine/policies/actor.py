@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.filter import ObservationFilter
-from es_native.acting import stepper
+from es_native.acting import BEGIN, DECIDE, FINISH, SENSE, THINK, stepper
 
 
 class Actor:
@@ -25,11 +25,14 @@ class Actor:
         self.read = [architecture.actions.reader(numbers) for numbers in self.lanes["action"]]
         self._weights, self._noise_streams = self.lanes["weights"], self.lanes["noise_stream"]
         self._configured: tuple[ObservationFilter, float] | None = None
+        network = architecture.network
+        self._thinkers = [] if network.layers else [network.thinker() for _ in range(count)]
 
     @functools.cached_property
     def step(self) -> Callable[[int, int, int], int | None]:
         """See `es_native.acting.stepper`."""
-        return stepper(self.architecture.blueprint)
+        kernel = stepper(self.architecture.blueprint)
+        return functools.partial(self._step_around_thinkers, kernel) if self._thinkers else kernel
 
     def configure(self, observation_filter: ObservationFilter, noise: float = 0.0) -> None:
         """Set what all lanes share."""
@@ -41,5 +44,22 @@ class Actor:
 
     def load(self, slot: int, weights: NDArray[np.float32], noise_key: int = 0) -> None:
         """Give a lane the weights and the action noise of its next episode."""
-        self._weights[slot] = weights
+        complete = self.architecture.network.complete(weights)
+        if self._thinkers:
+            self._thinkers[slot].load(complete)
+        else:
+            self._weights[slot] = complete
         self._noise_streams[slot] = noise_key
+
+    def _step_around_thinkers(
+        self, kernel: Callable[[int, int, int], int | None], address: int, count: int, stages: int
+    ) -> int | None:
+        sound = kernel(address, count, stages & (BEGIN | SENSE)) is not None
+        lanes, first = self.lanes, (address - self.address) // self.lanes.itemsize
+        for slot in range(first, first + count):
+            if stages & BEGIN:
+                self._thinkers[slot].forget()
+            if stages & THINK and lanes["live"][slot]:
+                lanes["outputs"][slot] = self._thinkers[slot](lanes["inputs"][slot])
+        choice = kernel(address, count, stages & (DECIDE | FINISH))
+        return choice if sound else None

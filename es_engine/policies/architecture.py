@@ -6,11 +6,15 @@ from dataclasses import dataclass
 
 from es_engine.policies.actions import ActionCodec, ActionSettings
 from es_engine.policies.filter import FilterSettings
-from es_engine.policies.networks import Network, network_from_tree
+from es_engine.policies.keras.traced import TracedNetwork
+from es_engine.policies.networks import Network
 from es_engine.policies.observations import ObservationCodec
+from es_engine.policies.pixels import PixelNetwork
 from es_engine.policies.spaces import space_from_tree, space_tree
 from es_engine.storage import Tree
 from es_native.lanes import Blueprint
+
+_NETWORKS: dict[str, type[Network]] = {kind.__name__: kind for kind in (Network, PixelNetwork, TracedNetwork)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +44,7 @@ class Architecture:
         return cls(
             ObservationCodec(space_from_tree(tree["observation_space"])),
             FilterSettings(**tree["filter"]),
-            network_from_tree(tree["network"]),
+            _NETWORKS[tree["network"]["kind"]].from_tree(tree["network"]),
             ActionCodec(space_from_tree(tree["action_space"]), ActionSettings(**tree["actions"])),
             tuple(tree["agents"]),
         )

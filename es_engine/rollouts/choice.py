@@ -102,7 +102,8 @@ def _warn_of_statistics(env: Any) -> None:
 def choose_runner(setup: Setup, found: Survey, compile: bool) -> tuple[str, str | None]:
     """The runner for training, and if it is not the compiled one, the reason."""
     RUNNERS[found.runner].check(setup)
-    reason = found.obstacle
+    obstacles = [architecture.network.obstacle for architecture in setup.architectures.values()]
+    reason = "; ".join(dict.fromkeys(filter(None, [found.obstacle, *obstacles]))) or None
     if reason is None and not compile:
         reason = "compile is off"
     if reason is None and setup.settings.behaviour:

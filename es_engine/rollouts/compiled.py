@@ -52,6 +52,7 @@ class CompiledRunner(Runner):
         self, weights: Weights, episodes: Any, conditions: Conditions, outcomes: Outcomes, rows: slice, resets: bool
     ) -> None:
         self._actor.configure(conditions.filters[0], conditions.noise)
-        work = (self._actor.address, self._states, weights, episodes[rows], resets)
+        complete = self._actor.architecture.network.complete(weights)
+        work = (self._actor.address, self._states, complete, episodes[rows], resets)
         rules = (conditions.limit, conditions.shift, *conditions.clip)
         self._loop(*work, *rules, outcomes.scores[rows], outcomes.moments[0][rows], outcomes.behaviours[rows])

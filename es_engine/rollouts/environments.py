@@ -94,7 +94,8 @@ class Source:
 def registered_id(name: str) -> str:
     """The id with its version, or an error that suggests one."""
     if name.lower().startswith("ale/") or "NoFrameskip" in name:
-        require("ale_py", "atari")  # registers the games
+        ale = require("ale_py", "atari")  # registers the games
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # every rank would print a banner
     if name in gymnasium.registry:
         return name
     versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == name]

@@ -113,7 +113,8 @@ class Episodes:
         size = sum(architecture.network.size for architecture in worker.setup.architectures.values())
         indices = self._indices(worker.setup.slots, start, stop)
         episodes = self._table(indices)
-        chunk = max(1, _CHUNK_BYTES // (4 * size * runner.width)) * runner.width
+        held = max(size, sum(each.blueprint.size for each in worker.setup.architectures.values()))  # with frozen ones
+        chunk = max(1, _CHUNK_BYTES // (4 * held * runner.width)) * runner.width
         # A row more, for a range that begins among a candidate's repeats.
         weights = np.empty((min(chunk, episodes[-1, ROW] - episodes[0, ROW]) + 1, size), np.float32)
         parts = []

@@ -30,7 +30,8 @@ def prepare(request: Request) -> Prepared:
     checkpoint = folder.load_checkpoint()
     if checkpoint is None:
         settings, algorithm = resolve(request)
-        problem = new_problem(settings, source_of(settings, request.folders, request.objects.get("env")))
+        source = source_of(settings, request.folders, request.objects.get("env"))
+        problem = new_problem(settings, source, request.objects.get("policy"))
     else:
         request.folders = tuple(dict.fromkeys([*checkpoint["folders"], *request.folders]))
         settings, algorithm = resolve_stored(request, checkpoint["settings"], folder.name)

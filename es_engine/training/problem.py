@@ -3,21 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from es_engine.errors import UsageError
-from es_engine.policies.actions import ActionCodec
-from es_engine.policies.architecture import Architecture
-from es_engine.policies.networks import build_network
-from es_engine.policies.observations import ObservationCodec
-from es_engine.policies.policy import Policy
 from es_engine.policies.team import Team
 from es_engine.rollouts.choice import Survey, choose_runner, survey
 from es_engine.rollouts.environments import Source
-from es_engine.rollouts.jobs import Purpose, keys
-from es_engine.rollouts.roles import Role
 from es_engine.rollouts.runner import Setup
 from es_engine.storage import Tree
+from es_engine.training.first_team import first_team
 from es_engine.training.settings import Settings
 
 
@@ -42,11 +34,9 @@ def source_of(settings: Settings, folders: tuple[str, ...], factory: Any = None)
     return Source(settings.env, settings.env_args, settings.wrappers, factory, folders, settings.agents)
 
 
-def new_problem(settings: Settings, source: Source) -> Problem:
+def new_problem(settings: Settings, source: Source, model: Any = None) -> Problem:
     found = survey(source)
-    seeds = keys(settings.seed, Purpose.WEIGHTS, 0, range(len(found.roles))).tolist()
-    roles = zip(found.roles.items(), seeds, strict=True)
-    team = Team({name: _first_policy(role, settings, np.random.default_rng(seed)) for (name, role), seed in roles})
+    team = first_team(settings, source, found, model)
     setup = Setup(source, team.architectures, settings.rollout, found.slots)
     return Problem(setup, team, found, *choose_runner(setup, found, settings.compile))
 
@@ -70,10 +60,3 @@ def problem_for(team: Team, settings: Settings, source: Source) -> Problem:
                 raise UsageError(f"the {name} of {source.name} is {now}, and the saved policy's is {saved}")
     recast = {name: replace(team[name].architecture, agents=role.agents) for name, role in found.roles.items()}
     return Problem(Setup(source, recast, settings.rollout, found.slots), team, found, found.runner, "compile is off")
-
-
-def _first_policy(role: Role, settings: Settings, rng: np.random.Generator) -> Policy:
-    observations, actions = ObservationCodec(role.observation_space), ActionCodec(role.action_space, settings.actions)
-    network = build_network(settings.policy, observations.size, actions.outputs, settings.network)
-    architecture = Architecture(observations, settings.filter, network, actions, role.agents)
-    return Policy(architecture, network.initial_weights(rng))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from es_engine.errors import UsageError, unknown
+from es_engine.policies.keras.models import is_model, policy_name
 from es_engine.references import is_loadable, reference_to
 from es_engine.storage import Tree
 from es_engine.training.folder import CONFIG_FILE
@@ -22,7 +23,7 @@ from es_engine.training.settings_files import VERSION_KEY, read_toml
 DEEPEST = 20
 _INVOCATION = ("out", "workers", "max_time", "quiet")  # these belong to one start of a run, and are not stored
 _ALIASES = {name: f"optimizer.{name}" for name in ("population", "sigma", "learning_rate")} | {"env_arg": "env_args"}
-_OBJECTS = ("env", "algorithm")  # Python may give the thing itself in place of its name
+_OBJECTS = ("env", "algorithm", "policy")  # Python may give the thing itself in place of its name
 
 
 @dataclass
@@ -72,7 +73,7 @@ def read_request(target: Any, keywords: Mapping[str, Any]) -> Request:
     for key in _OBJECTS:
         if key in keywords and not isinstance(keywords[key], str | os.PathLike):
             request.objects[key] = _checked_object(key, keywords[key])
-            keywords[key] = reference_to(keywords[key])
+            keywords[key] = (policy_name if key == "policy" else reference_to)(keywords[key])
     request.flags = dotted(keywords) | dotted(overrides)
     own = {key: layer.pop(key) for layer in (request.file, request.flags) for key in _INVOCATION if key in layer}
     if not isinstance(own.get("quiet", False), bool):
@@ -175,6 +176,7 @@ def _settings_file(target: Any) -> Path | None:
 def _checked_object(key: str, thing: Any) -> Any:
     if not callable(thing):
         expected = "a function that makes the environment, as each rank needs its own" if key == "env" else "a class"
+        expected = "a Keras model or a function that returns one" if key == "policy" else expected
         raise UsageError(f"{key} must be a name, or {expected}; got a {type(thing).__name__}")
     return thing
 
@@ -182,6 +184,8 @@ def _checked_object(key: str, thing: Any) -> Any:
 def _essence(thing: Any) -> Any:
     """What decides a function's behaviour, without the file and line at which it was typed."""
     thing = getattr(thing, "__wrapped__", thing)
+    if is_model(thing):
+        return [array.tobytes() for array in thing.get_weights()]
     if hasattr(thing, "co_code"):
         return thing.co_code, thing.co_names, [_essence(constant) for constant in thing.co_consts]
     if hasattr(thing, "__code__"):

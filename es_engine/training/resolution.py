@@ -13,6 +13,7 @@ from es_engine.references import search_in
 from es_engine.rollouts.environments import registered_id
 from es_engine.storage import Tree
 from es_engine.training.algorithms import Algorithm, find_algorithm
+from es_engine.training.implied import with_implied
 from es_engine.training.presets import preset, preset_name
 from es_engine.training.request import Request, dotted, overlay
 from es_engine.training.settings import FREE, STOPS, Flat, Settings, flatten, validate
@@ -22,7 +23,7 @@ _DEFAULT_STOP = {"timesteps": 1_000_000}
 
 def resolve(request: Request) -> tuple[Settings, Algorithm]:
     """The settings of a new run."""
-    given = _given(request)
+    given = with_implied(request, _given(request))
     shared, by_algorithm = preset(given.get("preset", Settings.preset), given.get("env", Settings.env))
     if request.complete:
         shared, by_algorithm = {}, {}

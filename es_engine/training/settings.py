@@ -38,6 +38,7 @@ class Settings:
     algorithm: str = "openai"
     preset: str = "default"
     policy: str = "linear"
+    warm_start: str = ""
     seed: Annotated[int, Interval(ge=0, le=2**63 - 1)] = 0
     generations: Total | None = None
     timesteps: Total | None = None

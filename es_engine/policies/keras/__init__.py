@@ -1,0 +1,1 @@
+"""Keras models as policies. Importing these modules does not import TensorFlow."""

@@ -1,0 +1,89 @@
+"""A network that TensorFlow runs, as a graph of pure arithmetic. The graph is data: it needs none of its author's code."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from es_engine.errors import UsageError
+from es_engine.policies.keras.runtime import tensorflow
+from es_engine.policies.networks import Floats, Network, Thinker
+
+FEEDS = ("weights", "inputs", "memory")  # the graph's placeholders, each a float32 vector
+_STATEFUL_BUT_PURE = {"While", "If", "Case", "StatefulPartitionedCall", "Assert", "CheckNumerics"}
+_OUTWARD = ("PyFunc", "Debug", "ImmutableConst", "XlaCallModule", "Dataset", "Print")  # though not all are stateful
+
+
+@dataclass(frozen=True, eq=False)
+class TracedNetwork(Network):
+    graph: NDArray[np.uint8]  # a serialised GraphDef
+    fetches: tuple[str, str]  # the names of the outputs and of the next memory
+    memory: int
+    reason: str
+    model: str | None  # Keras's own description as JSON, if it can rebuild the model from that alone
+    shapes: tuple[Any, ...]  # of the arrays in the complete weights
+    feeding: tuple[Any, ...]  # for each input of the model: its start and stop among the inputs, its shape and dtype
+
+    @property
+    def obstacle(self) -> str:
+        return self.reason
+
+    def thinker(self) -> Thinker:
+        return _Thinker(self)
+
+    def apply(self, *feeds: Any) -> Any:
+        """Within a TensorFlow function: the outputs and the next memory, from a tensor for each of `FEEDS`."""
+        tf = tensorflow()
+        definition = tf.compat.v1.GraphDef.FromString(self.graph.tobytes())
+        if operation := impure_operation(definition):
+            raise UsageError(f"this policy's graph holds the operation {operation}, which is not plain arithmetic")
+        present = {node.name for node in definition.node}
+        fed = {f"{name}:0": feed for name, feed in zip(FEEDS, feeds, strict=True) if name in present}
+        return tf.graph_util.import_graph_def(definition, fed, list(self.fetches))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "function"}
+
+    @functools.cached_property
+    def function(self) -> Any:
+        tf = tensorflow()
+        vectors = [tf.TensorSpec([None], tf.float32)] * len(FEEDS)
+        return tf.function(lambda *feeds: self.apply(*feeds), autograph=False).get_concrete_function(*vectors)
+
+
+class _Thinker(Thinker):
+    def __init__(self, network: TracedNetwork) -> None:
+        self._function, self._tensor = network.function, tensorflow().constant
+        self._blank = self._memory = self._tensor(np.zeros(network.memory, np.float32))
+
+    def load(self, complete: Floats) -> None:
+        self._weights = self._tensor(complete)
+
+    def forget(self) -> None:
+        self._memory = self._blank
+
+    def __call__(self, inputs: Floats) -> Floats:
+        outputs, self._memory = self._function(self._weights, self._tensor(inputs), self._memory)
+        return np.asarray(outputs)
+
+
+def impure_operation(definition: Any) -> str | None:
+    """The first operation of a GraphDef that could reach Python, files, the network or a random generator."""
+    from tensorflow.python.framework import op_def_registry
+
+    text = tensorflow().string.as_datatype_enum
+    functions = definition.library.function
+    for node in [*definition.node, *(node for function in functions for node in function.node_def)]:
+        known = op_def_registry.get(node.op)
+        if known is None:
+            if node.op not in (function.signature.name for function in functions):
+                return str(node.op)
+        elif (
+            (known.is_stateful and node.op not in _STATEFUL_BUT_PURE)
+            or any(word in node.op for word in _OUTWARD)
+            or any(argument.type == text for argument in known.input_arg)  # such as the name of a file
+        ):
+            return str(node.op)
+    return None

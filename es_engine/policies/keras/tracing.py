@@ -1,0 +1,122 @@
+"""From any Keras model to one function of its weights, its inputs and its memory."""
+
+import contextlib
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from es_engine.errors import UsageError
+from es_engine.policies.keras.runtime import keras, tensorflow
+from es_engine.policies.keras.traced import FEEDS, TracedNetwork, impure_operation
+from es_engine.policies.networks import Floats
+
+Feed = tuple[int, int, tuple[int, ...], str]  # see `TracedNetwork.feeding`
+
+
+def float_variables(model: Any) -> list[Any]:
+    """Those that make up the complete weights, in their order. Any others are constants of the graph."""
+    return [variable for variable in model.weights if "float" in variable.dtype]
+
+
+def call_model(model: Any, inputs: Any, feeding: Sequence[Feed]) -> Any:
+    """The model's outputs side by side, for rows of inputs."""
+    ops, tree = keras().ops, keras().tree
+    given = [ops.cast(ops.reshape(inputs[:, start:stop], (-1, *shape)), dtype) for start, stop, shape, dtype in feeding]
+    structure = getattr(model, "input", None) if len(given) > 1 or is_functional(model) else None
+    outputs = model(given[0] if structure is None else tree.pack_sequence_as(structure, given), training=False)
+    rows = [ops.reshape(ops.cast(each, "float32"), (-1, math.prod(each.shape[1:]))) for each in tree.flatten(outputs)]
+    return ops.concatenate(rows, axis=1) if len(rows) > 1 else rows[0]
+
+
+def is_functional(model: Any) -> bool:
+    """Whether the model is a graph of layers, and has no `call` of its author's."""
+    return bool(type(model).call.__qualname__ == "Functional.call")
+
+
+def trace(name: str, model: Any, feeding: Sequence[Feed], fixed: Floats, reason: str) -> tuple[TracedNetwork, int]:
+    """The network, and the number of its outputs."""
+    tf, variables = tensorflow(), float_variables(model)
+    shapes = [tuple(variable.shape) for variable in variables]
+    constants = [(each, np.asarray(each)) for each in model.variables if not any(each is own for own in variables)]
+
+    def step(weights: Any, inputs: Any, memory: Any) -> tuple[Any, Any]:
+        pieces = tf.split(weights, [math.prod(shape) for shape in shapes])
+        values = [tf.cast(tf.reshape(*pair), v.dtype) for v, *pair in zip(variables, pieces, shapes, strict=True)]
+        with keras().StatelessScope([*zip(variables, values, strict=True), *constants]), _stepped(model, memory) as new:
+            outputs = call_model(model, inputs[None], feeding)
+        return tf.reshape(outputs, [-1]), tf.concat([tf.zeros(0), *new], 0)
+
+    sizes = (len(fixed), max(stop for _, stop, _, _ in feeding), None)
+    vectors = [tf.TensorSpec([size], tf.float32, feed) for size, feed in zip(sizes, FEEDS, strict=True)]
+    function = tf.function(step, autograph=False).get_concrete_function(*vectors)
+    outputs, memory = function.outputs
+    definition = tf.compat.v1.graph_util.extract_sub_graph(
+        function.graph.as_graph_def(), [outputs.op.name, memory.op.name]
+    )
+    foreign = any(node.op == "Placeholder" and node.name not in FEEDS for node in definition.node)
+    if operation := impure_operation(definition) or ("a tensor from outside the model" if foreign else None):
+        raise UsageError(
+            f"policy {name} uses {operation}, so its outputs do not follow from its weights and inputs alone; make it "
+            "of Keras weights and TensorFlow arithmetic, without py_function, random numbers or text"
+        )
+    graph = np.frombuffer(definition.SerializeToString(deterministic=True), np.uint8)
+    description = None if memory.shape[0] else _description(model)
+    details = (memory.shape[0], reason, description, tuple(shapes), tuple(feeding))
+    return TracedNetwork(name, (), graph, (outputs.name, memory.name), *details, fixed=fixed), outputs.shape[0]
+
+
+@contextlib.contextmanager
+def _stepped(model: Any, memory: Any) -> Iterator[list[Any]]:
+    """Within the block, a recurrent layer that is given one time step goes on from `memory`. Yields the new states."""
+    tf, tree = tensorflow(), keras().tree
+    new: list[Any] = []
+
+    def stepper(layer: Any) -> Callable[..., Any]:
+        def inner_loop(sequences: Any, initial_state: Any, mask: Any, training: bool = False) -> Any:
+            if sequences.shape[1] != 1:  # a sequence within one observation
+                return type(layer).inner_loop(layer, sequences, initial_state, mask, training)
+            states, start = [], sum(state.shape[0] for state in new)
+            for blank in tree.flatten(initial_state):
+                stop = start + math.prod(blank.shape[1:])
+                states.append(tf.cast(tf.reshape(memory[start:stop], (1, *blank.shape[1:])), blank.dtype))
+                start = stop
+            output, after = layer.cell(sequences[:, 0], tree.pack_sequence_as(initial_state, states))
+            new.extend(tf.cast(tf.reshape(state, [-1]), tf.float32) for state in tree.flatten(after))
+            return output, output[:, None], after if tree.is_nested(after) else [after]
+
+        return inner_loop
+
+    recurrent = [layer for layer in model._flatten_layers() if isinstance(layer, keras().layers.RNN)]
+    for layer in recurrent:
+        vars(layer)["inner_loop"] = stepper(layer)
+    try:
+        yield new
+    finally:
+        for layer in recurrent:
+            del vars(layer)["inner_loop"]
+
+
+def _description(model: Any) -> str | None:
+    saving = keras().saving
+    try:
+        description = saving.serialize_keras_object(model)
+        description.pop("compile_config", None)
+        text = json.dumps(description)
+        if is_built_in(json.loads(text)):
+            saving.deserialize_keras_object(json.loads(text), safe_mode=True)
+            return text
+    except Exception:  # whatever a layer's own `get_config` may raise
+        pass
+    return None
+
+
+def is_built_in(node: Any) -> bool:
+    """Whether a description of Keras's names nothing but Keras's own layers and functions."""
+    if not isinstance(node, dict):
+        return not isinstance(node, list) or all(map(is_built_in, node))
+    module = str(node.get("module", "keras")).partition(".")[0]
+    foreign = module != "keras" or node.get("class_name") in ("__lambda__", "Lambda", "TFSMLayer")
+    return not foreign and all(map(is_built_in, node.values()))
