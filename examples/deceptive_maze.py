@@ -1,21 +1,27 @@
 """A task whose reward leads into a dead end, after the trap of Conti et al. (2018).
 
-A point starts inside a cup that opens downwards, and is paid for the height that it gains. The cup's lid is worth 1.
-The exit is worth 5, and the way there begins with a step down.
+A point (o) starts in a cup that opens downwards, and is paid for getting nearer to the flag (F) on the finishing line.
+The cup's lid is worth 1. The line is worth 3 to 5, and the way there begins with a step back.
 
-    +---- exit ----+    es-train examples/deceptive_maze.py:make --algorithm openai --generations 300
-    |              |    es-train examples/deceptive_maze.py:make --algorithm ns-es --generations 300
-    |   +------+   |    es-train examples/deceptive_maze.py:make --algorithm nsr-es --generations 300
-    |   |  o   |   |
-    |              |
-    +--------------+
+    +- - - F - - -+
+    |             |
+    |   +-----+   |
+    |   |  o  |   |
+    |             |
+    +-------------+
+
+es-train examples/deceptive_maze.py:make --generations 150 --target-return 3 --algorithm openai
+es-train examples/deceptive_maze.py:make --generations 150 --target-return 3 --algorithm ns-es
+es-train examples/deceptive_maze.py:make --generations 150 --target-return 3 --algorithm nsr-es
 """
+
+import math
 
 import gymnasium
 import numpy as np
 
-SIDE, FLOOR, EXIT = 2.0, -1.5, 5.0
-CUP_SIDE, CUP_RIM, CUP_LID = 1.0, -0.5, 1.0
+SIDE, FLOOR, LINE = 2.0, -1.5, 5.0
+CUP_SIDE, CUP_RIM, CUP_LID = 1.0, -0.25, 1.0
 SPEED = 0.4  # along each axis, a step
 STEPS = 40
 
@@ -24,7 +30,7 @@ class Maze(gymnasium.Env):
     """The observation is the position, so the last one is the behaviour that novelty search needs."""
 
     def __init__(self):
-        self.observation_space = gymnasium.spaces.Box(np.float32([-SIDE, FLOOR]), np.float32([SIDE, EXIT]))
+        self.observation_space = gymnasium.spaces.Box(np.float32([-SIDE, FLOOR]), np.float32([SIDE, LINE]))
         self.action_space = gymnasium.spaces.Box(-1, 1, (2,), np.float32)
 
     def reset(self, *, seed=None, options=None):
@@ -33,15 +39,16 @@ class Maze(gymnasium.Env):
         return np.float32([self.x, self.y]), {}
 
     def step(self, action):
-        across, up = (SPEED * np.clip(action, -1, 1)).tolist()
-        x = min(max(self.x + across, -SIDE), SIDE)
+        across, up = action.tolist()
+        x = min(max(self.x + SPEED * across, -SIDE), SIDE)
         if CUP_RIM < self.y < CUP_LID and (abs(x) < CUP_SIDE) != (abs(self.x) < CUP_SIDE):
             x = self.x  # against a side of the cup
-        y = min(max(self.y + up, FLOOR), EXIT)
+        y = min(max(self.y + SPEED * up, FLOOR), LINE)
         if abs(x) < CUP_SIDE and (y < CUP_LID) != (self.y < CUP_LID):
-            y = self.y  # against its lid
-        gain, self.x, self.y = y - self.y, x, y
-        return np.float32([x, y]), gain, y == EXIT, False, {}
+            y = CUP_LID - 0.001 if self.y < CUP_LID else CUP_LID  # against its lid
+        reward = math.hypot(self.x, LINE - self.y) - math.hypot(x, LINE - y)
+        self.x, self.y = x, y
+        return np.float32([x, y]), reward, y == LINE, False, {}
 
 
 def make():
