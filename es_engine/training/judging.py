@@ -13,6 +13,8 @@ from es_engine.training.settings import Settings
 from es_engine.training.trainer import Metrics
 
 _TRAINING_STEPS = 10  # for each step of automatic evaluation
+# An evaluation idles most ranks of a large job, so a wide generation is evaluated less often, whatever its ranks.
+_WIDE_EPISODES, _LONGEST_PAUSE = 500, 10  # one more generation between evaluations for so many episodes, up to this
 
 
 class Verdict(NamedTuple):
@@ -42,6 +44,10 @@ class Judge:
         every = self._settings.eval_every
         if every != "auto":
             return self.enabled and (latest.get("generation", 0) + 1) % every == 0
+        generation = latest.get("generation", 0)
+        episodes = latest.get("episodes", 0) // max(1, generation)
+        if generation + 1 - self.last_generation < min(1 + episodes // _WIDE_EPISODES, _LONGEST_PAUSE):
+            return False
         longest = self._problem.limit
         if not (self._problem.survey.step_limit or self._settings.rollout.max_steps):  # the default cap says nothing
             longest = min(longest, 2 * latest.get("length_mean", longest))

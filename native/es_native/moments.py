@@ -128,7 +128,7 @@ def _shrink_units(observation: Any, origin: Any, unit: Any, sums: Any, squares: 
             unit[k] = 1 / distance
 
 
-@kernel(_nrt=False)
+@kernel
 def merge_moments(total: NDArray[np.float64], rows: NDArray[np.float64]) -> None:
     """Pool `rows` of moments into the row `total`, in their order."""
     inputs = len(total) // 2
@@ -137,19 +137,26 @@ def merge_moments(total: NDArray[np.float64], rows: NDArray[np.float64]) -> None
         count += rows[row, 0]
     if count == total[0]:
         return
-    for mean in range(1, 1 + inputs):
-        spread = mean + inputs
-        origin = 0.5 * (total[mean] if total[0] else rows[0, mean])  # halves, as a difference could overflow
-        shift, scale = 0.0, 0.5 * total[spread]
-        for row in range(len(rows)):
-            distance = 0.5 * rows[row, mean] - origin
-            shift += distance * (rows[row, 0] / count)
-            scale = max(scale, abs(distance), 0.5 * rows[row, spread])
-        unit = 1 / max(scale, 1e-300)
-        squares = total[0] * ((0.5 * total[spread] * unit) ** 2 + (shift * unit) ** 2)
-        for row in range(len(rows)):
-            distance = (0.5 * rows[row, mean] - origin) * unit - shift * unit
-            squares += rows[row, 0] * ((0.5 * rows[row, spread] * unit) ** 2 + distance**2)
-        total[mean] = 2 * (origin + shift)
-        total[spread] = 2 * (math.sqrt(squares / count) / unit)
+    means, spreads = total[1 : 1 + inputs], total[1 + inputs :]
+    origin, shift, unit, squares = np.empty(inputs), np.zeros(inputs), np.empty(inputs), np.empty(inputs)
+    for k in range(inputs):
+        origin[k] = 0.5 * (means[k] if total[0] else rows[0, 1 + k])  # halves, as a difference could overflow
+        unit[k] = 0.5 * spreads[k]  # the largest term, until it is inverted
+    for row in range(len(rows)):  # row by row, as a large generation's rows do not fit in the cache
+        share, row_means, row_spreads = rows[row, 0] / count, rows[row, 1:], rows[row, 1 + inputs :]
+        for k in range(inputs):
+            distance = 0.5 * row_means[k] - origin[k]
+            shift[k] += distance * share
+            unit[k] = max(unit[k], abs(distance), 0.5 * row_spreads[k])
+    for k in range(inputs):
+        unit[k] = 1 / max(unit[k], 1e-300)
+        squares[k] = total[0] * ((0.5 * spreads[k] * unit[k]) ** 2 + (shift[k] * unit[k]) ** 2)
+    for row in range(len(rows)):
+        weight, row_means, row_spreads = rows[row, 0], rows[row, 1:], rows[row, 1 + inputs :]
+        for k in range(inputs):
+            distance = (0.5 * row_means[k] - origin[k]) * unit[k] - shift[k] * unit[k]
+            squares[k] += weight * ((0.5 * row_spreads[k] * unit[k]) ** 2 + distance**2)
+    for k in range(inputs):
+        means[k] = 2 * (origin[k] + shift[k])
+        spreads[k] = 2 * (math.sqrt(squares[k] / count) / unit[k])
     total[0] = count
