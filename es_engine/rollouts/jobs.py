@@ -18,7 +18,7 @@ from es_native.lanes import Failure
 from es_native.randomness import fill_keys
 
 _CHUNK_BYTES = 600_000  # of weights at a time, which then stay in the second-level cache
-_SEED_BITS = 2**31 - 1  # what every simulator accepts
+SEED_BITS = 2**31 - 1  # what every simulator accepts
 _GRACE_SECONDS = 5.0  # for an episode's own alarm, before the pool gives its rank up
 
 
@@ -136,7 +136,7 @@ class Episodes:
         if self.purpose is None:
             episodes[:, SEED] = self.seed + starts
         else:
-            episodes[:, SEED] = keys(self.seed, self.purpose, self.generation, starts) & _SEED_BITS
+            episodes[:, SEED] = keys(self.seed, self.purpose, self.generation, starts) & SEED_BITS
         if self.conditions.noise:
             episodes[:, NOISE_KEY] = keys(self.seed, Purpose.ACTION_NOISE, self.generation, indices)
         return episodes

@@ -110,6 +110,8 @@ def _entries(tree: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     if not isinstance(tree, Mapping):
         raise UsageError(f"{prefix[:-1] or 'set'} must be a table of settings, got {tree!r:.80}")
     for name, value in tree.items():
+        if value is None and not f"{prefix}{name}".startswith(OPEN_TABLES):
+            raise UsageError(f"{prefix}{name} cannot be None; give it a value, or leave it out")
         table, dot, rest = f"{prefix}{name}".strip().partition(".")
         table = _ALIASES.get(_spelled(table), _spelled(table))
         key = table + dot + (rest if table in ("env_args", "agents") else _spelled(rest))

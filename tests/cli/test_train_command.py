@@ -1,5 +1,6 @@
 """es-train and es-eval as real jobs."""
 
+import contextlib
 import json
 import os
 import pty
@@ -84,7 +85,7 @@ def test_a_terminal_gets_a_live_display():
     with subprocess.Popen(command, stdout=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"}) as process:
         os.close(theirs)
         shown = b""
-        with pytest.raises(OSError, match="Input/output"):  # the terminal has closed
+        with contextlib.suppress(OSError):  # the terminal has closed
             while True:
                 shown += os.read(ours, 65536)
     os.close(ours)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -29,7 +31,7 @@ def test_layers_of_awkward_widths_match_numpy(seed):
     widths = rng.permutation([1, 2, 3, 6, 8, 15, 16, 17, 33, 64, 100, 300]).tolist()[:8]
     layers = [
         Dense(inputs, outputs, str(rng.choice(list(ACTIVATIONS))), bool(rng.integers(2)))
-        for inputs, outputs in zip(widths, widths[1:], strict=False)
+        for inputs, outputs in itertools.pairwise(widths)
     ]
     lanes, think = network(layers, 3)
     scales = np.concatenate([np.full(layer.size, layer.inputs**-0.5) for layer in layers])

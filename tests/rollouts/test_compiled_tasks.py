@@ -126,7 +126,7 @@ def test_both_runners_shift_and_clip_the_fitness_alone():
 
 
 @pytest.mark.parametrize("runner", ["compiled", "gymnasium"])
-@pytest.mark.parametrize("change", [('gear="120"', 'gear="1e14"'), ("<default>", '<size memory="16K"/><default>')])
+@pytest.mark.parametrize("change", [('gear="120"', 'gear="1e14"'), ('nstack="300000"', 'memory="4K"')])
 def test_a_broken_simulation_is_a_quiet_failure(runner, change, tmp_path, capfd):
     (tmp_path / "robot.xml").write_text((ASSETS / "half_cheetah.xml").read_text().replace(*change, 1))
     problem = problem_of("HalfCheetah-v5", **{"env_args.xml_file": "./robot.xml"})

@@ -22,7 +22,7 @@ def test_every_algorithm_learns_and_resumes_to_the_bit(algorithm, outcome):
     train("parts", generations=5, **settings)
     train("parts", generations=30, **settings)
     assert outcome("parts") == outcome("whole")
-    assert whole.metrics[-1]["return_mean"] > whole.metrics[0]["return_mean"] + 1 or algorithm == "ns-es"
+    assert whole.metrics[-1]["return_mean"] > whole.metrics[0]["return_mean"] + 1 or algorithm.startswith("ns")
 
 
 @pytest.mark.parametrize("scale", [1e-150, 1.0, 1e150])

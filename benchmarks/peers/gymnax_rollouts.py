@@ -1,0 +1,47 @@
+"""Steps a second of gymnax under jit and vmap, each candidate with a tanh network of its own: ENV POPULATION WIDTH..."""
+
+import itertools
+import json
+import os
+import sys
+import time
+
+os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
+
+import gymnax
+import jax
+import jax.numpy as jnp
+
+env, parameters = gymnax.make(sys.argv[1])
+population, *hidden = map(int, sys.argv[2:])
+widths = [env.observation_space(parameters).shape[0], *hidden, env.action_space(parameters).shape[0]]
+length = int(parameters.max_steps_in_episode)
+
+
+def episode(layers, key):
+    def step(carry, key):
+        x, state = carry
+        for matrix, bias in layers[:-1]:
+            x = jnp.tanh(x @ matrix + bias)
+        # step_env leaves out the automatic reset, which an episode of fixed length does not need.
+        observation, state, reward, *_ = env.step_env(key, state, x @ layers[-1][0] + layers[-1][1], parameters)
+        return (observation, state), reward
+
+    return jax.lax.scan(step, env.reset(key, parameters), jax.random.split(key, length))[1].sum()
+
+
+seed = jax.random.key(0)
+layers = [
+    (0.1 * jax.random.normal(seed, (population, inputs, outputs)), jnp.zeros((population, outputs)))
+    for inputs, outputs in itertools.pairwise(widths)
+]
+rollouts, keys = jax.jit(jax.vmap(episode)), jax.random.split(seed, population)
+rollouts(layers, keys).block_until_ready()
+rates = []
+for _ in range(9):
+    began, calls = time.process_time(), 0
+    while time.process_time() - began < 0.3:
+        rollouts(layers, keys).block_until_ready()
+        calls += 1
+    rates.append(calls * population * length / (time.process_time() - began))
+print(json.dumps(rates))
