@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from es_engine.errors import EngineError as EngineError
     from es_engine.errors import UsageError as UsageError
+    from es_engine.experiments.export import export as export
     from es_engine.experiments.plots.plot import plot as plot
+    from es_engine.experiments.tuning.tune import tune as tune
     from es_engine.optimizers import ARS as ARS
     from es_engine.optimizers import CMAES as CMAES
     from es_engine.optimizers import PGPE as PGPE
@@ -32,7 +34,9 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "errors": ["EngineError", "UsageError"],
+    "experiments.export": ["export"],
     "experiments.plots.plot": ["plot"],
+    "experiments.tuning.tune": ["tune"],
     "optimizers": ["ARS", "CMAES", "PGPE", "SNES", "OpenAIES", "Optimizer", "SepCMAES", "load_optimizer"],
     "policies.files": ["load_policy"],
     "policies.policy": ["Policy"],

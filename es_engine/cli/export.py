@@ -1,0 +1,36 @@
+"""es-export"""
+
+from typing import NoReturn
+
+from es_engine.cli.command import Parser, run_command
+from es_engine.cluster import launcher_rank
+
+_DESCRIPTION = """\
+Write a policy in a form that runs without es-engine, with its filter, memory and action decoding.
+The export is checked against the policy in the run's environment, which imports any module of yours
+that the run's settings name."""
+_FORMATS = """\
+formats, by the name of OUT:
+  policy.py       one Python file that needs NumPy alone
+  policy.keras    a Keras model
+  policy.onnx     an ONNX graph
+  policy/         a TensorFlow SavedModel"""
+
+
+def main() -> NoReturn:
+    run_command(_export)
+
+
+def _export() -> int:
+    parser = Parser("es-export", _DESCRIPTION, _FORMATS)
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run folder, its policy.h5, or its checkpoint.h5 for the latest centre")
+    add("out", metavar="OUT", help="the file or folder to write")
+    add("--policy", metavar="NAME", help="which policy, if the run has several")
+    add("--env", metavar="ENV", help="check in this environment, in place of the run's own")
+    arguments = parser.parse()
+    if not launcher_rank():
+        from es_engine.experiments.export import export
+
+        print(export(arguments.run, arguments.out, policy=arguments.policy, env=arguments.env))
+    return 0
