@@ -23,7 +23,7 @@ _DEFAULT_STOP = {"timesteps": 1_000_000}
 
 def resolve(request: Request) -> tuple[Settings, Algorithm]:
     """The settings of a new run."""
-    given = with_implied(request, _given(request))
+    given = with_implied(request, own_settings(request))
     shared, by_algorithm = preset(given.get("preset", Settings.preset), given.get("env", Settings.env))
     if request.complete:
         shared, by_algorithm = {}, {}
@@ -39,7 +39,7 @@ def resolve(request: Request) -> tuple[Settings, Algorithm]:
 
 def resolve_stored(request: Request, stored: Tree, folder: Path) -> tuple[Settings, Algorithm]:
     """The settings of a resumed run. Refuses a request for any others that would change its weights."""
-    given, before = _given(request), validate(flatten(stored)).flat()
+    given, before = own_settings(request), validate(flatten(stored)).flat()
     algorithm = _algorithm(request, given.get("algorithm", before["algorithm"]))
     changed = overlay(before, given) | {"algorithm": algorithm.name}
     after = validate(changed).flat()
@@ -64,7 +64,7 @@ def default_folder(request: Request, settings: Settings) -> Path:
     return Path("runs", "-".join([*(word.strip("-_")[:60] for word in words), f"s{settings.seed}", digest[:6]]))
 
 
-def _given(request: Request) -> Flat:
+def own_settings(request: Request) -> Flat:
     """The user's own settings, with each name in its one spelling."""
     given = request.given
     for key, spell in {"env": _env_name, "preset": preset_name, "policy": network_name, "algorithm": str}.items():

@@ -26,13 +26,18 @@ def train(env: Any = None, *, callbacks: Any = None, comm: Any = None, **setting
     """
     with Interruption() as interruption:
         run = execute(env, settings, interruption, callbacks, comm)
+    pass_on_signal(interruption)
+    with contextlib.suppress(ValueError):  # this rank may not see the master's disk
+        _ = run.metrics  # read now, as the caller may remove the folder
+    return run
+
+
+def pass_on_signal(interruption: Interruption) -> None:
+    """Once all is saved, end the caller's script as the signal would have."""
     if interruption.signal == signal.SIGINT:
         raise KeyboardInterrupt
     if interruption.signal is not None:
         raise SystemExit(RESUMABLE)
-    with contextlib.suppress(ValueError):  # this rank may not see the master's disk
-        _ = run.metrics  # read now, as the caller may remove the folder
-    return run
 
 
 def execute(

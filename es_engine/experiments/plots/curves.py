@@ -11,6 +11,7 @@ from es_engine.experiments.tables import setting_text
 
 NAMES = {"eval_return": "Evaluation return", "return_mean": "Training return"}
 _POINTS = 100
+_OVERHANG = 1.05  # a seed that goes this much further than the median is drawn by itself from there
 
 
 def draw_curves(by_env: dict[str, list[Group]], x: str, y: str) -> Any:
@@ -47,8 +48,8 @@ def _draw_group(axes: Any, group: Group, progress: Progress, y: str, colour: Any
     if len(grid) > _POINTS:
         grid = np.linspace(first, end, _POINTS)
     for xs, ys in series:
-        shown = np.full(len(xs), True) if alone or not len(grid) else xs >= end
-        axes.plot(xs[shown], ys[shown], color=colour, linewidth=0.5, alpha=0.45)
+        start = 0 if alone or not len(grid) else np.searchsorted(xs, end) if xs[-1] > _OVERHANG * end else len(xs)
+        axes.plot(xs[start:], ys[start:], color=colour, linewidth=0.5, alpha=0.45, **marker(xs))
     low, median, high = np.percentile([np.interp(grid, xs, ys) for xs, ys in series], [25, 50, 75], axis=0)
     axes.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
     return axes.plot(grid, median, color=colour, **marker(grid))[0]

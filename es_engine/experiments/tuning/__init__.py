@@ -1,0 +1,1 @@
+"""Searching for good settings. Only `ledger` imports Optuna."""

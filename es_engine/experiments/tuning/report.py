@@ -1,0 +1,80 @@
+"""What a study prints."""
+
+import shlex
+from collections import Counter
+
+from es_engine.experiments.tables import setting_name, setting_text, text_table
+from es_engine.experiments.tuning.design import BEST_FILE, PICTURE_FILE, Design
+from es_engine.experiments.tuning.ledger import Trial
+from es_engine.experiments.tuning.space import Choices, Range
+from es_engine.training.display import return_text
+from es_engine.training.settings import Flat
+
+_ROWS = 10
+
+
+def ranking(trials: list[Trial]) -> list[Trial]:
+    """The best first. A pruned trial ranks below every finished one, and a failed one below all."""
+    ended = [trial for trial in trials if trial.state != "running"]
+    return sorted(ended, key=lambda trial: (trial.state == "failed", -trial.share, -(trial.score or 0)))
+
+
+def best_trial(trials: list[Trial]) -> Trial | None:
+    return next((trial for trial in ranking(trials) if trial.state == "finished"), None)
+
+
+def values_of(design: Design, trial: Trial) -> Flat:
+    """The searched settings, also for the first trial, which changed none."""
+    return trial.changes if trial.number else {key: design.first[key] for key in design.space if key in design.first}
+
+
+def opening(design: Design, trials: list[Trial], ranks: int) -> str:
+    first, ended = design.first, len(ranking(trials))
+    budget = " or ".join(f"{total:,} {key.removeprefix('time')}" for key, total in design.budget.items())
+    last = first["seed"] + design.seeds - 1
+    seeds = f"seeds {first['seed']} to {last}" if design.seeds > 1 else f"seed {last}"
+    space = [f"{setting_name(key)}: {_described(dimension)}" for key, dimension in design.space.items()]
+    rows = [
+        ("task", f"{first['env']}, {first['algorithm']}, {first['policy']}"),
+        *zip(["space", *[""] * len(space)], space, strict=False),
+        ("trials", f"{design.trials:,}, each on {seeds} for up to {budget}"),
+        ("ranks", f"{ranks:,}"),
+        ("folder", f"{design.folder}" + f", resuming with {ended:,} trials done" * bool(trials)),
+    ]
+    return "\n".join(f"{label:<10} {text}" for label, text in rows)
+
+
+def progress(design: Design, trial: Trial) -> str:
+    values = ", ".join(f"{setting_name(key)} {setting_text(value)}" for key, value in values_of(design, trial).items())
+    outcome = f"failed: {trial.failure}" if trial.failure else f"{_state(trial)} with {return_text(trial.score)}"
+    return f"trial {trial.number} ({values}) {outcome}"
+
+
+def closing(design: Design, trials: list[Trial]) -> str:
+    """The best trials and the first, and what to do with the result."""
+    ranked, rows = ranking(trials), []
+    for trial in [trial for place, trial in enumerate(ranked) if place < _ROWS or trial.number == 0]:
+        values = values_of(design, trial)
+        spread = f"{return_text(min(trial.scores))} to {return_text(max(trial.scores))}" if trial.scores else ""
+        cells = [f"{trial.number}" + " (start)" * (trial.number == 0), _state(trial), return_text(trial.score), spread]
+        rows.append(cells + [setting_text(values.get(key, "")) for key in design.space])
+    header = ["trial", "state", "score", "range of seeds", *map(setting_name, design.space)]
+    states = Counter(trial.state for trial in ranked)
+    lines = ["", text_table(header, rows, left=(0, 1)), ""]
+    lines.append(f"Trials: {', '.join(f'{number:,} {state}' for state, number in states.items())}.")
+    if best := best_trial(trials):
+        path, unseen = shlex.quote(str(design.folder / BEST_FILE)), design.first["seed"] + design.seeds
+        lines.append(f"The best is trial {best.number}. The plot is {design.folder / PICTURE_FILE}")
+        lines.append(f"Its score includes luck, so try it on a new seed: es-train {path} --seed {unseen}")
+    return "\n".join(lines)
+
+
+def _state(trial: Trial) -> str:
+    return f"pruned at {trial.share:.0%}" if trial.state == "pruned" else trial.state
+
+
+def _described(dimension: Choices | Range) -> str:
+    if isinstance(dimension, Choices):
+        return " | ".join(map(setting_text, dimension.values[:_ROWS])) + " | ..." * (len(dimension.values) > _ROWS)
+    steps = f" in steps of {dimension.step:g}" if dimension.step else ", on a log scale" * dimension.log
+    return f"{dimension.low:g} to {dimension.high:g}{steps}"

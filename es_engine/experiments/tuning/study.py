@@ -1,0 +1,78 @@
+"""A study from its design to its result, on the master."""
+
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from es_engine.cluster import Pool
+from es_engine.errors import EngineError, UsageError
+from es_engine.experiments.tuning import report
+from es_engine.experiments.tuning.design import BEST_FILE, Design
+from es_engine.experiments.tuning.ledger import Ledger, Trial
+from es_engine.experiments.tuning.picture import draw_study
+from es_engine.experiments.tuning.scheduler import ERROR_FILE, Scheduler
+from es_engine.storage import atomic_write
+from es_engine.training.claim import Claim
+from es_engine.training.display import say
+from es_engine.training.folder import STOP_FILE
+from es_engine.training.interruption import Interruption
+from es_engine.training.settings_files import toml_text
+
+
+@dataclass(frozen=True)
+class Study:
+    """docs/experiments.md lists the attributes."""
+
+    folder: Path
+    finished: bool
+    best: dict[str, Any] | None
+    score: float | None
+    trials: list[dict[str, Any]] = field(repr=False)
+
+
+def conduct(design: Design, pool: Pool, interruption: Interruption) -> Study:
+    show = (lambda _: None) if design.start.quiet else say
+
+    def save_best(trial: Trial) -> None:
+        text = toml_text(design.settings(trial.changes).tree())
+        atomic_write(design.folder / BEST_FILE, text.encode(errors="replace"))
+
+    def ended(trial: Trial) -> None:
+        show(report.progress(design, trial))
+        if trial == report.best_trial(ledger.trials):
+            save_best(trial)
+
+    try:
+        design.folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot create the folder {design.folder}: {error.strerror}; give another --out") from None
+    if pool.size > (runs := design.trials * design.seeds):
+        message = f"there are {pool.size} ranks but only {runs} runs, so some will idle; raise --trials or --seeds"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    with Claim(design.folder.absolute()):
+        design.save()
+        interruption.watch(design.folder.absolute() / STOP_FILE)
+        ledger = Ledger(design)
+        show(report.opening(design, ledger.trials, pool.size))
+        busy = Scheduler(design, ledger, pool, interruption, ended).run()
+        if best := report.best_trial(ledger.trials):
+            save_best(best)
+            draw_study(design, ledger.trials)
+        interruption.acknowledge()
+    finished = not (ledger.running or ledger.has_more)
+    if finished and best is None:
+        last = next(trial for trial in reversed(ledger.trials) if trial.failure)
+        where = design.trial_folder(last.number) / ERROR_FILE
+        raise EngineError(f"no trial finished. Trial {last.number} failed: {last.failure} (see {where})")
+    if report.ranking(ledger.trials):
+        show(report.closing(design, ledger.trials))
+    if not finished:
+        show(f"Saved the study: stopped by {interruption.reason}. The same command resumes it.")
+    elif pool.size > 1 and busy:
+        show(f"The ranks spent {busy:.0%} of their time on runs.")
+    rows = [
+        {"trial": trial.number, "state": trial.state, "score": trial.score, **report.values_of(design, trial)}
+        for trial in ledger.trials
+    ]
+    return Study(design.folder, finished, best and report.values_of(design, best), best and best.score, rows)
