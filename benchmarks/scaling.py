@@ -34,6 +34,7 @@ HUMANOID = {  # the paper's Humanoid-v1 had 376 observations, which makes 166,67
     "policy": "mlp:256,256",
     "population": 10_000,
     "rollout": {"max_steps": 1000},
+    "filter": {"share": 0.01},
 }
 LENGTHS = {
     "1,000 steps": lambda rng, count: np.full(count, 1000),

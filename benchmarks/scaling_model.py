@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from es_engine.cluster.bell import Bell
+from es_engine.cluster.coordinator import MOST_RANKS_WITH_MASTER
 from es_engine.cluster.link import Link, Place
 from es_engine.cluster.master import MasterPool
 from es_engine.cluster.memory import NodeMemory
@@ -143,14 +144,15 @@ class SimulatedPool(MasterPool):
         return parts
 
     def _made_up(self, job, start, count):
-        key = job.purpose, count, start // count % _VARIANTS
+        fed = math.ceil((start + count) * job.share) - math.ceil(start * job.share)
+        key = job.purpose, count, fed, start // count % _VARIANTS
         if key not in self._results:
             outcomes = Outcomes.blank(count, job.conditions)
             outcomes.scores[:, [RETURN, FITNESS]] = self._rng.random((count, 1))
             outcomes.scores[:, LENGTH] = job.conditions.limit
             rows = self._rng.random(outcomes.moments[0].shape)
             rows[:, 0] = job.conditions.limit
-            outcomes.moments = [rows[: math.ceil(count * job.share)]]
+            outcomes.moments = [rows[:fed]]
             self._results[key] = pack(outcomes, "a result")
         return self._results[key]
 
@@ -176,7 +178,7 @@ class _Stopwatch(Callback):
 
 def model(env, settings, ranks, costs, episode_seconds):
     """The efficiency, the seconds of a generation, and those of them in which only the master works."""
-    link = SimulatedLink(ranks if ranks <= 128 else ranks - 1, costs)  # a small job's master is a worker too
+    link = SimulatedLink(ranks - (ranks > MOST_RANKS_WITH_MASTER), costs)  # a small job's master works too
     with tempfile.TemporaryDirectory() as folder, SimulatedPool(link, episode_seconds) as pool:
         prepared = prepare(read_request(env, settings | {"generations": GENERATIONS + 2, "out": folder}))
         stopwatch = _Stopwatch(link, pool)

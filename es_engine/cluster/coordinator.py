@@ -35,7 +35,7 @@ from es_engine.errors import UsageError
 
 _PATROL_SECONDS = 0.1
 _BUSY_NAP = 1e-3
-_MOST_RANKS_WITH_MASTER = 128  # beyond this, the master's share of the work is worth less than prompt answers
+MOST_RANKS_WITH_MASTER = 128  # beyond this, the master's share of the work is worth less than prompt answers
 
 
 class Coordinator:
@@ -214,7 +214,7 @@ class Coordinator:
             self._attended = None
         elif not job.master_busy:
             others = len(self.roster.ready)
-            works = others < _MOST_RANKS_WITH_MASTER if job.master_works else not self.roster.anyone_to_wait_for()
+            works = others < MOST_RANKS_WITH_MASTER if job.master_works else not self.roster.anyone_to_wait_for()
             piece = job.take(others + 1) if works else None
             piece = piece or next_wanted(job.last_resorts) or (None if others else next_wanted(job.retries))
             if piece is not None:

@@ -11,6 +11,7 @@ class Cost:
         self.per_item = 0.0
         self.measured = 0
         self.longest = 0.0  # seconds of the slowest range
+        self.scatter = 1.0  # how far a range's time tends to be from the estimate, as a share of it
         self._warm: set[int] = set()
         self._seconds = 0.0
         self._items = 0.0
@@ -22,6 +23,8 @@ class Cost:
             self._warm.add(rank)
             if self.measured and seconds > self.per_item * items:  # a rank's first call may load kernels
                 return
+        if self.measured:
+            self.scatter += (min(abs(seconds / (self.per_item * items) - 1), 1.0) - self.scatter) / 50
         # The past counts for at most four ranges like this one, which soon forgets a first call that compiled.
         # Dearer items count at once, because too long a range costs more than too short a one.
         dearer = seconds > 2 * self.per_item * items

@@ -15,8 +15,9 @@ from es_engine.cluster.costs import RANGE_SECONDS, Cost
 from es_engine.cluster.failures import LostItemError
 from es_engine.cluster.messages import Notice
 
-_MESSAGE_SECONDS = 100e-6  # of the master's time for one range, generously
-_SHORTEST_RANGE = 5 * _MESSAGE_SECONDS
+_MESSAGE_SECONDS = 50e-6  # of the master's time for one range
+_SHORTEST_RANGE = 10 * _MESSAGE_SECONDS
+_EVEN = 0.05
 _OVERDUE_SECONDS, _OVERDUE_FACTOR = 3.0, 4
 
 
@@ -81,11 +82,11 @@ class Job:
         return [self._parts[start] for start in sorted(self._parts)]
 
     def take(self, ranks: int) -> Piece | None:
-        """Cut the next range: half of a fair share of what is left, so that the ranks finish together."""
+        """Cut the next range: a quarter of a fair share of what is left, so that even a slow one ends in time."""
         if not self.unassigned:
             return None
         longest = max(RANGE_SECONDS, ranks * _SHORTEST_RANGE)  # a large job needs fewer messages from each rank
-        items = min(max(self.unassigned // (2 * ranks), self._fewest(ranks)), self.cost.items_in(longest, self.grain))
+        items = min(max(self.unassigned // (4 * ranks), self._fewest(ranks)), self.cost.items_in(longest, self.grain))
         start = self._next
         self._next = min(self.count, start + max(self.grain, items - items % self.grain))
         return Piece(self, start, self._next)
@@ -93,7 +94,8 @@ class Job:
     def has_plenty(self, ranks: int) -> bool:
         """Whether a rank may hold a second range, to start without waiting, at no risk of finishing last."""
         is_brief = 0 < self.cost.per_item * self.grain < 2 * RANGE_SECONDS
-        return is_brief and self.unassigned >= 4 * ranks * self._fewest(ranks)
+        # Ranks finish even items in the order in which they began them, and in bursts that keep the master busy.
+        return is_brief and (self.cost.scatter < _EVEN or self.unassigned >= 4 * ranks * self._fewest(ranks))
 
     def _fewest(self, ranks: int) -> int:
         """The items of the shortest range that is worth its messages."""

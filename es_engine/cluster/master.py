@@ -1,5 +1,6 @@
 """The pool as rank 0 sees it."""
 
+import gc
 import pickle
 import signal
 import sys
@@ -10,7 +11,7 @@ from queue import Empty
 from time import perf_counter
 from typing import Any, NoReturn
 
-from es_engine.cluster.coordinator import Coordinator
+from es_engine.cluster.coordinator import MOST_RANKS_WITH_MASTER, Coordinator
 from es_engine.cluster.failures import portable_error
 from es_engine.cluster.jobs import Hole, Job, Piece
 from es_engine.cluster.link import Link
@@ -72,6 +73,12 @@ class MasterPool(LocalPool):
         packed = pack(worker, "the worker") if send or not self._link.runs_users_program else None
         self._publish(installation=self._setup.installation + 1, worker=packed)
         super().install(worker)
+        if self.size > MOST_RANKS_WITH_MASTER:
+            # Thousands of results set off the collector, and every rank would wait as it walked the loaded libraries.
+            gc.unfreeze()
+            gc.collect()
+            gc.freeze()
+            self._undo.callback(gc.unfreeze)
 
     def _publish(self, **changes: Any) -> None:
         self._drop_stand_in()

@@ -56,19 +56,19 @@ class Outcomes:
     def join(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
         if len(parts) == 1:
             return parts[0]
-        # Failed episodes may have no behaviour, so theirs take the width of the others.
-        width = (
-            max((part.behaviours.shape[1] for part in parts if not part.failed.all()), default=0)
-            if any(part.behaviours.size for part in parts)
-            else 0
-        )
-        behaviours = [p.behaviours if p.behaviours.shape[1] == width else np.zeros((len(p), width)) for p in parts]
-        return cls(
-            np.concatenate([part.scores for part in parts]),
-            [np.concatenate(rows) for rows in zip(*(part.moments for part in parts), strict=True)],
-            np.concatenate(behaviours),
-            next((part.detail for part in parts if part.detail), ""),
-        )
+        scores = np.concatenate([part.scores for part in parts])
+        behaviours = np.zeros((len(scores), 0))
+        if any(part.behaviours.size for part in parts):
+            # Failed episodes may have no behaviour, so theirs take the width of the others.
+            width = max((part.behaviours.shape[1] for part in parts if not part.failed.all()), default=0)
+            behaviours = np.concatenate(
+                [p.behaviours if p.behaviours.shape[1] == width else np.zeros((len(p), width)) for p in parts]
+            )
+        moments = [
+            np.concatenate([part.moments[policy] for part in parts if len(part.moments[policy])] or [first])
+            for policy, first in enumerate(parts[0].moments)
+        ]
+        return cls(scores, moments, behaviours, next((part.detail for part in parts if part.detail), ""))
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -3,6 +3,7 @@
 import heapq
 import random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -59,10 +60,17 @@ def test_ranges_shrink_so_that_ranks_finish_together():
     seconds = [generator.uniform(0.002, 0.02) for _ in range(2048)]
     efficiency, ranges = simulate(make_job(2048, 0.011), 16, seconds)
     assert efficiency > 0.98
-    assert ranges < 300
+    assert ranges < 500
 
 
-def test_a_large_job_needs_few_messages_for_each_rank():
-    efficiency, ranges = simulate(make_job(10_000, 0.25), 1440, [0.25] * 10_000)
-    assert efficiency > 0.99
-    assert ranges < 6 * 1440
+def test_a_large_job_sends_long_items_one_by_one_and_short_ones_together():
+    assert simulate(make_job(10_000, 0.25), 1440, [0.25] * 10_000) == (pytest.approx(10_000 / 1440 / 7), 10_000)
+    assert simulate(make_job(100_000, 0.001), 1440, [0.001] * 100_000)[1] < 1440 * 1.1
+
+
+@pytest.mark.parametrize(("times", "holds_two"), [([0.1, 0.1], True), ([0.02, 0.2], False)])
+def test_near_the_end_a_rank_holds_a_second_range_only_if_items_are_even(times, holds_two):
+    job = make_job(100, 0.1)
+    for seconds in times * 100:
+        job.cost.record(1, seconds)
+    assert job.has_plenty(64) == holds_two
