@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def _known_class(tree: Tree) -> type[Optimizer]:
     return found[-1]
 
 
-def _subclasses(cls: type[Optimizer]) -> Iterator[type[Optimizer]]:
+def _subclasses(cls: Any) -> Iterator[type[Optimizer]]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
