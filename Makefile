@@ -4,7 +4,7 @@ RANKS ?= 2
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test test-slow lint peers
+.PHONY: run test test-slow test-hpc lint peers
 
 run: .venv/.run
 	$(BIN)/mpirun -n $(RANKS) $(BIN)/es-train
@@ -14,6 +14,10 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -m slow
+
+# Kills, faults, Slurm and 64 ranks. The Slurm tests need root and the packages that they name when skipped.
+test-hpc: .venv/.dev
+	$(BIN)/pytest -m slow -rs tests/cluster tests/hpc
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -21,7 +21,10 @@ trap 'warned=1; kill -s $stop $step 2>/dev/null' USR1
 trap : TERM # Slurm sends it to the ranks too; stay while they save
 is_running() { [[ $(squeue --noheader --jobs="$job" --format=%T) != @(COMPLETING|CANCELLED|PENDING) ]]; }
 
-for _ in 1 2 3; do
+export SLURM_WAIT=${SLURM_WAIT:-120} # this long after losing a rank, srun ends the rest, and all start afresh
+deaths=0
+while ((++deaths <= 3)); do
+  began=$SECONDS
   "${launcher[@]}" es-train "$@" &
   step=$!
   while kill -0 $step 2>/dev/null; do wait $step; done # a trapped signal ends a wait early
@@ -32,5 +35,6 @@ for _ in 1 2 3; do
   [[ $warned ]] && exec scontrol requeue "$job"
   ((status == 75)) && exit $status # its owner stopped it
   echo "es-train was killed (status $status)" >&2
+  ((SECONDS - began > 600)) && deaths=0 # give up only on quick deaths in a row
 done
 exit "$status"

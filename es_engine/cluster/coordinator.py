@@ -73,6 +73,12 @@ class Coordinator:
         self._jobs.append(job)
         if self.error is not None or not job.count:
             job.finish(self.error)
+        elif job.pinned:
+            for rank, piece in job.deal(len(self._link.places)).items():
+                if self.roster.seats.get(rank) in self.roster.idle:
+                    self._assign(self.roster.seats[rank], piece)
+                else:
+                    job.last_resorts.append(piece)
         if job.master_works:
             self.attend(job)
 

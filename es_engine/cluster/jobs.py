@@ -63,6 +63,7 @@ class Job:
         self.guarded = lenient or timeout is not None
         self.offers: SimpleQueue[Piece | None] = SimpleQueue()  # None ends the master's wait
         self.master_works = False
+        self.pinned = False
         self.master_busy = False
         self.finished = False
         self.error: BaseException | None = None
@@ -90,6 +91,13 @@ class Job:
         start = self._next
         self._next = min(self.count, start + max(self.grain, items - items % self.grain))
         return Piece(self, start, self._next)
+
+    def deal(self, ranks: int) -> dict[int, Piece]:
+        """Cut all items into one range for each rank, as far as they go."""
+        grains = -(-self.count // self.grain)
+        ends = [min(self.count, -(-grains * rank // ranks) * self.grain) for rank in range(ranks + 1)]
+        self._next = self.count
+        return {rank: Piece(self, ends[rank], ends[rank + 1]) for rank in range(ranks) if ends[rank] < ends[rank + 1]}
 
     def has_plenty(self, ranks: int) -> bool:
         """Whether a rank may hold a second range, to start without waiting, at no risk of finishing last."""

@@ -64,6 +64,7 @@ class LocalPool(Pool):
         lost: Lost | None = None,
         timeout: float | None = None,
         kind: Hashable = None,
+        pinned: bool = False,
     ) -> list[Any]:
         check_map(self._worker, count, grain, timeout)
         cost = self._cost(snapshot, kind)

@@ -93,6 +93,7 @@ class MasterPool(LocalPool):
         lost: Lost | None = None,
         timeout: float | None = None,
         kind: Hashable = None,
+        pinned: bool = False,
     ) -> list[Any]:
         cost = self._cost(snapshot, kind)
         tiny = cost.measured and cost.per_item * count < _TINY_SECONDS
@@ -101,7 +102,7 @@ class MasterPool(LocalPool):
         began = perf_counter()
         try:
             handle = self._handle(snapshot, count, grain, lost, timeout, kind)
-            handle.job.master_works = True
+            handle.job.master_works, handle.job.pinned = True, pinned
             return handle.wait(self._coordinator.begin)
         finally:
             self._map_seconds += perf_counter() - began

@@ -85,13 +85,15 @@ class Pool(ABC):
         lost: Lost | None = None,
         timeout: float | None = None,
         kind: Hashable = None,
+        pinned: bool = False,
     ) -> list[Any]:
         """Run items 0 to `count` - 1, and return the results of contiguous ranges in index order.
 
         Ranges start at multiples of `grain`, except where a lost rank's work is run again item by item.
         `timeout` is in seconds an item. With it or `lost`, the master runs its share in a child process, so that no
         item can kill or hang it; a pool of one rank ignores both. Maps of one `kind` (by default the snapshot's type)
-        share an estimate of an item's cost.
+        share an estimate of an item's cost. A `pinned` map gives each rank the same share every time, where it can, for
+        items that are quicker on the rank that ran them last.
         """
 
     @abstractmethod

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info
 
 from es_engine.cluster import launcher_rank
 
+_OF_ONE_WORKER = ("SIGSTOP", "SIGKILL", "raise", "slow")
 _CALM_EPISODES = int(os.environ.get("CALM_EPISODES", 10))  # on each rank, before the trouble begins
 
 
@@ -50,9 +51,12 @@ class Troubled(gym.Env):
                 time.sleep(0.05)
         elif trouble == "crawl" and not Path("go").exists():
             time.sleep(0.3)
-        elif trouble == "describe" and self._episodes == 1:
+        elif trouble == "describe" and not Path("threads-1.json").exists():
             _describe_process()
-        elif launcher_rank() and late and trouble in ("SIGSTOP", "SIGKILL", "raise", "slow") and _is_first():
+            time.sleep(0.2)
+        elif trouble in _OF_ONE_WORKER and not launcher_rank() and not Path("struck").exists():
+            time.sleep(0.2)  # the master must not finish before the workers have started
+        elif trouble in _OF_ONE_WORKER and launcher_rank() and late and _is_first():
             if trouble == "raise":
                 raise ZeroDivisionError(f"no luck with {seed}")
             time.sleep(5) if trouble == "slow" else os.kill(os.getpid(), getattr(signal, trouble))
