@@ -1,4 +1,4 @@
-"""Steps a second of gymnax under jit and vmap, each candidate with a tanh network of its own: ENV POPULATION WIDTH..."""
+"""Steps a second of gymnax under jit and vmap, with a tanh network for each candidate: ENV POPULATION WIDTH..."""
 
 import itertools
 import json
