@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -52,6 +53,11 @@ class ActionCodec:
         readers = (_leaf_reader(leaf, piece) for (_, leaf), piece in zip(self.leaves, pieces, strict=True))
         return assembler(self.space, readers)
 
+    def numbers(self, action: Any) -> NDArray[np.float64]:
+        """The numbers from which `reader` would build this action."""
+        parts = [np.reshape(functools.reduce(operator.getitem, path, action), leaf.shape) for path, leaf in self.leaves]
+        return np.concatenate([part.ravel() for part in parts], dtype=np.float64)
+
     def _components(self, path: Path, leaf: Any) -> Iterator[Component]:
         if isinstance(leaf, spaces.MultiBinary):
             yield from [Component(0, False, 0.5, 0.5, 0.0, 1.0, Rounding.INTEGER, False)] * math.prod(leaf.shape)
@@ -60,23 +66,33 @@ class ActionCodec:
                 yield self._number(path, np.dtype(leaf.dtype), float(low), float(high))
         else:
             for start, count in zip(*categories(leaf), strict=True):
+                _require_exact(path, start)
+                _require_exact(path, start + count)
                 yield Component(
                     count, False, float(start), 1.0, float(start), start + count - 1.0, Rounding.NONE, False
                 )
 
     def _number(self, path: Path, dtype: np.dtype[Any], low: float, high: float) -> Component:
         real = dtype.kind == "f"
+        if not real:
+            _require_exact(path, min(max(0.0, low), high))
         largest = min(float(np.finfo(dtype).max), np.finfo(float).max) if real else _EXACT_INTEGERS
         rounding = Rounding.INTEGER if not real else Rounding.FLOAT32 if dtype == np.float32 else Rounding.NONE
         bounded = high - low <= _WIDEST_RANGE
         limits = (max(low, -largest), min(high, largest), rounding)
         if bins := self.settings.bins:
             if not bounded:
-                raise UsageError(f"actions.bins needs bounds, and {describe('action', path)} spans {low} to {high}")
+                found = f"{describe('action', path)} spans {low:g} to {high:g}"
+                raise UsageError(f"actions.bins needs bounds at most {_WIDEST_RANGE:,.0f} apart, and {found}")
             return Component(bins, False, low, (high - low) / (bins - 1), *limits, False)
         if bounded and self.settings.squash != "clip":
             return Component(0, self.settings.squash == "tanh", (low + high) / 2, (high - low) / 2, *limits, real)
         return Component(0, False, min(max(0.0, low), high) * (not bounded), 1.0, *limits, real)
+
+
+def _require_exact(path: Path, integer: float) -> None:
+    if abs(integer) > _EXACT_INTEGERS:
+        raise UsageError(f"{describe('action', path)} needs integers beyond ±2**53; subtract an offset in a wrapper")
 
 
 def _leaf_reader(leaf: Any, piece: NDArray[np.float64]) -> Callable[[], Any]:

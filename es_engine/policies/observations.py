@@ -91,7 +91,7 @@ def _one_hot_batch_writer(path: Path, leaf: Any, piece: NDArray[Any]) -> Writer:
     rows, offsets = np.arange(len(piece))[:, None], np.cumsum(counts) - counts
 
     def write(batch: Any) -> None:
-        places = np.asarray(batch, np.float64).reshape(len(piece), len(counts)) - starts
+        places = np.reshape(batch, (len(piece), len(counts))) - starts
         if (outside := (places < 0) | (places >= counts)).any():
             raise _outside(path, leaf, batch[outside.any(axis=1).argmax()])
         missing = np.isnan(places)

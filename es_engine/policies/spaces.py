@@ -24,6 +24,8 @@ def leaves(space: Space, role: str, path: Path = ()) -> Iterator[tuple[Path, Any
         yield path, space
     elif isinstance(space, spaces.Dict | spaces.Tuple):
         for key, child in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            if not all(isinstance(part, str | int | np.integer) for part in (key if type(key) is tuple else [key])):
+                raise UsageError(f"{describe(role, path)} has the key {key!r}, which no file can hold; use text keys")
             yield from leaves(child, role, (*path, key))
     else:
         raise UsageError(

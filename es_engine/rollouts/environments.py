@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import numbers
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -143,8 +144,11 @@ def begin_episode(env: Any, seed: Any, name: str) -> Any:
     """Reset, and return the first observation."""
     try:
         start = env.reset(seed=seed)
-    except TypeError as error:
-        if "reset() got an unexpected keyword argument 'seed'" in str(error):
+    except (TypeError, ValueError) as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        in_wrapper = frame.f_globals.get("__name__", "").startswith("gymnasium.")
+        unpacked = in_wrapper and "values to unpack (expected 2" in str(error)
+        if unpacked or "reset() got an unexpected keyword argument 'seed'" in str(error):
             raise old_style(name) from error
         raise
     if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):

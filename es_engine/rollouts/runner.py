@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from es_engine.errors import UsageError
 from es_engine.policies.architecture import Architecture
-from es_engine.rollouts.environments import Source, close
+from es_engine.rollouts.environments import Source, close, old_style
 from es_engine.rollouts.outcomes import Conditions, Outcomes
 from es_engine.rollouts.settings import RolloutSettings
 from es_native.episodes import FAILURE
@@ -61,6 +61,8 @@ class Runner(ABC):
         """Raise the error, unless `rollout.on_error` says to go on."""
         if isinstance(error, UsageError):
             raise error
+        if "(expected 5, got 4)" in str(error):
+            raise old_style(self.setup.source.name) from error
         if self.setup.settings.on_error == "stop":
             error.add_note(f"in the episode with seed {seed}")
             raise error

@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from es_engine.policies.actor import Actor
 from es_engine.rollouts import simulator
-from es_engine.rollouts.environments import as_number, begin_episode, old_style
+from es_engine.rollouts.environments import as_number, begin_episode
 from es_engine.rollouts.outcomes import Conditions, Outcomes
 from es_engine.rollouts.runner import SerialRunner, Setup, Weights
 from es_native.acting import BEGIN, FINISH, STEP
@@ -37,8 +37,6 @@ class GymnasiumRunner(SerialRunner):
             observation = self._play(seed, conditions.limit, rewards)
             unstable = self._robot and simulator.was_unstable(self.env)
         except Exception as error:
-            if "(expected 5, got 4)" in str(error):
-                raise old_style(self.setup.source.name) from error
             if not (self._robot and simulator.is_fatal(error)):
                 raise
             observation, unstable = None, True

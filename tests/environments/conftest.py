@@ -1,0 +1,65 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from es_engine.cluster import open_pool
+from es_engine.optimizers.candidates import MatrixPlan
+from es_engine.references import load_module
+from es_engine.rollouts.jobs import Episodes, Worker
+from es_engine.rollouts.outcomes import Conditions
+from es_engine.training.preparation import prepare
+from es_engine.training.request import read_request
+
+WORLDS = str(Path(__file__).with_name("worlds.py"))
+
+
+@pytest.fixture(scope="session")
+def worlds():
+    return load_module(WORLDS)
+
+
+@pytest.fixture(scope="session")
+def world():
+    """`world("Walk")` is the name by which a run finds that environment of worlds.py."""
+    return lambda name: f"{WORLDS}:{name}"
+
+
+@pytest.fixture(scope="session")
+def problem_of():
+    return lambda env, **settings: prepare(read_request(env, {"policy": "gru:3"} | settings)).problem
+
+
+@pytest.fixture(scope="session")
+def play(problem_of):
+    """`play(env, **settings)` runs random candidate k with seed k, and returns the outcomes and the teams."""
+
+    def run(env, count=8, noise=0.0, limit=None, **settings):
+        problem = problem_of(env, **settings)
+        team = problem.team
+        weights = np.random.default_rng(0).standard_normal((count, len(team.weights)), np.float32)
+        conditions = Conditions(team.filters, limit or problem.limit, noise=noise, behaviours=True)
+        with open_pool() as pool:
+            pool.install(Worker(problem.setup))
+            job = Episodes(problem.runner, MatrixPlan(weights), 1, conditions, 0, None, share=1)
+            return job.map(pool, problem.setup), [team.at(row, team.filters).for_users() for row in weights]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def by_hand():
+    """`by_hand(env, policy, seed)` is the plain Gymnasium loop, and returns the rewards."""
+
+    def run(env, policy, seed):
+        policy.reset()
+        (observation, _), rewards, done = env.reset(seed=seed), [], False
+        while not done:
+            action = policy.act(observation)
+            assert env.action_space.contains(action)
+            observation, reward, terminated, truncated, _ = env.step(action)
+            rewards.append(reward)
+            done = terminated or truncated
+        return rewards
+
+    return run

@@ -1,0 +1,100 @@
+"""PettingZoo's parallel environments."""
+
+import collections
+
+import numpy as np
+import pytest
+from mpe2 import simple_adversary_v3
+
+import es_engine as es
+from es_engine.policies.players import Cast
+
+ADVERSARY = "mpe2.simple_adversary_v3:parallel_env"
+
+
+def plain_loop(env, team, seed):
+    """Each agent's return, and the observations that it acted on."""
+    team.reset()
+    observations, _ = env.reset(seed=seed)
+    returns, seen = collections.Counter(), collections.defaultdict(list)
+    while env.agents:
+        for agent in env.agents:
+            seen[agent].append(observations[agent])
+        observations, rewards, *_ = env.step(team.act({agent: observations[agent] for agent in env.agents}))
+        returns.update(rewards)
+    return returns, seen
+
+
+def test_mpe_returns_are_reported_by_policy(play):
+    outcomes, teams = play(ADVERSARY, 3, policy="linear")
+    assert list(teams[0]) == ["adversary", "agent"]
+    for seed, team in enumerate(teams):
+        returns, _ = plain_loop(simple_adversary_v3.parallel_env(), team, seed)
+        expected = [returns["adversary_0"], returns["agent_0"] + returns["agent_1"]]
+        assert outcomes.policy_returns[seed] == pytest.approx(expected, rel=1e-12)
+        assert outcomes.returns[seed] == pytest.approx(sum(expected), rel=1e-12)
+    assert outcomes.lengths.tolist() == [25] * 3
+
+
+@pytest.mark.parametrize(("mapping", "groups"), [({}, [[0, 1, 2]]), ({"1": "odd", "*": "even"}, [[0, 2], [1]])])
+def test_agents_join_late_finish_early_and_have_their_own_memory(mapping, groups, play, world, worlds):
+    outcomes, teams = play(world("Crowd"), agents=mapping)
+    for seed, team in enumerate(teams):
+        returns, seen = plain_loop(worlds.Crowd(), team, seed)
+        assert outcomes.returns[seed] == pytest.approx(sum(returns.values()), rel=1e-12)
+        assert outcomes.lengths[seed] == max(len(seen[0]), len(seen[1]), 1 + len(seen[2]))
+        for moments, group in zip(outcomes.moments, groups, strict=True):
+            places = np.array([each["place"][0] for agent in group for each in seen[agent]])
+            first = 1 + 7 * (next(iter(worlds.OBSERVATIONS)) == "more")
+            assert moments[seed, 0] == len(places)
+            assert moments[seed, first : first + 2] == pytest.approx(places.mean(axis=0))
+            assert moments[seed, first + 9 : first + 11] == pytest.approx(places.std(axis=0))
+    assert outcomes.behaviours.shape == (8, 3 * 9)
+
+
+def test_agents_of_one_policy_get_different_noise(problem_of, world, worlds):
+    team = problem_of(world("Crowd")).team
+    cast, observation = Cast(team.architectures), worlds.Walk().reset(seed=0)[0]
+    cast.load(team.weights, team.filters, 0.1, 5)
+    actions = cast.act(dict.fromkeys(range(3), observation), range(3))
+    assert len({action[0].tobytes() for action in actions.values()}) == 3
+
+
+@pytest.mark.parametrize("fault", ["first observation", "observation", "last observation", "reward", "exception"])
+def test_a_fault_of_one_agent_fails_its_episode_alone(fault, play, world):
+    sound, _ = play(world("Crowd"))
+    found, _ = play(world("Crowd"), env_args={"fault": fault, "faulty": [1002]}, rollout={"on_error": "fail"})
+    assert np.flatnonzero(found.failed).tolist() == [2]
+    assert fault.split()[-1] in found.cause()
+    assert np.delete(found.scores, 2, 0).tolist() == np.delete(sound.scores, 2, 0).tolist()
+
+
+def test_the_step_limit_cuts_an_episode(play, world):
+    assert play(world("Crowd"), rollout={"max_steps": 2})[0].lengths.tolist() == [2] * 8
+
+
+def test_a_name_beats_a_pattern_and_a_longer_pattern_a_shorter(problem_of):
+    mapping = {"*": "Rest", "agent_*": "Good", "agent_1": "Lone.One"}
+    problem = problem_of(ADVERSARY, env_args={"N": 3}, set={f"agents.{key}": name for key, name in mapping.items()})
+    found = {name: each.agents for name, each in problem.team.architectures.items()}
+    assert found == {"Rest": ("adversary_0",), "Good": ("agent_0", "agent_2"), "Lone.One": ("agent_1",)}
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        (ADVERSARY, {"agents": {"*": "all"}}, "adversary_0 and agent_0 cannot share the policy 'all'"),
+        (ADVERSARY, {"agents": {"agent_*": "good"}}, "gives adversary_0 no policy"),
+        (ADVERSARY, {"agents": {"agnet_0": "good"}}, "did you mean 'agent_0'"),
+        (ADVERSARY, {"agents": {"a*": "x", "*0": "y"}}, "gives adversary_0 several policies"),
+        (ADVERSARY, {"agents": {"*": ["agent_0"]}}, r"agents.\* must be a name"),
+        (ADVERSARY, {"agents": "shared"}, "agents must be a table"),
+        (ADVERSARY, {"env_args": {"cycles": 3}}, "unexpected keyword argument 'cycles'"),
+        (ADVERSARY, {"wrappers": ["ClipAction"]}, "needs a Gymnasium environment"),
+        ("mpe2.simple_adversary_v3:env", {}, "name the module's parallel_env"),
+        ("CartPole-v1", {"agents": {"*": "all"}}, "has one agent"),
+    ],
+)
+def test_what_cannot_work_is_refused(env, settings, message, problem_of):
+    with pytest.raises(es.UsageError, match=message):
+        problem_of(env, **settings)

@@ -1,0 +1,68 @@
+"""es-check"""
+
+from pathlib import Path
+
+import pytest
+
+from es_engine.cluster import open_pool
+from es_engine.experiments.check import check_run
+from es_engine.training.request import read_request
+
+
+@pytest.fixture
+def check(world):
+    def run(name, **settings):
+        with open_pool() as pool:
+            request = read_request(world(name), {"policy": "gru:3"} | settings)
+            return {finding.label: finding for finding in check_run(pool, request)}
+
+    return run
+
+
+def test_the_command_describes_the_machine_and_the_task_and_writes_nothing(cli):
+    lines = cli("es-check").stdout.splitlines()
+    assert all(line.startswith("ok ") for line in lines)
+    found = {line[9:23].strip(): line[24:] for line in lines}
+    assert found["MPI library"].startswith(("MPICH", "Open MPI"))
+    assert Path(found["launcher"]).is_file()
+    assert Path(found["kernel cache"]).is_dir()
+    assert found["shared memory"] in ("memfd", "temporary file")
+    assert (found["runner"], found["actions"]) == ("compiled", "Discrete(2) from 2 outputs")
+    assert found["speed"].endswith("steps a second on one rank")
+    assert not list(Path().iterdir())
+
+
+def test_under_a_launcher_it_compares_the_ranks(cli, world):
+    arguments = [world("KnowsItsProcess"), "--policy", "gru:3", "--set", "rollout.max_steps=20", "--quiet"]
+    (line,) = cli("es-check", *arguments, ranks=2, status=1).stdout.splitlines()
+    assert line.startswith("FAILED   seeding        one seed gave a different episode on another rank")
+
+
+@pytest.mark.parametrize(("name", "runner"), [("walks", "vector"), ("Crowd", "pettingzoo"), ("walk", "function")])
+def test_a_sound_environment_passes(name, runner, check):
+    found = check(name, rollout={"max_steps": 50})
+    assert {finding.status for finding in found.values()} == {"ok"}
+    assert found["runner"].text.startswith(runner)
+
+
+@pytest.mark.parametrize("name", ["IgnoresSeed", "Remembers"])
+def test_episodes_that_do_not_follow_from_the_seed_fail(name, check):
+    assert check(name)["seeding"].status == "FAILED"
+
+
+@pytest.mark.parametrize("fault", ["observation", "reward"])
+def test_values_that_are_not_finite_fail(fault, check):
+    found = check("Walk", env_args={"fault": fault, "faulty": "all"})
+    assert found["values"].status == "FAILED"
+    assert f"{fault} was NaN or infinite" in found["values"].text
+    assert found["seeding"].status == "ok"
+
+
+def test_no_limit_and_equal_returns_get_warnings(check):
+    found = check("Endless", policy="linear")
+    assert found["task"].status == found["values"].status == "warning"
+
+
+def test_slots_that_share_a_stream_get_a_warning(check):
+    found = check("WindyPoles", policy="linear", env_args={"num_envs": 32})
+    assert (found["slots"].status, found["seeding"].status) == ("warning", "ok")

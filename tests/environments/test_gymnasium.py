@@ -1,0 +1,111 @@
+"""Third-party environments, wrappers, step limits, the old Gym interface, and several episodes a candidate."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import es_engine as es
+from es_engine.rollouts.jobs import Purpose, keys
+
+QUICK = {"generations": 1, "population": 4, "eval_every": 0, "policy": "linear", "quiet": True, "out": "run"}
+
+
+@pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")  # Box2D's
+@pytest.mark.parametrize("name", ["Blackjack-v1", "FrozenLake-v1", "LunarLander-v3"])
+def test_the_runner_agrees_with_a_plain_loop(name, play, by_hand):
+    outcomes, policies = play(name, policy="linear")
+    rewards = [by_hand(gymnasium.make(name), policy, seed) for seed, policy in enumerate(policies)]
+    assert outcomes.returns.tolist() == [np.sum(each) for each in rewards]
+    assert outcomes.lengths.tolist() == list(map(len, rewards))
+
+
+def test_blackjack_is_learned_from_its_tuple_of_categories(by_hand):
+    arguments = {"population": 64, "generations": 20, "rollout": {"episodes": 8}}
+    policy, env = es.train("Blackjack-v1", **QUICK | arguments).policy, gymnasium.make("Blackjack-v1")
+    # Always sticking earns -0.18, and the best play -0.04.
+    assert np.mean([sum(by_hand(env, policy, seed)) for seed in range(4000)]) > -0.14
+
+
+def test_frozen_lake_is_crossed(by_hand):
+    arguments = {"population": 64, "generations": 25, "sigma": 1.0, "env_args": {"is_slippery": False}}
+    policy = es.train("FrozenLake-v1", **QUICK | arguments | {"eval_every": 1, "eval_episodes": 1}).policy
+    assert sum(by_hand(gymnasium.make("FrozenLake-v1", is_slippery=False), policy, 0)) == 1
+
+
+def test_wrappers_apply_innermost_first(play, world):
+    bonus, clip = {"name": world("Bonus"), "amount": 10}, {"name": "ClipReward", "max_reward": 2}
+    for wrappers, reward in [([bonus, clip], 2), ([clip, bonus], 11)]:
+        outcomes, _ = play("CartPole-v1", policy="linear", wrappers=wrappers)
+        assert outcomes.returns.tolist() == (reward * outcomes.lengths).tolist()
+
+
+def test_a_wrapper_sets_the_spaces_and_the_limit(problem_of):
+    wrappers = [{"name": "FrameStackObservation", "stack_size": 3}, {"name": "TimeLimit", "max_episode_steps": 7}]
+    problem = problem_of("CartPole-v1", wrappers=wrappers)
+    assert (problem.team.for_users().observation_space.shape, problem.limit) == ((3, 4), 7)
+    assert problem.reason == "the wrapper FrameStackObservation has no compiled form"
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "message"),
+    [
+        ("ClipActoin", "did you mean 'ClipAction'"),
+        ("vector", "unknown wrapper"),
+        ("ClipAction", "cannot put the wrapper ClipAction around CartPole-v1"),
+        ("FrameStackObservation", "missing a required argument: 'stack_size'"),
+        ({"name": "ClipReward", "max_rewrad": 1}, "did you mean 'max_reward'"),
+        ({"name": "FrameStackObservation", "stack_size": "x"}, "cannot put the wrapper"),
+        ("os:getcwd", "cannot call os:getcwd"),
+        ("builtins:id", "which is no environment"),
+    ],
+)
+def test_a_bad_wrapper_is_refused(wrapper, message, problem_of):
+    with pytest.raises(es.UsageError, match=message):
+        problem_of("CartPole-v1", wrappers=[wrapper])
+
+
+def test_a_wrapper_that_keeps_statistics_gets_a_warning(problem_of):
+    with pytest.warns(RuntimeWarning, match="NormalizeObservation carries statistics"):
+        problem_of("CartPole-v1", wrappers=["NormalizeObservation"])
+
+
+def test_an_environment_without_a_limit_gets_the_stated_default(world, capsys):
+    run = es.train(world("Endless"), **QUICK | {"quiet": False})
+    assert run.metrics[0]["length_mean"] == run.metrics[0]["return_mean"] == 10_000
+    assert "up to 10,000 steps an episode (the default; set rollout.max_steps)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("steps", [3, 12_000])
+def test_max_steps_replaces_the_default(steps, play, world):
+    outcomes, _ = play(world("Endless"), 1, policy="linear", rollout={"max_steps": steps})
+    assert outcomes.lengths.tolist() == [steps]
+
+
+@pytest.mark.parametrize("name", ["FourValues", "BareReset", "SeedlessReset"])
+@pytest.mark.parametrize("vector", [False, True])
+def test_the_old_gym_interface_is_named_with_its_adapter(name, vector, worlds, tmp_path):
+    kind = getattr(worlds, name)
+    make = (lambda: gymnasium.vector.SyncVectorEnv([kind] * 2)) if vector else kind
+    with pytest.raises(es.UsageError, match=r"old Gym interface, where step\(\) returns four values.*shimmy"):
+        es.train(make, **QUICK, rollout={"on_error": "fail"})
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("combine", "reduce"), [("mean", np.mean), ("min", np.min)])
+def test_several_episodes_make_one_fitness(combine, reduce, worlds, by_hand):
+    told = {}
+
+    class Listening(es.OpenAIES):
+        def tell(self, fitness, **more):
+            told.update(candidates=np.array(self.ask()), fitness=fitness)
+            super().tell(fitness, **more)
+
+    arguments = {"algorithm": Listening, "policy": "gru:3", "rollout": {"episodes": 3, "combine": combine}}
+    run = es.train(worlds.Walk, **QUICK | arguments)
+    policy = es.Policy(run.policy.architecture, run.policy.weights)  # with the empty filter of the first generation
+    seeds = (keys(0, Purpose.TRAINING, 0, range(6)) & (2**31 - 1)).reshape(2, 3).tolist()
+    for index, policy.weights in enumerate(told["candidates"]):  # noqa: B020
+        returns = [sum(by_hand(worlds.Walk(), policy, seed)) for seed in seeds[index // 2]]
+        assert len(set(returns)) == 3
+        assert told["fitness"][index] == pytest.approx(reduce(returns), rel=1e-12)
+    assert run.metrics[0]["episodes"] == 12

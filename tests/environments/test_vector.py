@@ -1,0 +1,96 @@
+"""A slot of a vector environment gives what the plain environment gives."""
+
+import multiprocessing
+
+import gymnasium
+import numpy as np
+import pytest
+
+import es_engine as es
+
+MODES = ["NextStep", "SameStep", "Disabled"]
+
+
+def bits(outcomes):
+    sound = ~outcomes.failed
+    return [each.tobytes() for each in (outcomes.scores, outcomes.behaviours[sound], *outcomes.moments)]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("more", [{"slots": 1}, {"copy": False}, {"slots": 11}, {"parallel": True}], ids=str)
+def test_every_autoreset_mode_equals_the_plain_environment(mode, more, play, world):
+    for rules in ({"noise": 0.1}, {"limit": 5}):
+        expected, _ = play(world("Walk"), **rules)
+        found, _ = play(world("walks"), env_args={"mode": mode, **more}, **rules)
+        assert len(set(expected.lengths)) > 1
+        assert bits(found) == bits(expected)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("fault", ["first observation", "observation", "last observation", "reward", "exception"])
+def test_a_fault_in_one_slot_spares_the_others(mode, fault, play, world):
+    arguments, rollout = {"fault": fault, "faulty": [0, 4]}, {"on_error": "fail"}
+    expected, _ = play(world("Walk"), env_args=arguments, rollout=rollout)
+    found, _ = play(world("walks"), env_args=arguments | {"mode": mode}, rollout=rollout)
+    assert np.flatnonzero(found.failed).tolist() == [0, 4]
+    assert bits(found) == bits(expected)
+
+
+def test_a_hung_slot_fails_alone_and_leaves_no_process(play, world):
+    arguments = {"fault": "hang", "faulty": [1], "slots": 2, "parallel": True}
+    found, _ = play(world("walks"), 2, env_args=arguments, rollout={"on_error": "fail", "timeout": 1})
+    assert found.failed.tolist() == [False, True]
+    assert "rollout.timeout" in found.cause()
+    assert not multiprocessing.active_children()
+
+
+def test_an_exception_stops_the_run_with_the_seeds_of_its_block(play, world):
+    with pytest.raises(es.EngineError, match=r"the wheel came off\nin the episode with seed \[0, 1, 2\]"):
+        play(world("walks"), env_args={"fault": "exception"})
+
+
+def test_an_environment_with_one_seed_gets_that_of_the_first_slot(play):
+    arguments = {"id": "CartPole-v1", "num_envs": 3}
+    outcomes, policies = play("gymnasium:make_vec", 6, policy="linear", env_args=arguments)
+    env, lengths = gymnasium.make_vec(**arguments), []
+    for first in (0, 3):
+        observations, running, steps = env.reset(seed=first)[0], np.ones(3, bool), np.zeros(3)
+        while running.any():
+            actions = [policy.act(each) for policy, each in zip(policies[first:], observations, strict=False)]
+            observations, _, terminated, truncated, _ = env.step(np.array(actions))
+            steps, running = steps + running, running & ~(terminated | truncated)
+        lengths += steps.tolist()
+    assert outcomes.lengths.tolist() == outcomes.returns.tolist() == lengths
+
+
+@pytest.mark.parametrize("slots", [2, 5])
+def test_blocks_may_cut_through_a_candidates_episodes_and_a_growing_population(slots, world, outcome):
+    rollout = {"episodes": 3, "min_steps": 150}
+    settings = {"policy": "gru:3", "population": 4, "generations": 2, "rollout": rollout, "quiet": True}
+    assert es.train(world("Walk"), out="plain", **settings).metrics[0]["population"] > 4
+    es.train(world("walks"), env_args={"slots": slots}, out="vector", **settings)
+    assert outcome("vector") == outcome("plain")
+
+
+@pytest.mark.parametrize("kind", ["sync", "async", "vector_entry_point"])
+def test_the_limit_of_the_slots_is_found(kind, problem_of):
+    arguments = {"id": "CartPole-v1", "num_envs": 2, "vectorization_mode": kind, "max_episode_steps": 12_345}
+    assert problem_of("gymnasium:make_vec", env_args=arguments).limit == 12_345
+
+
+def test_wrappers_are_gymnasiums_vector_wrappers(play, world):
+    outcomes, _ = play(world("walks"), wrappers=[{"name": "ClipReward", "min_reward": 1}])
+    assert outcomes.returns.tolist() == outcomes.lengths.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("unshared_walks", {}, "use shared_memory=True"),
+        ("walks", {"rollout": {"behaviour": "builtins:max"}}, "rollout.behaviour needs an environment of one slot"),
+        ("walks", {"wrappers": ["TimeLimit"]}, "unknown vector wrapper 'TimeLimit'"),
+    ],
+)
+def test_what_cannot_work_is_refused(name, settings, message, problem_of, world):
+    with pytest.raises(es.UsageError, match=message):
+        problem_of(world(name), **settings)
