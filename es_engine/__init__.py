@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from es_engine.errors import EngineError as EngineError
     from es_engine.errors import UsageError as UsageError
     from es_engine.experiments.export import export as export
+    from es_engine.experiments.evaluate import evaluate as evaluate
     from es_engine.experiments.plots.plot import plot as plot
     from es_engine.experiments.tuning.tune import tune as tune
     from es_engine.optimizers import ARS as ARS
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from es_engine.policies.files import load_policy as load_policy
     from es_engine.policies.policy import Policy as Policy
     from es_engine.rollouts.episode_function import episode as episode
+    from es_engine.rollouts.sampling.batch import Batch as Batch
+    from es_engine.rollouts.sampling.recorder import Recorder as Recorder
+    from es_engine.rollouts.sampling.sampler import Sampler as Sampler
     from es_engine.rollouts.tasks.custom import Task as Task
     from es_engine.training.callbacks import Callback as Callback
     from es_engine.training.metrics_reader import load_metrics as load_metrics
@@ -35,12 +39,16 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "errors": ["EngineError", "UsageError"],
     "experiments.export": ["export"],
+    "experiments.evaluate": ["evaluate"],
     "experiments.plots.plot": ["plot"],
     "experiments.tuning.tune": ["tune"],
     "optimizers": ["ARS", "CMAES", "PGPE", "SNES", "OpenAIES", "Optimizer", "SepCMAES", "load_optimizer"],
     "policies.files": ["load_policy"],
     "policies.policy": ["Policy"],
     "rollouts.episode_function": ["episode"],
+    "rollouts.sampling.batch": ["Batch"],
+    "rollouts.sampling.recorder": ["Recorder"],
+    "rollouts.sampling.sampler": ["Sampler"],
     "rollouts.tasks.custom": ["Task"],
     "training.callbacks": ["Callback"],
     "training.metrics_reader": ["load_metrics"],

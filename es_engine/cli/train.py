@@ -11,6 +11,10 @@ from es_engine.training.presets import list_presets
 from es_engine.training.quantities import assignment, count
 from es_engine.training.train import RESUMABLE, execute
 
+_ALGORITHMS = (
+    "openai, ars, pgpe, snes, cma, sep-cma, ns-es, nsr-es, or module:Class; "
+    "with TensorFlow, the gradient learners ppo, ddpg, td3, apex-ddpg and cem-rl"
+)
 _EXAMPLES = """\
 examples:
   es-train                                      CartPole-v1, with its preset
@@ -53,7 +57,7 @@ def add_training_flags(parser: Parser) -> Parser:
         "target", nargs="?", metavar="ENV", help="a Gymnasium id, module:factory, a TOML file or a run folder"
     )
     add = parser.add_argument_group("what to train").add_argument
-    add("--algorithm", metavar="NAME", help="openai, ars, pgpe, snes, cma, sep-cma, ns-es, nsr-es, or module:Class")
+    add("--algorithm", metavar="NAME", help=_ALGORITHMS)
     add("--policy", metavar="NAME", help="linear, mlp:64,64, gru:32, lstm:32, cnn, keras:FILE or keras:module:factory")
     add("--warm-start", metavar="RUN", help="begin from the policy saved in a run folder or file")
     add("--preset", metavar="NAME", help="a named set of settings")

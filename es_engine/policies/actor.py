@@ -51,6 +51,17 @@ class Actor:
             self._weights[slot] = complete
         self._noise_streams[slot] = noise_key
 
+    def recall(self, slot: int) -> NDArray[np.float32]:
+        """A copy of a lane's recurrent memory."""
+        return np.array(self._thinkers[slot].memory if self._thinkers else self.lanes["memory"][slot])
+
+    def remind(self, slot: int, memory: NDArray[np.float32]) -> None:
+        """Give a lane that has begun the memory from `recall`."""
+        if self._thinkers:
+            self._thinkers[slot].memory = memory
+        else:
+            self.lanes["memory"][slot] = memory
+
     def _step_around_thinkers(
         self, kernel: Callable[[int, int, int], int | None], address: int, count: int, stages: int
     ) -> int | None:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from annotated_types import Gt, Interval
@@ -57,6 +57,12 @@ class ObservationFilter:
     @property
     def clip(self) -> float:
         return min(self.settings.clip if self.settings.enabled else math.inf, 1e30)  # finite in float32
+
+    def apply(self, observations: NDArray[Any]) -> NDArray[np.float32]:
+        """The inputs for many observations at once, as flat rows."""
+        rows = (observations.reshape(-1, len(self.mean)) - self.mean) * self.gain
+        inputs: NDArray[np.float32] = rows.clip(-self.clip, self.clip, out=rows).astype(np.float32)
+        return inputs
 
     def merged(self, rows: Array) -> "ObservationFilter":
         """The filter that has also seen these rows of moments."""

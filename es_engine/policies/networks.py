@@ -104,6 +104,8 @@ class Network:
 class Thinker:
     """Stands in for the layers on one lane."""
 
+    memory: object
+
     def load(self, complete: Floats) -> None:
         """Take the weights of the next episode."""
 

@@ -6,9 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from es_engine.errors import UsageError
+from es_engine.optimizers import checks
+from es_engine.policies.actions import ActionCodec, ActionSettings
 from es_engine.policies.actor import Actor
 from es_engine.policies.architecture import Architecture
-from es_engine.policies.filter import ObservationFilter
+from es_engine.policies.filter import FilterSettings, ObservationFilter
+from es_engine.policies.networks import CNN, KERAS, NetworkSettings, build_network, network_name
+from es_engine.policies.observations import ObservationCodec
 from es_engine.policies.spaces import Space
 from es_engine.storage import Tree
 from es_native.acting import BEGIN, STEP
@@ -25,6 +29,16 @@ class Policy:
         self._actor: Actor | None = None
         self._fresh = True
         self.weights = np.asarray(weights)
+
+    @classmethod
+    def new(cls, observation_space: Space, action_space: Space, network: str = "mlp:64,64", seed: int = 0) -> "Policy":
+        """An untrained policy with the default settings. `network` is linear, mlp, gru or lstm, with its widths."""
+        observations, actions = ObservationCodec(observation_space), ActionCodec(action_space, ActionSettings())
+        if (name := network_name(str(network))).startswith((CNN, KERAS)):
+            raise UsageError(f"only a run can make the policy {name}; train one, and load it with es.load_policy")
+        layers = build_network(name, observations.size, actions.outputs, NetworkSettings())
+        weights = layers.initial_weights(np.random.default_rng(checks.whole("seed", seed, 0, 2**63 - 1)))
+        return cls(Architecture(observations, FilterSettings(), layers, actions), weights)
 
     @property
     def weights(self) -> NDArray[np.float32]:
@@ -55,9 +69,9 @@ class Policy:
         """The action for one observation: an element of the action space."""
         if self._actor is None:
             self._actor, self._fresh = Actor(self.architecture), True
-            self._actor.configure(self.filter)
             self._actor.load(0, self._weights)
         actor = self._actor
+        actor.configure(self.filter)
         self.architecture.observations.check(observation)
         actor.write[0](observation)
         self._fresh = actor.step(actor.address, 1, STEP | BEGIN * self._fresh) is None

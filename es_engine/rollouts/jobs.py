@@ -19,7 +19,7 @@ from es_native.randomness import fill_keys
 
 _CHUNK_BYTES = 600_000  # of weights at a time, which then stay in the second-level cache
 SEED_BITS = 2**31 - 1  # what every simulator accepts
-_GRACE_SECONDS = 5.0  # for an episode's own alarm, before the pool gives its rank up
+GRACE_SECONDS = 5.0  # for an episode's own alarm, before the pool gives its rank up
 
 
 class Purpose(enum.IntEnum):
@@ -58,12 +58,12 @@ class Worker:
         return type(self), (self.setup,)
 
     def warm(self, job: Job) -> None:
-        if isinstance(job, Episodes):
+        if hasattr(job, "warm"):
             job.warm(self)
 
-    def runner(self, name: str) -> Runner:
+    def runner(self, name: str, kind: type[Runner] | None = None) -> Runner:
         if name not in self._runners:
-            self._runners[name] = RUNNERS[name](self.setup)
+            self._runners[name] = (kind or RUNNERS[name])(self.setup)
         return self._runners[name]
 
     def close(self) -> None:
@@ -97,7 +97,7 @@ class Episodes:
             self,
             -(-(len(self.plan) * self.repeats - self.first) // setup.slots),
             lost=functools.partial(self._lost, setup.slots) if settings.on_error == "fail" else None,
-            timeout=(1 + setup.slots) * settings.timeout + _GRACE_SECONDS if timed else None,  # slots may run again
+            timeout=(1 + setup.slots) * settings.timeout + GRACE_SECONDS if timed else None,  # slots may run again
             kind=(self.runner, self.purpose),
         )
         return Outcomes.join(parts)

@@ -117,3 +117,19 @@ def mean_and_deviation(returns: Array) -> tuple[float, float]:
     scaled = returns / unit
     mean = float(scaled.sum()) / len(scaled)
     return mean * unit, math.sqrt(float(np.square(scaled - mean).sum()) / len(scaled)) * unit
+
+
+def episode_metrics(outcomes: Outcomes, policies: list[str]) -> dict[str, Any]:
+    """The totals of all episodes, and the returns of those that did not fail."""
+    failed = int(np.count_nonzero(outcomes.failed))
+    returns = outcomes.returns[~outcomes.failed] if failed else outcomes.returns
+    steps = int(outcomes.lengths.sum())
+    metrics: dict[str, Any] = {"timesteps": steps, "episodes": len(outcomes)}
+    metrics |= dict.fromkeys(["return_mean", "return_max", "return_min", "return_std"])
+    if len(returns):
+        metrics["return_mean"], metrics["return_std"] = mean_and_deviation(returns)
+        metrics["return_max"], metrics["return_min"] = float(returns.max()), float(returns.min())
+        if len(policies) > 1:
+            means = outcomes.policy_returns[~outcomes.failed].mean(axis=0).tolist()
+            metrics |= {f"return_mean/{name}": mean for name, mean in zip(policies, means, strict=True)}
+    return metrics | {"length_mean": steps / max(1, len(outcomes)), "failed_episodes": failed}

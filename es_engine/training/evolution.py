@@ -15,12 +15,12 @@ from es_engine.optimizers.base import LARGEST_POPULATION
 from es_engine.policies.filter import ObservationFilter
 from es_engine.policies.team import Team
 from es_engine.rollouts.jobs import Episodes, Purpose, keys
-from es_engine.rollouts.outcomes import Conditions, Outcomes
+from es_engine.rollouts.outcomes import Conditions, Outcomes, episode_metrics
 from es_engine.storage import Tree
 from es_engine.training.problem import Problem
 from es_engine.training.restarts import Stall
 from es_engine.training.settings import Settings
-from es_engine.training.trainer import Metrics, Trainer, episode_metrics
+from es_engine.training.trainer import Metrics, Trainer
 
 MOST_FAILED_GENERATIONS = 5
 MOST_BATCHES = 64  # of a population that grows

@@ -4,11 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from es_engine.cluster import Pool
 from es_engine.policies.team import Team
-from es_engine.rollouts.outcomes import Outcomes, mean_and_deviation
 from es_engine.storage import Tree
 
 Metrics = dict[str, Any]
@@ -49,19 +46,3 @@ class Trainer(ABC):
 
     def close(self, pool: Pool) -> None:  # noqa: B027
         """Called once after `start`, however the run ends."""
-
-
-def episode_metrics(outcomes: Outcomes, policies: list[str]) -> Metrics:
-    """The totals of all episodes, and the returns of those that did not fail."""
-    failed = int(np.count_nonzero(outcomes.failed))
-    returns = outcomes.returns[~outcomes.failed] if failed else outcomes.returns
-    steps = int(outcomes.lengths.sum())
-    metrics: Metrics = {"timesteps": steps, "episodes": len(outcomes)}
-    metrics |= dict.fromkeys(["return_mean", "return_max", "return_min", "return_std"])
-    if len(returns):
-        metrics["return_mean"], metrics["return_std"] = mean_and_deviation(returns)
-        metrics["return_max"], metrics["return_min"] = float(returns.max()), float(returns.min())
-        if len(policies) > 1:
-            means = outcomes.policy_returns[~outcomes.failed].mean(axis=0).tolist()
-            metrics |= {f"return_mean/{name}": mean for name, mean in zip(policies, means, strict=True)}
-    return metrics | {"length_mean": steps / max(1, len(outcomes)), "failed_episodes": failed}

@@ -56,16 +56,16 @@ class TracedNetwork(Network):
 class _Thinker(Thinker):
     def __init__(self, network: TracedNetwork) -> None:
         self._function, self._tensor = network.function, tensorflow().constant
-        self._blank = self._memory = self._tensor(np.zeros(network.memory, np.float32))
+        self._blank = self.memory = self._tensor(np.zeros(network.memory, np.float32))
 
     def load(self, complete: Floats) -> None:
         self._weights = self._tensor(complete)
 
     def forget(self) -> None:
-        self._memory = self._blank
+        self.memory = self._blank
 
     def __call__(self, inputs: Floats) -> Floats:
-        outputs, self._memory = self._function(self._weights, self._tensor(inputs), self._memory)
+        outputs, self.memory = self._function(self._weights, self._tensor(inputs), self.memory)
         return np.asarray(outputs)
 
 

@@ -1,0 +1,1 @@
+"""Full trajectories: the `Sampler`, and the jobs that it shares with the gradient learners."""

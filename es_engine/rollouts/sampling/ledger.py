@@ -1,0 +1,143 @@
+"""What becomes of sampled steps on their way to the user: rewards, hooks, episode metrics and the filter's samples."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from es_engine.errors import UsageError, unknown
+from es_engine.optimizers import checks
+from es_engine.policies.filter import FilterSettings, ObservationFilter
+from es_engine.policies.policy import Policy
+from es_engine.rollouts.outcomes import Conditions, Outcomes, episode_metrics
+from es_engine.rollouts.sampling.batch import Batch
+from es_engine.rollouts.sampling.exploration import Exploration, Stochastic
+from es_engine.rollouts.sampling.jobs import Harvest
+
+Hook = Callable[[Batch], Any]
+
+
+class Ledger:
+    """What `Sampler` and `Recorder` share. With `named` policies, what belongs to one policy comes in a dict."""
+
+    def __init__(
+        self,
+        policies: Mapping[str, Policy],
+        named: bool,
+        explore: bool,
+        deviation: Any,
+        reward_clip: Any,
+        reward_filter: bool,
+        postprocess: Hook | Mapping[str, Hook] | None,
+    ) -> None:
+        self._policies, self._named = dict(policies), named
+        self._explore, self.deviation = explore, deviation
+        self._explorations()
+        self._clip = _bounds(reward_clip)
+        self._hooks = _hooks(postprocess, list(policies))
+        self._rewards = {name: ObservationFilter.empty(FilterSettings(), 1) for name in policies if reward_filter}
+        self._episodes = [Outcomes.blank(0, self._conditions(1))]
+        self._samples = self._no_samples()
+        self._lock = threading.RLock()
+
+    @property
+    def policy(self) -> Any:
+        """The very policy that acts: assign to its `weights` to change what is sampled from then on."""
+        return self._for_users(self._policies)
+
+    def metrics(self, flush: bool = True) -> dict[str, Any]:
+        """Of the episodes that have ended since the last flush, with the rewards that the environment paid."""
+        with self._lock:
+            outcomes = Outcomes.join(self._episodes)
+            self._episodes = [Outcomes.blank(0, self._conditions(1)) if flush else outcomes]
+        sound = ~outcomes.failed
+        each = {"returns": outcomes.returns[sound].tolist(), "lengths": outcomes.lengths[sound].astype(int).tolist()}
+        return episode_metrics(outcomes, list(self._policies)) | each
+
+    def filter_samples(self, flush: bool = False) -> Any:
+        """The `count`, `mean` and `std` of the observations that have been neither flushed nor merged."""
+        with self._lock:
+            samples = self._samples
+            self._samples = self._no_samples() if flush else samples
+        return self._for_users(samples)
+
+    def merge_filter(self) -> None:
+        """Add the new samples to the policy's filter, and flush them."""
+        with self._lock:
+            for name, policy in self._policies.items():
+                policy.filter = policy.filter.merged(self._samples[name].moments[None])
+            self._samples = self._no_samples()
+
+    def _conditions(self, limit: int) -> Conditions:
+        return Conditions(tuple(policy.filter for policy in self._policies.values()), limit, clip=self._clip)
+
+    def _explorations(self) -> tuple[Exploration, ...]:
+        deviation = checks.real_array("deviation", self.deviation)
+        if not ((deviation > 0) & (deviation <= checks.LARGEST)).all():
+            raise UsageError(f"deviation must be above 0, got {checks.shown(self.deviation)}; or pass explore=False")
+        codecs = [policy.architecture.actions for policy in self._policies.values()]
+        try:
+            return tuple(Stochastic(codec, deviation) if self._explore else Exploration() for codec in codecs)
+        except ValueError:
+            problem = f"got shape {deviation.shape}"
+            raise UsageError(
+                f"deviation must be a number, or one for each real number of an action; {problem}"
+            ) from None
+
+    def _deliver(self, harvest: Harvest) -> Any:
+        batches, outcomes = dict(zip(self._policies, harvest.batches, strict=True)), harvest.outcomes
+        with self._lock:
+            for name, rows in zip(self._policies, outcomes.moments, strict=True):
+                self._samples[name] = self._samples[name].merged(rows[rows[:, 0] > 0])
+            if len(outcomes):
+                outcomes.moments = [rows[:0] for rows in outcomes.moments]
+                self._episodes.append(outcomes)
+            for name in self._rewards:
+                batches[name]["reward"] = self._scaled(name, batches[name]["reward"])
+        for name, hook in self._hooks.items():
+            unrolls = [each for unroll in batches[name].unrolls() for each in _processed(hook, unroll)]
+            batches[name] = Batch.concatenate(unrolls) if unrolls else batches[name][:0]
+        return self._for_users(batches)
+
+    def _scaled(self, name: str, rewards: Any) -> Any:
+        """Divided by the root mean square of all so far. Subtracting their mean would change what is worth doing."""
+        rows = np.stack([np.ones(len(rewards)), rewards, np.zeros(len(rewards))], axis=1)
+        self._rewards[name] = seen = self._rewards[name].merged(rows)
+        return rewards / (math.hypot(seen.mean[0], seen.std[0]) or 1.0)
+
+    def _no_samples(self) -> dict[str, ObservationFilter]:
+        filters = {name: policy.filter for name, policy in self._policies.items()}
+        return {name: ObservationFilter.empty(each.settings, len(each.mean)) for name, each in filters.items()}
+
+    def _for_users(self, by_name: Mapping[str, Any]) -> Any:
+        return dict(by_name) if self._named else next(iter(by_name.values()))
+
+
+def _bounds(clip: Any) -> tuple[float, float]:
+    if clip is None:
+        return -math.inf, math.inf
+    given = checks.real_array("reward_clip", clip)
+    bounds = np.array([-given, given]) if given.ndim == 0 else given
+    if bounds.shape != (2,) or not bounds[0] < bounds[1]:
+        raise UsageError(f"reward_clip must be a number above 0, or (low, high), got {checks.shown(clip)}")
+    return float(bounds[0]), float(bounds[1])
+
+
+def _hooks(given: Any, names: list[str]) -> dict[str, Hook]:
+    hooks = dict(given) if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(names, given)
+    for name, hook in hooks.items():
+        if name not in names:
+            raise unknown("policy", name, names)
+        if not callable(hook):
+            raise UsageError(f"postprocess must be a function of a batch, got {checks.shown(hook)}")
+    return hooks
+
+
+def _processed(hook: Hook, unroll: Batch) -> list[Batch]:
+    result = hook(unroll)
+    batches = [unroll] if result is None else list(result) if isinstance(result, list | tuple) else [result]
+    if not all(isinstance(batch, Batch) for batch in batches):
+        raise UsageError(f"postprocess must return a batch, a list of batches or None, got {checks.shown(result)}")
+    return batches

@@ -1,0 +1,157 @@
+"""`Sampler`: batches of transitions from a policy, on one rank or many."""
+
+import contextlib
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from es_engine.cluster import open_pool
+from es_engine.errors import EngineError, UsageError
+from es_engine.optimizers import checks
+from es_engine.optimizers.candidates import MatrixPlan
+from es_engine.policies.policy import Policy
+from es_engine.policies.team import SOLE, Team
+from es_engine.references import reference_to
+from es_engine.rollouts.choice import Survey, survey
+from es_engine.rollouts.environments import Source, registered_id
+from es_engine.rollouts.jobs import Purpose, Worker, keys
+from es_engine.rollouts.runner import Setup
+from es_engine.rollouts.sampling.background import Background
+from es_engine.rollouts.sampling.jobs import Cursor, Harvest, Sampling, check_steppable, share_of, shortfall
+from es_engine.rollouts.sampling.ledger import Hook, Ledger
+from es_engine.rollouts.settings import RolloutSettings
+
+_ENDLESS = 10**15
+
+
+class Sampler(Ledger):
+    """Collects batches of transitions. docs/sampling.md describes the keywords. Close it, or use it in `with`.
+
+    Under `mpirun` every rank makes it. The other ranks work inside that call until the master closes its sampler, and
+    then find `is_master` false.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        policy: Any = "mlp:64,64",
+        *,
+        steps: int = 1000,
+        whole_episodes: bool = False,
+        envs: int = 1,
+        horizon: int | None = None,
+        soft_horizon: bool = False,
+        explore: bool = True,
+        deviation: Any = 0.5,
+        reward_clip: Any = None,
+        reward_filter: bool = False,
+        postprocess: Hook | Mapping[str, Hook] | None = None,
+        agents: Mapping[str, str] | None = None,
+        env_args: Mapping[str, Any] | None = None,
+        background: int = 0,
+        seed: int = 0,
+        workers: int | None = None,
+        comm: Any = None,
+    ) -> None:
+        self._envs = checks.whole("envs", envs, 1, 100_000)
+        self._steps = share_of(checks.whole("steps", steps, 1, 10**9), self._envs)
+        self._whole, self._seed = bool(whole_episodes), checks.whole("seed", seed, 0, 2**63 - 1)
+        horizon = 0 if horizon is None else checks.whole("horizon", horizon, 1, _ENDLESS)
+        if soft_horizon and not horizon:
+            raise UsageError("soft_horizon needs a horizon: the steps after which a new episode begins")
+        ahead = checks.whole("background", int(background) if isinstance(background, bool) else background, 0, 1000)
+        self._cursors = [Cursor()] * self._envs
+        self._background: Background[Harvest] | None = None
+        self._closed, self._open = True, contextlib.ExitStack()
+        with contextlib.ExitStack() as stack:
+            self._pool = stack.enter_context(open_pool(workers, comm))
+            self.is_master = self._pool.is_master
+            if not self.is_master:
+                self._pool.serve()
+                return
+            source = _source(env, dict(env_args or {}), dict(agents or _own_agents(policy)))
+            check_steppable(source.name, found := survey(source))
+            policies = _policies(policy, found, self._seed)
+            named = any(role.agents for role in found.roles.values())
+            super().__init__(policies, named, explore, deviation, reward_clip, reward_filter, postprocess)
+            cast = {
+                name: replace(policies[name].architecture, agents=role.agents) for name, role in found.roles.items()
+            }
+            self._setup = Setup(source, cast, RolloutSettings(max_steps=_ENDLESS if soft_horizon else horizon))
+            self._limit = self._setup.settings.limit(found.step_limit)
+            self._soft_horizon = horizon if soft_horizon else math.inf
+            self._pool.install(Worker(self._setup))
+            if ahead:
+                self._background = Background(self._collect, ahead)
+                stack.callback(self._background.close)
+            self._closed, self._open = False, stack.pop_all()
+
+    def sample(self) -> Any:
+        """The next `Batch`, or for a PettingZoo environment a dict with one for each policy."""
+        if self._closed:
+            raise UsageError("this sampler is closed" if self.is_master else "only the master samples; check is_master")
+        return self._deliver(self._background.take() if self._background else self._collect())
+
+    def close(self) -> None:
+        self._closed = True
+        self._open.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._closed = True
+        self._open.__exit__(*error)
+
+    def _collect(self) -> Harvest:
+        plan = MatrixPlan(np.concatenate([policy.weights for policy in self._policies.values()])[None])
+        job = Sampling(plan, self._conditions(self._limit), self._explorations(), self._envs, self._steps, self._seed)
+        job = replace(job, whole=self._whole, soft_horizon=self._soft_horizon, cursors=self._cursors)
+        parts = job.map(self._pool, self._setup)
+        self._cursors = [part.cursor for part in parts]
+        for part in parts:
+            if part.steps < self._steps:
+                raise EngineError(shortfall(part.outcomes))
+        return Harvest.join(parts)
+
+
+def _source(env: Any, arguments: dict[str, Any], agents: dict[str, str]) -> Source:
+    if not (isinstance(env, str) or callable(env)):
+        raise UsageError(
+            "env must be a name, or a function that makes the environment, as each of `envs` needs its own; "
+            f"got a {type(env).__name__}"
+        )
+    name = reference_to(env) if callable(env) else env if ":" in env else registered_id(env)
+    return Source(name, arguments, (), env if callable(env) else None, (os.getcwd(),), agents)
+
+
+def _own_agents(policy: Any) -> dict[str, str]:
+    members = policy.items() if isinstance(policy, Team) else ()
+    return {agent: name for name, member in members for agent in member.architecture.agents}
+
+
+def _policies(given: Any, found: Survey, seed: int) -> dict[str, Policy]:
+    """A policy for each role, in the order of the roles."""
+    if not isinstance(given, Mapping):
+        given = dict.fromkeys(found.roles, given) if isinstance(given, str) or len(found.roles) == 1 else {SOLE: given}
+    if set(given) != set(found.roles):
+        raise UsageError(
+            f"the environment needs the policies {list(found.roles)}, got {list(given)}; "
+            "give a dict of those, or map the agents to yours with `agents`"
+        )
+    policies = {}
+    for (name, role), key in zip(found.roles.items(), keys(seed, Purpose.WEIGHTS, 0, range(len(given))), strict=True):
+        policy = given[name]
+        if isinstance(policy, str):
+            policy = Policy.new(role.observation_space, role.action_space, policy, int(key))
+        if not isinstance(policy, Policy):
+            raise UsageError(f"policy must be an es.Policy or a name such as mlp:64,64, got {checks.shown(policy)}")
+        for kind in ("observation_space", "action_space"):
+            if (needed := getattr(role, kind)) != (own := getattr(policy, kind)):
+                raise UsageError(f"the {kind} of the environment is {needed}, and the policy's is {own}")
+        policies[name] = policy
+    return policies
