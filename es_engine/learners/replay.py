@@ -98,7 +98,8 @@ class Replay:
             assign(self._tree, slots.ravel(), self._priority(errors.ravel()))
 
     def _priority(self, errors: NDArray[Any]) -> NDArray[np.float64]:
-        return (np.abs(np.nan_to_num(errors), dtype=np.float64) + _LEAST_ERROR) ** self._exponent
+        sizes: NDArray[np.float64] = np.abs(np.nan_to_num(errors), dtype=np.float64)
+        return (sizes + _LEAST_ERROR) ** self._exponent
 
     def _priorities(self) -> NDArray[np.float64]:
         return self._tree[len(self._tree) // 2 :][: len(self) if self._exponent else 0]

@@ -23,6 +23,8 @@ class Panel:
 PANELS = (
     Panel("Return", {"eval_return": "evaluation", "return_mean": "training"}),
     Panel("Spread of training returns", {"return_mean": "mean"}, band=("return_min", "return_max")),
+    Panel("The critic's discounted return", {"critic_prediction": "predicted", "critic_return": "obtained"}),
+    Panel("Error of the critic", {"critic_error": "error"}, scale="size"),
     Panel("Sigma", {"sigma": "sigma"}, scale="size"),
     Panel("Size of the update", {"update_size": "update"}, scale="size"),
     Panel("Steps an episode", {"length_mean": "mean"}, scale="size"),

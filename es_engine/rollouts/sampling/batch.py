@@ -37,7 +37,7 @@ class Batch:
 
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, str):
-            rows = [key] if isinstance(key, int | np.integer) else key
+            rows: Any = [key] if isinstance(key, int | np.integer) else key
             return Batch({name: column[rows] for name, column in self._columns.items()})
         if key not in self._columns:
             raise unknown("column", key, self._columns)

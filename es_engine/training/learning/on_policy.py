@@ -21,7 +21,8 @@ class OnPolicy(Learning[PPOOptions]):
         return {"learners": [learner.first_state(policy.weights, rng) for learner, policy in pairs]}
 
     def _advance(self, pool: Pool, state: Tree, rng: np.random.Generator) -> tuple[Harvest, Metrics]:
-        names, states, metrics = list(self._problem.team), list(state["learners"]), {}
+        names, states = list(self._problem.team), list(state["learners"])
+        metrics: Metrics = {}
         explorations = map(PPO.exploration, self._learners, states)
         harvest = self._joined(self._job(state, state["weights"], list(explorations)).map(pool, self._problem.setup))
         for k, (batch, inputs) in enumerate(zip(harvest.batches, self._filters(state), strict=True)):

@@ -1,0 +1,80 @@
+"""The gradient learners: CartPole and Pendulum beside Stable-Baselines3, and cem-rl beside the best ES preset.
+
+A return is the mean of 100 episodes that training never saw. A time is the processor time of the whole process, with
+its imports and compilation, and with all its ranks.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import harness
+
+from es_engine.training.settings_files import read_toml
+
+BIN = Path(sys.executable).parent
+EPISODES = 100
+PENDULUM = ["Pendulum-v1", "--timesteps", "2e4", "--eval-every", "0"]
+CHEETAH = ["HalfCheetah-v5", "--timesteps", "3e5"]
+RUNS = {
+    "ppo": ["CartPole-v1", "--timesteps", "1e5", "--target-return", "475", "--eval-episodes", "100"],
+    "ddpg": PENDULUM,
+    "td3": PENDULUM,
+    "apex-ddpg": [*PENDULUM, "--workers", "3"],
+    "cem-rl": CHEETAH,
+    "es": CHEETAH,
+}
+PEERS = {"sb3-ddpg": "ddpg", "sb3-td3": "td3"}
+
+
+def train(name, seed, folder, more):
+    algorithm = [] if name == "es" else ["--algorithm", name]
+    command = [BIN / "es-train", *RUNS[name], *algorithm, "--seed", str(seed), "--out", folder, "--quiet", *more]
+    before = _children_seconds()
+    subprocess.run(command, check=True)
+    return _children_seconds() - before
+
+
+def ours(name, seed, folder, more):
+    seconds = train(name, seed, folder, more)
+    report = subprocess.check_output([BIN / "es-eval", folder, "--episodes", str(EPISODES), "--json"])
+    last = json.loads(Path(folder, "metrics.jsonl").read_text().splitlines()[-1])
+    return {"return": json.loads(report)["return_mean"], "steps": last["timesteps"], "seconds": seconds}
+
+
+def theirs(name, seed, folder, more):
+    """With the settings that our own run of that algorithm resolves to."""
+    train(PEERS[name], seed, folder, [*more, "--generations", "1"])
+    return harness.peer("peers/learners.py", json.dumps(read_toml(Path(folder, "config.toml"))), EPISODES)
+
+
+def _children_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def main():
+    parser = harness.parser(__doc__)
+    parser.add_argument("--only", nargs="+", choices=[*RUNS, *PEERS], default=[*RUNS, *PEERS])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    arguments = parser.parse_args()
+    seeds, more = (arguments.seeds[:1], ["--timesteps", "2000"]) if arguments.quick else (arguments.seeds, [])
+    rows = []
+    for name in arguments.only:
+        results = []
+        for seed in seeds:
+            with tempfile.TemporaryDirectory() as folder:
+                results.append((theirs if name in PEERS else ours)(name, seed, str(Path(folder, "run")), more))
+            print(name, seed, results[-1], file=sys.stderr, flush=True)
+        each = [" / ".join(f"{result[key]:,.0f}" for result in results) for key in ("steps", "return")]
+        seconds = median(result["seconds"] for result in results)
+        rows.append([RUNS[PEERS.get(name, name)][0], name, *each, f"{seconds:.0f}"])
+    harness.table(["Task", "Algorithm", "Steps, by seed", "Return, by seed", "Median seconds"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Stable-Baselines3's DDPG or TD3 with the networks and settings of an es-engine run, given as JSON."""
+
+import json
+import sys
+import time
+
+import gymnasium
+import numpy as np
+import stable_baselines3
+import torch
+from stable_baselines3.common import noise
+
+settings, episodes = json.loads(sys.argv[1]), int(sys.argv[2])
+options = settings["optimizer"]
+torch.set_num_threads(1)
+
+
+def widths(name):
+    return [int(width) for width in name.partition(":")[2].split(",")]
+
+
+env = gymnasium.make(settings["env"])
+zeros, theta = np.zeros(env.action_space.shape), options["theta"]
+if options["noise"] == "ou":
+    exploration = noise.OrnsteinUhlenbeckActionNoise(
+        zeros, zeros + options["sigma"] * np.sqrt(theta * (2 - theta)), theta, 1
+    )
+else:
+    exploration = noise.NormalActionNoise(zeros, zeros + options["sigma"])
+model = getattr(stable_baselines3, settings["algorithm"].upper())(
+    "MlpPolicy",
+    env,
+    **{name: options[name] for name in ("learning_rate", "buffer_size", "batch_size", "tau", "gamma")},
+    learning_starts=options["random_steps"],
+    n_steps=options["n_step"],
+    train_freq=(1, "episode"),
+    gradient_steps=-1,
+    action_noise=exploration,
+    policy_kwargs={"net_arch": {"pi": widths(settings["policy"]), "qf": widths(options["critic"])}},
+    seed=settings["seed"],
+    device="cpu",
+)
+model.learn(settings["timesteps"])
+seconds = time.process_time()
+
+envs = gymnasium.make_vec(settings["env"], episodes, "sync")
+observations, returns = envs.reset(seed=0)[0], np.zeros(episodes)  # the starts of es-eval
+for _ in range(env.spec.max_episode_steps):  # a pendulum's episode never ends early
+    observations, rewards, *_ = envs.step(model.predict(observations, deterministic=True)[0])
+    returns += rewards
+print(json.dumps({"return": returns.mean(), "steps": model.num_timesteps, "seconds": seconds}))
