@@ -18,6 +18,7 @@ from es_engine.rollouts.sampling.batch import Batch
 from es_engine.rollouts.sampling.jobs import Harvest
 from es_engine.rollouts.sampling.ledger import Hook, Ledger
 from es_engine.rollouts.sampling.tracker import Tracker
+from es_native.lanes import Component, Rounding
 
 
 @dataclass
@@ -71,7 +72,7 @@ class Recorder(Ledger):
             numbers = codec.numbers(action)
         except (LookupError, TypeError, ValueError):
             numbers = None
-        if numbers is None or not all(c.low <= x <= c.high for c, x in zip(codec.components, numbers, strict=True)):
+        if numbers is None or not all(map(_fits, codec.components, numbers)):
             raise UsageError(f"the action must be an element of {codec.space}, got {checks.shown(action)}")
         self._act(episode, observation, numbers)
 
@@ -118,6 +119,12 @@ class Recorder(Ledger):
         if not isinstance(episode, int | np.integer) or episode not in self._open:
             raise UsageError(f"episode {checks.shown(episode)} is not open; use an id from start_episode until its end")
         return self._open[int(episode)]
+
+
+def _fits(component: Component, number: float) -> bool:
+    whole = component.rounding == Rounding.INTEGER or (component.options and component.scale == 1)
+    number = float(np.float32(number)) if component.rounding == Rounding.FLOAT32 else number
+    return component.low <= number <= component.high and not (whole and (number - component.low) % 1)
 
 
 def _check_finite(tracker: Tracker, observation: Any) -> None:

@@ -1,0 +1,97 @@
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import es_engine as es
+from es_engine.references import load_module
+
+
+@pytest.fixture
+def policy(counting):
+    module = load_module(counting)
+    return es.Policy.new(module.OBSERVATIONS, module.ACTIONS, "linear")
+
+
+def test_episodes_interleave_and_mix_both_kinds_of_action(policy):
+    recorder = es.Recorder(policy, reward_clip=2, postprocess=lambda unroll: unroll.with_returns(1.0))
+    first, second = recorder.start_episode(), recorder.start_episode()
+    asked = recorder.get_action(first, [1, 0])
+    recorder.log_action(second, [5, 0], [0.25])
+    recorder.log_reward(first, 1)
+    recorder.log_reward(first, np.array([4]))
+    recorder.log_action(first, [2, 0], np.array([-1]))
+    recorder.log_reward(first, 1)
+    assert len(recorder.sample()) == 0
+    recorder.end_episode(second, [6, 0], truncated=True)
+    recorder.end_episode(first, [3, 0])
+    batch = recorder.sample()
+    assert batch["episode_id"].tolist() == [second, first, first]
+    assert batch["action"][:, 0].tolist() == [0.25, asked[0], -1]
+    assert batch["next_observation"][:, 0].tolist() == [6, 2, 3]
+    assert (batch["terminated"].tolist(), batch["truncated"].tolist()) == ([0, 0, 1], [1, 0, 0])
+    assert np.isnan(batch["log_probability"]).tolist() == [True, False, True]
+    assert batch["discounted_return"].tolist() == [0, 3, 1]
+    assert (recorder.metrics()["returns"], recorder.filter_samples().count) == ([0, 6], 3)
+
+
+def test_threads_each_run_episodes(policy):
+    recorder = es.Recorder(policy)
+
+    def play(length):
+        episode = recorder.start_episode()
+        for step in range(length):
+            recorder.get_action(episode, [step, length])
+            recorder.log_reward(episode, 1)
+        recorder.end_episode(episode, [length, length])
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(play, range(40)))
+    batch = recorder.sample()
+    assert sorted(recorder.metrics()["returns"]) == list(range(40))
+    assert (batch["observation"][:, 0] == batch["step"]).all()
+    assert sorted(map(len, batch.unrolls())) == list(range(1, 40))
+
+
+def test_a_refused_call_leaves_the_episode_as_it_was(policy):
+    recorder = es.Recorder(policy)
+    episode = recorder.start_episode()
+    with pytest.raises(es.UsageError, match="no action to reward"):
+        recorder.log_reward(episode, 1)
+    recorder.get_action(episode, [0, 0])
+    for call, arguments, message in [
+        (recorder.get_action, [[np.nan, 0]], "NaN"),
+        (recorder.get_action, [[0, 0, 0]], "shape"),
+        (recorder.log_action, [[0, 0], [7]], "element of Box"),
+        (recorder.log_action, [[0, 0], None], "element of Box"),
+        (recorder.log_reward, [np.inf], "finite"),
+        (recorder.end_episode, [[np.inf, 0]], "NaN"),
+    ]:
+        with pytest.raises(es.UsageError, match=message):
+            call(episode, *arguments)
+    recorder.end_episode(episode, [1, 0])
+    with pytest.raises(es.UsageError, match="episode 0 is not open"):
+        recorder.get_action(episode, [0, 0])
+    assert (recorder.sample()["reward"].tolist(), recorder.metrics()["lengths"]) == ([0], [1])
+
+
+def test_nested_spaces_become_flat_rows():
+    space = spaces.Dict(gear=spaces.Discrete(3, start=-1), pedals=spaces.Box(0, 1, (2,)))
+    recorder = es.Recorder(es.Policy.new(space, space, "linear"))
+    episode, thing = recorder.start_episode(), {"gear": 1, "pedals": np.array([0.5, 0.25])}
+    recorder.log_action(episode, thing, thing)
+    assert recorder.get_action(episode, thing) in space
+    with pytest.raises(es.UsageError, match="element of Dict"):
+        recorder.log_action(episode, thing, thing | {"gear": 0.5})
+    recorder.end_episode(episode, thing)
+    batch = recorder.sample()
+    assert (batch["observation"][0].tolist(), batch["action"][0].tolist()) == ([0, 0, 1, 0.5, 0.25], [1, 0.5, 0.25])
+
+
+def test_the_example_writes_its_log(repository):
+    runpy.run_path(str(repository / "examples/outside_simulator.py"), run_name="__main__")
+    batch = es.Batch.load("tank.h5")
+    assert len(batch) == 500
+    assert 0 < np.isnan(batch["log_probability"]).sum() < 500

@@ -1,0 +1,196 @@
+import math
+import runpy
+
+import gymnasium
+import numpy as np
+import pytest
+
+import es_engine as es
+
+
+def test_a_fixed_size_carries_episodes_on(sampler):
+    made = sampler(steps=15)
+    first = made.sample()
+    assert first["step"].tolist() == [*range(10), *range(5)]
+    assert made.metrics()["returns"] == [55]
+    second = made.sample()
+    assert second["step"].tolist() == second["observation"][:, 0].tolist() == [*range(5, 10), *range(10)]
+    assert made.metrics()["returns"] == [55, 55]
+    both = es.Batch.concatenate([first, second])
+    assert both["episode_id"].tolist() == [0] * 10 + [1] * 10 + [2] * 10
+    assert [len(unroll) for unroll in both.unrolls()] == [10, 5, 5, 10]
+    assert np.flatnonzero(both["terminated"]).tolist() == [9, 19, 29]
+    assert not both["truncated"].any()
+    np.testing.assert_allclose(both["next_observation"] - both["observation"], np.c_[np.ones(30), both["action"]])
+    assert (both["reward"] == both["step"] + 1).all()
+
+
+def test_whole_episodes_give_at_least_the_steps(sampler):
+    assert len(sampler(steps=15, whole_episodes=True).sample()) == 20
+    batch = sampler(steps=30, envs=2, whole_episodes=True, env_args={"truncates": True}).sample()
+    assert (len(batch), batch["truncated"].sum(), batch["terminated"].sum()) == (40, 4, 0)
+    assert len(set(batch["episode_id"])) == len(set(batch["unroll_id"])) == 4
+    assert len(set(batch["observation"][batch["step"] == 0, 1])) == 4
+
+
+def test_the_size_of_a_batch_changes_no_step_of_a_recurrent_policy(sampler, columns):
+    small, large = (sampler(policy="gru:3", steps=steps) for steps in (3, 24))
+    small.policy.weights = large.policy.weights = np.random.default_rng(0).normal(0, 0.3, len(small.policy.weights))
+    pieces, whole = columns(es.Batch.concatenate([small.sample() for _ in range(8)])), columns(large.sample())
+    assert pieces.pop("unroll_id") != whole.pop("unroll_id")
+    assert pieces == whole
+
+
+def test_without_exploration_the_actions_are_the_policys(sampler):
+    made = sampler(policy="gru:3", steps=10, explore=False)
+    made.policy.weights = np.random.default_rng(0).normal(0, 0.3, len(made.policy.weights))
+    made.sample()
+    made.policy.act(np.zeros(2))
+    made.merge_filter()
+    batch = made.sample()
+    made.policy.reset()
+    assert [made.policy.act(row).tolist() for row in batch["observation"]] == batch["action"].tolist()
+    assert not batch["log_probability"].any()
+
+
+def test_a_hard_horizon_resets_and_a_soft_one_does_not(sampler):
+    hard = sampler(steps=12, horizon=4).sample()
+    assert hard["observation"][:, 0].tolist() == [0, 1, 2, 3] * 3
+    assert np.flatnonzero(hard["truncated"]).tolist() == [3, 7, 11]
+    assert not hard["terminated"].any()
+    for whole in (False, True):
+        made = sampler(steps=6 - 2 * whole, horizon=4, soft_horizon=True, whole_episodes=whole)
+        soft = es.Batch.concatenate([made.sample() for _ in range(3)])[:12]
+        assert soft["observation"][:, 0].tolist() == [*range(10), 0, 1]
+        assert soft["step"].tolist() == [0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 0, 1]
+        assert soft["episode_id"].tolist() == [0] * 4 + [1] * 4 + [2] * 2 + [3] * 2
+        assert np.flatnonzero(soft["terminated"] | soft["truncated"]).tolist() == [9]
+        assert made.metrics()["returns"][:3] == [10, 26, 19]
+
+
+def test_log_probabilities_are_those_of_the_draws(sampler):
+    made = sampler(steps=4000, deviation=0.25)
+    made.policy.weights = [0, 0, 0.9]
+    batch = made.sample()
+    draws = batch["draw"][:, 0]
+    assert (draws.mean(), draws.std()) == pytest.approx((0.9, 0.25), abs=0.015)
+    density = np.exp(-0.5 * ((draws - 0.9) / 0.25) ** 2) / (0.25 * math.sqrt(math.tau))
+    np.testing.assert_allclose(np.exp(batch["log_probability"]), density, rtol=1e-4)
+    assert (batch["action"][:, 0] == draws.clip(-1, 1)).all()
+
+    made, chances = sampler("Race", steps=3000), np.array([0.1, 0.3, 0.6])
+    made.policy["tortoise"].weights = [0] * 6 + [*np.log(chances) + 5]
+    batch = made.sample()["tortoise"]
+    np.testing.assert_allclose(np.bincount(batch["action"] - 1) / 3000, chances, atol=0.025)
+    np.testing.assert_allclose(np.exp(batch["log_probability"]), chances[batch["action"] - 1], rtol=1e-5)
+
+
+def test_clipping_and_the_reward_filter_leave_the_returns_alone(sampler):
+    clipped = np.minimum(np.arange(1, 11), 3)
+    made = sampler(steps=10, reward_clip=3)
+    assert made.sample()["reward"].tolist() == clipped.tolist()
+    assert made.metrics()["return_mean"] == 55
+    made = sampler(steps=5, reward_clip=(0, 3), reward_filter=True)
+    np.testing.assert_allclose(made.sample()["reward"], clipped[:5] / np.sqrt(np.mean(clipped[:5] ** 2)))
+    assert made.metrics()["return_mean"] is None
+    np.testing.assert_allclose(made.sample()["reward"], clipped[5:] / np.sqrt(np.mean(clipped**2)))
+    assert made.metrics(flush=False)["returns"] == made.metrics()["returns"] == [55]
+    assert made.metrics()["episodes"] == 0
+
+
+def test_each_observation_reaches_the_filter_once(sampler):
+    made = sampler(steps=14, envs=2)
+    made.sample()
+    assert made.filter_samples().count == made.filter_samples(flush=True).count == 14
+    seen = es.Batch.concatenate([made.sample(), made.sample()])["observation"]
+    assert (made.filter_samples().count, made.policy.filter.count) == (28, 0)
+    made.merge_filter()
+    made.merge_filter()
+    assert (made.filter_samples().count, made.policy.filter.count) == (0, 28)
+    np.testing.assert_allclose([made.policy.filter.mean, made.policy.filter.std], [seen.mean(0), seen.std(0)])
+
+
+def test_agents_finish_early_and_each_policy_gets_a_batch(sampler):
+    made = sampler("Race", steps=7)
+    hares, tortoise = (batches := made.sample())["hare"], batches["tortoise"]
+    assert hares["agent_index"].tolist() == hares["observation"][:, 1].tolist() == [0, 0, 1, 1, 1, 0, 0, 1, 1]
+    assert np.flatnonzero(hares["terminated"]).tolist() == [1, 4, 6]
+    assert (hares["reward"] == 10 ** hares["agent_index"]).all()
+    assert (tortoise["step"].tolist(), tortoise["truncated"].sum()) == ([0, 1, 2, 3, 4, 0, 1], 1)
+    assert len({*hares["unroll_id"], *tortoise["unroll_id"]}) == 6
+    metrics = made.metrics()
+    assert (metrics["returns"], metrics["return_mean/hare"]) == ([532], 32)
+    assert made.sample()["hare"]["step"].tolist()[:3] == [2, 0, 1]
+    assert {name: each.count for name, each in made.filter_samples().items()} == {"hare": 15, "tortoise": 14}
+
+    mapping = {"hare_0": "a", "hare_1": "b", "*": "c"}
+    made = sampler("Race", steps=2, agents=mapping, postprocess={"a": es.Batch.with_returns})
+    made.sample()
+    late = made.sample()
+    assert {name: len(batch) for name, batch in late.items()} == {"a": 0, "b": 1, "c": 2}
+    assert late["a"]["observation"].shape == (0, 2)
+
+
+def test_a_hook_adds_columns_and_trajectories(sampler):
+    def with_a_mirror_image(unroll):
+        unroll["mirrored"] = np.zeros(len(unroll), bool)
+        image = es.Batch(unroll, mirrored=~unroll["mirrored"], reward=-unroll["reward"])
+        return [unroll.with_returns(1.0), image.with_returns(1.0)]
+
+    made = sampler(steps=13, postprocess=with_a_mirror_image)
+    batch = made.sample()
+    assert batch["discounted_return"][batch["step"] == 0].tolist() == [55, -55, 6, -6]
+    assert (batch["mirrored"].sum(), made.metrics()["episodes"]) == (13, 1)
+
+
+def test_the_background_gives_the_same_batches_and_then_the_error(sampler, columns):
+    ahead, plain = sampler(steps=8, background=2, env_args={"breaks_at": 20}), sampler(steps=8)
+    for _ in range(2):
+        assert columns(ahead.sample()) == columns(plain.sample())
+        assert ahead.metrics() == plain.metrics()
+    for _ in range(2):
+        with pytest.raises(es.EngineError, match="the counter broke"):
+            ahead.sample()
+
+
+def test_sampling_goes_on_after_an_error(sampler):
+    made = sampler(steps=4, env_args={"breaks_at": 6})
+    made.sample()
+    with pytest.raises(es.EngineError, match="the counter broke"):
+        made.sample()
+    batch = made.sample()
+    assert (batch["observation"][:, 0].tolist(), set(batch["episode_id"])) == ([0, 1, 2, 3], {1})
+
+
+def test_failed_episodes_leave_no_transitions(sampler):
+    made = sampler(steps=100, env_args={"spoils": 0.5})
+    batch, metrics = made.sample(), made.metrics()
+    assert (len(batch), batch["reward"].sum(), made.filter_samples().count) == (100, 550, 100)
+    assert metrics["failed_episodes"] == metrics["episodes"] - 10 > 0
+    with pytest.raises(es.EngineError, match="a reward was NaN"):
+        sampler(env_args={"spoils": 1.0}).sample()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"steps": 15, "envs": 2}, "2 environments cannot share 15 steps evenly; use 14 or 16"),
+        ({"steps": 0}, "steps must be"),
+        ({"soft_horizon": True}, "needs a horizon"),
+        ({"deviation": 0}, "deviation must be above 0"),
+        ({"deviation": [1, 2]}, "one for each real number"),
+        ({"reward_clip": -1}, "reward_clip must be"),
+        ({"postprocess": lambda unroll: 3}, "must return a batch"),
+        ({"policy": len}, "policy must be an es.Policy"),
+        ({"policy": es.Policy.new(*[gymnasium.spaces.Discrete(2)] * 2)}, "the observation_space of the environment"),
+        ({"env": "Race", "policy": {"hare": "linear"}}, r"needs the policies \['hare', 'tortoise'\]"),
+    ],
+)
+def test_mistakes_are_named(sampler, keywords, message):
+    with pytest.raises(es.UsageError, match=message):
+        sampler(**keywords).sample()
+
+
+def test_the_example_learns_to_balance(repository, capsys):
+    runpy.run_path(str(repository / "examples/reinforce.py"), run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) > 300
