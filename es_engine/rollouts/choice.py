@@ -12,9 +12,10 @@ from es_engine.policies.filter import ObservationFilter
 from es_engine.policies.team import SOLE
 from es_engine.rollouts.agents import PettingZooRunner
 from es_engine.rollouts.compiled import CompiledRunner
-from es_engine.rollouts.environments import Source, close, has_agents, layers, old_style, own_step_limit
+from es_engine.rollouts.environments import Source, close, has_agents, layers, own_step_limit
 from es_engine.rollouts.episode_function import EpisodeFunction
 from es_engine.rollouts.function import FunctionRunner
+from es_engine.rollouts.old_gym import old_style
 from es_engine.rollouts.outcomes import Conditions
 from es_engine.rollouts.roles import Role, assign_roles
 from es_engine.rollouts.runner import Runner, Setup

@@ -16,6 +16,7 @@ from gymnasium.vector.async_vector_env import AsyncState
 from es_engine.errors import UsageError, missing_extra, require, unknown
 from es_engine.references import is_loadable, load_module, load_reference, search_in
 from es_engine.rollouts.episode_function import EpisodeFunction, bound, is_episode_function
+from es_engine.rollouts.old_gym import has_info, old_style
 
 _EXTRAS = {"mujoco": "mujoco", "box2d": "box2d"}  # by a word in Gymnasium's complaint
 
@@ -151,7 +152,7 @@ def begin_episode(env: Any, seed: Any, name: str) -> Any:
         if unpacked or "reset() got an unexpected keyword argument 'seed'" in str(error):
             raise old_style(name) from error
         raise
-    if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
+    if not has_info(start):
         raise old_style(name)
     return start[0]
 
@@ -186,8 +187,9 @@ def _make_registered(name: str, arguments: dict[str, Any]) -> Any:
                 raise missing_extra(word, extra) from error
         raise UsageError(f"cannot make {name}: {error}") from error
     except Exception as error:
-        if "Gym" in str(error) and "Env class" in str(error):
-            raise old_style(name) from error
+        if "Gym is incompatible with Gymnasium" in str(error):
+            way_out = "write a factory that returns es.from_gym(TheClass()), and name it as module:factory"
+            raise UsageError(f"{name} is a class of the old Gym, which Gymnasium cannot make; {way_out}") from error
         if not arguments:
             raise
         if isinstance(error, TypeError) and isinstance(spec.entry_point, str):
@@ -224,12 +226,3 @@ def _check_call(function: Any, name: str, arguments: dict[str, Any], *first: Any
         unmarked = not first and list(signature.parameters)[:1] == ["policy"]
         hint = ". If it is an episode function, mark it with @es.episode(observation_space, action_space)" * unmarked
         raise UsageError(f"cannot call {name}: {error}{hint}") from None
-
-
-def old_style(name: str) -> UsageError:
-    """The error for an environment with the interface of Gym before 0.26."""
-    return UsageError(
-        f"{name} has the old Gym interface, where step() returns four values and reset() takes no seed. Adapt it with "
-        "shimmy.GymV21CompatibilityV0(env=...) from `pip install 'shimmy[gym-v21]'`, or have step() return "
-        "(observation, reward, terminated, truncated, info) and reset(seed=None) return (observation, info)"
-    )

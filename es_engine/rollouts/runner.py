@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from es_engine.errors import UsageError
 from es_engine.policies.architecture import Architecture
-from es_engine.rollouts.environments import Source, close, old_style
+from es_engine.rollouts.environments import Source, close
+from es_engine.rollouts.old_gym import old_style
 from es_engine.rollouts.outcomes import Conditions, Outcomes
 from es_engine.rollouts.settings import RolloutSettings
 from es_native.episodes import FAILURE

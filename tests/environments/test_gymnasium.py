@@ -86,9 +86,26 @@ def test_max_steps_replaces_the_default(steps, play, world):
 def test_the_old_gym_interface_is_named_with_its_adapter(name, vector, worlds, tmp_path):
     kind = getattr(worlds, name)
     make = (lambda: gymnasium.vector.SyncVectorEnv([kind] * 2)) if vector else kind
-    with pytest.raises(es.UsageError, match=r"old Gym interface, where step\(\) returns four values.*shimmy"):
+    with pytest.raises(
+        es.UsageError, match=r"old Gym interface, where step\(\) returns four values.*es_engine:from_gym"
+    ):
         es.train(make, **QUICK, rollout={"on_error": "fail"})
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["FourValues", "BareReset", "SeedlessReset", "Ancient"])
+def test_the_adapter_gives_the_episodes_of_the_new_interface(name, play, world):
+    expected, _ = play("CartPole-v1", policy="linear", compile=False)
+    found, _ = play(world(name), limit=500, policy="linear", wrappers="es_engine:from_gym")
+    assert found.scores.tolist() == expected.scores.tolist()
+
+
+def test_the_adapter_keeps_a_registered_limit(play, worlds, monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Old-v0", worlds.FourValues, max_episode_steps=5)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    with pytest.raises(es.UsageError, match="old Gym interface"):
+        play("Old-v0", policy="linear")
+    assert play("Old-v0", policy="linear", wrappers="es_engine:from_gym")[0].lengths.tolist() == [5] * 8
 
 
 @pytest.mark.parametrize(("combine", "reduce"), [("mean", np.mean), ("min", np.min)])
@@ -104,7 +121,7 @@ def test_several_episodes_make_one_fitness(combine, reduce, worlds, by_hand):
     run = es.train(worlds.Walk, **QUICK | arguments)
     policy = es.Policy(run.policy.architecture, run.policy.weights)  # with the empty filter of the first generation
     seeds = (keys(0, Purpose.TRAINING, 0, range(6)) & (2**31 - 1)).reshape(2, 3).tolist()
-    for index, policy.weights in enumerate(told["candidates"]):  # noqa: B020
+    for index, policy.weights in enumerate(told["candidates"]):
         returns = [sum(by_hand(worlds.Walk(), policy, seed)) for seed in seeds[index // 2]]
         assert len(set(returns)) == 3
         assert told["fitness"][index] == pytest.approx(reduce(returns), rel=1e-12)

@@ -83,7 +83,7 @@ def walk(policy, seed, **arguments):
 
 
 class Crowd:
-    """PettingZoo's parallel interface around a `Walk` for each agent. Agent 2 joins late, and each leaves at its end."""
+    """PettingZoo's parallel interface around a `Walk` for each agent. Agent 2 joins late; each leaves at its end."""
 
     possible_agents = (0, 1, 2)
     JOINS = 1
@@ -155,6 +155,24 @@ class BareReset(CartPoleEnv):
 class SeedlessReset(CartPoleEnv):
     def reset(self):
         return super().reset()[0]
+
+
+class Ancient:
+    """As Gym 0.21 had them."""
+
+    def __init__(self):
+        self.env = CartPoleEnv()
+        self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
+
+    def seed(self, seed):
+        self.env.np_random = np.random.default_rng(seed)
+
+    def reset(self):
+        return self.env.reset()[0]
+
+    def step(self, action):
+        observation, reward, done, _, info = self.env.step(action)
+        return observation, reward, done, info
 
 
 class IgnoresSeed(Walk):
