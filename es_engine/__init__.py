@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from es_engine.errors import EngineError as EngineError
     from es_engine.errors import UsageError as UsageError
-    from es_engine.experiments.export import export as export
     from es_engine.experiments.evaluate import evaluate as evaluate
+    from es_engine.experiments.export import export as export
     from es_engine.experiments.plots.plot import plot as plot
     from es_engine.experiments.tuning.tune import tune as tune
     from es_engine.optimizers import ARS as ARS
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from es_engine.policies.files import load_policy as load_policy
     from es_engine.policies.policy import Policy as Policy
     from es_engine.rollouts.episode_function import episode as episode
+    from es_engine.rollouts.old_gym import from_gym as from_gym
     from es_engine.rollouts.sampling.batch import Batch as Batch
     from es_engine.rollouts.sampling.recorder import Recorder as Recorder
     from es_engine.rollouts.sampling.sampler import Sampler as Sampler
-    from es_engine.rollouts.old_gym import from_gym as from_gym
     from es_engine.rollouts.tasks.custom import Task as Task
     from es_engine.training.callbacks import Callback as Callback
     from es_engine.training.metrics_reader import load_metrics as load_metrics

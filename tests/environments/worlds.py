@@ -148,7 +148,7 @@ class FourValues(CartPoleEnv):
 
 
 class BareReset(CartPoleEnv):
-    def reset(self, seed=None):
+    def reset(self, seed=None, options=None):
         return super().reset(seed=seed)[0]
 
 
