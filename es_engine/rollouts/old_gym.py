@@ -38,7 +38,7 @@ class _Adapter(gymnasium.Env[Any, Any]):
     def __init__(self, old: Any) -> None:
         self.old = old
         self.observation_space, self.action_space = _space(old.observation_space), _space(old.action_space)
-        self._takes_seed = "seed" in inspect.signature(old.reset).parameters
+        self._takes_seed = "seed" in inspect.signature(getattr(old, "unwrapped", old).reset).parameters
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if self._takes_seed:

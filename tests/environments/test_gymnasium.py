@@ -26,10 +26,10 @@ def test_blackjack_is_learned_from_its_tuple_of_categories(by_hand):
     assert np.mean([sum(by_hand(env, policy, seed)) for seed in range(4000)]) > -0.14
 
 
-def test_frozen_lake_is_crossed(by_hand):
-    arguments = {"population": 64, "generations": 25, "sigma": 1.0, "env_args": {"is_slippery": False}}
-    policy = es.train("FrozenLake-v1", **QUICK | arguments | {"eval_every": 1, "eval_episodes": 1}).policy
-    assert sum(by_hand(gymnasium.make("FrozenLake-v1", is_slippery=False), policy, 0)) == 1
+def test_the_slippery_lake_is_crossed():
+    arguments = {"algorithm": "snes", "population": 256, "generations": 25, "sigma": 1.0}
+    run = es.train("FrozenLake-v1", **QUICK | arguments | {"eval_every": 25, "eval_episodes": 300})
+    assert run.closing.mean > 0.4  # random play crosses it about once in 70 times
 
 
 def test_wrappers_apply_innermost_first(play, world):

@@ -12,7 +12,8 @@ import numpy as np
 from es_engine.errors import UsageError
 from es_engine.policies.team import weight_slices
 from es_engine.rollouts import simulator
-from es_engine.rollouts.environments import as_number, begin_episode, has_agents, old_style
+from es_engine.rollouts.environments import as_number, begin_episode, has_agents
+from es_engine.rollouts.old_gym import old_style
 from es_engine.rollouts.outcomes import Conditions, Outcomes
 from es_engine.rollouts.runner import SerialRunner, Setup, Weights
 from es_engine.rollouts.sampling.batch import Batch
