@@ -18,11 +18,11 @@ def write(policy: Policy, path: Path) -> None:
     inputs, outputs = signatures(parts)
     module = tf.Module()
     if isinstance(network, TracedNetwork):
-        weights = tf.constant(network.complete(policy.weights))
+        weights = network.complete(policy.weights)
 
         def row_by_row(x: Any, memory: Any) -> Any:
             rows = (x, x[:, :0] if memory is None else memory)
-            return tf.map_fn(lambda row: tuple(network.apply(weights, *row)), rows)
+            return tf.map_fn(lambda row: tuple(network.apply(tf.constant(weights), *row)), rows)
 
         def act(**given: Any) -> Tensors:
             return step(keras_file.KerasOperations(), parts, given, row_by_row)

@@ -1,0 +1,214 @@
+"""Keras models as policies."""
+
+import random
+import runpy
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import es_engine as es
+from es_engine.policies.actions import ActionCodec, ActionSettings
+from es_engine.policies.architecture import Architecture
+from es_engine.policies.filter import FilterSettings
+from es_engine.policies.keras import runtime
+from es_engine.policies.keras.models import keras_network
+from es_engine.policies.keras.traced import impure_operation
+from es_engine.policies.observations import ObservationCodec
+
+QUICK = {"generations": 2, "population": 4, "eval_every": 0, "quiet": True}
+MODELS = """
+import os, pathlib, sys
+import gymnasium
+
+def plain():
+    import keras
+    return keras.Sequential([keras.Input((4,)), keras.layers.Dense(6, "tanh"), keras.layers.Dense(2, "softmax")])
+
+def own(observation_space, action_space):
+    import keras
+
+    class Swirl(keras.layers.Layer):
+        def call(self, x):
+            return keras.ops.sin(x)
+
+    x = keras.Input((1, *observation_space.shape))
+    return keras.Model(x, keras.layers.Dense(int(action_space.n))(Swirl()(keras.layers.SimpleRNN(6)(x))))
+
+class Telling(gymnasium.Wrapper):
+    def reset(self, **options):
+        pathlib.Path(f"{os.getpid()}.{'tensorflow' in sys.modules}.rank").touch()
+        return super().reset(**options)
+"""
+
+
+@pytest.fixture(scope="module")
+def keras():
+    return runtime.keras()
+
+
+def box(*shape):
+    return spaces.Box(-np.inf, np.inf, shape)
+
+
+def shaken(model):
+    """The model, with no weight at the zero or one that would hide a mistake."""
+    rng = np.random.default_rng(0)
+    model.set_weights([array + rng.uniform(0.0, 0.1, array.shape) for array in model.get_weights()])
+    return model
+
+
+def as_policy(model, observations, outputs):
+    """After a trip through a tree, as from a file."""
+    codecs = ObservationCodec(observations), ActionCodec(box(outputs), ActionSettings())
+    network, weights = keras_network("keras:test", model, (), *codecs, seed=0)
+    return es.Policy.from_tree(
+        es.Policy(Architecture(codecs[0], FilterSettings(False), network, codecs[1]), weights).tree()
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "make", "lacking"),
+    [
+        (
+            (5,),
+            lambda L: [L.Dense(20, "tanh", trainable=False), L.Dropout(0.5), L.Dense(9, use_bias=False), L.ReLU()],
+            None,
+        ),
+        ((9, 8, 3), lambda L: [L.Conv2D(4, 3, 2), L.Activation("sigmoid"), L.Flatten()], None),
+        ((5,), lambda L: [L.Dense(8, "gelu"), L.BatchNormalization(), L.LayerNormalization()], "activation gelu"),
+        ((9, 8, 3), lambda L: [L.Conv2D(4, 3, padding="same"), L.Flatten()], "padding='same'"),
+        ((5,), lambda L: [L.Dense(8), L.ReLU(0.5), L.Lambda(lambda x: x * x)], "max_value=0.5"),
+        ((6, 2), lambda L: [L.GRU(4)], "GRU over several rows"),
+    ],
+)
+def test_outputs_are_those_of_keras(keras, shape, make, lacking):
+    model = shaken(keras.Sequential([keras.Input(shape), *make(keras.layers), keras.layers.Dense(3)]))
+    policy = as_policy(model, box(*shape), 3)
+    assert lacking in policy.architecture.network.obstacle if lacking else policy.architecture.network.layers
+    assert len(policy.weights) == sum(np.prod(variable.shape) for variable in model.trainable_weights)
+    batch = np.random.default_rng(0).normal(size=(20, *shape)).astype(np.float32)
+    np.testing.assert_allclose([policy.act(row) for row in batch], model(batch), atol=1e-5)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_recurrent_layers_step_through_what_keras_takes_as_a_sequence(keras, traced):
+    layers, x = keras.layers, keras.Input((None, 5))
+    y = layers.LSTM(18, return_sequences=True)(layers.GRU(7, return_sequences=True, reset_after=not traced)(x))
+    model = shaken(keras.Model(x, layers.Dense(3)(y)))
+    policy = as_policy(model, box(5), 3)
+    assert bool(policy.architecture.network.obstacle) == traced
+    episodes = np.random.default_rng(0).normal(size=(2, 30, 5)).astype(np.float32)
+    for episode, expected in zip(episodes, np.asarray(model(episodes)), strict=True):
+        policy.reset()
+        np.testing.assert_allclose([policy.act(observation) for observation in episode], expected, atol=1e-5)
+
+
+def test_inputs_are_matched_to_a_dict_by_name(keras):
+    space = spaces.Dict([("speed", box(2)), ("gear", spaces.Discrete(2))], seed=0)
+    given = {"gear": keras.Input((2,), name="gear"), "speed": keras.Input((2,), name="speed")}
+    model = keras.Model(given, keras.layers.Dense(3)(given["speed"] * 2 + given["gear"]))
+    policy = as_policy(model, space, 3)
+    for observation in (space.sample() for _ in range(5)):
+        batch = {"speed": observation["speed"][None], "gear": np.eye(2)[[observation["gear"]]]}
+        np.testing.assert_allclose(policy.act(observation), model(batch)[0], atol=1e-5)
+
+
+def test_a_subclassed_model_is_built_and_traced(keras):
+    class Residual(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = keras.layers.Dense(3)
+
+        def call(self, x):
+            return x + self.dense(x)
+
+    policy = as_policy(model := Residual(), box(3), 3)
+    np.testing.assert_allclose(policy.act(np.ones(3)), model(np.ones((1, 3)))[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "elu"])
+def test_training_starts_at_the_models_weights_and_leaves_frozen_ones_alone(keras, activation):
+    frozen, last = keras.layers.Dense(6, activation, trainable=False), keras.layers.Dense(1)
+    model = shaken(keras.Sequential([keras.Input((3,)), frozen, last]))
+    before = np.concatenate([array.ravel() for array in model.get_weights()])
+    run = es.train("Pendulum-v1", policy=model, learning_rate=0.01, rollout={"max_steps": 20}, **QUICK)
+    after = run.policy.architecture.network.complete(es.load_policy(run.folder).weights)
+    assert (after[:24] == before[:24]).all()
+    assert 0 < np.abs(after[24:] - before[24:]).max() < 0.03
+    assert (np.concatenate([array.ravel() for array in model.get_weights()]) == before).all()
+    other = es.train("Pendulum-v1", policy=shaken(model), learning_rate=0.01, rollout={"max_steps": 20}, **QUICK)
+    assert other.folder != run.folder
+
+
+def test_workers_run_a_plain_model_without_tensorflow(keras, outcome):
+    Path("plain_models.py").write_text(MODELS)
+
+    class UntilBothHaveWorked(es.Callback):
+        def on_generation(self, run):
+            if len(list(Path().glob("*.rank"))) == 2:
+                run.stop()
+
+    state = random.getstate()
+    settings = QUICK | {"policy": "keras:plain_models.py:plain", "wrappers": ["plain_models.py:Telling"]}
+    run = es.train(out="two", workers=2, callbacks=[UntilBothHaveWorked()], **settings | {"generations": 10**6})
+    assert len(list(Path().glob("*.False.rank"))) == 1
+    es.train(out="one", **settings | {"generations": run.generation})
+    assert outcome("one") == outcome("two")
+    assert random.getstate() == state
+
+
+def test_a_traced_model_repeats_across_ranks_and_resumes_without_its_code(keras, cli, outcome):
+    Path("own_models.py").write_text(MODELS)
+    es.train(policy="keras:own_models.py:own", out="whole", **QUICK)
+    es.train(policy="keras:own_models.py:own", out="halves", **QUICK | {"generations": 1})
+    Path("own_models.py").unlink()
+    resumed = cli("es-train", "halves", "--generations", 2, ranks=2)
+    assert "no kernel for SimpleRNN" in resumed.stdout
+    assert not resumed.stderr
+    assert outcome("halves") == outcome("whole")
+
+
+def test_a_file_is_loaded_in_safe_mode(keras):
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+    model.save("model.keras")
+    run = es.train("Pendulum-v1", policy="keras:model.keras", learning_rate=1e-9, **QUICK)
+    np.testing.assert_allclose(run.policy.weights[:3], model.get_weights()[0].ravel(), atol=1e-6)
+    model.add(keras.layers.Lambda(lambda x: x))
+    model.save("code.keras")
+    with pytest.raises(es.UsageError, match="safe mode.*keras:module:factory"):
+        es.train("Pendulum-v1", policy="keras:code.keras")
+
+
+def test_models_that_do_not_fit_are_refused(keras):
+    tf, layers = runtime.tensorflow(), keras.layers
+    noisy = layers.Lambda(lambda x: x + tf.random.normal([2]), output_shape=(2,))
+    python = layers.Lambda(lambda x: tf.reshape(tf.py_function(abs, [x], x.dtype), [-1, 2]), output_shape=(2,))
+    for policy, message in [
+        (keras.Sequential([keras.Input((5,)), layers.Dense(2)]), r"takes the shape \(5,\).*\(4,\)"),
+        (keras.Sequential([layers.Dense(3)]), "has 3 outputs.*needs 2"),
+        (keras.Sequential([layers.Dense(2, trainable=False)]), "no trainable weights"),
+        (keras.Sequential([layers.Dense(2), noisy]), "RandomStandardNormal"),
+        (keras.Sequential([layers.Dense(2), python]), "PyFunc"),
+        (lambda: gymnasium, "must return a keras.Model"),
+        ("keras:missing.keras", "unknown Keras file"),
+        ("keras", "needs a model"),
+        (5, "a Keras model or a function"),
+    ]:
+        with pytest.raises(es.UsageError, match=message):
+            es.train(policy=policy, out="run")
+    assert not Path("run").exists()
+
+
+def test_a_graph_that_touches_files_is_not_plain_arithmetic(keras):
+    tf = runtime.tensorflow()
+    inner = tf.function(lambda: tf.io.read_file("notes.txt"), autograph=False)
+    outer = tf.function(lambda: inner(), autograph=False)
+    assert impure_operation(outer.get_concrete_function().graph.as_graph_def()) == "ReadFile"
+
+
+def test_the_example_balances_the_pole(keras, repository, capsys):
+    assert runpy.run_path(str(repository / "examples/keras_policy.py"))["run"].eval_return > 450
+    assert "Wrote policy.keras" in capsys.readouterr().out
