@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from es_engine.cluster import Pool
+from es_engine.errors import UsageError
+from es_engine.experiments.film import film_path
+from es_engine.experiments.video import record
 from es_engine.optimizers import checks
 from es_engine.policies.files import read_policy_file
 from es_engine.policies.team import Team
+from es_engine.references import reference_to
 from es_engine.rollouts.evaluation import Evaluation, evaluate
 from es_engine.rollouts.jobs import Worker
 from es_engine.storage import Tree
@@ -52,20 +56,23 @@ class Report:
         return "\n".join(lines + [f"policy {name}: {mean:,.2f}" for name, mean in found.by_policy.items()])
 
 
-def load_problem(
-    path: str | os.PathLike[str], env: str | None = None, arguments: dict[str, Any] | None = None
-) -> Problem:
+def load_problem(path: str | os.PathLike[str], env: Any = None, arguments: dict[str, Any] | None = None) -> Problem:
     """The policy in a run folder or file, with its own environment or with `env`, and any further arguments."""
     tree = read_policy_file(path)
     settings = validate(flatten(tree["settings"]))
+    if not (env is None or isinstance(env, str) or callable(env)):
+        raise UsageError(f"env must be a name or a function that makes the environment, got a {type(env).__name__}")
+    env, factory = (reference_to(env), env) if callable(env) else (env, None)
     kept = settings.env_args if env in (None, settings.env) else {}
     settings = dataclasses.replace(settings, env=env or settings.env, env_args=kept | (arguments or {}))
-    return problem_for(Team.from_tree(tree["team"]), settings, source_of(settings, tuple(tree["folders"])))
+    return problem_for(Team.from_tree(tree["team"]), settings, source_of(settings, tuple(tree["folders"]), factory))
 
 
-def evaluate_saved(pool: Pool, problem: Problem, episodes: int, seed: int) -> Report:
+def evaluate_saved(pool: Pool, problem: Problem, episodes: int, seed: int, video: Any = None) -> Report:
     """The episodes begin with `reset(seed=seed)`, `reset(seed=seed + 1)` and so on."""
     episodes, seed = checks.whole("episodes", episodes, 1, MOST_EPISODES), checks.whole("seed", seed, 0, 2**62)
+    if video is not None:
+        record(problem, seed, film_path(video))
     pool.install(Worker(problem.setup))
     found = evaluate(pool, problem.setup, problem.runner, problem.team, episodes, problem.limit, seed, None)
     return Report(problem.setup.source.name, seed, found)

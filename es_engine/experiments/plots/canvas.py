@@ -59,10 +59,10 @@ def panels(count: int) -> tuple[Any, list[Any]]:
 def legend_below(figure: Any, entries: dict[str, Any], title: str | None = None) -> None:
     """The figure grows to hold it, so that it neither hides a curve nor squeezes the panels."""
     width, height = figure.get_size_inches()
-    entry_inches = 0.6 + 0.068 * max(map(len, entries))
-    columns = max(1, min(len(entries), int(width / entry_inches)))
+    inches = [0.6 + 0.068 * len(label) for label in entries]
+    columns = len(entries) if sum(inches) < width else max(1, int(width / max(inches)))
     rows = math.ceil(len(entries) / columns) + bool(title)
-    figure.set_size_inches(max(width, entry_inches), height + 0.18 * rows + 0.1)
+    figure.set_size_inches(max(width, *inches), height + 0.18 * rows + 0.1)
     legend = figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, title=title)
     legend.get_title().set(color=GREY, size=7.5)
 
