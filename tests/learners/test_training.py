@@ -1,0 +1,140 @@
+import itertools
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import es_engine as es
+from es_engine.training.algorithms import find_algorithm
+from es_engine.training.learning import LEARNERS
+from es_engine.training.presets import list_presets
+from es_engine.training.request import read_request
+from es_engine.training.resolution import resolve
+
+AIM = f"{Path(__file__).with_name('aiming.py')}:Aim"
+SMALL = {"critic": "mlp:24", "batch_size": 32, "gamma": 0.5, "steps": 120, "critic_learning_rate": 0.01}
+REPLAY = SMALL | {"random_steps": 200, "buffer_size": 500, "learning_rate": 0.01, "n_step": 2}
+OPTIONS = {
+    "ppo": SMALL | {"learning_rate": 0.01, "envs": 3},
+    "ddpg": REPLAY | {"envs": 3},
+    "td3": REPLAY,
+    "apex-ddpg": REPLAY | {"max_delay": 30},
+    "cem-rl": REPLAY | {"population": 4, "priority_exponent": 0.5},
+}
+GOOD = -1.5  # doing nothing gives about -4.6
+
+
+def train(algorithm, out="run", optimizer=(), **settings):
+    defaults = {"policy": "linear", "generations": 20, "eval_every": 2, "quiet": True}
+    options = OPTIONS[algorithm] | dict(optimizer)
+    return es.train(AIM, algorithm=algorithm, out=out, optimizer=options, **defaults | settings)
+
+
+def pids(with_tensorflow):
+    return [path.name for path in Path("ranks").glob(f"* {with_tensorflow}")]
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "ddpg", "cem-rl"])
+def test_a_run_learns_and_is_the_same_after_stops_and_on_three_ranks(algorithm, outcome):
+    straight = train(algorithm, "straight")
+    assert straight.eval_return > GOOD
+    assert straight.metrics[-1]["critic_error"] < straight.metrics[0]["critic_error"] / 2
+
+    class Trap(es.Callback):
+        def on_generation(self, run):
+            if run.generation == 7:  # the next one has learnt and written over the full ring when it is stopped
+                Path("trap").touch()
+
+    with pytest.raises(KeyboardInterrupt):
+        train(algorithm, callbacks=[Trap()])
+    assert len(Path("run/metrics.jsonl").read_text().splitlines()) == 7
+    train(algorithm, workers=3)
+    assert outcome("run") == outcome("straight")
+
+
+def test_apex_learns_from_ranks_without_tensorflow_within_its_delay():
+    Path("ranks").mkdir()
+    run = train("apex-ddpg", workers=3, generations=40, env_args={"pause": 0.001})
+    assert run.eval_return > GOOD
+    assert 0 < max(line["weight_delay"] for line in run.metrics) <= 30
+    assert run.metrics[-1]["gradient_steps"] >= run.metrics[-2]["timesteps"]
+    assert len(pids(False)) == 2
+    assert train("apex-ddpg", generations=42, env_args={"pause": 0.001}).metrics[-2]["replay_size"] == 500
+
+
+def test_td3_survives_failed_episodes_and_its_policy_exports_and_plots(cli):
+    run = train("td3", env_args={"breaks": 0.02}, rollout={"on_error": "fail"}, eval_every=0)
+    assert sum(line["failed_episodes"] for line in run.metrics) > 10
+    cli("es-export", "run", "policy.py")
+    exported = runpy.run_path("policy.py")["Policy"]()
+    for target in (9.2, 10.7):
+        assert exported.act(np.array([target, 105])) == pytest.approx(run.policy.act([target, 105]), abs=1e-5)
+        assert exported.act(np.array([target, 105])) == pytest.approx(target, abs=0.25)
+    cli("es-plot", "run", "--out", "sheet.svg")
+    assert "obtained" in Path("sheet.svg").read_text()
+
+
+def test_a_run_that_cannot_go_on_says_why_and_keeps_finite_weights():
+    with pytest.raises(es.EngineError, match="the sight broke"):
+        train("td3", "broken", env_args={"breaks": 1.0}, rollout={"on_error": "fail"})
+    with pytest.raises(es.EngineError, match="ddpg diverged"):
+        train("ddpg", env_args={"scale": 1e37})
+    assert np.isfinite(es.load_policy("run/checkpoint.h5").weights).all()
+
+
+def test_ppo_trains_a_policy_for_each_kind_of_agent(repository):
+    race = f"{repository}/tests/sampling/counting.py:Race"
+    run = es.train(race, algorithm="ppo", policy="linear", generations=2, optimizer=OPTIONS["ppo"], quiet=True)
+    assert {"kl/hare", "kl/tortoise", "sigma/hare"} <= run.latest.keys()
+    assert all(policy.weights.any() for policy in run.centre.values())
+
+
+def test_ppo_solves_cartpole():
+    run = es.train("CartPole-v1", algorithm="ppo", timesteps=50_000, target_return=475, quiet=True)
+    assert run.reason.startswith("reached the target")
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        ("CartPole-v1", {"algorithm": "TD3"}, "needs a bounded Box"),
+        ("CartPole-v1", {"algorithm": "pp0"}, "did you mean 'ppo'"),
+        (AIM, {"algorithm": "ppo", "policy": "gru:4"}, "plain dense networks"),
+        (AIM, {"algorithm": "ppo", "population": 8}, "unknown option of ppo 'population'"),
+        (AIM, {"algorithm": "ppo", "rollout": {"episodes": 2}}, "rollout.episodes is for evolution strategies"),
+        (AIM, {"algorithm": "ppo", "optimizer": {"gamma": 1.5}}, "gamma must be a number from 0 to 1, got 1.5"),
+        (AIM, {"algorithm": "ddpg", "optimizer": {"critic": "gru:4"}}, "critic must be linear, or mlp"),
+        (AIM, {"algorithm": "ddpg", "optimizer": {"noise": "gausian"}}, "did you mean 'gaussian'"),
+        (lambda: gymnasium.make_vec("Pendulum-v1", 2), {"algorithm": "ppo"}, "is a vector environment"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(env, settings, message):
+    with pytest.raises(es.UsageError, match=message):
+        es.train(env, out="run", **settings)
+    assert not Path("run").exists()
+
+
+def test_no_default_preset_hands_a_learner_the_settings_of_an_evolution_strategy():
+    envs = next(envs for name, _, envs in list_presets() if name == "default")
+    for env, algorithm in itertools.product(set(envs) & set(gymnasium.registry), LEARNERS):
+        settings, _ = resolve(read_request(env, {"algorithm": algorithm}))
+        plain, _ = resolve(read_request(env, {"algorithm": algorithm, "preset": "none"}))
+        for name in ("rollout", "restart", "actions", "filter", "network"):
+            assert getattr(settings, name) == getattr(plain, name)
+        assert settings.policy.startswith("mlp")
+
+
+def test_the_manual_lists_every_option(repository):
+    manual = (repository / "docs/learners.md").read_text()
+    assert not [key for name in LEARNERS for key in find_algorithm(name).options if f"`{key}`" not in manual]
+
+
+def test_an_es_run_imports_neither_tensorflow_nor_the_sampler():
+    code = "import es_engine as es, json, sys; es.train(generations=1, quiet=True); print(json.dumps([*sys.modules]))"
+    modules = json.loads(subprocess.check_output([sys.executable, "-c", code]))
+    assert not [name for name in modules if name.startswith(("tensorflow", "es_engine.rollouts.sampling"))]
