@@ -116,10 +116,15 @@ def _trial(problem: Problem, worker: Worker, seed: int) -> Episodes:
         return Episodes(runner, _Cycle(matrix, length=blocks * slots), 1, conditions, seed, Purpose.TRAINING, share=1)
 
     job(1, 1).warm(worker)
-    outcomes, seconds = _timed(worker, job(1, _FEWEST_STEPS), 1)
-    limit = max(_FEWEST_STEPS, int(_SECONDS * outcomes.lengths.max() / seconds))
-    blocks = int(_SECONDS / _timed(worker, job(1, limit), 1)[1])
-    return job(min(max(2, blocks), _MOST_BLOCKS), limit)
+    limit = _FEWEST_STEPS
+    outcomes, seconds = _timed(worker, job(1, limit), 1)
+    allowed = seconds + _SECONDS  # a slow reset must not leave no time for steps
+    while outcomes.lengths.max() == limit < problem.limit and seconds < allowed:
+        limit *= 3
+        outcomes, seconds = _timed(worker, job(1, limit), 1)
+    if outcomes.lengths.max() < limit:  # it ended by itself, and others may last longer
+        limit = max(limit, int(_SECONDS * outcomes.lengths.max() / seconds))
+    return job(min(max(2, int(_SECONDS / seconds)), _MOST_BLOCKS), limit)
 
 
 def _values(outcomes: Outcomes, problem: Problem, limit: int) -> Finding:
@@ -170,7 +175,8 @@ def _speed(problem: Problem, job: Episodes, worker: Worker) -> Finding:
         outcomes, seconds = _timed(worker, endless, 2**doublings)
         if seconds > _SECONDS / 2:
             break
-    return Finding("speed", f"{float(f'{outcomes.lengths.sum() / seconds:.2g}'):,.10g} steps a second on one rank")
+    rate = float(f"{outcomes.lengths.sum() / seconds:.2g}")
+    return Finding("speed", f"{rate:,.12g} steps a second on one rank, in episodes of {outcomes.lengths.mean():,.0f}")
 
 
 def _timed(worker: Worker, job: Episodes, blocks: int) -> tuple[Outcomes, float]:

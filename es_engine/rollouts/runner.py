@@ -4,7 +4,7 @@ import contextlib
 import signal
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -42,6 +42,7 @@ class Runner(ABC):
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.env = setup.source.make()
+        self._midway = False  # an episode was left by an error or an interruption, so `env` may be in any state
 
     @classmethod  # noqa: B027
     def check(cls, setup: Setup) -> None:
@@ -54,11 +55,18 @@ class Runner(ABC):
     def close(self) -> None:
         close(self.env)
 
-    def time_limit(self) -> contextlib.AbstractContextManager[None]:
-        seconds = self.setup.settings.timeout
-        return time_limit(seconds) if seconds else _UNLIMITED
+    def attempt(self, play: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `play` on a sound environment, within `rollout.timeout`."""
+        if self._midway:
+            self.close()
+            self.env = self.setup.source.make()
+        self._midway, seconds = True, self.setup.settings.timeout
+        with time_limit(seconds) if seconds else _UNLIMITED:
+            result = play(*arguments)
+        self._midway = False
+        return result
 
-    def recover(self, error: Exception, seed: object) -> None:
+    def tolerate(self, error: Exception, seed: object) -> None:
         """Raise the error, unless `rollout.on_error` says to go on."""
         if isinstance(error, UsageError):
             raise error
@@ -67,8 +75,6 @@ class Runner(ABC):
         if self.setup.settings.on_error == "stop":
             error.add_note(f"in the episode with seed {seed}")
             raise error
-        self.close()
-        self.env = self.setup.source.make()  # the old one may be left in any state
 
     @staticmethod
     def record_failure(error: Exception, outcomes: Outcomes, row: int) -> None:
@@ -91,12 +97,11 @@ class SerialRunner(Runner):
         describe = self.setup.source.find(settings.behaviour) if conditions.behaviours and settings.behaviour else None
         for episode, (row, seed, noise_key) in enumerate(episodes.tolist()):
             try:
-                with self.time_limit():
-                    last = self.episode(weights[row], seed, noise_key, conditions, outcomes, episode)
-                    if describe and not outcomes.scores[episode, FAILURE]:
-                        behaviours[episode] = np.array(describe(self.env, last), np.float64).ravel()
+                last = self.attempt(self.episode, weights[row], seed, noise_key, conditions, outcomes, episode)
+                if describe and not outcomes.scores[episode, FAILURE]:
+                    behaviours[episode] = np.array(self.attempt(describe, self.env, last), np.float64).ravel()
             except Exception as error:
-                self.recover(error, seed)
+                self.tolerate(error, seed)
                 self.record_failure(error, outcomes, episode)
         if describe:
             outcomes.behaviours = np.zeros((len(episodes), max(map(len, behaviours.values()), default=0)))

@@ -60,21 +60,20 @@ class VectorRunner(Runner):
             block = episodes[first : first + self.width]
             seed = int(block[0, SEED])
             padded = block[np.minimum(np.arange(self.width), len(block) - 1)]  # spare slots repeat the last episode
-            if self._attempt(weights, padded, seed, range(len(block)), conditions, outcomes, first) is None:
+            if self._try(weights, padded, seed, range(len(block)), conditions, outcomes, first) is None:
                 continue
             for slot in range(len(block)):  # which one was at fault? Each runs again, with only copies beside it
                 alone = block[[slot] * self.width]
-                if error := self._attempt(weights, alone, seed, range(slot, slot + 1), conditions, outcomes, first):
+                if error := self._try(weights, alone, seed, range(slot, slot + 1), conditions, outcomes, first):
                     self.record_failure(error, outcomes, first + slot)
         return outcomes
 
-    def _attempt(self, weights: Weights, block: NDArray[np.int64], seed: int, *rest: Any) -> Exception | None:
+    def _try(self, weights: Weights, block: NDArray[np.int64], seed: int, *rest: Any) -> Exception | None:
         seeds = block[:, SEED].tolist() if seeds_each_slot(self.env) else seed
         try:
-            with self.time_limit():
-                self._play(weights, block, seeds, *rest)
+            self.attempt(self._play, weights, block, seeds, *rest)
         except Exception as error:
-            self.recover(error, seeds)
+            self.tolerate(error, seeds)
             return error
         return None
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import multiprocessing
+import os
 import signal
 import threading
 import time
@@ -31,6 +33,7 @@ class Interruption:
         self._stop_file: Path | None = None
         self._allowed = False
         self._on_main_thread = threading.current_thread() is threading.main_thread()
+        self._process = multiprocessing.current_process()
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="es-engine stops", daemon=True)
 
@@ -75,6 +78,10 @@ class Interruption:
             self._allowed = False
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if multiprocessing.current_process() is not self._process:  # an environment's child has inherited the handler
+            if number == signal.SIGTERM:
+                os._exit(128 + number)
+            return
         if self.reason is None:
             self.reason, self.signal = "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name, number
         if self._allowed:

@@ -28,7 +28,7 @@ def test_the_command_describes_the_machine_and_the_task_and_writes_nothing(cli):
     assert Path(found["kernel cache"]).is_dir()
     assert found["shared memory"] in ("memfd", "temporary file")
     assert (found["runner"], found["actions"]) == ("compiled", "Discrete(2) from 2 outputs")
-    assert found["speed"].endswith("steps a second on one rank")
+    assert " steps a second on one rank" in found["speed"]
     assert not list(Path().iterdir())
 
 

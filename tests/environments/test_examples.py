@@ -1,9 +1,30 @@
 """The examples of docs/environments.md."""
 
 import json
+import re
 import runpy
+from pathlib import Path
 
 import es_engine as es
+
+
+def blocks(repository, language):
+    return re.findall(f"```{language}\n(.*?)```", (repository / "docs/environments.md").read_text(), re.DOTALL)
+
+
+def test_the_manuals_settings_are_valid(repository, problem_of):
+    problems = []
+    for text in blocks(repository, "toml"):
+        Path("settings.toml").write_text(text)
+        problems.append(problem_of("settings.toml"))
+    assert problems[0].team.for_users().observation_space.shape == (4, 9)
+    assert list(problems[1].team) == ["adversary", "leader", "follower"]
+
+
+def test_the_manuals_episode_function_learns(repository):
+    (code,), names = blocks(repository, "python"), {"__name__": "__main__"}
+    exec(code, names)
+    assert names["run"].closing.mean > -0.1  # standing still earns -0.8
 
 
 def test_the_room_is_heated(repository, capsys):

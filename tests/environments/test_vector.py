@@ -1,5 +1,6 @@
 """A slot of a vector environment gives what the plain environment gives."""
 
+import contextlib
 import multiprocessing
 
 import gymnasium
@@ -7,6 +8,9 @@ import numpy as np
 import pytest
 
 import es_engine as es
+from es_engine.rollouts.outcomes import Conditions
+from es_engine.rollouts.runner import time_limit
+from es_engine.rollouts.vector import VectorRunner
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 
@@ -42,6 +46,17 @@ def test_a_hung_slot_fails_alone_and_leaves_no_process(play, world):
     assert found.failed.tolist() == [False, True]
     assert "rollout.timeout" in found.cause()
     assert not multiprocessing.active_children()
+
+
+def test_an_interrupted_block_leaves_no_trace_in_the_next(problem_of, world):
+    problem = problem_of(world("walks"), env_args={"fault": "hang", "faulty": [0], "slots": 2, "parallel": True})
+    weights, conditions = problem.team.weights[None], Conditions(problem.team.filters, 20)
+    hanging, sound = np.array([[0, 0, 0]]), np.array([[0, 1, 0], [0, 2, 0]])
+    with contextlib.closing(VectorRunner(problem.setup)) as runner:
+        expected = runner.run(weights, sound, conditions)
+        with pytest.raises(TimeoutError), time_limit(0.2):  # as the pool abandons work that another rank has finished
+            runner.run(weights, hanging, conditions)
+        assert bits(runner.run(weights, sound, conditions)) == bits(expected)
 
 
 def test_an_exception_stops_the_run_with_the_seeds_of_its_block(play, world):
