@@ -43,7 +43,7 @@ def take_leave(link: MpiLink, pid: int) -> None:
         if any(isinstance(message, Finalize) for _, message in link.receive()):
             return
         if orphaned:
-            abort_as_orphan(link)
+            abort(link, 1)
         link.wait()
 
 
@@ -80,12 +80,6 @@ def _dismiss(link: MpiLink) -> None:
         _signal_neighbours(link, signal.SIGKILL, spared=link.finished)
     for rank in link.finished:
         link.send(rank, Finalize())
-
-
-def abort_as_orphan(link: MpiLink) -> NoReturn:
-    """End a job whose master is gone. If the master aborted, the launcher must have time to end it with that status."""
-    time.sleep(_PROMPT_SECONDS)
-    abort(link, 1)
 
 
 def abort(link: MpiLink, status: int) -> NoReturn:

@@ -8,7 +8,7 @@ from typing import Any
 
 from es_engine.cluster.ending import note_exit_status, take_leave
 from es_engine.cluster.launchers import announces_deaths, current_launch, launcher_rank, wrong_launcher
-from es_engine.cluster.library import library_name, load_mpi
+from es_engine.cluster.library import library_name, load_mpi, unlink_segments
 from es_engine.cluster.link import MpiLink
 from es_engine.cluster.pool import flush_output
 from es_engine.cluster.signals import hide_death_from_launcher, ignore_stop_signals
@@ -62,6 +62,8 @@ def _link_over(mpi: Any, comm: Any) -> MpiLink | None:
             raise UsageError("MPI was started for one thread only; leave mpi4py.rc.thread_level at 'multiple'")
         limit_threads()
         link = MpiLink(mpi, comm)
+        if link.size == mpi.COMM_WORLD.Get_size():
+            unlink_segments()
         link.usr1_means_fault = announces_deaths()
         comm.Set_attr(_link_key(), link)
         atexit.register(take_leave, link, os.getpid())

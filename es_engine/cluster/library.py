@@ -1,8 +1,10 @@
 """Finds and loads the MPI library and its launcher."""
 
 import os
+import re
 import shutil
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -32,6 +34,17 @@ def library_name(mpi: Any) -> str:
     """Such as "MPICH 5.0.2"."""
     vendor, version = mpi.get_vendor()
     return f"{vendor} {'.'.join(map(str, version))}"
+
+
+def unlink_segments() -> None:
+    """Remove the names of MPICH's shared memory, which a killed or aborted job would leave behind on every node.
+
+    Call it once all ranks have started MPI. A leftover also breaks a later job that comes to the same name.
+    """
+    with suppress(OSError):
+        mapped = Path("/proc/self/maps").read_text(errors="replace")
+        for path in re.findall(r"/dev/shm/mpich_shm_\w+$", mapped, re.MULTILINE):
+            Path(path).unlink(missing_ok=True)
 
 
 def find_mpirun() -> str | None:

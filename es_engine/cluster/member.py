@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from es_engine.cluster.ending import abort_as_orphan
+from es_engine.cluster.ending import abort
 from es_engine.cluster.failures import portable_error, print_on_master_only
 from es_engine.cluster.link import MpiLink
 from es_engine.cluster.messages import (
@@ -130,7 +130,7 @@ class MemberPool(Pool):
             elif isinstance(message, Close):
                 self._closing = message
         if 0 in self._link.gone:
-            abort_as_orphan(self._link)
+            abort(self._link, 1)
 
     def _obey(self, order: Setup | Task) -> None:
         self._began = self._reported = time.monotonic()
@@ -214,7 +214,7 @@ class MemberPool(Pool):
                     if self._quiet_ticks == _ASK_TICKS:
                         link.send(0, Alive(wants_reply=True))
                     elif self._quiet_ticks > _ORPHAN_TICKS:
-                        abort_as_orphan(link)
+                        abort(link, 1)
                 if self._running is not None:
                     self._watch_order(self._running)
 

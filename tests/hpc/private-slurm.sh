@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Runs a one-node Slurm until it is killed, with its files in the folder $1.
-# Start it as root in network and process namespaces of its own, so that it meets no real cluster and leaves nothing.
+# Start it as root in network, mount and process namespaces of its own, so that it meets no real cluster and leaves nothing.
 set -eu
 cd "$1"
 node=$(hostname -s)
+mount -t tmpfs none /dev/shm # MPICH names its memory after the job's id, which every private Slurm starts at 1
 ip link set lo up
 ip address add 127.0.0.9/8 dev lo # Slurm resolves no name while 127.0.0.1 is the only address
 

@@ -44,6 +44,7 @@ class Slurm:
     def hurry(self, job):
         """A requeued job would wait for two minutes."""
         wait_until(lambda: self.show(job)["JobState"] == "PENDING")
+        time.sleep(3)  # the node refuses a job that starts in the second in which it was ended
         self("scontrol", "update", f"jobid={job}", "StartTime=now")
 
     def ending(self, job):

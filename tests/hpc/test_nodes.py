@@ -28,6 +28,16 @@ def test_a_table_larger_than_dev_shm_works_and_nothing_is_left_there(runs, tmp_p
 
 @slow
 @pytest.mark.usefixtures("namespaces")
+def test_a_killed_job_leaves_nothing_in_dev_shm(runs, tmp_path):
+    script = 'mount -t tmpfs none /dev/shm; "$@" || true; ls -A /dev/shm >left'
+    job = runs.start(trouble="SIGKILL", how="mpirun", ranks=2, within=[*PRIVATE, script, "sh"])
+    job.finish()
+    assert (tmp_path / "struck").exists()
+    assert (tmp_path / "left").read_text() == ""
+
+
+@slow
+@pytest.mark.usefixtures("namespaces")
 @pytest.mark.parametrize("how", ["mpirun", "workers"])
 def test_a_read_only_install_and_home_work(runs, tmp_path, how):
     for name in ("home", "temporary"):
