@@ -15,3 +15,5 @@ jobs:
         with:
           python-version: "3.11"
       - run: bash .ci/run
+        env:
+          ES_ENGINE_TEST_OPENGL: 1  # .ci/run installs it; a skipped video test would hide that it could not

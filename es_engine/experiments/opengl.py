@@ -1,6 +1,5 @@
 """Finding a way for MuJoCo to draw without a display."""
 
-import functools
 import os
 import subprocess
 import sys
@@ -17,7 +16,7 @@ context.make_current()
 mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 100).free()
 """
 _NEEDS = {
-    "egl": "libEGL.so.1 and a driver (apt install libegl1 libgl1-mesa-dri, or dnf install mesa-libEGL mesa-dri-drivers)",
+    "egl": "libEGL.so and a driver (apt install libegl1 libgl1-mesa-dri, or dnf install mesa-libEGL mesa-dri-drivers)",
     "osmesa": "libOSMesa.so (apt install libosmesa6, or dnf install mesa-libOSMesa)",
     "glfw": "a display",
 }
@@ -36,7 +35,6 @@ def opengl_backend() -> str:
     raise EngineError(f"MuJoCo cannot draw here. Without a display it needs {_NEEDS['osmesa']}, or {_NEEDS['egl']}")
 
 
-@functools.cache
 def _works(backend: str) -> bool:
     """In another process: a driver may crash, and PyOpenGL keeps to the first platform that it has tried."""
     variables = environment_without_launcher() | {VARIABLE: backend}

@@ -40,6 +40,8 @@ def record(problem: Problem, seed: int, path: Path) -> None:
             raise _cannot_draw(name, "it has no render()")
         if simulator.is_robot(env):
             stack.enter_context(_variables({opengl.VARIABLE: opengl.opengl_backend()}))
+            quality = env.unwrapped.model.vis.quality  # without a GPU, this draws three times as fast
+            quality.shadowsize, quality.offsamples = min(quality.shadowsize, 1024), 0
         env.reset(seed=seed)
         shape = _frame(env, name).shape
         rate = float(getattr(env, "metadata", {}).get("render_fps") or _DEFAULT_RATE)

@@ -39,7 +39,7 @@ class Run:
     @property
     def metrics(self) -> list[Metrics]:
         """Every line of metrics, those before a resume included."""
-        return self._reader.read() if len(self._reader.lines) < self.generation else self._reader.lines
+        return list(self._reader.read() if len(self._reader.lines) < self.generation else self._reader.lines)
 
     @property
     def policy(self) -> Any:

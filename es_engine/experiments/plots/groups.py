@@ -1,5 +1,6 @@
 """Which runs are seeds of one experiment, and what to call it."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,7 +14,7 @@ K = TypeVar("K", bound=Hashable)
 
 _FIRST = ("policy", "preset", "optimizer.sigma", "optimizer.learning_rate", "optimizer.population")
 _DERIVED = ("optimizer.top", "optimizer.table_size")  # these mostly follow from other settings
-_MOST_NAMED = 3  # beyond this many differences, a label has only those that tell the groups apart
+_MOST_NAMED = 4  # beyond this many differences, a label has only those that tell the groups apart
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,11 @@ def _groups(records: list[Record], always: list[str]) -> list[Group]:
         for members in sorted(_split(family, keys), key=lambda members: _order(members[0], shown)):
             words = [setting_text(members[0].settings["algorithm"]), *(_word(members[0], key) for key in shown), *more]
             groups += _without_repeats(", ".join(words), members)
-    return groups
+    counts = Counter(group.label for group in groups)  # values may differ past the digits that a label shows
+    return [
+        Group(f"{each.label}, {setting_text(each.records[0].folder)}", each.records) if counts[each.label] > 1 else each
+        for each in groups
+    ]
 
 
 def _telling(family: list[Record], differing: list[str]) -> list[str]:

@@ -75,4 +75,5 @@ def conduct(design: Design, pool: Pool, interruption: Interruption) -> Study:
         {"trial": trial.number, "state": trial.state, "score": trial.score, **report.values_of(design, trial)}
         for trial in ledger.trials
     ]
-    return Study(design.folder, finished, best and report.values_of(design, best), best and best.score, rows)
+    values, score = (report.values_of(design, best), best.score) if best else (None, None)
+    return Study(design.folder, finished, values, score, rows)

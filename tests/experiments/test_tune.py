@@ -1,0 +1,168 @@
+import functools
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import es_engine as es
+from es_engine.experiments.tuning.design import design_study
+from es_engine.optimizers import ALGORITHMS
+from es_engine.training.preparation import prepare
+from es_engine.training.request import read_request
+
+SMALL = {"algorithm": "ars", "population": 4, "generations": 4, "eval_every": 1, "eval_episodes": 1}
+DIAL = {"env_args.dial": {"low": -5.0, "high": 5.0}}
+FLAGS = [word for key, value in SMALL.items() for word in (f"--{key.replace('_', '-')}", value)]
+
+
+@pytest.fixture
+def tune(dials):
+    return functools.partial(es.tune, f"{dials}:Dial", **SMALL, space=DIAL, seeds=1, out="study", quiet=True)
+
+
+@pytest.fixture
+def command(dials):
+    Path("space.toml").write_text("[env_args]\ndial = {low = -5.0, high = 5.0}\n")
+    return [f"{dials}:Dial", *FLAGS, "--space", "space.toml", "--out", "study"]
+
+
+def test_a_study_finds_the_best_prunes_the_rest_and_leaves_settings_to_train_with(tune, capsys):
+    study = tune(trials=12, seeds=2, seed=5, target_return=-100, quiet=False)
+    assert study.finished
+    assert study.trials[0] == {"trial": 0, "state": "finished", "score": -3.0}
+    for trial in study.trials[1:]:
+        assert trial["score"] == pytest.approx(-abs(trial["env_args.dial"] - 3))
+        lengths = [len(es.load_metrics(f"study/trials/{trial['trial']:03}/seed{seed}")) for seed in (5, 6)]
+        assert lengths in ([[4, 4]] if trial["state"] == "finished" else [[1, 1], [2, 2]])
+    assert 3 <= sum(trial["state"] == "pruned" for trial in study.trials) <= 10
+    assert study.score == max(trial["score"] for trial in study.trials) > -1
+    assert Path("study/study.png").read_bytes().startswith(b"\x89PNG")
+    assert "es-train study/best.toml --seed 7" in capsys.readouterr().out
+
+    run = es.train("study/best.toml", seed=7, quiet=True)
+    assert run.settings["env_args"] == {"dial": study.best["env_args.dial"]}
+    assert (run.settings["target_return"], run.eval_return) == (-100, pytest.approx(study.score))
+
+
+@pytest.mark.parametrize(("fault", "sound"), [("raise", 0), ("exit", 0), ("nan", 0), ("raise", 96), ("nan", 96)])
+def test_a_trial_that_raises_or_diverges_is_the_worst_however_well_it_began(tune, fault, sound):
+    """Twenty generations are a hundred episodes, so 96 sound ones spoil only the last evaluation."""
+    space = {"env_args": {"fault": fault, "sound": sound}}
+    study = tune(space=space, trials=3, generations=20, prune=False)
+    assert [(trial["state"], trial["score"]) for trial in study.trials] == [("finished", -3), *[("failed", None)] * 2]
+    assert tomllib.loads(Path("study/best.toml").read_text())["env_args"] == {}
+    assert {"raise": "the dial broke", "exit": "SystemExit", "nan": "failed"}[fault] in Path(
+        "study/trials/002/error.txt"
+    ).read_text()
+
+
+def test_a_study_without_a_sound_trial_says_why_and_has_no_best(tune):
+    with pytest.raises(es.EngineError, match=r"no trial finished.*ZeroDivisionError: the dial broke .*001/error"):
+        tune(env_args={"fault": "raise"}, trials=2)
+    assert not Path("study/best.toml").exists()
+
+
+def test_a_budget_too_short_for_an_evaluation_still_gives_a_score(tune):
+    assert tune(trials=1, eval_every=1000).score == -3
+
+
+def test_options_are_searched_only_under_the_algorithms_that_have_them(tune):
+    space = {"learning_rate": {"low": 0.01, "high": 1}, "algorithm": ["ars", "cma"], "wrappers": [[], ["ClipAction"]]}
+    trials = tune(space=space, trials=7, prune=False).trials
+    assert {trial["state"] for trial in trials} == {"finished"}
+    assert {(trial["algorithm"], "optimizer.learning_rate" in trial) for trial in trials} == {
+        ("ars", True),
+        ("cma", False),
+    }
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_the_ends_of_every_default_space_make_a_run(dials, algorithm):
+    design = design_study(read_request(f"{dials}:Dial", {"algorithm": algorithm, "policy": "linear"}), None, {})
+    for end in (0, -1):
+        changes = {key: dimension.values[end] for key, dimension in design.space.items()}
+        assert changes.items() <= prepare(design.runs(1, changes)[0]).settings.flat().items()
+
+
+def test_an_algorithm_of_the_users_is_searched_around_its_own_step_sizes(dials):
+    class Mine(es.ARS):
+        pass
+
+    study = es.tune(f"{dials}:Dial", **SMALL | {"algorithm": Mine}, sigma=0.5, trials=3, seeds=1, quiet=True)
+    assert study.folder.parent == Path("studies")
+    assert len({trial["optimizer.sigma"] for trial in study.trials if 0.05 <= trial["optimizer.sigma"] <= 5}) == 3
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"space": {"sigmaa": [1]}}, "did you mean 'optimizer.sigma'|did you mean 'sigma'"),
+        ({"space": {"optimizer.topp": [1]}}, "did you mean 'top'"),
+        ({"space": {"sigma": {"low": 1, "high": 0.1}}}, "low below high"),
+        ({"space": {"sigma": {"low": 0, "high": 1, "log": True}}}, "a low above 0"),
+        ({"space": {"sigma": {"min": 0, "high": 1}}}, "unknown field in the range of optimizer.sigma 'min'"),
+        ({"space": {"sigma": {"low": "a", "high": 1}}}, "low of optimizer.sigma must be a number"),
+        ({"space": {"sigma": {"low": 0.1, "high": 1, "step": 0.4}}}, "whole steps"),
+        ({"space": {"sigma": []}}, "number of choices"),
+        ({"space": {"network.activation": ["tanh", "rleu"]}}, "in the search space: .*'rleu'"),
+        ({"space": {"seed": [1, 2]}}, "seed is the same for every trial"),
+        ({"space": {}}, "at least one setting"),
+        ({"space": "absent.toml"}, "absent.toml"),
+        ({"trials": 0}, "trials must be a whole number"),
+        ({"seeds": "1e9"}, "seeds must be a whole number"),
+        ({"eval_every": 0}, "turn evaluation on"),
+        ({"population": 5}, "even"),
+    ],
+)
+def test_a_bad_study_is_refused_before_anything_is_written(tune, keywords, message):
+    with pytest.raises(es.UsageError, match=message):
+        tune(**keywords)
+    assert not Path("study").exists()
+
+
+def test_a_study_may_be_extended_but_not_changed(tune):
+    first = tune(trials=2)
+    for change in ({"sigma": 0.7}, {"seeds": 2}, {"generations": 8}, {"space": {"sigma": [1.0]}}):
+        with pytest.raises(es.UsageError, match=f"other values of (optimizer.)?{next(iter(change))}"):
+            tune(**change)
+    assert es.tune("study", quiet=True) == first
+    longer = es.tune("study", trials=4, quiet=True)
+    assert longer.trials[:2] == first.trials
+    assert len({trial.get("env_args.dial") for trial in longer.trials}) == 4
+
+
+def test_a_stop_file_saves_the_study(tune):
+    Path("study").mkdir()
+    Path("study/STOP").touch()
+    assert not tune(trials=2).finished
+    assert tune(trials=2).finished
+
+
+def test_a_study_that_is_stopped_and_killed_ends_as_one_that_was_not(tune, command, cli):
+    arguments = [*command, "--trials", 6, "--seeds", 2]
+    stopped = cli("es-tune", *arguments, variables={"SIGNAL": "SIGTERM", "SIGNAL_AT": "60"}, status=75)
+    assert "stopped by SIGTERM" in stopped.stdout
+    cli("es-tune", *arguments, variables={"SIGNAL": "SIGKILL", "SIGNAL_AT": "45"}, status=-9)
+    with open("study/journal.jsonl", "a") as journal:
+        journal.write('{"op_code":5,"work')
+    Path("study/journal.jsonl.lock").touch()
+    assert es.tune("study", quiet=True).trials == tune(trials=6, seeds=2, out="whole").trials
+    assert Path("study/best.toml").read_text() == Path("whole/best.toml").read_text()
+
+
+def test_every_rank_trains_at_once_under_mpirun(command, cli):
+    done = cli("es-tune", *command, "--trials", 5, "--seeds", 2, "--env-arg", "meeting=3", ranks=3)
+    assert (done.stderr, done.stdout.count("The best is trial")) == ("", 1)
+    trials = es.tune("study", quiet=True).trials
+    assert len(trials) == 5
+    for trial in trials:
+        assert trial["score"] == pytest.approx(-abs(trial.get("env_args.dial", 0) - 3))
+
+
+@pytest.mark.slow
+def test_thirty_trials_turn_poor_settings_into_better_ones_on_new_seeds():
+    poor = {"preset": "none", "algorithm": "openai", "policy": "mlp:16", "sigma": 0.01, "learning_rate": 0.001}
+    es.tune("Pendulum-v1", **poor, timesteps=5e6, trials=30, out="study", quiet=True)
+    before = [es.train("Pendulum-v1", **poor, timesteps=5e6, seed=seed, quiet=True) for seed in range(100, 110)]
+    after = [es.train("study/best.toml", seed=seed, quiet=True) for seed in range(100, 110)]
+    assert sum(new.eval_return > old.eval_return + 100 for old, new in zip(before, after, strict=True)) >= 8
