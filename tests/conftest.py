@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -153,3 +154,10 @@ def launch(tmp_path, is_open_mpi):
     yield launch
     for job in jobs:
         job.kill()
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    command = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "true"]
+    if not shutil.which("unshare") or subprocess.run(command, capture_output=True).returncode:
+        pytest.skip("needs Linux user namespaces")

@@ -2,13 +2,14 @@
 
 import atexit
 import os
+import sys
 import time
 from functools import cache
 from typing import Any
 
 from es_engine.cluster.ending import note_exit_status, take_leave
 from es_engine.cluster.launchers import announces_deaths, current_launch, launcher_rank, wrong_launcher
-from es_engine.cluster.library import library_name, load_mpi, unlink_segments
+from es_engine.cluster.library import library_name, load_mpi, spare_small_shm, unlink_segments
 from es_engine.cluster.link import MpiLink
 from es_engine.cluster.pool import flush_output
 from es_engine.cluster.signals import hide_death_from_launcher, ignore_stop_signals
@@ -35,6 +36,7 @@ def _start_world() -> Any:
     try:
         mpi = load_mpi()
         if not mpi.Is_initialized():
+            spare_small_shm((launch and launch.size) or sys.maxsize)
             if announces_deaths() and launcher_rank():
                 flush_output()
                 hide_death_from_launcher()

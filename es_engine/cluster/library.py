@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +15,7 @@ from es_engine.cluster.memory import uses_memfd
 from es_engine.errors import UsageError
 
 INSTALL_MPI = "install one with `pip install mpich`, or load your site's MPI module"
+_SHM_BYTES_A_RANK, _MOST_RANKS_A_NODE = 16 << 20, 256  # the libraries take about 5 MB by default
 
 
 def load_mpi() -> Any:
@@ -34,6 +36,16 @@ def library_name(mpi: Any) -> str:
     """Such as "MPICH 5.0.2"."""
     vendor, version = mpi.get_vendor()
     return f"{vendor} {'.'.join(map(str, version))}"
+
+
+def spare_small_shm(ranks: int) -> None:
+    """Before MPI starts, keep it from filling a small /dev/shm, such as Docker's 64 MB: it would die of SIGBUS."""
+    with suppress(OSError):
+        # The size and not the free room, so that all ranks of a node decide alike.
+        if shutil.disk_usage("/dev/shm").total < _SHM_BYTES_A_RANK * min(ranks, _MOST_RANKS_A_NODE):
+            os.environ.setdefault("UCX_TLS", "^posix")  # System V memory then serves
+            os.environ.setdefault("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_CELL_SIZE", "2048")
+            os.environ.setdefault("OMPI_MCA_btl_sm_backing_directory", tempfile.gettempdir())  # noqa: SIM112
 
 
 def unlink_segments() -> None:

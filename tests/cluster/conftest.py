@@ -12,10 +12,10 @@ SCENARIOS = Path(__file__).with_name("scenarios.py")
 def start(launch):
     """`start(scenario, *arguments, ...)` takes the options of `launch`, and also `how="workers"`."""
 
-    def start(scenario, *arguments, ranks=3, how="mpirun", nodes=1, variables=None):
+    def start(scenario, *arguments, ranks=3, how="mpirun", nodes=1, variables=None, within=()):
         variables = {"OPENBLAS_NUM_THREADS": "1", **(variables or {})}
         if how == "workers":
             how, variables["SCENARIO_WORKERS"] = "alone", str(ranks)
-        return launch([sys.executable, SCENARIOS, scenario, *arguments], ranks, how, nodes, variables)
+        return launch([sys.executable, SCENARIOS, scenario, *arguments], ranks, how, nodes, variables, within)
 
     return start

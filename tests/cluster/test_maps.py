@@ -88,3 +88,11 @@ def test_64_ranks_come_near_the_ideal_speed_up_and_sleep_when_idle(start, nodes)
     print(report)
     assert report["efficiency"] > 0.92
     assert report["idle"] < 0.02
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("namespaces")
+def test_sixteen_ranks_fit_in_a_small_dev_shm(start):
+    script = 'mount -t tmpfs -o size=8m none /dev/shm; "$@"'
+    within = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh"]
+    assert start("maps", ranks=16, within=within).succeed(120)["large"] == list(range(6))

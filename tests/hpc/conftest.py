@@ -1,8 +1,6 @@
 """Runs of `es-train` on the environment of troubled.py, and the undisturbed run that they must equal."""
 
 import json
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -56,10 +54,3 @@ class Runs:
 @pytest.fixture
 def runs(launch, outcome, tmp_path):
     return Runs(launch, outcome, tmp_path)
-
-
-@pytest.fixture(scope="session")
-def namespaces():
-    command = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "true"]
-    if not shutil.which("unshare") or subprocess.run(command, capture_output=True).returncode:
-        pytest.skip("needs Linux user namespaces")

@@ -1,7 +1,5 @@
 """Damaged, foreign and old files, and a disk without room."""
 
-import shutil
-from pathlib import Path
 
 import h5py
 import pytest
