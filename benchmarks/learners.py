@@ -13,7 +13,6 @@ from pathlib import Path
 from statistics import median
 
 import harness
-
 from es_engine.training.settings_files import read_toml
 
 BIN = Path(sys.executable).parent

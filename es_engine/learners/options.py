@@ -99,6 +99,7 @@ class ApexOptions(DDPGOptions):
 
 @dataclass(frozen=True)
 class CEMOptions(ReplayOptions):
+    updates: float = 0.5
     critics: int = 2
     policy_delay: int = 2
     target_noise: float = 0.2

@@ -46,7 +46,7 @@ def test_the_learner_sees_the_policy_that_the_kernels_run(activation, bias):
 
 def test_a_step_of_td3():
     rng = np.random.default_rng(0)
-    options = TD3Options(critic="linear", batch_size=16, huber=0.7, weight_decay=0.1, max_gradient_norm=0.6, tau=0.25)
+    options = TD3Options(critic="linear", batch_size=16, huber=0.7, weight_decay=0.1, max_gradient_norm=0.4, tau=0.25)
     learner = ActorCritic(es.Policy.new(SEEN, UNIT, "linear").architecture, options)
     state = learner.first_state(np.zeros(3, np.float32), rng)
     state |= {
@@ -79,10 +79,10 @@ def test_a_step_of_td3():
     for name, loss in (("critic", critic_loss), ("actor", actor_loss)):
         gradient = slope(loss, state[name])
         norms.append(np.linalg.norm(gradient))
-        np.testing.assert_allclose(after[f"{name}_first"], 0.1 * gradient * min(1, 0.6 / norms[-1]), atol=1e-6)
+        np.testing.assert_allclose(after[f"{name}_first"], 0.1 * gradient * min(1, 0.4 / norms[-1]), atol=1e-6)
         np.testing.assert_allclose(after[name], state[name] - 1e-3 * np.sign(gradient), atol=1e-6)
         np.testing.assert_allclose(after[f"{name}_target"], 0.75 * state[f"{name}_target"] + 0.25 * after[name], 1e-5)
-    assert max(norms) > 0.6
+    assert min(norms) < 0.4 < max(norms)
     np.testing.assert_allclose(reports[0, 1:], errors(state["critic"])[0], atol=1e-5)
     quiet = {name: column for name, column in rows.items() if name != "target_noise"}
     np.testing.assert_allclose(learner.errors(state, quiet, PLAIN), errors(state["critic"], 0)[0], atol=1e-5)

@@ -64,7 +64,6 @@ class Learning(Trainer, Generic[Own]):
         state, rng = dict(self._state), generator(self._settings.seed, self._state["generation"], "learning")
         with one_thread:
             harvest, own = self._advance(pool, state, rng)
-        self._check_finite(state["weights"])
         metrics = episode_metrics(harvest.outcomes, list(self._problem.team)) | own
         metrics["update_size"] = float(np.sqrt(np.square(state["weights"] - self._state["weights"], dtype=float).sum()))
         pairs = zip(self._filters(state), harvest.outcomes.moments, strict=True)
@@ -115,7 +114,7 @@ class Learning(Trainer, Generic[Own]):
     def _check_finite(self, *arrays: Any) -> None:
         if not all(np.isfinite(array).all() for array in arrays):
             raise EngineError(
-                f"{self._settings.algorithm} diverged: its weights are no longer finite. Lower the learning rates, "
+                f"{self._settings.algorithm} diverged: its weights or gradients are no longer finite. Lower the learning rates, "
                 "or set rollout.reward_clip or optimizer.max_gradient_norm"
             )
 

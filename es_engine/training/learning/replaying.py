@@ -74,7 +74,7 @@ class Replaying(Learning[Own]):
                 noise = options.target_noise * rng.standard_normal((*slots.shape, self._acted), np.float32)
                 rows["target_noise"] = noise.clip(-options.target_noise_clip, options.target_noise_clip)
             state["networks"], reports = self._descent(state["networks"], filtered(rows, inputs))
-            self._check_finite(state["networks"]["actor"], state["networks"]["critic"])
+            self._check_finite(*state["networks"].values())
             self._replay.revise(slots, reports[:, 1:])
             self._losses += reports[:, 0].tolist()
             state["gradient_steps"] += count
