@@ -24,7 +24,7 @@ def leaves(space: Space, role: str, path: Path = ()) -> Iterator[tuple[Path, Any
         yield path, space
     elif isinstance(space, spaces.Dict | spaces.Tuple):
         for key, child in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-            if not all(isinstance(part, str | int | np.integer) for part in (key if type(key) is tuple else [key])):
+            if not _is_storable(key):
                 raise UsageError(f"{describe(role, path)} has the key {key!r}, which no file can hold; use text keys")
             yield from leaves(child, role, (*path, key))
     else:
@@ -32,6 +32,10 @@ def leaves(space: Space, role: str, path: Path = ()) -> Iterator[tuple[Path, Any
             f"{describe(role, path)} is a {type(space).__name__} space, which has no fixed size as numbers; wrap the "
             "environment so that it uses Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict only"
         )
+
+
+def _is_storable(key: object) -> bool:
+    return all(isinstance(part, str | int | np.integer) for part in (key if isinstance(key, tuple) else [key]))
 
 
 def describe(role: str, path: Path) -> str:

@@ -23,6 +23,7 @@ class Team(Mapping[str, Policy]):
     def __init__(self, policies: Mapping[str, Policy]) -> None:
         self._policies = dict(policies)
         self._players: dict[str, Policy] = {}
+        self._copied: list[object] = [None] * len(self._policies)  # the weights that the players have
 
     def __getitem__(self, name: str) -> Policy:
         return self._policies[name]
@@ -52,7 +53,8 @@ class Team(Mapping[str, Policy]):
 
     def act(self, observations: Mapping[str, Any]) -> dict[str, Any]:
         """An action for each agent's observation. Each agent has a memory of its own."""
-        if not self._players:
+        if any(policy.weights is not copied for policy, copied in zip(self.values(), self._copied, strict=True)):
+            self._copied = [policy.weights for policy in self.values()]
             self._players = {agent: copy.copy(p) for p in self.values() for agent in p.architecture.agents}
         for agent in set(map(str, observations)) - self._players.keys():
             raise unknown("agent", agent, self._players)

@@ -126,7 +126,7 @@ def own_step_limit(env: Any) -> int | None:
     else:
         limits = [each._max_episode_steps for each in layers(env) if isinstance(each, gymnasium.wrappers.TimeLimit)]
         stated = min(limits, default=None)
-    return int(stated) if isinstance(stated, numbers.Real) and 1 <= float(stated) <= 1e15 else None
+    return int(float(stated)) if isinstance(stated, numbers.Real) and 1 <= float(stated) <= 1e15 else None
 
 
 def layers(env: Any) -> Iterator[Any]:

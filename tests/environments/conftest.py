@@ -34,12 +34,12 @@ def problem_of():
 def play(problem_of):
     """`play(env, **settings)` runs random candidate k with seed k, and returns the outcomes and the teams."""
 
-    def run(env, count=8, noise=0.0, limit=None, **settings):
+    def run(env, count=8, noise=0.0, limit=None, workers=None, **settings):
         problem = problem_of(env, **settings)
         team = problem.team
         weights = np.random.default_rng(0).standard_normal((count, len(team.weights)), np.float32)
         conditions = Conditions(team.filters, limit or problem.limit, noise=noise, behaviours=True)
-        with open_pool() as pool:
+        with open_pool(workers) as pool:
             pool.install(Worker(problem.setup))
             job = Episodes(problem.runner, MatrixPlan(weights), 1, conditions, 0, None, share=1)
             return job.map(pool, problem.setup), [team.at(row, team.filters).for_users() for row in weights]

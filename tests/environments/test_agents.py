@@ -52,6 +52,15 @@ def test_agents_join_late_finish_early_and_have_their_own_memory(mapping, groups
     assert outcomes.behaviours.shape == (8, 3 * 9)
 
 
+def test_a_team_acts_with_the_weights_last_assigned(play, world, worlds):
+    (team, other), env = play(world("Crowd"), 2)[1], worlds.Crowd()
+    before = plain_loop(env, team, 0)[0]
+    team["default"].weights = other.weights
+    assert before != plain_loop(env, team, 0)[0] == plain_loop(env, other, 0)[0]
+    with pytest.raises(es.UsageError, match="unknown agent '7'"):
+        team.act({7: None})
+
+
 def test_agents_of_one_policy_get_different_noise(problem_of, world, worlds):
     team = problem_of(world("Crowd")).team
     cast, observation = Cast(team.architectures), worlds.Walk().reset(seed=0)[0]

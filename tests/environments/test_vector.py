@@ -48,6 +48,14 @@ def test_a_hung_slot_fails_alone_and_leaves_no_process(play, world):
     assert not multiprocessing.active_children()
 
 
+def test_a_block_that_kills_its_rank_fails_whole(play, world):
+    expected, _ = play(world("Walk"))
+    arguments = {"fault": "crash", "faulty": [7]}
+    found, _ = play(world("walks"), workers=2, env_args=arguments, rollout={"on_error": "fail"})
+    assert np.flatnonzero(found.failed).tolist() == [6, 7]
+    assert found.scores[:6].tolist() == expected.scores[:6].tolist()
+
+
 def test_an_interrupted_block_leaves_no_trace_in_the_next(problem_of, world):
     problem = problem_of(world("walks"), env_args={"fault": "hang", "faulty": [0], "slots": 2, "parallel": True})
     weights, conditions = problem.team.weights[None], Conditions(problem.team.filters, 20)

@@ -53,6 +53,8 @@ class Walk(gymnasium.Env):
         reward = -float(np.abs(self.place).sum())
         if self.pending == "exception":
             raise RuntimeError("the wheel came off")
+        if self.pending == "crash":
+            os._exit(1)
         if self.pending == "hang":
             time.sleep(60)
         if self.pending == "observation" or (self.pending == "last observation" and not self.left):
