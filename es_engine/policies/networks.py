@@ -20,6 +20,7 @@ LARGEST_NETWORK = 100_000_000
 MOST_LAYERS = 64
 CNN, KERAS = "cnn", "keras:"
 _LAST_NORM = 0.01
+_LONGEST_MEMORY = 30  # steps
 _RECURRENT: dict[str, type[Layer]] = {"gru": GRU, "lstm": LSTM}
 _WIDTHS = {"linear": "", "mlp": "64,64", "gru": "32", "lstm": "32", CNN: ""}  # for a name without any
 _LAYERS = {kind.__name__: kind for kind in (Dense, GRU, LSTM, Convolution, Interleave)}
@@ -76,13 +77,20 @@ class Network:
         raise NotImplementedError
 
     def initial_weights(self, rng: np.random.Generator) -> Floats:
-        """Columns of norm 1, or 0.01 in the last layer, and biases of zero. A linear policy is all zeros."""
+        """Columns of norm 1, or 0.01 in the last layer, and biases of zero. A linear policy is all zeros.
+
+        Recurrent units begin with a range of time constants: a gate at one half would leave no trace of a cue for the
+        search to work on.
+        """
         weights = np.zeros(self.size, np.float32)
         for layer, arrays in zip(self.layers, self.by_layer(weights), strict=True):
             norm = 0.0 if len(self.layers) == 1 else _LAST_NORM if layer is self.layers[-1] else 1.0
             for array in arrays[: 2 if layer.memory else 1] if norm else []:
                 columns = rng.standard_normal(array.shape).reshape(-1, array.shape[-1])
                 array[...] = (columns * (norm / np.sqrt(np.square(columns).sum(axis=0)))).reshape(array.shape)
+            if layer.memory:  # the second of its gates keeps an LSTM's state, and the first a GRU's
+                keeping = arrays[2].reshape(-1, layer.outputs)[int(isinstance(layer, LSTM))]
+                keeping[:] = np.linspace(0, math.log(_LONGEST_MEMORY), layer.outputs)
         return weights
 
     def tree(self) -> Tree:
@@ -92,8 +100,8 @@ class Network:
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        layers = tuple(_LAYERS[layer["kind"]](**_fields(layer)) for layer in tree["layers"])
-        return cls(**_fields(tree) | {"layers": layers})
+        layers = [_LAYERS[layer["kind"]](**_fields(layer)) for layer in tree["layers"]]
+        return cls(**_fields(tree | {"layers": layers}))
 
     @functools.cached_property
     def _free(self) -> NDArray[np.bool_]:

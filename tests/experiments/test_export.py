@@ -2,10 +2,13 @@
 
 import ast
 import enum
+import pickle
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -92,11 +95,9 @@ def graph_in(target):
 def assert_acts_alike(policy, target, memory=0):
     episodes, expected = episodes_of(policy)
     if target.endswith(".py"):
-        import pickle
-
         played = subprocess.run([sys.executable, "-I", "-c", PLAYER], input=pickle.dumps(episodes), capture_output=True)
         assert not played.stderr
-        for found, action in zip(sum(pickle.loads(played.stdout), []), sum(expected, []), strict=True):
+        for found, action in zip(chain(*pickle.loads(played.stdout)), chain(*expected), strict=True):
             assert found in policy.action_space
             for ours, theirs in zip(leaves(found), leaves(action), strict=True):
                 assert type(ours) is type(theirs)
@@ -152,8 +153,10 @@ def test_an_export_that_differs_is_not_written():
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_a_traced_model_goes_to_the_formats_that_can_hold_it(recurrent):
     keras = runtime.keras()
-    first = keras.layers.SimpleRNN(4) if recurrent else keras.layers.Dense(4, "gelu", trainable=False)
-    model = keras.Sequential([first, keras.layers.BatchNormalization(), keras.layers.Dense(1)])
+    first = keras.layers.SimpleRNN(4) if recurrent else keras.layers.Dense(200, "gelu", trainable=False)
+    scaling = keras.layers.Normalization()
+    scaling.adapt(np.random.default_rng(0).normal(1, 9, (20, first.units)))
+    model = keras.Sequential([first, scaling, keras.layers.BatchNormalization(), keras.layers.Dense(1)])
     run = es.train("Pendulum-v1", policy=model, filter={"enabled": True}, rollout={"max_steps": 20}, **QUICK)
     for target in TARGETS:
         if target == "policy" or (target == "policy.keras" and not recurrent):
@@ -175,8 +178,6 @@ def test_a_team_is_exported_one_policy_at_a_time():
 
 
 def test_without_its_environment_the_check_says_so():
-    import gymnasium
-
     run = es.train(lambda: gymnasium.make("CartPole-v1"), **QUICK)
     with pytest.warns(RuntimeWarning, match="random observations"):
         assert "drawn from the observation space" in str(es.export(run, "policy.py"))

@@ -178,7 +178,7 @@ def test_a_file_is_loaded_in_safe_mode(keras):
     np.testing.assert_allclose(run.policy.weights[:3], model.get_weights()[0].ravel(), atol=1e-6)
     model.add(keras.layers.Lambda(lambda x: x))
     model.save("code.keras")
-    with pytest.raises(es.UsageError, match="safe mode.*keras:module:factory"):
+    with pytest.raises(es.UsageError, match=r"safe mode.*keras:module:factory"):
         es.train("Pendulum-v1", policy="keras:code.keras")
 
 

@@ -1,5 +1,7 @@
 """The recurrent and convolution kernels against a few lines of NumPy."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -44,7 +46,7 @@ def lstm(x, state, kernel, recurrent, bias):
 @pytest.mark.parametrize(("kind", "reference"), [(GRU, gru), (LSTM, lstm)])
 def test_stacked_recurrent_layers_match_numpy_and_forget_on_reset(kind, reference):
     rng, widths = np.random.default_rng(0), (3, 17, 2, 1, 16, 70, 5)  # below, at and across the width of a vector
-    policy, arrays = bare([kind(a, b) for a, b in zip(widths, widths[1:], strict=False)], rng, 0.3)
+    policy, arrays = bare([kind(a, b) for a, b in pairwise(widths)], rng, 0.3)
     for _ in range(2):
         policy.reset()
         states = [np.zeros((2, width)) for width in widths[1:]]

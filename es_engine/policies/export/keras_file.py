@@ -48,6 +48,9 @@ def _own_model(network: TracedNetwork, weights: Floats, x: Any, memory: None) ->
     model = keras().saving.deserialize_keras_object(description, safe_mode=True)
     for variable, value in zip(float_variables(model), split(network.complete(weights), network.shapes), strict=True):
         variable.assign(value)
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras().layers.Normalization):
+            layer.finalize_state()  # it computes with copies of its variables
     return call_model(model, x, network.feeding), None
 
 

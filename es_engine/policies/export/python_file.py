@@ -23,7 +23,7 @@ def write(policy: Policy, path: Path) -> None:
     data = pprint.pformat(_literal(parts_of(policy), arrays), width=112, compact=True, sort_dicts=False)
     archive = io.BytesIO()
     np.savez_compressed(archive, *arrays)
-    code = _SOURCE[: _SOURCE.index("_describe: Callable")]
+    code = _SOURCE[: _SOURCE.index("_describe: Any")]
     described = "def _describe(arrays):\n    return " + data.replace("\n", "\n" + " " * 11)
     text = base64.encodebytes(archive.getvalue()).decode()
     path.write_text(f'{code}{described}\n\n\n_ARRAYS = """\n{text}"""\n', encoding="utf-8")

@@ -67,7 +67,7 @@ def forward(layer: dict[str, Any], x: Any, memory: Any = None) -> Any:
         return state
     matrix = arrays[0].reshape(-1, arrays[0].shape[-1])
     if kind == "Convolution":
-        windows = np.lib.stride_tricks.sliding_window_view(x.reshape(-1, *layer["image"]), layer["window"], (1, 2))  # type: ignore[call-overload]
+        windows = np.lib.stride_tricks.sliding_window_view(x.reshape(-1, *layer["image"]), layer["window"], (1, 2))
         down, across = layer["strides"]
         x = np.moveaxis(windows[:, ::down, ::across], 3, 5).reshape(-1, len(matrix))
     y = x @ matrix + arrays[1] if layer["bias"] else x @ matrix
@@ -109,5 +109,5 @@ def _parts() -> dict[str, Any]:
 
 
 # The rest is data.
-_describe: Callable[[list[Any]], dict[str, Any]]
-_ARRAYS: str
+_describe: Any = None
+_ARRAYS = ""

@@ -1,4 +1,4 @@
-"""A network that TensorFlow runs, as a graph of pure arithmetic. The graph is data: it needs none of its author's code."""
+"""A network that TensorFlow runs, as a graph of pure arithmetic. It needs none of its author's code."""
 
 import functools
 from dataclasses import dataclass

@@ -56,8 +56,15 @@ def trace(name: str, model: Any, feeding: Sequence[Feed], fixed: Floats, reason:
     definition = tf.compat.v1.graph_util.extract_sub_graph(
         function.graph.as_graph_def(), [outputs.op.name, memory.op.name]
     )
+    for tensor, placeholder in function.graph.captures:  # large constants, such as a Normalization layer's
+        for node in definition.node:
+            if node.name == placeholder.op.name and tensor.dtype != tf.resource:
+                node.op = "Const"
+                node.attr.clear()
+                node.attr["dtype"].type = tensor.dtype.as_datatype_enum
+                node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(tensor.numpy()))
     foreign = any(node.op == "Placeholder" and node.name not in FEEDS for node in definition.node)
-    if operation := impure_operation(definition) or ("a tensor from outside the model" if foreign else None):
+    if operation := impure_operation(definition) or ("a variable from outside the model" if foreign else None):
         raise UsageError(
             f"policy {name} uses {operation}, so its outputs do not follow from its weights and inputs alone; make it "
             "of Keras weights and TensorFlow arithmetic, without py_function, random numbers or text"
