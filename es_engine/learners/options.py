@@ -125,7 +125,7 @@ def _critic(name: str, value: Any) -> str:
 
 
 _SHARES = ("gamma", "gae_lambda", "priority_exponent", "importance_exponent", "sigma_ratio", "floor_decay")
-_SIZES = ("weight_decay", "max_gradient_norm", "entropy_bonus", "huber", "target_noise", "target_noise_clip", "updates")
+_SIZES = ("weight_decay", "max_gradient_norm", "entropy_bonus", "huber", "target_noise", "target_noise_clip")
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(_SHARES, partial(checks.between, least=0, most=1)),
     **dict.fromkeys(_SIZES, partial(checks.between, least=0, most=1e6)),
@@ -134,6 +134,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("envs", "batch_size"), _whole(1, 100_000)),
     **dict.fromkeys(("steps", "buffer_size", "max_delay"), _whole(1, 10**9)),
     **dict.fromkeys(("epochs", "n_step", "policy_delay"), _whole(1, 1000)),
+    "updates": partial(checks.between, least=1e-9, most=1e6),
     "population": _whole(2, 10_000),
     "critics": _whole(1, 10),
     "random_steps": _whole(0, 10**15),

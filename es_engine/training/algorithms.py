@@ -21,6 +21,7 @@ class Algorithm:
     defaults: Flat  # workable on any environment
     options: list[str]  # the keys that it takes under [optimizer]
     trainer: Callable[[Problem, Settings], Trainer]
+    is_learner: bool = False
 
 
 def find_algorithm(given: Any) -> Algorithm:
@@ -29,7 +30,7 @@ def find_algorithm(given: Any) -> Algorithm:
         given = checks.choice("algorithm", given, [*ALGORITHMS, *LEARNERS])
         if learner := LEARNERS.get(given):
             options = [field.name for field in dataclasses.fields(learner.options)]
-            return Algorithm(given, learner.defaults, options, learner.make)
+            return Algorithm(given, learner.defaults, options, learner.make, is_learner=True)
     cls = optimizer_class(given)
     known = [name for name in ALGORITHMS if optimizer_class(name) is cls]
     name = known[0] if known else given if isinstance(given, str) else reference_to(cls)

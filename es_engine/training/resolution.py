@@ -19,6 +19,7 @@ from es_engine.training.request import Request, dotted, overlay
 from es_engine.training.settings import FREE, STOPS, Flat, Settings, flatten, validate
 
 _DEFAULT_STOP = {"timesteps": 1_000_000}
+_OF_THE_TASK = (*STOPS, "env_args", "wrappers", "agents", "rollout.max_steps")
 
 
 def resolve(request: Request) -> tuple[Settings, Algorithm]:
@@ -29,6 +30,8 @@ def resolve(request: Request) -> tuple[Settings, Algorithm]:
         shared, by_algorithm = {}, {}
     name = given["algorithm"] if "algorithm" in given else _preset_algorithm(shared, by_algorithm, given)
     algorithm = _algorithm(request, name)
+    if algorithm.is_learner and shared.get("algorithm") != algorithm.name:  # the rest was tuned for evolution
+        shared = {key: value for key, value in dotted(shared).items() if key.startswith(_OF_THE_TASK)}
     flat = _DEFAULT_STOP | algorithm.defaults
     for layer in (dotted(shared), dotted(by_algorithm.get(algorithm.name, {}))):
         flat = overlay(flat, layer)

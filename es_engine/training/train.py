@@ -62,7 +62,8 @@ def execute(
         pool = pool or stack.enter_context(open_pool(request.workers))
         prepared = prepare(request)
         if pool.size > -(-(width := prepared.trainer.width) // (slots := prepared.problem.setup.slots)):
-            advice = "raise --population, try --preset wide, or use fewer ranks"
+            more = "optimizer.envs" if "envs" in prepared.trainer.options else "--population, try --preset wide"
+            advice = f"raise {more}, or use fewer ranks"
             each = f", {slots} to a rank" * (slots > 1)
             message = f"there are {pool.size} ranks but only {width} episodes at a time{each}, so some will idle; "
             message += advice

@@ -14,9 +14,9 @@ SCRIPT = """
 import sys
 import es_engine as es
 
-with es.Sampler(sys.argv[1], "linear", steps=12, envs=3, background=1) as sampler:
-    if sampler.is_master:
-        es.Batch.concatenate([sampler.sample() for _ in range(50)]).save("batch.h5")
+sampler = es.Sampler(sys.argv[1], "linear", steps=12, envs=3, background=1)  # and never closed
+if sampler.is_master:
+    es.Batch.concatenate([sampler.sample() for _ in range(50)]).save("batch.h5")
 """
 
 

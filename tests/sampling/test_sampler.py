@@ -1,4 +1,5 @@
 import math
+import re
 import runpy
 
 import gymnasium
@@ -189,6 +190,12 @@ def test_failed_episodes_leave_no_transitions(sampler):
 def test_mistakes_are_named(sampler, keywords, message):
     with pytest.raises(es.UsageError, match=message):
         sampler(**keywords).sample()
+
+
+def test_the_manuals_snippets_run(repository):
+    snippets = re.findall(r"```python\n(.*?)```", (repository / "docs/sampling.md").read_text(), re.DOTALL)
+    exec("\n".join(snippets), {})
+    assert len(es.Batch.load("cartpole.h5")) == 1000
 
 
 def test_the_example_learns_to_balance(repository, capsys):

@@ -1,5 +1,6 @@
 """`Sampler`: batches of transitions from a policy, on one rank or many."""
 
+import atexit
 import contextlib
 import math
 import os
@@ -88,6 +89,9 @@ class Sampler(Ledger):
             if ahead:
                 self._background = Background(self._collect, ahead)
                 stack.callback(self._background.close)
+            if ahead or self._pool.size > 1:  # other ranks would wait for a master that never closed its pool
+                atexit.register(self.close)
+                stack.callback(atexit.unregister, self.close)
             self._closed, self._open = False, stack.pop_all()
 
     def sample(self) -> Any:

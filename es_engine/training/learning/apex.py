@@ -25,8 +25,10 @@ class Apex(Replaying[ApexOptions]):
     What is in flight is no part of a checkpoint.
     """
 
-    def start(self, pool: Pool) -> None:
+    def _begin(self, rng: np.random.Generator) -> Tree:
         self._flights: dict[int, _Flight] = {}
+        self.width += 1  # the master
+        return super()._begin(rng)
 
     def close(self, pool: Pool) -> None:
         for flight in self._flights.values():
