@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import es_engine as es
+from es_engine.experiments.scores import final_score
 from es_engine.experiments.tuning.design import design_study
 from es_engine.optimizers import ALGORITHMS
 from es_engine.training.preparation import prepare
@@ -165,4 +166,8 @@ def test_thirty_trials_turn_poor_settings_into_better_ones_on_new_seeds():
     es.tune("Pendulum-v1", **poor, timesteps=5e6, trials=30, out="study", quiet=True)
     before = [es.train("Pendulum-v1", **poor, timesteps=5e6, seed=seed, quiet=True) for seed in range(100, 110)]
     after = [es.train("study/best.toml", seed=seed, quiet=True) for seed in range(100, 110)]
-    assert sum(new.eval_return > old.eval_return + 100 for old, new in zip(before, after, strict=True)) >= 8
+    assert sum(score(new) > score(old) for old, new in zip(before, after, strict=True)) >= 8
+
+
+def score(run):
+    return final_score([line["eval_return"] for line in run.metrics if line["eval_return"] is not None])

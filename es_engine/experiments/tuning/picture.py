@@ -71,4 +71,6 @@ def _scatter(axes: Any, kinds: dict[str, list[Trial]], places: dict[int, Any]) -
             xs, ys = [places[trial.number] for trial in shown], [trial.score or 0.0 for trial in shown]
             transform = axes.get_xaxis_transform() if name == "failed" else axes.transData
             entries[name] = axes.scatter(xs, ys, transform=transform, **_MARKS[name])
+            axes.update_datalim(list(zip(xs, ys, strict=True)), updatey=False)  # those on the axis count too
+    axes.autoscale_view()
     return entries

@@ -47,7 +47,7 @@ def opening(design: Design, trials: list[Trial], ranks: int) -> str:
 def progress(design: Design, trial: Trial) -> str:
     values = ", ".join(f"{setting_name(key)} {setting_text(value)}" for key, value in values_of(design, trial).items())
     outcome = f"failed: {trial.failure}" if trial.failure else f"{_state(trial)} with {return_text(trial.score)}"
-    return f"trial {trial.number} ({values}) {outcome}"
+    return f"trial {trial.number} ({values or 'the first settings'}) {outcome}"
 
 
 def closing(design: Design, trials: list[Trial]) -> str:
