@@ -12,7 +12,7 @@ from es_engine.training.preparation import prepare
 from es_engine.training.request import read_request
 
 SMALL = {"algorithm": "ars", "population": 4, "generations": 4, "eval_every": 1, "eval_episodes": 1}
-DIAL = {"env_args.dial": {"low": -5.0, "high": 5.0}}
+DIAL = {"env_args.dial": {"low": -5.0, "high": 5.0}, "env_args.sound": [0, 1, 2]}
 FLAGS = [word for key, value in SMALL.items() for word in (f"--{key.replace('_', '-')}", value)]
 
 
@@ -23,7 +23,7 @@ def tune(dials):
 
 @pytest.fixture
 def command(dials):
-    Path("space.toml").write_text("[env_args]\ndial = {low = -5.0, high = 5.0}\n")
+    Path("space.toml").write_text("[env_args]\ndial = {low = -5.0, high = 5.0}\nsound = [0, 1, 2]\n")
     return [f"{dials}:Dial", *FLAGS, "--space", "space.toml", "--out", "study"]
 
 
@@ -41,7 +41,7 @@ def test_a_study_finds_the_best_prunes_the_rest_and_leaves_settings_to_train_wit
     assert "es-train study/best.toml --seed 7" in capsys.readouterr().out
 
     run = es.train("study/best.toml", seed=7, quiet=True)
-    assert run.settings["env_args"] == {"dial": study.best["env_args.dial"]}
+    assert run.settings["env_args"] == {name: study.best[f"env_args.{name}"] for name in ("dial", "sound")}
     assert (run.settings["target_return"], run.eval_return) == (-100, pytest.approx(study.score))
 
 

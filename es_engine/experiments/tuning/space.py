@@ -80,8 +80,10 @@ def default_space(settings: Flat) -> Flat:
 
 def parse_space(written: Flat, settings: Flat) -> Space:
     """`settings` are the first trial's. They show which ranges are of real numbers, whatever their ends look like."""
-    first = sorted(written, key=lambda key: key != "algorithm")  # it decides which options apply
-    return {key: _dimension(key, written[key], isinstance(settings.get(key), float)) for key in first}
+    # The order steers the sampler, so it must be one that survives a TOML file: ranges as written, choices by name.
+    keys = sorted(written, key=lambda key: "" if isinstance(written[key], dict) else key)
+    keys.sort(key=lambda key: key != "algorithm")  # it decides which options apply
+    return {key: _dimension(key, written[key], isinstance(settings.get(key), float)) for key in keys}
 
 
 def _dimension(key: str, written: Any, real: bool) -> Choices | Range:
