@@ -168,7 +168,8 @@ def _neighbours(job: Episodes, worker: Worker, expected: Outcomes) -> Finding:
 def _speed(problem: Problem, job: Episodes, worker: Worker) -> Finding:
     conditions = dataclasses.replace(job.conditions, behaviours=False)
     job = dataclasses.replace(job, runner=problem.runner, conditions=conditions)
-    job.warm(worker)
+    if problem.runner != problem.survey.runner:
+        worker(job, 0, 1)  # the first call loads kernels
     assert isinstance(job.plan, _Cycle)
     endless = dataclasses.replace(job, plan=dataclasses.replace(job.plan, length=2**62))
     for doublings in itertools.count():
