@@ -138,7 +138,7 @@ def main():
     if arguments.only != "model":
         report_sleeping(costs)
     if arguments.only != "sleeping":
-        report_model(costs, [1440] if arguments.quick else [18, 360, 1440, 2880, 5760])
+        report_model(costs, [1440] if arguments.quick else [360, 1440, 2880, 5760])
 
 
 if __name__ == "__main__":

@@ -75,6 +75,7 @@ def slurm(tmp_path):
 def test_a_job_saves_on_slurms_warning_requeues_and_finishes(slurm, runs, tmp_path):
     job = slurm.submit("slurm.sh", runs.arguments(), "--time=2:00", TROUBLE="crawl")
     wait_until(lambda: slurm.show(job)["Restarts"] == "1")
+    slurm("scontrol", "update", f"jobid={job}", "TimeLimit=10")  # or the second slot would be warned as soon
     (tmp_path / "go").touch()
     slurm.hurry(job)
     assert slurm.ending(job) == ("COMPLETED", 1)

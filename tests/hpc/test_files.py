@@ -1,6 +1,5 @@
 """Damaged, foreign and old files, and a disk without room."""
 
-
 import h5py
 import pytest
 
