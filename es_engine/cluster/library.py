@@ -45,7 +45,7 @@ def spare_small_shm(ranks: int) -> None:
         if shutil.disk_usage("/dev/shm").total < _SHM_BYTES_A_RANK * min(ranks, _MOST_RANKS_A_NODE):
             os.environ.setdefault("UCX_TLS", "^posix")  # System V memory then serves
             os.environ.setdefault("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_CELL_SIZE", "2048")
-            os.environ.setdefault("OMPI_MCA_btl_sm_backing_directory", tempfile.gettempdir())  # noqa: SIM112
+            os.environ.setdefault("OMPI_MCA_btl_sm_backing_directory", tempfile.gettempdir())
 
 
 def unlink_segments() -> None:
