@@ -74,6 +74,8 @@ def read_request(target: Any, keywords: Mapping[str, Any]) -> Request:
         if key in keywords and not isinstance(keywords[key], str | os.PathLike):
             request.objects[key] = _checked_object(key, keywords[key])
             keywords[key] = (policy_name if key == "policy" else reference_to)(keywords[key])
+    if not isinstance(start := keywords.get("warm_start", ""), str | os.PathLike):
+        raise UsageError(f"warm_start must be the path of a saved policy, such as run.folder, got {start!r:.80}")
     request.flags = dotted(keywords) | dotted(overrides)
     own = {key: layer.pop(key) for layer in (request.file, request.flags) for key in _INVOCATION if key in layer}
     if not isinstance(own.get("quiet", False), bool):

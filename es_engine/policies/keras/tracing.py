@@ -53,16 +53,7 @@ def trace(name: str, model: Any, feeding: Sequence[Feed], fixed: Floats, reason:
     vectors = [tf.TensorSpec([size], tf.float32, feed) for size, feed in zip(sizes, FEEDS, strict=True)]
     function = tf.function(step, autograph=False).get_concrete_function(*vectors)
     outputs, memory = function.outputs
-    definition = tf.compat.v1.graph_util.extract_sub_graph(
-        function.graph.as_graph_def(), [outputs.op.name, memory.op.name]
-    )
-    for tensor, placeholder in function.graph.captures:  # large constants, such as a Normalization layer's
-        for node in definition.node:
-            if node.name == placeholder.op.name and tensor.dtype != tf.resource:
-                node.op = "Const"
-                node.attr.clear()
-                node.attr["dtype"].type = tensor.dtype.as_datatype_enum
-                node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(tensor.numpy()))
+    definition = _definition(function)
     foreign = any(node.op == "Placeholder" and node.name not in FEEDS for node in definition.node)
     if operation := impure_operation(definition) or ("a variable from outside the model" if foreign else None):
         raise UsageError(
@@ -73,6 +64,23 @@ def trace(name: str, model: Any, feeding: Sequence[Feed], fixed: Floats, reason:
     description = None if memory.shape[0] else _description(model)
     details = (memory.shape[0], reason, description, tuple(shapes), tuple(feeding))
     return TracedNetwork(name, (), graph, (outputs.name, memory.name), *details, fixed=fixed), outputs.shape[0]
+
+
+def _definition(function: Any) -> Any:
+    """The GraphDef of what a function's outputs depend on, with the constants that it captured written in."""
+    tf, needed, waiting = tensorflow(), set(), [output.op for output in function.outputs]
+    while waiting:
+        if (operation := waiting.pop()).name not in needed:
+            needed.add(operation.name)
+            waiting += [*(tensor.op for tensor in operation.inputs), *operation.control_inputs]
+    whole = function.graph.as_graph_def()
+    nodes = {node.name: node for node in whole.node if node.name in needed}
+    for tensor, placeholder in function.graph.captures:  # only large ones, such as a Normalization layer's
+        if (name := placeholder.op.name) in nodes and tensor.dtype != tf.resource:
+            nodes[name] = tf.compat.v1.NodeDef(name=name, op="Const")
+            nodes[name].attr["dtype"].type = tensor.dtype.as_datatype_enum
+            nodes[name].attr["value"].tensor.CopyFrom(tf.make_tensor_proto(tensor.numpy()))
+    return tf.compat.v1.GraphDef(node=nodes.values(), library=whole.library, versions=whole.versions)
 
 
 @contextlib.contextmanager
