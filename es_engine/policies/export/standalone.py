@@ -103,7 +103,7 @@ def _assemble(structure: Any, leaves: Iterator[Any]) -> Any:
 
 
 @functools.cache
-def _parts() -> dict[str, Any]:
+def _parts() -> Any:
     with np.load(io.BytesIO(base64.b64decode(_ARRAYS)), allow_pickle=False) as file:
         return _describe([file[f"arr_{index}"] for index in range(len(file.files))])
 
