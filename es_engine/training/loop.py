@@ -34,6 +34,7 @@ class Loop:
         self._callbacks = [self._log, *board, *callbacks]
         self._run = Run(self._folder.name, self._settings.tree(), lambda: self._trainer.team)
         self._saved: int | None = None  # the generation of the checkpoint, if it has these settings
+        self._most_lost = 0
         self._sound = True  # the trainer is at the end of the last logged generation
         if (checkpoint := prepared.checkpoint) is not None:
             self._judge.load_state(checkpoint["judge"])
@@ -113,9 +114,16 @@ class Loop:
             self._judge.record(verdict)
         run._latest, run._best, self._sound = self._line(metrics, verdict) | timings, self._best_team(), True
         self._folder.check_claim()
+        self._warn_of_lost_ranks()
         self._tell("on_generation")
         if verdict:
             self._tell("on_evaluation")
+
+    def _warn_of_lost_ranks(self) -> None:
+        if (lost := self._pool.usage().ranks_lost) > self._most_lost:
+            self._most_lost = lost
+            message = f"{lost} of {self._pool.size} ranks died or fell silent; the others take over their work"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def _line(self, metrics: Metrics, verdict: Verdict | None) -> Metrics:
         latest = self._run.latest
