@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Trains to the end, and submits itself again when its time is up. ES_ARGS holds the arguments of es-train:
-#   ES_ARGS="Humanoid-v5 --preset wide --out runs/h" qsub launch/pbs.sh
+#   ES_ARGS="Humanoid-v5 --preset openai-paper --out runs/h" qsub launch/pbs.sh
 # Set the resources here and not on the command line, so that the next job has them too.
 #PBS -N es-train
 #PBS -l select=2:ncpus=32:mpiprocs=32

@@ -18,4 +18,5 @@ for word; do
 done
 
 submitted=$(squeue --noheader --jobs="${SLURM_ARRAY_JOB_ID}_$seed" --format=%o) # $0 is Slurm's copy
-exec bash "${submitted%/slurm-array*}/slurm.sh" "${arguments[@]}" --seed "$seed"
+submitted=${submitted%" $*"} # some versions add the arguments
+exec bash "${submitted%/*}/slurm.sh" "${arguments[@]}" --seed "$seed"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Trains to the end, over as many time slots as that takes. The arguments are those of es-train:
-#   sbatch --ntasks=256 --time=4:00:00 launch/slurm.sh Humanoid-v5 --preset wide --out runs/h
+#   sbatch --ntasks=256 --time=4:00:00 launch/slurm.sh Humanoid-v5 --preset openai-paper --out runs/h
 # Submit it from a shell in which es-train is on PATH. For Open MPI, export ES_LAUNCHER="srun --mpi=pmix".
 #SBATCH --job-name=es-train
 #SBATCH --ntasks=8
@@ -30,8 +30,8 @@ while ((++deaths <= 3)); do
   while kill -0 $step 2>/dev/null; do wait $step; done # a trapped signal ends a wait early
   wait $step
   status=$?
-  ((status <= 2)) && exit $status # finished, or a failure that would come again
-  is_running || exit $status      # requeueing would revive a cancelled job
+  ((status <= 2 || status == 127)) && exit $status # finished, or a failure that would come again
+  is_running || exit $status                       # requeueing would revive a cancelled job
   [[ $warned ]] && exec scontrol requeue "$job"
   ((status == 75)) && exit $status # its owner stopped it
   echo "es-train was killed (status $status)" >&2

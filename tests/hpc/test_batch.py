@@ -121,6 +121,12 @@ def test_srun_without_mpi_is_refused_once(slurm, runs, tmp_path):
     assert not runs.folder.exists()
 
 
+def test_an_array_finds_its_script_whatever_the_arguments_and_tries_a_missing_launcher_once(slurm, tmp_path):
+    job = slurm.submit("slurm-array.sh", ["--out", "my runs/slurm-array"], "--array=1", ES_LAUNCHER="absent")
+    assert slurm.ending(f"{job}_1") == ("FAILED", 0)
+    assert (tmp_path / f"slurm-{job}_1.out").read_text().count("absent: command not found") == 1
+
+
 def test_an_array_trains_each_seed_and_requeues_only_the_task_that_was_warned(slurm, runs, tmp_path):
     job = slurm.submit("slurm-array.sh", runs.arguments(), "--array=3-4", TROUBLE="crawl")
     wait_until(lambda: runs.lines("run/seed-3") and runs.lines("run/seed-4"))

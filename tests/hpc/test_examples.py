@@ -1,0 +1,14 @@
+"""The commands that the batch scripts and their page show."""
+
+import re
+
+from es_engine.training.request import read_request
+from es_engine.training.resolution import resolve
+
+
+def test_each_example_names_a_preset_that_covers_its_task(repository):
+    text = "".join(path.read_text() for path in [repository / "docs/cluster.md", *repository.glob("launch/*.sh")])
+    examples = set(re.findall(r"(\w+-v\d) --preset ([\w-]+)", text))
+    assert examples
+    for env, preset in examples:
+        assert resolve(read_request(env, {"preset": preset}))[0].preset == preset
