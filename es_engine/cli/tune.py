@@ -42,6 +42,7 @@ def _parser() -> Parser:
     add = parser.add_argument_group("what to search").add_argument
     add("--space", metavar="FILE", help="ranges and choices in TOML (default: the algorithm's own)")
     add("--trials", metavar="N", help="in the whole study (default: 30)")
-    add("--seeds", metavar="N", help="runs in each trial, from --seed on (default: 3)")
+    add("--seeds", metavar="N", help="runs in each trial (default: 3)")
+    add("--finalists", metavar="N", help="leaders to run again on new seeds (default: a fifth of the trials, up to 4)")
     add("--no-prune", dest="prune", action="store_false", default=None, help="train poor trials to the end too")
     return add_training_flags(parser)

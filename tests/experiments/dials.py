@@ -11,6 +11,9 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
+from es_engine.rollouts.jobs import SEED_BITS, Purpose, keys
+
+_FIRST_STARTS = {int(keys(seed, Purpose.EVALUATION, 0, [0])[0]) & SEED_BITS for seed in range(3)}
 _EPISODES = itertools.count(1)  # of this process
 
 
@@ -44,6 +47,20 @@ class Dial(gymnasium.Env):
             case "nan":
                 reward = np.nan
         return np.zeros(2), reward, True, False, {}
+
+
+class Fickle(Dial):
+    """Runs with the seeds 0 to 2 earn minus the dial, or break if it is BAD_DIAL. Any other earns the dial."""
+
+    early = False
+
+    def reset(self, *, seed=None, options=None):
+        self.early = self.early or seed in _FIRST_STARTS
+        return np.zeros(2), {}
+
+    def step(self, action):
+        assert not (self.early and str(self.dial) == os.environ.get("BAD_DIAL"))
+        return np.zeros(2), -self.dial if self.early else self.dial, True, False, {}
 
 
 class Lamp(Dial):

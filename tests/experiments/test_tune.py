@@ -28,21 +28,39 @@ def command(dials):
 
 
 def test_a_study_finds_the_best_prunes_the_rest_and_leaves_settings_to_train_with(tune, capsys):
-    study = tune(trials=12, seeds=2, seed=5, target_return=-100, quiet=False)
+    study = tune(trials=12, seeds=2, finalists=1, seed=5, target_return=-100, quiet=False)
     assert study.finished
-    assert study.trials[0] == {"trial": 0, "state": "finished", "score": -3.0}
+    assert study.trials[0] == {"trial": 0, "state": "finished", "score": -3.0, "final": None}
     for trial in study.trials[1:]:
         assert trial["score"] == pytest.approx(-abs(trial["env_args.dial"] - 3))
-        lengths = [len(es.load_metrics(f"study/trials/{trial['trial']:03}/seed{seed}")) for seed in (5, 6)]
+        seeds = [11 + 2 * trial["trial"], 12 + 2 * trial["trial"]]
+        lengths = [len(es.load_metrics(f"study/trials/{trial['trial']:03}/seed{seed}")) for seed in seeds]
         assert lengths in ([[4, 4]] if trial["state"] == "finished" else [[1, 1], [2, 2]])
     assert 3 <= sum(trial["state"] == "pruned" for trial in study.trials) <= 10
-    assert study.score == max(trial["score"] for trial in study.trials) > -1
+    assert study.score == pytest.approx(max(trial["score"] for trial in study.trials))
+    assert study.score > -1
     assert Path("study/study.png").read_bytes().startswith(b"\x89PNG")
-    assert "es-train study/best.toml --seed 7" in capsys.readouterr().out
+    assert "es-train study/best.toml --seed 35" in capsys.readouterr().out
 
     run = es.train("study/best.toml", seed=7, quiet=True)
     assert run.settings["env_args"] == {name: study.best[f"env_args.{name}"] for name in ("dial", "sound")}
     assert (run.settings["target_return"], run.eval_return) == (-100, pytest.approx(study.score))
+
+
+def test_the_final_decides_on_new_seeds_and_the_next_trial_replaces_one_that_fails_there(dials, monkeypatch):
+    space = {"env_args.dial": {"low": 1.0, "high": 5.0}}
+    keywords = {"space": space, "trials": 4, "seeds": 1, "prune": False, "out": "study", "quiet": True}
+    study = es.tune(f"{dials}:Fickle", **SMALL | {"generations": 1}, **keywords)
+    _, low, middle, high = sorted(trial.get("env_args.dial", 0) for trial in study.trials)
+    assert study.best == {"env_args.dial": high}
+
+    monkeypatch.setenv("BAD_DIAL", str(high))
+    study = es.tune("study", finalists=2, quiet=True)
+    ends = {trial.get("env_args.dial"): (trial["state"], trial["final"]) for trial in study.trials}
+    assert (ends[high], ends[None]) == (("failed", None), ("finished", None))
+    assert (ends[middle][1], ends[low][1], study.score) == pytest.approx((-middle, -low, -low))
+    assert tomllib.loads(Path("study/best.toml").read_text())["env_args"]["dial"] == low
+    assert es.tune("study", quiet=True) == study
 
 
 @pytest.mark.parametrize(("fault", "sound"), [("raise", 0), ("exit", 0), ("nan", 0), ("raise", 96), ("nan", 96)])
@@ -69,7 +87,7 @@ def test_a_budget_too_short_for_an_evaluation_still_gives_a_score(tune):
 
 def test_options_are_searched_only_under_the_algorithms_that_have_them(tune):
     space = {"learning_rate": {"low": 0.01, "high": 1}, "algorithm": ["ars", "cma"], "wrappers": [[], ["ClipAction"]]}
-    trials = tune(space=space, trials=7, prune=False).trials
+    trials = tune(space=space, trials=7, finalists=0, prune=False).trials
     assert {trial["state"] for trial in trials} == {"finished"}
     assert {(trial["algorithm"], "optimizer.learning_rate" in trial) for trial in trials} == {
         ("ars", True),
@@ -82,7 +100,7 @@ def test_the_ends_of_every_default_space_make_a_run(dials, algorithm):
     design = design_study(read_request(f"{dials}:Dial", {"algorithm": algorithm, "policy": "linear"}), None, {})
     for end in (0, -1):
         changes = {key: dimension.values[end] for key, dimension in design.space.items()}
-        assert changes.items() <= prepare(design.runs(1, changes)[0]).settings.flat().items()
+        assert changes.items() <= prepare(design.runs(1, changes, range(1))[0]).settings.flat().items()
 
 
 def test_an_algorithm_of_the_users_is_searched_around_its_own_step_sizes(dials):
@@ -110,6 +128,7 @@ def test_an_algorithm_of_the_users_is_searched_around_its_own_step_sizes(dials):
         ({"space": {}}, "at least one setting"),
         ({"space": "absent.toml"}, "absent.toml"),
         ({"trials": 0}, "trials must be a whole number"),
+        ({"finalists": -1}, "finalists must be a whole number"),
         ({"seeds": "1e9"}, "seeds must be a whole number"),
         ({"eval_every": 0}, "turn evaluation on"),
         ({"population": 5}, "even"),

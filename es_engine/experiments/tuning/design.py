@@ -22,6 +22,9 @@ DESIGN_FILE, JOURNAL_FILE, BEST_FILE, PICTURE_FILE = "study.toml", "journal.json
 TRIALS_FOLDER = "trials"
 MOST_TRIALS, MOST_SEEDS = 10_000, 1000
 _DEFAULTS = {"trials": 30, "seeds": 3, "prune": True}
+_MAY_CHANGE = ("trials", "finalists")  # on a resume
+_TRIALS_PER_FINALIST, _USUAL_FINALISTS = 5, 4
+_FINAL_SEEDS = 3  # for each seed of a trial
 _DEFAULT_BUDGET = {"timesteps": 1_000_000}  # for settings whose only stop is a target
 _FREE = ("checkpoint_every", "tensorboard")  # these cannot change a score
 
@@ -34,6 +37,7 @@ class Design:
     trials: int
     seeds: int
     prune: bool
+    asked_finalists: int | None
     space: Space = dataclasses.field(default_factory=dict)
     first: Flat = dataclasses.field(default_factory=dict)  # every setting of the first trial
 
@@ -41,6 +45,21 @@ class Design:
     def budget(self) -> Flat:
         """A target is left out: a score means something only at an equal cost."""
         return {key: self.first[key] for key in ("generations", "timesteps") if key in self.first} or _DEFAULT_BUDGET
+
+    @property
+    def finalists(self) -> int:
+        usual = min(self.trials // _TRIALS_PER_FINALIST, _USUAL_FINALISTS)
+        return usual if self.asked_finalists is None else self.asked_finalists
+
+    @property
+    def final_seeds(self) -> range:
+        """They come before the trials' seeds, so that they stay new however far a study is extended."""
+        return range(self.first["seed"], self.first["seed"] + _FINAL_SEEDS * self.seeds)
+
+    def trial_seeds(self, number: int) -> range:
+        """No two trials share one, or the sampler would learn the settings that happen to suit those few seeds."""
+        first = self.final_seeds.stop + number * self.seeds
+        return range(first, first + self.seeds)
 
     def suggest(self, trial: Any) -> Flat:
         """An option is searched only under the algorithms that have it."""
@@ -61,9 +80,7 @@ class Design:
     def trial_folder(self, number: int) -> Path:
         return self.folder.absolute() / TRIALS_FOLDER / f"{number:03}"
 
-    def runs(self, number: int, changes: Flat) -> list[Request]:
-        """Every trial has the same seeds, so that trials differ by their settings and not by their luck."""
-        seeds = range(self.first["seed"], self.first["seed"] + self.seeds)
+    def runs(self, number: int, changes: Flat, seeds: range) -> list[Request]:
         return [
             self._request(changes | self.budget | {"seed": seed}, self.trial_folder(number) / f"seed{seed}")
             for seed in seeds
@@ -71,6 +88,7 @@ class Design:
 
     def save(self) -> None:
         own = {key: getattr(self, key) for key in _DEFAULTS}
+        own |= {} if self.asked_finalists is None else {"finalists": self.asked_finalists}
         origin = {"complete": self.start.complete, "folders": list(self.start.folders), "settings": self.start.flags}
         atomic_write(self.folder / DESIGN_FILE, toml_text(own | origin | {"space": self.written}).encode())
 
@@ -83,7 +101,7 @@ class Design:
 
 
 def design_study(request: Request, space: Any, wishes: dict[str, Any]) -> Design:
-    """`wishes` are the trials, seeds and prune that were given. A folder that holds a study supplies the rest."""
+    """`wishes` are the study's own settings that were given. A folder that holds a study supplies the rest."""
     wishes = {key: count(value) for key, value in wishes.items() if value is not None}
     folder = request.out or Path("studies", default_folder(request, resolve(request)[0]).name)
     start = dataclasses.replace(request, file={}, flags=own_settings(request), out=None)
@@ -91,20 +109,24 @@ def design_study(request: Request, space: Any, wishes: dict[str, Any]) -> Design
     if os.path.isfile(folder / DESIGN_FILE):
         stored = _load(folder / DESIGN_FILE)
         start = _resumed(folder, start, stored, wishes | ({} if written is None else {"space": written}))
-        wishes, written = {key: stored[key] for key in _DEFAULTS} | wishes, stored["space"]
+        wishes, written = {key: stored.get(key) for key in (*_DEFAULTS, "finalists")} | wishes, stored["space"]
     else:
         _check_unused(folder)
         start.flags["algorithm"] = resolve(start)[0].algorithm  # or a trial's options could lead to another
     wishes = _DEFAULTS | wishes
     trials = checks.whole("trials", wishes["trials"], 1, MOST_TRIALS)
     seeds = checks.whole("seeds", wishes["seeds"], 1, MOST_SEEDS)
+    if (finalists := wishes.get("finalists")) is not None:
+        finalists = checks.whole("finalists", finalists, 0, MOST_TRIALS)
     if not isinstance(wishes["prune"], bool):
         raise UsageError(f"prune must be true or false, got {wishes['prune']!r:.80}")
     first = prepare(dataclasses.replace(start, out=folder / TRIALS_FOLDER)).settings.flat()
     if first["eval_every"] == 0:
         raise UsageError("a trial's score comes from its evaluations, and eval_every is 0; turn evaluation on")
     written = written or default_space(first)
-    design = Design(folder, start, written, trials, seeds, wishes["prune"], parse_space(written, first), first)
+    design = Design(
+        folder, start, written, trials, seeds, wishes["prune"], finalists, parse_space(written, first), first
+    )
     _check_space(design)
     return design
 
@@ -142,7 +164,7 @@ def _load(path: Path) -> dict[str, Any]:
 def _resumed(folder: Path, start: Request, stored: dict[str, Any], wishes: dict[str, Any]) -> Request:
     folders = tuple(dict.fromkeys([*stored["folders"], *start.folders]))
     old = dataclasses.replace(start, flags=stored["settings"], complete=stored["complete"], folders=folders)
-    changed = [key for key, value in wishes.items() if key != "trials" and value != stored[key]]
+    changed = [key for key, value in wishes.items() if key not in _MAY_CHANGE and value != stored[key]]
     before, after = resolve(old)[0].flat(), resolve(dataclasses.replace(old, flags=old.flags | start.flags))[0].flat()
     changed += [key for key in start.flags if key not in _FREE and repr(before.get(key)) != repr(after.get(key))]
     if changed:

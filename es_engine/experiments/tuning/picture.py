@@ -1,5 +1,6 @@
 """A study's scores, against the order of the trials and against each searched setting."""
 
+import dataclasses
 import itertools
 from typing import Any
 
@@ -13,6 +14,7 @@ from es_engine.experiments.tuning.space import Choices
 _MARKS: dict[str, dict[str, Any]] = {
     "first settings": {"marker": "s", "color": "black", "s": 18, "zorder": 4},
     "best": {"marker": "*", "color": canvas.COLOURS[1], "s": 90, "zorder": 5, "linewidths": 0},
+    "in the final": {"marker": "D", "color": canvas.COLOURS[4], "s": 14, "zorder": 4, "linewidths": 0},
     "finished": {"marker": "o", "color": canvas.COLOURS[0], "s": 16, "zorder": 3, "linewidths": 0},
     "pruned, with its score then": {"marker": "o", "color": "none", "edgecolors": canvas.GREY, "s": 12},
     "failed": {"marker": "x", "color": canvas.COLOURS[3], "s": 18, "clip_on": False},
@@ -25,7 +27,9 @@ def draw_study(design: Design, trials: list[Trial]) -> None:
     finished = [trial for trial in trials if trial.state == "finished"]
     pruned, failed = ([trial for trial in trials if trial.state == state] for state in ("pruned", "failed"))
     first = [trial for trial in finished if trial.number == 0]
-    kinds = dict(zip(_MARKS, [first, [best] if best else [], finished, pruned, failed], strict=True))
+    winners = [dataclasses.replace(best, score=best.merit)] if best else []
+    finalists = [dataclasses.replace(trial, score=trial.merit) for trial in finished if trial.final_scores]
+    kinds = dict(zip(_MARKS, [first, winners, finalists, finished, pruned, failed], strict=True))
     with canvas.styled():
         figure, (history, *panels) = canvas.panels(1 + len(design.space))
         entries = _scatter(history, kinds, {trial.number: trial.number for trial in trials})

@@ -80,7 +80,8 @@ class Scheduler:
         with contextlib.suppress(OSError):  # a refused run removes the folders that it made, and its seeds share this
             self._design.trial_folder(trial.number).mkdir(parents=True, exist_ok=True)
         self._scores[trial.number], share = {}, self._ledger.next_share(trial)
-        self._waiting += [Stage(trial.number, run, share) for run in self._design.runs(trial.number, trial.changes)]
+        runs = self._design.runs(trial.number, trial.changes, self._ledger.seeds(trial.number))
+        self._waiting += [Stage(trial.number, run, share) for run in runs]
 
     def _record(self, stage: Stage, result: Result) -> None:
         self._busy_seconds += result.seconds
@@ -93,7 +94,7 @@ class Scheduler:
                 path.write_text(f"{result.failure}\n", "utf-8", "replace")
             self._waiting = deque(each for each in self._waiting if each.trial != stage.trial)
             trial = self._ledger.fail(stage.trial, _gist(result.failure))
-        elif len(scores) == self._design.seeds:
+        elif len(scores) == len(self._ledger.seeds(stage.trial)):
             trial = self._ledger.report(stage.trial, [scores[seed] for seed in sorted(scores)])
         else:
             return

@@ -40,8 +40,11 @@ def conduct(design: Design, pool: Pool, interruption: Interruption) -> Study:
 
     def ended(trial: Trial) -> None:
         show(report.progress(design, trial))
-        if trial == report.best_trial(ledger.trials):
-            save_best(trial)
+        best = report.best_trial(ledger.trials)
+        if best is None:  # the only one may have failed in the final
+            (design.folder / BEST_FILE).unlink(missing_ok=True)
+        elif trial.share == 1:
+            save_best(best)
 
     try:
         design.folder.mkdir(parents=True, exist_ok=True)
@@ -72,8 +75,9 @@ def conduct(design: Design, pool: Pool, interruption: Interruption) -> Study:
     elif pool.size > 1 and busy:
         show(f"The ranks spent {busy:.0%} of their time on runs.")
     rows = [
-        {"trial": trial.number, "state": trial.state, "score": trial.score, **report.values_of(design, trial)}
+        {"trial": trial.number, "state": trial.state, "score": trial.score, "final": trial.final_score}
+        | report.values_of(design, trial)
         for trial in ledger.trials
     ]
-    values, score = (report.values_of(design, best), best.score) if best else (None, None)
+    values, score = (report.values_of(design, best), best.merit) if best else (None, None)
     return Study(design.folder, finished, values, score, rows)

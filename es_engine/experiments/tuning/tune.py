@@ -22,6 +22,7 @@ def tune(
     space: Any = None,
     trials: int | None = None,
     seeds: int | None = None,
+    finalists: int | None = None,
     prune: bool | None = None,
     comm: Any = None,
     **settings: Any,
@@ -32,7 +33,7 @@ def tune(
     Under `mpirun`, every rank calls this and gets the study. Signals act as they do on `train`.
     """
     with Interruption() as interruption:
-        keywords = settings | {"space": space, "trials": trials, "seeds": seeds, "prune": prune}
+        keywords = settings | {"space": space, "trials": trials, "seeds": seeds, "finalists": finalists, "prune": prune}
         study = execute(env, keywords, interruption, comm)
     pass_on_signal(interruption)
     return study
@@ -54,7 +55,8 @@ def execute(target: Any, keywords: Mapping[str, Any], interruption: Interruption
 
         if isinstance(target, str | os.PathLike) and os.path.isfile(Path(target, DESIGN_FILE).expanduser()):
             target, settings["out"] = None, settings.get("out") or target
-        space, wishes = settings.pop("space"), {key: settings.pop(key) for key in ("trials", "seeds", "prune")}
+        space = settings.pop("space")
+        wishes = {key: settings.pop(key) for key in ("trials", "seeds", "finalists", "prune")}
         request = read_request(target, settings)
         interruption.limit(request.max_time)
         pool = pool or stack.enter_context(open_pool(request.workers))
