@@ -106,6 +106,20 @@ def test_evaluation_and_training_returns_are_not_mixed():
     assert (figure.axes[0].get_ylabel(), median(figure)[-1]) == ("Training return", [200, -1])
 
 
+def test_a_group_that_ended_before_any_evaluation_is_not_left_out():
+    write_run("runs/a", [5, 5])
+    write_run("runs/b", [None, None], algorithm="cma")
+    figure = es.plot("runs")
+    assert (figure.axes[0].get_ylabel(), legend(figure)) == ("Training return", ["ars", "cma"])
+
+
+def test_a_pattern_names_runs_unless_a_folder_has_that_name():
+    for seed, name in enumerate(["a1", "a2", "a[12]"]):
+        write_run(f"runs/{name}", [1], seed=seed)
+    assert legend(es.plot("runs/a?")) == ["ars (2 seeds)"]
+    assert es.plot("runs/a[12]").get_suptitle().endswith("seed 2")
+
+
 def test_the_sheet_has_the_panels_for_which_a_run_has_numbers():
     write_run("run", [None] * 1000, {"return_mean": None, "length_mean": 3, "failed_episodes": 0, "note": "text"})
     (axes,) = es.plot("run").axes
@@ -153,6 +167,7 @@ def test_a_half_written_run_is_named_and_does_not_spoil_the_others(file, content
         ({"runs": []}, "nothing to plot"),
         ({"x": "step"}, "did you mean 'steps'"),
         ({"y": "return_men"}, "did you mean 'return_mean'"),
+        ({"y": ["sigma"]}, "one metric"),
         ({"out": "curves.txt"}, "ends in .png"),
     ],
 )

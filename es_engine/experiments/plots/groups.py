@@ -69,7 +69,7 @@ def _without_repeats(label: str, records: list[Record]) -> list[Group]:
     if len(_split(records, ["seed"])) == len(records):
         return [Group(label, records)]
     parts = _partition(records, lambda record: record.folder.parent)
-    if any(len(_split(part, ["seed"])) < len(part) for part in parts.values()):
+    if len(parts) == len(records) or any(len(_split(part, ["seed"])) < len(part) for part in parts.values()):
         parts = _partition(records, lambda record: record.folder)
     return [Group(f"{label}, {setting_text(folder)}", part) for folder, part in parts.items()]
 

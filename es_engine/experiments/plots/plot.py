@@ -33,6 +33,8 @@ def plot(
     """
     path = None if out is None else canvas.picture_path(out)
     progress_column(x)
+    if not isinstance(y, str | None):
+        raise UsageError(f"y must be the name of one metric, such as 'return_mean', got {y!r:.80}")
     records = load_records(runs)
     sheet, metric = len(records) == 1 and y is None, y or _default_metric(records)
     by_env = {} if sheet and metric not in records[0].columns else group_records(_having(records, metric))
@@ -46,9 +48,11 @@ def plot(
 
 
 def _default_metric(records: list[Record]) -> str:
-    """Evaluation and training returns differ in kind, so a figure has only one of them."""
+    """Evaluation and training returns differ in kind, so a figure has only one of them: one that every group has."""
+    groups = [group for each in group_records(records).values() for group in each]
+    evaluated = all(any("eval_return" in record.columns for record in group.records) for group in groups)
     comparable = all(record.settings.get("eval_every") != 0 for record in records)
-    return "eval_return" if comparable and any("eval_return" in record.columns for record in records) else "return_mean"
+    return "eval_return" if evaluated and comparable else "return_mean"
 
 
 def _having(records: list[Record], metric: str) -> list[Record]:

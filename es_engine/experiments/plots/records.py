@@ -1,5 +1,6 @@
 """Run folders as columns of numbers. Reading one runs no code of the user's."""
 
+import glob
 import os
 import warnings
 from collections.abc import Iterable, Iterator
@@ -45,10 +46,8 @@ class Record:
 
 def load_records(paths: Paths) -> list[Record]:
     """The runs in or below these folders. One that cannot be read yet is left out with a warning, if others can."""
-    given = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    for path in given:
-        if not os.path.exists(path):
-            raise UsageError(f"{path} does not exist; give the folder of a run, or one that holds runs")
+    named = [paths] if isinstance(paths, str | os.PathLike) else paths
+    given = [path for each in named for path in _matching(Path(each).expanduser())]
     folders = {folder.resolve(): folder for path in given for folder in list(_runs_in(path, _DEEPEST)) or [path]}
     records, problems = [], []
     for folder in folders.values():
@@ -61,6 +60,13 @@ def load_records(paths: Paths) -> list[Record]:
     for problem in problems:
         warnings.warn(f"{problem}. It is left out", RuntimeWarning, stacklevel=3)
     return records
+
+
+def _matching(path: Path) -> list[Path]:
+    """From Python, no shell has expanded a pattern."""
+    if found := [path] if os.path.exists(path) else sorted(map(Path, glob.glob(str(path)))):
+        return found
+    raise UsageError(f"{path} does not exist; give the folder of a run, or one that holds runs")
 
 
 def _runs_in(path: Path, depth: int) -> Iterator[Path]:
