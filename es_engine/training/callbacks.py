@@ -1,9 +1,10 @@
 """Code that a run calls as it goes. Its own logging and display are callbacks too."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from es_engine.errors import UsageError
+from es_engine.errors import UsageError, unknown
 
 if TYPE_CHECKING:
     from es_engine.training.run import Run
@@ -36,6 +37,15 @@ class _Function(Callback):
         self._function(run)
 
 
+def _warn_of_stray_methods(callback: Callback) -> None:
+    """A misspelt method, or one named as in another library, would never be called."""
+    events = [name for name in vars(Callback) if name.startswith("on_")]
+    for name in dir(type(callback)):
+        if name.startswith("on_") and name not in events:
+            message = f"no run calls {type(callback).__name__}.{name}: {unknown('event', name, events)}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
 def as_callbacks(given: Any) -> list[Callback]:
     """From one or several. A plain function is called after each generation."""
     listed = list(given) if isinstance(given, Iterable) else [] if given is None else [given]
@@ -44,4 +54,6 @@ def as_callbacks(given: Any) -> list[Callback]:
             raise UsageError(
                 f"a callback must be a function of the run or an instance of es.Callback, got {each!r:.80}"
             )
+        if isinstance(each, Callback):
+            _warn_of_stray_methods(each)
     return [each if isinstance(each, Callback) else _Function(each) for each in listed]

@@ -61,5 +61,9 @@ class Run:
         """End the run after this generation. It can be resumed."""
         self._stopping = True
 
+    def __fspath__(self) -> str:
+        """A run stands for its folder wherever a path is taken."""
+        return str(self.folder)
+
     def __repr__(self) -> str:
         return f"<Run {str(self.folder)!r} at generation {self.generation:,}: {self.reason or 'running'}>"

@@ -103,6 +103,25 @@ es.train("run", generations=9, tensorboard=True, callbacks=die)
         assert scalars(tag) == [(line["timesteps"], np.float32(line[tag])) for line in metrics if line[tag] is not None]
 
 
+def test_a_method_that_no_event_calls_gets_a_warning():
+    class Mine(es.Callback):
+        def on_eval(self, run):
+            pass
+
+    with pytest.warns(RuntimeWarning, match=r"no run calls Mine.on_eval: .*did you mean 'on_evaluation'"):
+        train(generations=1, callbacks=[Mine()])
+
+
+def test_a_run_stands_for_its_folder():
+    run = train(generations=2)
+    assert es.load_metrics(run) == run.metrics
+    assert np.array_equal(es.load_policy(run).weights, run.policy.weights)
+    assert es.evaluate(run, episodes=1)["episodes"] == 1
+    assert es.plot(run, quiet=True).axes
+    assert es.train(run, generations=3, quiet=True).folder == run.folder
+    assert es.train(warm_start=run, generations=1, out="warm", quiet=True).settings["warm_start"] == "run"
+
+
 def test_metrics_load_into_pandas_as_numbers():
     run = train(generations=4)
     frame = pd.DataFrame(es.load_metrics("run"))
