@@ -45,15 +45,16 @@ class ObservationCodec:
 
         return write
 
-    def check(self, observation: Any, batch: tuple[int, ...] = ()) -> None:
-        """Refuse an observation that does not have the space's structure."""
+    def check(self, observation: Any, batch: tuple[int, ...] = (), loose: bool = False) -> None:
+        """Refuse an observation that does not have the space's structure. If `loose`, any shape of its size passes."""
         for path, leaf in self.leaves:
             try:
                 value = functools.reduce(operator.getitem, path, observation)
-                found: object = value.shape if isinstance(value, np.ndarray) else np.shape(value)
+                found: tuple[int, ...] | None = value.shape if isinstance(value, np.ndarray) else np.shape(value)
             except (LookupError, TypeError, ValueError):
                 found = None
-            if found != (shape := batch + leaf.shape):
+            shape = batch + leaf.shape
+            if found is None or (math.prod(found) != math.prod(shape) if loose else found != shape):
                 problem = "is missing, or is not an array" if found is None else f"has shape {found}"
                 raise UsageError(f"{describe('observation', path)} {problem}; its space has shape {shape}")
 

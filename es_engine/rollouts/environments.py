@@ -13,7 +13,7 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.vector.async_vector_env import AsyncState
 
-from es_engine.errors import UsageError, missing_extra, require, unknown
+from es_engine.errors import EngineError, UsageError, missing_extra, require, unknown
 from es_engine.references import is_loadable, load_module, load_reference, search_in
 from es_engine.rollouts.episode_function import EpisodeFunction, bound, is_episode_function
 from es_engine.rollouts.old_gym import has_info, old_style
@@ -159,7 +159,10 @@ def begin_episode(env: Any, seed: Any, name: str) -> Any:
 
 def as_number(reward: Any) -> float:
     """A copy of the reward, which may be an array of one number that the environment reuses."""
-    return float(reward.item() if getattr(reward, "ndim", 0) else reward)
+    try:
+        return float(reward.item() if getattr(reward, "ndim", 0) else reward)
+    except (TypeError, ValueError):
+        raise EngineError(f"a reward must be one number, got {reward!r:.80}; see what step() returns") from None
 
 
 def close(env: Any) -> None:

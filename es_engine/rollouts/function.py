@@ -41,7 +41,7 @@ class FunctionRunner(SerialRunner):
         player.retire()
         try:
             total = as_number(result)
-        except (TypeError, ValueError):
+        except EngineError:
             raise UsageError(f"{self.setup.source.name} must return one number, got {result!r:.80}") from None
         failure = Failure.OBSERVATION if player.failed else Failure.REWARD * (not math.isfinite(total))
         steps = max(1, candidate.steps)  # a function that reads only the weights must still reach `timesteps`

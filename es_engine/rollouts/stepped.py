@@ -50,7 +50,8 @@ class GymnasiumRunner(SerialRunner):
         actor, step, discrete = self._actor, self._step, self._discrete
         address, write, read, advance, pay = actor.address, actor.write[0], actor.read[0], self.env.step, rewards.append
         observation = begin_episode(self.env, seed, self.setup.source.name)
-        actor.architecture.observations.check(observation)
+        check = actor.architecture.observations.check
+        check(observation)
         write(observation)
         choice = step(address, 1, BEGIN | STEP)
         for left in range(limit - 1, -1, -1):
@@ -58,9 +59,14 @@ class GymnasiumRunner(SerialRunner):
                 break
             observation, reward, terminated, truncated, _ = advance(choice if discrete else read())
             pay(reward if reward.__class__ is float else as_number(reward))
-            write(observation)
+            try:
+                write(observation)
+            except (LookupError, TypeError, ValueError):
+                check(observation)  # names the fault
+                raise
             if terminated or truncated or not left:
                 break
             choice = step(address, 1, STEP)
+        check(observation, loose=True)  # a write would silently spread one number over an array
         step(address, 1, FINISH)
         return observation

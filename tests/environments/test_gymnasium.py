@@ -95,7 +95,7 @@ def test_the_old_gym_interface_is_named_with_its_adapter(name, vector, worlds, t
 
 @pytest.mark.parametrize("name", ["FourValues", "BareReset", "SeedlessReset", "Ancient"])
 def test_the_adapter_gives_the_episodes_of_the_new_interface(name, play, world):
-    expected, _ = play("CartPole-v1", policy="linear", compile=False)
+    expected, _ = play("CartPole-v1", policy="linear", compile=False, preset="none")
     found, _ = play(world(name), limit=500, policy="linear", wrappers="es_engine:from_gym")
     assert found.scores.tolist() == expected.scores.tolist()
 
@@ -106,6 +106,26 @@ def test_the_adapter_keeps_a_registered_limit(play, worlds, monkeypatch):
     with pytest.raises(es.UsageError, match="old Gym interface"):
         play("Old-v0", policy="linear")
     assert play("Old-v0", policy="linear", wrappers="es_engine:from_gym")[0].lengths.tolist() == [5] * 8
+
+
+@pytest.mark.parametrize(
+    ("observation", "reward", "message"),
+    [
+        (np.zeros(3), 1.0, r"observation has shape \(3,\); its space has shape \(4,\)"),
+        (np.zeros((4, 1)), 1.0, r"observation has shape \(4, 1\)"),
+        (0.5, 1.0, r"observation has shape \(\)"),
+        (None, 1.0, r"observation has shape \(\)"),
+        (np.zeros(4), None, "a reward must be one number, got None"),
+        (np.zeros(4), np.ones(2), "a reward must be one number, got array"),
+    ],
+)
+def test_a_step_that_returns_the_wrong_thing_is_named(observation, reward, message):
+    class Wrong(gymnasium.Wrapper):
+        def step(self, action):
+            return observation, reward, True, False, {}
+
+    with pytest.raises(es.EngineError, match=message):
+        es.train(lambda: Wrong(gymnasium.make("CartPole-v1")), **QUICK)
 
 
 @pytest.mark.parametrize(("combine", "reduce"), [("mean", np.mean), ("min", np.min)])
