@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from es_engine.cluster import Recipe
-from es_engine.errors import UsageError, unknown
+from es_engine.errors import UsageError
 from es_engine.optimizers import checks
 from es_engine.optimizers.blas import one_thread
 from es_engine.optimizers.bounds import Bounds
 from es_engine.optimizers.candidates import Candidates, MatrixPlan, Plan
 from es_engine.optimizers.checks import LARGEST, Array
 from es_engine.optimizers.noise import Spread
-from es_engine.optimizers.options import call_options, option_names, plain
+from es_engine.optimizers.options import call_options, option_names, plain, unknown_option
 from es_engine.optimizers.results import ordered_results
 from es_engine.optimizers.shaping import finite_scores
 from es_engine.optimizers.stateful import Stateful
@@ -65,7 +65,9 @@ class Optimizer(Stateful, ABC):
         **others: Any,
     ) -> None:
         for name in others:
-            raise unknown(f"option of {type(self).__name__}", name, [*option_names(type(self)), "seed", "direction"])
+            raise unknown_option(
+                f"option of {type(self).__name__}", name, [*option_names(type(self)), "seed", "direction"]
+            )
         self.centre = _starting_point(x0)  # float64, whatever the type of the candidates
         self.dimension = len(self.centre)
         self.dtype = np.dtype(np.float32 if np.asarray(x0).dtype == np.float32 else np.float64)

@@ -6,10 +6,29 @@ from typing import Any
 
 import numpy as np
 
+from es_engine.errors import UsageError, unknown
+
+_IN_OTHER_LIBRARIES = {
+    "population": ("popsize", "pop_size", "population_size"),
+    "sigma": ("sigma0", "std", "stdev", "stdev_init", "std_init"),
+    "learning_rate": ("lr", "stepsize", "center_learning_rate"),
+    "algorithm": ("method",),
+    "max_evaluations": ("maxfev", "maxfevals", "maxfun", "budget"),
+    "target": ("ftarget",),
+}
+
 
 def option_names(cls: type) -> list[str]:
     """The keywords that `cls` takes, other than `seed` and `direction`."""
     return list(_declared(cls))
+
+
+def unknown_option(kind: str, name: str, known: list[str]) -> UsageError:
+    """The error for an option that is misspelt, or named as SciPy, pycma, EvoTorch or evosax name it."""
+    for ours, theirs in _IN_OTHER_LIBRARIES.items():
+        if name in theirs and ours in known:
+            return UsageError(f"unknown {kind} {name!r}; did you mean {ours!r}?")
+    return unknown(kind, name, known)
 
 
 def call_options(cls: Any, positional: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:

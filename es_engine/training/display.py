@@ -13,7 +13,7 @@ from es_engine.policies.files import POLICY_FILE
 from es_engine.training.callbacks import Callback
 from es_engine.training.interruption import Interruption
 from es_engine.training.preparation import Prepared
-from es_engine.training.quantities import clock
+from es_engine.training.quantities import clock, counted
 from es_engine.training.run import Run
 
 _LIVE_SECONDS = 0.1
@@ -80,8 +80,8 @@ class Display(Callback):
         settings, problem, pool = self._prepared.settings, self._prepared.problem, self._pool
         options = [key for key in ("population", "sigma", "learning_rate") if key in settings.optimizer]
         algorithm = [settings.algorithm, *(f"{key.replace('_', ' ')} {settings.optimizer[key]:g}" for key in options)]
-        stops = [f"{settings.generations:,} generations"] if settings.generations else []
-        stops += [f"{settings.timesteps:,} steps"] if settings.timesteps else []
+        stops = [counted(settings.generations, "generation")] if settings.generations else []
+        stops += [counted(settings.timesteps, "step")] if settings.timesteps else []
         stops += [] if settings.target_return is None else [f"a return of {settings.target_return:g}"]
         capped = " (the default; set rollout.max_steps)" * (
             not (problem.survey.step_limit or settings.rollout.max_steps)

@@ -62,6 +62,11 @@ class Judge:
         self.best, self.last_generation = self.better(verdict), verdict.generation
         self._steps += verdict.evaluation.steps
 
+    def outdated(self) -> Verdict | None:
+        """The best verdict, if `eval_episodes` has changed since, so that later ones cannot be compared with it."""
+        best = self.best if self.enabled else None
+        return best if best and best.evaluation.episodes != self._settings.eval_episodes else None
+
     def better(self, verdict: Verdict) -> Verdict:
         """A tie goes to the later policy, which has trained for longer."""
         return verdict if self.best is None or verdict.merit >= self.best.merit else self.best

@@ -1,6 +1,7 @@
 """The one run loop: stops, evaluation, metrics, callbacks and checkpoints around any trainer."""
 
 import contextlib
+import dataclasses
 import time
 import warnings
 from collections.abc import Sequence
@@ -17,7 +18,9 @@ from es_engine.training.interruption import Interrupt, Interruption
 from es_engine.training.judging import Judge, Verdict
 from es_engine.training.metrics import MetricsLog, WriteError
 from es_engine.training.preparation import Prepared, library_versions
+from es_engine.training.quantities import counted
 from es_engine.training.run import Run
+from es_engine.training.settings import STOPS, Settings
 from es_engine.training.tensorboard import TensorBoardLog
 from es_engine.training.trainer import Metrics
 
@@ -28,6 +31,7 @@ class Loop:
     ) -> None:
         self._settings, self._folder, self._trainer = prepared.settings, prepared.folder, prepared.trainer
         self._problem, self._pool, self._interruption = prepared.problem, pool, interruption
+        self._asked = prepared.asked
         self._judge = Judge(self._problem, self._settings)
         self._log = MetricsLog(self._folder.path)
         board = [TensorBoardLog(self._folder.path)] if self._settings.tensorboard else []
@@ -39,6 +43,7 @@ class Loop:
         if (checkpoint := prepared.checkpoint) is not None:
             self._judge.load_state(checkpoint["judge"])
             self._run._latest, self._run._best = checkpoint["latest"], self._best_team()
+            self._drop_passed_stops(checkpoint["settings"])
             self._saved = self._run.generation if self._has_settings(checkpoint) else None
             _compare_versions(checkpoint["versions"])
         self._time_before = self._run.latest.get("wall_time", 0.0)
@@ -60,7 +65,7 @@ class Loop:
             except Interrupt:
                 run.reason = f"stopped by {self._interruption.reason}"
                 self._save()
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 run.reason = "failed"
                 if self._sound and run.generation and not isinstance(error, WriteError):
                     with contextlib.suppress(EngineError):  # the first error is the one to report
@@ -72,7 +77,10 @@ class Loop:
 
     def _train(self) -> None:
         run = self._run
-        while (reached := self._stop_reached()) is None and not run._stopping:
+        if old := self._judge.outdated():
+            with self._interruption.allowed():
+                self._judge.best = self._judge.verdict(self._pool, old.team, old.generation)
+        while (reached := self._stop_reached(self._settings)) is None and not run._stopping:
             self._generation()
             if run.generation == 1 or time.monotonic() - self._last_save >= self._settings.checkpoint_every:
                 self._save()
@@ -80,15 +88,28 @@ class Loop:
         self._close()
         run.finished, run.reason = reached is not None, reached or "stopped by a callback"
 
-    def _stop_reached(self) -> str | None:
-        settings, latest = self._settings, self._run.latest
-        best = self._judge.best
+    def _drop_passed_stops(self, stored: Tree) -> None:
+        """New stops that the run has passed already would make its config.toml repeat a shorter run."""
+        settings, run = self._settings, self._run
+        stops = {key: stored.get(key) for key in STOPS}
+        counts = dataclasses.replace(settings, target_return=None)  # the best policy may yet be measured again
+        if stops == {key: getattr(settings, key) for key in STOPS} or not self._stop_reached(counts):
+            return
+        if settings.eval_episodes != stored["eval_episodes"] or not self._judge.enabled:
+            stops["target_return"] = None
+        if not self._stop_reached(dataclasses.replace(settings, **stops)):
+            stops = dict.fromkeys(STOPS) | {"generations": run.generation}
+        self._settings = dataclasses.replace(settings, **stops)
+        run.settings = self._settings.tree()
+
+    def _stop_reached(self, settings: Settings) -> str | None:
+        latest, best = self._run.latest, self._judge.best
         if settings.target_return is not None and best and best.merit >= (0, settings.target_return):
             return f"reached the target return of {settings.target_return:g}"
         if settings.generations is not None and latest.get("generation", 0) >= settings.generations:
-            return f"reached {settings.generations:,} generations"
+            return f"reached {counted(settings.generations, 'generation')}"
         if settings.timesteps is not None and latest.get("timesteps", 0) >= settings.timesteps:
-            return f"reached {settings.timesteps:,} steps"
+            return f"reached {counted(settings.timesteps, 'step')}"
         return None
 
     def _generation(self) -> None:
@@ -159,7 +180,8 @@ class Loop:
             return
         self._log.sync()
         parts = {"problem": self._problem.tree(), "trainer": self._trainer.state(), "judge": self._judge.state()}
-        self._folder.save_checkpoint(self._header(self._trainer.team, run.generation) | parts | {"latest": run._latest})
+        parts |= {"latest": run._latest, "asked": self._asked}
+        self._folder.save_checkpoint(self._header(self._trainer.team, run.generation) | parts)
         self._save_policy()
         self._saved, self._last_save = run.generation, time.monotonic()
         self._tell("on_checkpoint")

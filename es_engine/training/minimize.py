@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from es_engine.cluster import Pool, open_pool
-from es_engine.errors import UsageError, unknown
+from es_engine.errors import UsageError
 from es_engine.optimizers import Optimizer, Plan, checks, optimizer_class, option_names
 from es_engine.optimizers.checks import Array
 from es_engine.optimizers.convergence import came_to_rest
+from es_engine.optimizers.options import unknown_option
 from es_engine.training.minimize_checkpoint import Checkpoint
+from es_engine.training.quantities import duration
 
 _RESTARTS = 9
 _EVALUATIONS_A_PARAMETER = 10_000
@@ -47,7 +49,7 @@ def minimize(
     callback: Callable[[Optimizer], object] | None = None,
     progress: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
-    checkpoint_every: float = 60.0,
+    checkpoint_every: float | str = 60.0,
     workers: int | None = None,
     comm: Any = None,
     **options: Any,
@@ -66,7 +68,7 @@ def minimize(
     objective = _Objective(f, args if isinstance(args, tuple) else (args,), batched or bool(batch_size), batch_size)
     optimizer = _new_optimizer(algorithm, x0, seed, options)
     limits = _Limits.checked(optimizer, max_evaluations, max_generations, target)
-    store = Checkpoint(checkpoint, checks.between("checkpoint_every", checkpoint_every, 0), optimizer)
+    store = Checkpoint(checkpoint, duration("checkpoint_every", checkpoint_every), optimizer)
 
     with open_pool(workers, comm) as pool:
         if not pool.is_master:
@@ -99,7 +101,7 @@ def _new_optimizer(algorithm: Any, x0: ArrayLike, seed: int | None, options: dic
     if cls.uses_behaviour:
         raise UsageError(f"{cls.__name__} needs the behaviour of episodes; use it in es-train, or with ask and tell")
     for name in options.keys() - {*option_names(cls), "direction"}:
-        raise unknown(
+        raise unknown_option(
             f"keyword of minimize with {cls.__name__}", name, [*option_names(cls), *(minimize.__kwdefaults__ or ())]
         )
     defaults: dict[str, Any] = {"restarts": _RESTARTS} if "restarts" in option_names(cls) else {}

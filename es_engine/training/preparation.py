@@ -23,6 +23,7 @@ class Prepared:
     problem: Problem
     trainer: Trainer
     checkpoint: Tree | None  # from which the run resumes
+    asked: Tree  # the optimizer's options before it resolved them, so that the same command is known again
 
 
 def prepare(request: Request) -> Prepared:
@@ -30,17 +31,20 @@ def prepare(request: Request) -> Prepared:
     checkpoint = folder.load_checkpoint()
     if checkpoint is None:
         settings, algorithm = resolve(request)
+        asked = settings.optimizer
         source = source_of(settings, request.folders, request.objects.get("env"))
         problem = new_problem(settings, source, request.objects.get("policy"))
     else:
         request.folders = tuple(dict.fromkeys([*checkpoint["folders"], *request.folders]))
-        settings, algorithm = resolve_stored(request, checkpoint["settings"], folder.name)
+        asked = checkpoint.get("asked", {})
+        settings, algorithm = resolve_stored(request, checkpoint["settings"], asked, folder.name)
         source = source_of(settings, request.folders, request.objects.get("env"))
         problem = stored_problem(settings, source, checkpoint["problem"])
     trainer = algorithm.trainer(problem, settings)
     if checkpoint is not None:
         trainer.load_state(checkpoint["trainer"])
-    return Prepared(dataclasses.replace(settings, optimizer=trainer.options), folder, problem, trainer, checkpoint)
+    settings = dataclasses.replace(settings, optimizer=trainer.options)
+    return Prepared(settings, folder, problem, trainer, checkpoint, asked)
 
 
 def library_versions() -> dict[str, str]:

@@ -17,7 +17,9 @@ _SPAN = rf"({_NUMBER})\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?
 
 
 def count(value: Any) -> Any:
-    """The integer for text such as `5e7`, `50M` or `50,000,000`. Anything else is returned as it is."""
+    """The integer for text such as `5e7`, `50M` or `50,000,000`, or a whole float. Anything else is left as it is."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
     if not isinstance(value, str) or len(value) > 40:
         return value
     text = re.sub(r"(?<=\d)[,_](?=\d{3}(?!\d))", "", value.strip().lower())
@@ -39,6 +41,11 @@ def duration(name: str, value: Any) -> float:
         parts = [int(match[1]), *parts, 0, 0][:4] if match[1] else [0, 0, *parts][-4:]
         return float(sum(part * unit for part, unit in zip(parts, _UNITS.values(), strict=True)))
     raise UsageError(f"{name} must be a duration such as 90, 45s, 3h50m or 03:50:00, got {value!r}")
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as `1 generation` or `2,000 steps`."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def clock(seconds: float) -> str:

@@ -17,7 +17,7 @@ from es_engine.references import is_loadable, reference_to
 from es_engine.storage import Tree
 from es_engine.training.folder import CONFIG_FILE
 from es_engine.training.quantities import count, duration
-from es_engine.training.settings import OPEN_TABLES, STOPS, TABLES, TYPES, Flat
+from es_engine.training.settings import OPEN_TABLES, STOPS, TABLES, TYPES, Flat, setting_named
 from es_engine.training.settings_files import VERSION_KEY, read_toml
 
 DEEPEST = 20
@@ -92,7 +92,7 @@ def overlay(lower: Flat, upper: Flat) -> Flat:
     """`upper` over `lower`. Any stop replaces all of the lower ones, and ARS keeps its share of top directions."""
     merged = {key: value for key, value in lower.items() if not (key in STOPS and upper.keys() & STOPS)}
     sizes = [count(layer.get("optimizer.population")) for layer in (lower, upper)]
-    top = lower.get("optimizer.top", 0)
+    top = count(lower.get("optimizer.top", 0))
     if all(isinstance(number, int) and number > 0 for number in (*sizes, top)):
         merged["optimizer.top"] = max(1, top * sizes[1] // sizes[0])
     return merged | upper
@@ -129,7 +129,19 @@ def _spelled(name: str) -> str:
     return name.lower().replace("-", "_")
 
 
+def misplaced(key: str) -> UsageError | None:
+    """The error for a setting in a table that is not its own."""
+    table, _, name = key.partition(".")
+    right = name if name in (*_INVOCATION, *_ALIASES) else setting_named(name)
+    if right is None:
+        return None
+    where = f" In a file, it goes above [{table}] and every other table" * ("." not in right)
+    return UsageError(f"unknown setting {key!r}; did you mean {right!r}?{where}")
+
+
 def _unknown_key(key: str) -> UsageError:
+    if key.partition(".")[0] in TABLES and (error := misplaced(key)):
+        return error
     known = [*TYPES, *_INVOCATION, *TABLES, *OPEN_TABLES, "population", "sigma", "learning_rate"]
     known += [
         f"{table}.{key.partition('.')[2]}" for table in OPEN_TABLES if "." in key and key.split(".")[0] not in TABLES

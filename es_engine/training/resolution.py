@@ -3,19 +3,23 @@
 import contextlib
 import hashlib
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 from es_engine.errors import UsageError, unknown
+from es_engine.optimizers.options import unknown_option
 from es_engine.policies.networks import network_name
 from es_engine.references import search_in
 from es_engine.rollouts.environments import registered_id
 from es_engine.storage import Tree
 from es_engine.training.algorithms import Algorithm, find_algorithm
+from es_engine.training.folder import CONFIG_FILE
 from es_engine.training.implied import with_implied
 from es_engine.training.presets import preset, preset_name
-from es_engine.training.request import Request, dotted, overlay
+from es_engine.training.quantities import count
+from es_engine.training.request import Request, dotted, misplaced, overlay
 from es_engine.training.settings import FREE, STOPS, Flat, Settings, flatten, validate
 
 _DEFAULT_STOP = {"timesteps": 1_000_000}
@@ -40,13 +44,18 @@ def resolve(request: Request) -> tuple[Settings, Algorithm]:
     return _validated(overlay(flat, given), algorithm), algorithm
 
 
-def resolve_stored(request: Request, stored: Tree, folder: Path) -> tuple[Settings, Algorithm]:
-    """The settings of a resumed run. Refuses a request for any others that would change its weights."""
+def resolve_stored(request: Request, stored: Tree, asked: Tree, folder: Path) -> tuple[Settings, Algorithm]:
+    """The settings of a resumed run. Refuses a request for any others that would change its weights.
+
+    `asked` holds the optimizer's options as they were first given, before it resolved them.
+    """
     given, before = own_settings(request), validate(flatten(stored)).flat()
     algorithm = _algorithm(request, given.get("algorithm", before["algorithm"]))
     changed = overlay(before, given) | {"algorithm": algorithm.name}
     after = validate(changed).flat()
     keys = [key for key in given if key not in FREE and not _same(key, before.get(key), after.get(key))]
+    first = flatten({"optimizer": asked})
+    keys = [key for key in keys if not (key in first and _same(key, first[key], after.get(key)))]
     if keys:
         changes = ", ".join(f"{key} is {_shown(before.get(key))}, not {_shown(after.get(key))}" for key in keys)
         raise UsageError(
@@ -60,6 +69,7 @@ def default_folder(request: Request, settings: Settings) -> Path:
     """A name that the same command finds again."""
     flat = settings.flat()
     own = {key: flat.get(key) for key in [*request.given, "env", "algorithm", "seed"] if key not in FREE}
+    own |= {key: count(value) for key, value in own.items() if key.startswith("optimizer.")}  # 1.0 is 1
     digest = hashlib.sha256((json.dumps(own, sort_keys=True) + request.fingerprint()).encode()).hexdigest()
     words = (
         re.sub(r"[^\w-]+", "-", Path(name).name.replace(".py:", ":")) for name in (settings.env, settings.algorithm)
@@ -83,7 +93,15 @@ def own_settings(request: Request) -> Flat:
 
 
 def _env_name(name: str) -> str:
-    return name if ":" in name else registered_id(name)
+    try:
+        return name if ":" in name else registered_id(name)
+    except UsageError:
+        if os.path.isfile(f"{name}.py"):
+            raise UsageError(f"unknown environment {name!r}; name a function in {name}.py as {name}:make") from None
+        if os.path.isdir(parent := os.path.dirname(name.rstrip(os.sep))):
+            runs = [str(path.parent) for path in Path(parent).glob(f"*/{CONFIG_FILE}")]
+            raise unknown("run folder", name, runs) from None
+        raise
 
 
 def _algorithm(request: Request, name: str) -> Algorithm:
@@ -105,7 +123,9 @@ def _validated(flat: Flat, algorithm: Algorithm) -> Settings:
     settings = validate(flat | {"algorithm": algorithm.name})
     for option in settings.optimizer:
         if option not in algorithm.options:
-            raise unknown(f"option of {algorithm.name}", option, algorithm.options)
+            raise misplaced(f"optimizer.{option}") or unknown_option(
+                f"option of {algorithm.name}", option, algorithm.options
+            )
     return settings
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import typing
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -78,6 +79,12 @@ TYPES: dict[str, Any] = {
 }
 
 
+def setting_named(name: str) -> str | None:
+    """The key that is `name` or ends in it: `rollout.max_steps` for `max-steps`."""
+    name = name.lower().replace("-", "_")
+    return next((key for key in TYPES if name in (key, key.partition(".")[2])), None)
+
+
 def flatten(tree: Tree) -> Flat:
     """A tree that is known to be valid, by dotted key."""
     flat: Flat = {}
@@ -106,6 +113,7 @@ def validate(flat: Flat) -> Settings:
         if typing.get_origin(TYPES[key]) is Literal:
             raise unknown(key, flat[key], typing.get_args(TYPES[key])) from None
         expected = first["msg"].partition(", ")[0].replace("Input should be", "must be").replace("a valid ", "a ")
+        expected = re.sub(r"\d{20,}", lambda digits: f"{float(digits[0]):g}", expected)
         expected = "must be a list of two numbers" if key == "rollout.reward_clip" else expected
         raise UsageError(f"{key} {expected.replace('a integer', 'a whole number')}, got {flat[key]!r:.200}") from None
     return settings
@@ -121,7 +129,7 @@ def _adapter() -> Any:
 def _as_typed(key: str, value: Any) -> Any:
     """Accept the other ways in which people write a value."""
     if key not in TYPES:
-        return count(value) if key.startswith("optimizer.") else value
+        return count(value) if key.startswith("optimizer.") and isinstance(value, str) else value
     kind = TYPES[key]
     if isinstance(value, bool) and kind is not bool:
         raise UsageError(f"{key} is not a switch, got {str(value).lower()}")

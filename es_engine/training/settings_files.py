@@ -1,6 +1,7 @@
 """Settings as TOML files."""
 
 import codecs
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -31,12 +32,13 @@ def read_toml(path: Path) -> Tree:
         text = content.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError:
         text = content.decode("cp1252", errors="replace")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
-        tree: Tree = _replace(tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")), _NONE, None)
+        tree: Tree = _replace(tomllib.loads(text), _NONE, None)
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply") from None
     except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+        raise UsageError(f"{path} is not valid TOML: {error}{_culprit(text, str(error))}") from None
     if not (isinstance(version := tree.get(VERSION_KEY, 1), int) and version <= FORMAT_VERSION):
         raise UsageError(f"{path} has format version {version!r}, and this es-engine reads up to {FORMAT_VERSION}")
     return tree
@@ -45,6 +47,15 @@ def read_toml(path: Path) -> Tree:
 def toml_text(tree: Tree) -> str:
     """A complete set of settings as the text of a file."""
     return tomli_w.dumps({VERSION_KEY: FORMAT_VERSION, **_replace(tree, None, _NONE)})
+
+
+def _culprit(text: str, message: str) -> str:
+    """The line that the parser's message names, and the usual cause."""
+    if not (place := re.search(r"at line (\d+)", message)):
+        return ""
+    line = text.split("\n")[int(place[1]) - 1].strip()
+    advice = '. Text such as "Hopper-v5" or "3h50m" needs straight quotes, and true and false are in lower case'
+    return f", in {line[:80]!r}" + advice * message.startswith(("Invalid value", "Expected newline"))
 
 
 def _replace(node: Any, old: Any, new: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import es_engine as es
+from es_engine.storage import load_tree
 
 LINE = f"{Path(__file__).with_name('toys.py')}:Line"
 
@@ -66,7 +67,7 @@ def test_a_resume_refuses_other_settings_by_name_and_changes_nothing():
     before = {path: path.read_bytes() for path in Path("run").iterdir()}
     with pytest.raises(es.UsageError, match=r"seed is 0, not 1, optimizer\.sigma is 0\.05, not 0\.2"):
         train(generations=4, seed=1, sigma=0.2)
-    assert train(generations=2, sigma=0.05).finished
+    assert train(generations=2, sigma=0.05, max_time=0).finished
     assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
 
 
@@ -83,6 +84,7 @@ def test_the_default_folder_follows_the_settings_that_affect_the_weights():
     first = train(out=None, generations=1).folder
     assert first.name.startswith("toys-Line-openai-s0-")
     assert train(out=None, generations=2, eval_every=1).folder == first
+    assert train(out=None, generations=1, population=16.0).folder == first
     assert train(out=None, generations=1, sigma=0.3).folder != first
 
 
@@ -124,3 +126,29 @@ def test_a_resume_notices_an_environment_that_has_changed():
     train(lambda: gymnasium.make("Pendulum-v1"), generations=1, eval_every=0)
     with pytest.raises(es.UsageError, match="observation_space"):
         train(lambda: gymnasium.make("CartPole-v1"), generations=2)
+
+
+def test_the_same_command_resumes_with_options_that_the_optimizer_resolves():
+    for generations in (1, 2, 3):
+        run = train(generations=generations, optimizer={"bounds": (None, 1), "learning_rate": None})
+    assert run.generation == 3
+    with pytest.raises(es.UsageError, match="bounds"):
+        train(generations=4, optimizer={"bounds": (None, 2)})
+
+
+def test_a_stop_that_has_been_passed_leaves_a_config_that_repeats_the_run():
+    train(timesteps=600)
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    assert train(generations=1).reason == "reached 600 steps"
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+    train(generations=9, callbacks=lambda run: run.stop())
+    assert train(generations=2).generation == es.train("run/config.toml", out="again", quiet=True).generation == 5
+
+
+def test_more_evaluation_episodes_measure_the_best_policy_again():
+    train(generations=1, eval_every=1, eval_episodes=1)
+    train(generations=1, eval_episodes=7)
+    train(generations=2, eval_every=5)
+    fresh = train(out="fresh", generations=1, eval_every=1, eval_episodes=7)
+    _, _, evaluation = load_tree("run/checkpoint.h5", kind="checkpoint")["judge"]["best"]
+    assert np.mean(evaluation["returns"]) == pytest.approx(fresh.latest["eval_return"])

@@ -37,8 +37,9 @@ def test_a_policy_that_the_preset_was_not_made_for_gets_the_general_algorithm():
     assert (found.algorithm, found.policy, found.rollout.reward_shift > 0) == ("openai", "mlp:64,64", True)
 
 
-def test_ars_keeps_its_share_of_directions_in_another_population():
-    assert resolved("HalfCheetah-v5", preset="ars-paper", population=16).optimizer["top"] == 1
+@pytest.mark.parametrize("population", [16, 16.0, "1.6e1"])
+def test_ars_keeps_its_share_of_directions_in_another_population(population):
+    assert resolved("HalfCheetah-v5", preset="ars-paper", population=population).optimizer["top"] == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -68,6 +69,11 @@ def test_a_file_works_as_editors_save_it(encoding, newline):
         ({"set": {"optimiser.sigma": 1}}, "did you mean 'optimizer.sigma'"),
         ({"optimizer": {"sigmaa": 1}}, "did you mean 'sigma'"),
         ({"actions": {"squash": "tan"}}, "did you mean 'tanh'"),
+        ({"optimizer": {"timesteps": 9}}, r"did you mean 'timesteps'\? In a file, it goes above \[optimizer\]"),
+        ({"rollout": {"seed": 1}}, "did you mean 'seed'"),
+        ({"actions": {"max_steps": 1}}, "did you mean 'rollout.max_steps'"),
+        ({"optimizer": {"popsize": 8}}, "did you mean 'population'"),
+        ({"target_return": float("inf")}, r"equal to 1e\+300, got inf"),
         ({"algorithm": "openai", "population": 7}, "use 6 or 8"),
         ({"population": 10**12}, "population"),
         ({"sigma": -1}, "sigma"),
@@ -93,12 +99,13 @@ def test_a_mistake_is_named_before_anything_is_written(keywords, message, tmp_pa
     ("text", "message"),
     [
         ("seed = = 1", "line 1"),
+        ("seed = 1\nenv = Hopper-v5", "line 2.*in 'env = Hopper-v5'.*quotes"),
         ("#" * 1_000_001, "larger than"),
         ("seed = " + "[" * 5000 + "]" * 5000, "nested"),
         ("format_version = 99", "format version 99"),
         ("sigma = 1\n[optimizer]\nsigma = 2", "given twice"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_file_is_refused(text, message):
     Path("a.toml").write_text(text)
@@ -152,3 +159,12 @@ def test_the_manual_lists_every_setting(repository):
     assert [key for key in TYPES if f"`{key}`" not in manual] == []
     Path("a.toml").write_text(example := manual.split("```toml")[1].split("```")[0])
     assert resolved("a.toml").env == tomllib.loads(example)["env"]
+
+
+def test_a_target_that_looks_like_a_module_or_a_run_is_taken_for_one():
+    Path("envs.py").touch()
+    Path("runs/hopper").mkdir(parents=True)
+    Path("runs/hopper/config.toml").touch()
+    for target, message in {"envs": "envs:make", "runs/hoper": "did you mean 'runs/hopper'"}.items():
+        with pytest.raises(es.UsageError, match=message):
+            resolved(target)
