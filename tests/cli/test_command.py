@@ -1,0 +1,36 @@
+"""Exit statuses and messages that every command shares."""
+
+import subprocess
+import sys
+
+import pytest
+
+from es_engine.cli import command
+from es_engine.cli.train import add_training_flags
+from es_engine.errors import UsageError
+
+
+@pytest.mark.parametrize(("error", "status"), [(BrokenPipeError(), 1), (SystemExit(0), 1), (SystemExit(75), 75)])
+def test_an_environments_fault_does_not_pass_for_success(error, status, capsys):
+    try:
+        raise error
+    except BaseException:
+        assert command._report(error) == status
+    assert ("Traceback" in capsys.readouterr().err) == (status == 1)
+
+
+def test_a_reader_that_leaves_is_no_fault():
+    script = "from es_engine.cli.command import run_command; run_command(lambda: print('x' * 10**6) or 1)"
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("flag", "advice"),
+    [("--max-steps", "--set rollout.max_steps="), ("-n", "--workers"), ("--env", "es-train Hopper-v5")],
+)
+def test_an_unknown_flag_points_to_the_right_way(flag, advice, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["es-train", flag, "4"])
+    with pytest.raises(UsageError, match=advice):
+        add_training_flags(command.Parser("es-train", "")).parse()
