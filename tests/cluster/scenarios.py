@@ -108,21 +108,27 @@ def nested_size():
 
 
 def traffic(pool):
-    """The long messages that leave the master for one large snapshot, and the messages of tiny maps."""
+    """The long messages that leave the master for a large snapshot, and the messages of tiny maps.
+
+    Each is the least of several tries, as a loaded machine may hold up the rank that posts a snapshot, or a tiny item.
+    """
     import pickle
 
     sent, send = [], pool._link.send
     pool._link.send = lambda rank, message: (sent.append(len(pickle.dumps(message))), send(rank, message))
     install(pool, each(lambda snapshot, index: time.sleep(snapshot[0]) or os.getpid()))
-    pids = flat(pool.map((0.02, bytes(700_000)), 60))
-    report = {"long": sum(size > 700_000 for size in sent), "ranks": len(set(pids))}
+    long, tiny = [], []
+    while len(long) < 3:
+        sent.clear()
+        if len(set(flat(pool.map((0.02, bytes(700_000)), 30)))) == pool.size:
+            long.append(sum(size > 700_000 for size in sent))
     install(pool, lambda snapshot, start, stop: None)
-    for _ in range(20):
-        pool.map(None, 50)
-    sent.clear()
-    for _ in range(200):
-        pool.map(None, 50)
-    return report | {"tiny": len(sent)}
+    for _ in range(10):
+        sent.clear()
+        for _ in range(20):
+            pool.map(None, 50)
+        tiny.append(len(sent))
+    return {"long": min(long), "tiny": min(tiny)}
 
 
 @dataclass(frozen=True)

@@ -28,10 +28,7 @@ def test_every_item_runs_once_on_its_own_snapshot(start, how, nodes, layout):
 
 
 def test_a_snapshot_is_sent_once_a_node_and_a_tiny_map_not_at_all(start):
-    report = start("traffic", ranks=6, nodes=2).succeed()
-    assert report["ranks"] == 6
-    assert report["long"] in (1, 2, 3)  # a loaded machine may keep the rank that posts it from running
-    assert report["tiny"] < 100
+    assert start("traffic", ranks=6, nodes=2).succeed() == {"long": 1, "tiny": 0}
 
 
 @pytest.mark.parametrize(("how", "nodes", "fatal"), [("mpirun", 2, ""), ("workers", 1, "fatal")])

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from es_engine.cluster import RankError, describe_mpi, launcher_rank, open_pool
+from es_engine.cluster.threads import one_thread_variables
 from es_engine.errors import UsageError
 
 
@@ -79,7 +80,9 @@ def test_the_library_is_described():
     assert (found["launcher"], found["shared_memory"]) == (None, "memfd")
 
 
-def test_thread_limits_reach_a_loaded_blas_and_keep_the_users_values():
+def test_thread_limits_reach_a_loaded_blas_and_keep_the_users_values(monkeypatch):
+    for name in one_thread_variables():
+        monkeypatch.delenv(name, raising=False)
     code = (
         "import os, numpy, threadpoolctl, es_engine.cluster as c; c.limit_threads();"
         "print({pool['num_threads'] for pool in threadpoolctl.threadpool_info()}, os.environ['NUMBA_NUM_THREADS'])"

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 
 import pytest
 
@@ -23,11 +24,12 @@ def test_a_live_job_keeps_its_folder_and_a_dead_one_does_not(runs):
 
 
 @pytest.mark.usefixtures("namespaces")
-def test_a_live_job_on_another_host_keeps_its_folder(runs):
-    runs.start_stuck(within=ELSEWHERE)
+def test_a_live_job_on_another_host_keeps_its_folder(launch, tmp_path):
+    hold = "from es_engine.training.claim import *; Claim(Path()).__enter__(); time.sleep(1000)"
+    launch([sys.executable, "-c", hold], how="alone", within=ELSEWHERE).wait_until((tmp_path / CLAIM_FILE).exists)
     with pytest.raises(UsageError, match="in use by process 1 on"):
-        runs.train()
-    assert (runs.folder / "config.toml").exists()
+        Claim(tmp_path).__enter__()
+    assert (tmp_path / CLAIM_FILE).exists()
 
 
 @pytest.mark.slow

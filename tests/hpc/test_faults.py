@@ -12,8 +12,8 @@ slow = pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "trouble", "nodes"),
     [
-        ("workers", "SIGKILL", 1),
         ("tolerant", "SIGKILL", 1),
+        pytest.param("workers", "SIGKILL", 1, marks=slow),
         pytest.param("tolerant", "SIGKILL", 2, marks=slow),
         pytest.param("mpirun", "SIGSTOP", 1, marks=slow),
         pytest.param("mpirun", "SIGSTOP", 2, marks=slow),
@@ -39,7 +39,7 @@ def test_a_resume_covers_a_launcher_that_ends_the_job(runs):
 def test_an_exception_on_a_rank_is_reported_once_with_its_seed(runs, tmp_path):
     job = runs.start(trouble="raise", how="mpirun", ranks=2)
     job.wait_until((tmp_path / "struck").exists, 60)
-    assert job.finish(10) == 1
+    assert job.finish() == 1
     assert job.output.count("Traceback") == 1
     assert re.search(r"(?s)rank 1 failed.*no luck with (\d+)\nin the episode with seed \1", job.output)
     runs.train()

@@ -11,13 +11,16 @@ import pytest
 
 import es_engine
 import es_native
+from es_engine.cluster.threads import one_thread_variables
 
 slow = pytest.mark.slow
 PRIVATE = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
 
 
 @pytest.mark.usefixtures("namespaces")
-def test_a_table_larger_than_dev_shm_works_and_nothing_is_left_there(runs, tmp_path):
+def test_a_table_larger_than_dev_shm_works_and_nothing_is_left_there(runs, tmp_path, monkeypatch):
+    for name in one_thread_variables():
+        monkeypatch.delenv(name, raising=False)
     script = 'mount -t tmpfs -o size=64m none /dev/shm; "$@"; ls -A /dev/shm >left'
     flags = ["--set", "optimizer.table_size=25e6"]
     job = runs.start(*flags, trouble="describe", how="mpirun", ranks=2, within=[*PRIVATE, script, "sh"])

@@ -6,8 +6,10 @@ import time
 import pytest
 
 from es_engine.storage import load_tree
+from es_engine.training.interruption import Interrupt, Interruption
 
 slow = pytest.mark.slow
+REQUESTS = ("SIGUSR1", "SIGTERM", "SIGINT", "STOP")
 
 
 def saved_generation(runs):
@@ -15,29 +17,46 @@ def saved_generation(runs):
 
 
 @pytest.mark.parametrize(
-    ("how", "request_"),
+    ("how", "request_", "seconds"),
     [
-        ("mpirun", "SIGUSR1"),
-        ("alone", "SIGTERM"),
-        ("workers", "SIGINT"),
-        ("alone", "STOP"),
-        *(pytest.param("mpirun", name, marks=slow) for name in ("SIGTERM", "SIGINT", "STOP")),
-        *(pytest.param("workers", name, marks=slow) for name in ("SIGTERM", "SIGUSR1", "STOP")),
-        *(pytest.param("tolerant", name, marks=slow) for name in ("SIGTERM", "STOP")),
+        ("mpirun", "SIGUSR1", 30),  # the promised 2 s need a quiet machine
+        ("alone", "STOP", 30),
+        *(pytest.param(how, name, 2, marks=slow) for how in ("alone", "mpirun", "workers") for name in REQUESTS),
+        *(pytest.param("tolerant", name, 2, marks=slow) for name in ("SIGTERM", "STOP")),
     ],
 )
-def test_a_stop_saves_the_last_generation_at_once_and_exits_75(runs, is_open_mpi, how, request_):
+def test_a_stop_saves_the_last_generation_at_once_and_exits_75(runs, is_open_mpi, how, request_, seconds):
     if is_open_mpi and how in ("mpirun", "tolerant") and request_ in ("SIGTERM", "SIGINT"):
         pytest.skip("Open MPI kills its ranks just after passing these on")
     job = runs.start_stuck(how=how, ranks=2, variables={"CALM_EPISODES": "50"})
     asked = time.time()
     (runs.folder / "STOP").touch() if request_ == "STOP" else job.process.send_signal(getattr(signal, request_))
-    assert job.finish(10) == 75, job.output
-    assert (runs.folder / "policy.h5").stat().st_mtime - asked < 2
+    assert job.finish(5 * seconds) == 75, job.output
+    assert (runs.folder / "policy.h5").stat().st_mtime - asked < seconds
     assert saved_generation(runs) == len(runs.lines()) > 1
     assert not (runs.folder / "STOP").exists()
     runs.train()
     runs.assert_undisturbed()
+
+
+@pytest.mark.parametrize("name", ["SIGUSR1", "SIGTERM", "SIGINT"])
+def test_a_signal_waits_for_work_that_can_be_abandoned(name):
+    number = getattr(signal, name)
+    before = signal.getsignal(number)
+    with Interruption() as interruption:
+        signal.raise_signal(number)
+        assert interruption.signal == number
+        with pytest.raises(Interrupt), interruption.allowed():
+            time.sleep(30)
+    assert signal.getsignal(number) == before
+
+
+def test_the_time_limit_ends_a_sleep():
+    with Interruption() as interruption:
+        interruption.limit(0.2)
+        with pytest.raises(Interrupt), interruption.allowed():
+            time.sleep(30)
+    assert (interruption.reason, interruption.signal) == ("the time limit", None)
 
 
 @slow

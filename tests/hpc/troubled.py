@@ -51,7 +51,7 @@ class Troubled(gym.Env):
                 time.sleep(0.05)
         elif trouble == "crawl" and not Path("go").exists():
             time.sleep(0.3)
-        elif trouble == "describe" and not Path("threads-1.json").exists():
+        elif trouble == "describe" and len(list(Path().glob("threads-*.json"))) < 2:
             _describe_process()
             time.sleep(0.2)
         elif trouble in _OF_ONE_WORKER and not launcher_rank() and not Path("struck").exists():
