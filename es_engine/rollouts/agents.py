@@ -1,9 +1,11 @@
 """The runner for PettingZoo's parallel environments."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from es_engine.errors import EngineError
 from es_engine.policies.players import Cast
 from es_engine.rollouts.environments import as_number, begin_episode
 from es_engine.rollouts.outcomes import Conditions, Outcomes
@@ -33,13 +35,15 @@ class PettingZooRunner(SerialRunner):
             if cast.failed:
                 break
             observations, paid, terminated, truncated, _ = env.step(actions)
-            paid = {str(agent): as_number(reward) for agent, reward in paid.items()}
+            paid = self._rewards(paid)
             rewards.append(0.0)
             for agent, policy in cast.policy_of.items():  # in a fixed order, which the environment's may not be
                 by_policy[policy] += paid.get(agent, 0.0)
                 rewards[-1] += paid.get(agent, 0.0)
             if all(terminated.get(agent) or truncated.get(agent) for agent in env.agents):
                 break  # some environments never empty their list
+            for agent in filter(observations.__contains__, env.agents):
+                cast[agent].actor.architecture.observations.check(observations[agent], loose=True)
         cast.retire(observations)
         failure = Failure.OBSERVATION if cast.failed else Failure.REWARD * (not np.isfinite(by_policy).all())
         outcomes.score(row, rewards, conditions, failure)
@@ -53,3 +57,10 @@ class PettingZooRunner(SerialRunner):
                 outcomes.behaviours = np.zeros((len(outcomes), len(last)))
             outcomes.behaviours[row] = last
         return observations
+
+    def _rewards(self, paid: Any) -> dict[str, float]:
+        """Rewards that are all under other names would train on zeros."""
+        known = self._cast.policy_of
+        if not isinstance(paid, Mapping) or (paid and known.keys().isdisjoint(map(str, paid))):
+            raise EngineError(f"step() must give rewards as a dict by agent ({list(known)!r:.80}), got {paid!r:.80}")
+        return {str(agent): as_number(reward) for agent, reward in paid.items()}

@@ -112,6 +112,7 @@ class VectorRunner(Runner):
                 if self._mode is AutoresetMode.DISABLED and np.count_nonzero(awaited):
                     env.reset(options={"reset_mask": done})  # it refuses to step a slot that has finished
             self._step(actor.address, width, STEP)
+        actor.architecture.observations.check(observations, (width,), loose=True)
         by_slot = np.array(rewards).reshape(-1, width).T
         for slot in wanted:
             outcomes.score(first + slot, by_slot[slot, : lengths[slot]], conditions, lanes["failure"][slot])

@@ -107,3 +107,20 @@ def test_a_name_beats_a_pattern_and_a_longer_pattern_a_shorter(problem_of):
 def test_what_cannot_work_is_refused(env, settings, message, problem_of):
     with pytest.raises(es.UsageError, match=message):
         problem_of(env, **settings)
+
+
+@pytest.mark.parametrize(
+    ("part", "wrong", "message"),
+    [
+        (0, {0: 0.5}, r"observation\['place'\] is missing"),
+        (1, {"team": 1.0}, r"rewards as a dict by agent \(\['0', '1', '2'\]\), got {'team'"),
+        (1, 1.0, "rewards as a dict by agent"),
+    ],
+)
+def test_a_step_that_returns_the_wrong_thing_is_named(part, wrong, message, play, worlds):
+    class Wrong(worlds.Crowd):
+        def step(self, actions):
+            return [wrong if index == part else each for index, each in enumerate(super().step(actions))]
+
+    with pytest.raises(es.EngineError, match=message):
+        play(Wrong, 1)
