@@ -72,6 +72,16 @@ class Network:
         arrays = iter(split(complete, [shape for layer in self.layers for shape in layer.shapes]))
         return [[next(arrays) for _ in layer.shapes] for layer in self.layers]
 
+    def fits(self, inputs: int, outputs: int) -> bool:
+        """Whether the layers lead from that many numbers to this many. The kernels check no bounds."""
+        if not self.layers:
+            return self.obstacle is not None
+        joined = [inputs, *(layer.outputs for layer in self.layers)] == [
+            *(each.inputs for each in self.layers),
+            outputs,
+        ]
+        return joined and all(map(_is_sound, self.layers)) and isinstance(self.layers[-1], Dense | GRU | LSTM)
+
     def thinker(self) -> "Thinker":
         """For a network without layers: what computes one lane's outputs in their place."""
         raise NotImplementedError
@@ -159,6 +169,18 @@ def build_network(name: str, inputs: int, outputs: int, settings: NetworkSetting
 def check_size(name: str, size: int) -> None:
     if size > LARGEST_NETWORK:
         raise UsageError(f"policy {name} would have {size:,} parameters; the limit is {LARGEST_NETWORK:,}")
+
+
+def _is_sound(layer: Layer) -> bool:
+    sizes = [value for name, value in vars(layer).items() if name not in ("activation", "bias")]
+    if not all(isinstance(size, int) and size > 0 for each in sizes for size in np.array(each, object).flat):
+        return False
+    if isinstance(layer, Convolution):
+        counts = (math.prod(layer.image), math.prod(layer.result))
+        return min(layer.result) > 0 and counts == (layer.inputs, layer.outputs)
+    if isinstance(layer, Interleave):
+        return layer.inputs == layer.outputs and not layer.inputs % (layer.frames * layer.depth)
+    return True
 
 
 def _fields(tree: Tree) -> Tree:

@@ -84,7 +84,17 @@ class Policy:
 
     @classmethod
     def from_tree(cls, tree: Tree) -> "Policy":
-        return cls(Architecture.from_tree(tree["architecture"]), tree["weights"], tree["moments"])
+        try:
+            own = Architecture.from_tree(tree["architecture"])
+            if not own.network.fits(own.observations.size, own.actions.outputs):
+                raise ValueError("its layers do not lead from its observation to its action")
+            if np.shape(tree["moments"]) != (1 + 2 * own.observations.size,):
+                raise ValueError("its filter does not have the size of its observation")
+            return cls(own, tree["weights"], tree["moments"])
+        except UsageError:
+            raise
+        except (LookupError, TypeError, ValueError) as error:
+            raise UsageError(f"this saved policy is damaged, or needs a newer es-engine: {error}") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.architecture, self._weights, self.filter.moments)  # a lane is tied to its address
