@@ -16,6 +16,7 @@ from es_engine.policies.filter import FilterSettings
 from es_engine.policies.keras import runtime
 from es_engine.policies.keras.models import keras_network
 from es_engine.policies.keras.traced import impure_operation
+from es_engine.policies.keras.tracing import is_built_in
 from es_engine.policies.observations import ObservationCodec
 
 QUICK = {"generations": 2, "population": 4, "eval_every": 0, "quiet": True}
@@ -116,6 +117,43 @@ def test_inputs_are_matched_to_a_dict_by_name(keras):
         np.testing.assert_allclose(policy.act(observation), model(batch)[0], atol=1e-5)
 
 
+def test_nested_inputs_and_outputs_are_matched_by_key_in_spaces_that_are_not_sorted(keras):
+    space = spaces.Dict([(side, spaces.Dict({"angle": box(1)})) for side in ("right", "left")])
+    given = {side: {"angle": keras.Input((1,))} for side in space}
+    double = keras.layers.Dense(1, kernel_initializer=keras.initializers.Constant(2))
+    model = keras.Model(given, {side: {"angle": double(given[side]["angle"]) + len(side)} for side in space})
+    codecs = ObservationCodec(space), ActionCodec(space, ActionSettings())
+    network, weights = keras_network("keras:test", model, (), *codecs, seed=0)
+    policy = es.Policy(Architecture(codecs[0], FilterSettings(False), network, codecs[1]), weights)
+    action = policy.act({"right": {"angle": [10]}, "left": {"angle": [100]}})
+    assert action == {"right": {"angle": 25}, "left": {"angle": 204}}
+    assert es.export(policy, "policy.keras").difference < 1e-5
+
+
+def test_a_chain_of_parts_of_other_models_is_run_by_the_kernels(keras):
+    base = keras.Model(x := keras.Input((5,)), keras.layers.Dense(4, "tanh")(x))
+    base.trainable = False
+    (head := keras.layers.Dense(3))(keras.Input((4,)))
+    model = shaken(keras.Model(x := keras.Input((5,)), head(base(x, training=False))))
+    policy = as_policy(model, box(5), 3)
+    assert policy.architecture.network.layers
+    assert len(policy.weights) == 15
+    np.testing.assert_allclose(policy.act(np.ones(5)), model(np.ones((1, 5)))[0], atol=1e-5)
+
+
+def test_an_input_of_integers_is_rounded_as_keras_rounds_it(keras):
+    model = keras.Sequential([keras.Input((2,), dtype="int32"), keras.layers.Dense(3)])
+    np.testing.assert_allclose(as_policy(model, box(2), 3).act([1.7, 2.2]), model(np.array([[1, 2]]))[0], atol=1e-5)
+
+
+def test_a_quantised_model_goes_to_a_saved_model(keras):
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(4), keras.layers.Dense(3)])
+    model.layers[0].quantize("int8")
+    with pytest.raises(es.UsageError, match="integer weights; use a SavedModel"):
+        es.export(policy := as_policy(model, box(2), 3), "policy.keras")
+    assert es.export(policy, "policy").difference < 1e-4
+
+
 def test_a_subclassed_model_is_built_and_traced(keras):
     class Residual(keras.Model):
         def __init__(self):
@@ -123,10 +161,11 @@ def test_a_subclassed_model_is_built_and_traced(keras):
             self.dense = keras.layers.Dense(3)
 
         def call(self, x):
-            return x + self.dense(x)
+            return keras.ops.cond(x[0, 0] < 0, lambda: -x, lambda: x + 1) + self.dense(x)
 
     policy = as_policy(model := Residual(), box(3), 3)
-    np.testing.assert_allclose(policy.act(np.ones(3)), model(np.ones((1, 3)))[0], atol=1e-5)
+    for x in np.ones(3), -np.ones(3):
+        np.testing.assert_allclose(policy.act(x), model(x[None])[0], atol=1e-5)
 
 
 @pytest.mark.parametrize("activation", ["tanh", "elu"])
@@ -207,6 +246,11 @@ def test_a_graph_that_touches_files_is_not_plain_arithmetic(keras):
     inner = tf.function(lambda: tf.io.read_file("notes.txt"), autograph=False)
     outer = tf.function(lambda: inner(), autograph=False)
     assert impure_operation(outer.get_concrete_function().graph.as_graph_def()) == "ReadFile"
+
+
+def test_a_description_may_name_arithmetic_but_no_other_function_of_keras(keras):
+    for function, allowed in [(keras.ops.sin, True), (keras.utils.set_random_seed, False)]:
+        assert is_built_in(keras.saving.serialize_keras_object(keras.layers.Dense(1, function))) == allowed
 
 
 def test_the_example_balances_the_pole(keras, repository, capsys):

@@ -34,7 +34,9 @@ def format_for(target: str, network: Network) -> Format:
     if chosen is None:
         raise UsageError(f"cannot tell a format from {target}; use {_listed(list(_BY_SUFFIX.values()))}")
     if isinstance(network, TracedNetwork) and chosen not in (able := [KERAS] * bool(network.model) + [SAVED_MODEL]):
-        why = "memory, or layers that are not Keras's own" if chosen is KERAS else "layers that only TensorFlow runs"
+        why = "layers that only TensorFlow runs"
+        if chosen is KERAS:
+            why = "memory" if network.memory else "code of your own, or integer weights"
         raise UsageError(f"{chosen.name} cannot hold this policy, whose model has {why}; use {_listed(able)}")
     return chosen
 

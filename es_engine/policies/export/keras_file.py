@@ -12,7 +12,7 @@ from es_engine.policies.export.parts import parts_of
 from es_engine.policies.keras.runtime import keras, tensorflow
 from es_engine.policies.keras.traced import TracedNetwork
 from es_engine.policies.keras.tracing import call_model, float_variables, is_built_in
-from es_engine.policies.networks import Floats, split
+from es_engine.policies.networks import split
 from es_engine.policies.policy import Policy
 
 
@@ -32,7 +32,7 @@ def build(policy: Policy) -> Any:
     parts, network = parts_of(policy), policy.architecture.network
     inputs, outputs = signatures(parts)
     given = {name: keras().Input(shape, dtype=dtype, name=name) for name, (shape, dtype) in inputs.items()}
-    own = functools.partial(_own_model, network, policy.weights) if isinstance(network, TracedNetwork) else None
+    own = functools.partial(_own_model, network, policy) if isinstance(network, TracedNetwork) else None
     made = step(KerasOperations(), parts, given, own)
     return keras().Model(_sole(given, inputs), _sole(made, outputs), name="policy")
 
@@ -41,17 +41,18 @@ def _sole(tensors: Tensors, names: Any) -> Any:
     return tensors if len(names) > 1 else tensors[next(iter(names))]
 
 
-def _own_model(network: TracedNetwork, weights: Floats, x: Any, memory: None) -> tuple[Any, None]:
+def _own_model(network: TracedNetwork, policy: Policy, x: Any, memory: None) -> tuple[Any, None]:
     description = json.loads(network.model or "null")
     if not is_built_in(description):
         raise UsageError("this policy's file describes a model that is not made of Keras's own layers")
     model = keras().saving.deserialize_keras_object(description, safe_mode=True)
-    for variable, value in zip(float_variables(model), split(network.complete(weights), network.shapes), strict=True):
+    values = split(network.complete(policy.weights), network.shapes)
+    for variable, value in zip(float_variables(model), values, strict=True):
         variable.assign(value)
     for layer in model._flatten_layers():
         if isinstance(layer, keras().layers.Normalization):
             layer.finalize_state()  # it computes with copies of its variables
-    return call_model(model, x, network.feeding), None
+    return call_model(model, x, network.feeding, policy.action_space), None
 
 
 class KerasOperations:

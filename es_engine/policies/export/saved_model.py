@@ -36,7 +36,8 @@ def write(policy: Policy, path: Path) -> None:
 
     specifications = {name: tf.TensorSpec((None, *shape), dtype, name) for name, (shape, dtype) in inputs.items()}
     function = tf.function(act, autograph=False).get_concrete_function(**specifications)
-    tf.saved_model.save(module, str(path), signatures=function)
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)  # a traced graph has lost their code
+    tf.saved_model.save(module, str(path), signatures=function, options=options)
 
 
 def load(policy: Policy, path: Path) -> GraphPolicy:

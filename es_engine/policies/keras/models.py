@@ -64,8 +64,9 @@ def keras_network(
         network, outputs = Network(name, layers, fixed=fixed if len(weights) < len(fixed) else None), layers[-1].outputs
     except NoKernel as lacking:
         fixed, weights = _numbers(name, model, float_variables(model))
+        reason = f"no kernel for {lacking}, so TensorFlow runs it"
         with _explained(name, feeding):
-            network, outputs = trace(name, model, feeding, fixed, f"no kernel for {lacking}, so TensorFlow runs it")
+            network, outputs = trace(name, model, feeding, actions.space, fixed, reason)
         _warn_of_threads()
     if outputs != actions.outputs:
         raise UsageError(
@@ -123,14 +124,23 @@ def _feeding(name: str, model: Any, observations: ObservationCodec) -> list[Feed
     if len(inputs) != len(shapes):
         raise UsageError(f"policy {name} has {len(inputs)} inputs, and the observation has {len(shapes)} arrays")
     paths = [path for path, _ in observations.leaves]
-    keys = [path[-1] for path in paths]
-    names = sorted(model.input) if is_functional(model) and isinstance(model.input, dict) else [x.name for x in inputs]
-    order = list(map(keys.index, names)) if set(names) == set(keys) else range(len(keys))
+    order = _order(model, paths)
     starts = np.cumsum([0, *observations.sizes]).tolist()
     return [
         (starts[k], starts[k + 1], _fitted(name, tensor, shapes[k], describe("observation", paths[k])), tensor.dtype)
         for k, tensor in zip(order, inputs, strict=True)
     ]
+
+
+def _order(model: Any, paths: list[tuple[Any, ...]]) -> list[int]:
+    """For each of the model's inputs, which of these leaves it takes."""
+    keys, names = [path[-1] for path in paths], [tensor.name for tensor in model.inputs]
+    places = [place for place, _ in keras().tree.flatten_with_path(model.input)] if is_functional(model) else []
+    by_key = [(places, paths), ([place[-1] for place in places], keys)] if isinstance(model.input, dict) else []
+    for own, leaves in [*by_key, (names, keys), (places, paths)]:
+        if len(set(own)) == len(leaves) and set(own) == set(leaves):
+            return list(map(leaves.index, own))
+    return list(range(len(paths)))
 
 
 def _fitted(name: str, tensor: Any, shape: tuple[int, ...], label: str) -> tuple[int, ...]:

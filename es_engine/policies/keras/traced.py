@@ -13,7 +13,8 @@ from es_engine.policies.networks import Floats, Network, Thinker
 
 FEEDS = ("weights", "inputs", "memory")  # the graph's placeholders, each a float32 vector
 _STATEFUL_BUT_PURE = {"While", "If", "Case", "StatefulPartitionedCall", "Assert", "CheckNumerics"}
-_OUTWARD = ("PyFunc", "Debug", "ImmutableConst", "XlaCallModule", "Dataset", "Print")  # though not all are stateful
+# Words in the names of operations that reach outside the graph, though not all are stateful.
+_OUTWARD = ("PyFunc", "Debug", "ImmutableConst", "XlaCallModule", "Dataset", "Print", "Abort", "Proto")
 
 
 @dataclass(frozen=True, eq=False)

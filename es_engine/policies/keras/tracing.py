@@ -7,13 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from es_engine.errors import UsageError
 from es_engine.policies.keras.runtime import keras, tensorflow
 from es_engine.policies.keras.traced import FEEDS, TracedNetwork, impure_operation
 from es_engine.policies.networks import Floats
+from es_engine.policies.spaces import Space
 
 Feed = tuple[int, int, tuple[int, ...], str]  # see `TracedNetwork.feeding`
+_FOREIGN = ("__lambda__", "Lambda", "TFSMLayer", "TorchModuleWrapper")  # Keras's own, but they hold others' code
+_ARITHMETIC = ("keras.activations", "keras.ops", "keras.ops.nn", "keras.ops.numpy")
 
 
 def float_variables(model: Any) -> list[Any]:
@@ -21,14 +25,24 @@ def float_variables(model: Any) -> list[Any]:
     return [variable for variable in model.weights if "float" in variable.dtype]
 
 
-def call_model(model: Any, inputs: Any, feeding: Sequence[Feed]) -> Any:
+def call_model(model: Any, inputs: Any, feeding: Sequence[Feed], actions: Space) -> Any:
     """The model's outputs side by side, for rows of inputs."""
     ops, tree = keras().ops, keras().tree
     given = [ops.cast(ops.reshape(inputs[:, start:stop], (-1, *shape)), dtype) for start, stop, shape, dtype in feeding]
     structure = getattr(model, "input", None) if len(given) > 1 or is_functional(model) else None
     outputs = model(given[0] if structure is None else tree.pack_sequence_as(structure, given), training=False)
-    rows = [ops.reshape(ops.cast(each, "float32"), (-1, math.prod(each.shape[1:]))) for each in tree.flatten(outputs)]
+    outputs = _ordered(outputs, actions)
+    rows = [ops.reshape(ops.cast(each, "float32"), (-1, math.prod(each.shape[1:]))) for each in outputs]
     return ops.concatenate(rows, axis=1) if len(rows) > 1 else rows[0]
+
+
+def _ordered(outputs: Any, space: Space) -> list[Any]:
+    """In the order of the space, where they are nested as it is. Keras alone would sort a dict's keys."""
+    if isinstance(space, spaces.Dict) and isinstance(outputs, dict) and set(outputs) == set(space.spaces):
+        return [tensor for key, child in space.spaces.items() for tensor in _ordered(outputs[key], child)]
+    if isinstance(space, spaces.Tuple) and isinstance(outputs, list | tuple) and len(outputs) == len(space):
+        return [tensor for pair in zip(outputs, space.spaces, strict=True) for tensor in _ordered(*pair)]
+    return list(keras().tree.flatten(outputs))
 
 
 def is_functional(model: Any) -> bool:
@@ -36,7 +50,9 @@ def is_functional(model: Any) -> bool:
     return bool(type(model).call.__qualname__ == "Functional.call")
 
 
-def trace(name: str, model: Any, feeding: Sequence[Feed], fixed: Floats, reason: str) -> tuple[TracedNetwork, int]:
+def trace(
+    name: str, model: Any, feeding: Sequence[Feed], actions: Space, fixed: Floats, reason: str
+) -> tuple[TracedNetwork, int]:
     """The network, and the number of its outputs."""
     tf, variables = tensorflow(), float_variables(model)
     shapes = [tuple(variable.shape) for variable in variables]
@@ -46,7 +62,7 @@ def trace(name: str, model: Any, feeding: Sequence[Feed], fixed: Floats, reason:
         pieces = tf.split(weights, [math.prod(shape) for shape in shapes])
         values = [tf.cast(tf.reshape(*pair), v.dtype) for v, *pair in zip(variables, pieces, shapes, strict=True)]
         with keras().StatelessScope([*zip(variables, values, strict=True), *constants]), _stepped(model, memory) as new:
-            outputs = call_model(model, inputs[None], feeding)
+            outputs = call_model(model, inputs[None], feeding, actions)
         return tf.reshape(outputs, [-1]), tf.concat([tf.zeros(0), *new], 0)
 
     sizes = (len(fixed), max(stop for _, stop, _, _ in feeding), None)
@@ -61,7 +77,8 @@ def trace(name: str, model: Any, feeding: Sequence[Feed], fixed: Floats, reason:
             "of Keras weights and TensorFlow arithmetic, without py_function, random numbers or text"
         )
     graph = np.frombuffer(definition.SerializeToString(deterministic=True), np.uint8)
-    description = None if memory.shape[0] else _description(model)
+    quantised = any("float" not in each.dtype and len(each.shape) for each in model.weights)  # as graph constants
+    description = None if memory.shape[0] or quantised else _description(model)
     details = (memory.shape[0], reason, description, tuple(shapes), tuple(feeding))
     return TracedNetwork(name, (), graph, (outputs.name, memory.name), *details, fixed=fixed), outputs.shape[0]
 
@@ -129,9 +146,12 @@ def _description(model: Any) -> str | None:
 
 
 def is_built_in(node: Any) -> bool:
-    """Whether a description of Keras's names nothing but Keras's own layers and functions."""
+    """Whether a description of Keras's names nothing but Keras's own layers and arithmetic, and no file."""
     if not isinstance(node, dict):
         return not isinstance(node, list) or all(map(is_built_in, node))
-    module = str(node.get("module", "keras")).partition(".")[0]
-    foreign = module != "keras" or node.get("class_name") in ("__lambda__", "Lambda", "TFSMLayer")
+    module, kind = str(node.get("module", "keras")), node.get("class_name")
+    if kind == "function":  # Keras also has functions that read and write files
+        return module in _ARITHMETIC and str(node.get("config")).isidentifier()
+    foreign = module.partition(".")[0] != "keras" or kind in _FOREIGN or "." in str(kind)
+    foreign |= isinstance(node.get("vocabulary"), str)
     return not foreign and all(map(is_built_in, node.values()))

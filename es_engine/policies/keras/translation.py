@@ -40,6 +40,9 @@ def translate(model: Any, shape: tuple[int, ...], one_choice: bool) -> tuple[tup
     chain = list(_chain(model))
     if len(set(map(id, chain))) < len(chain):
         raise NoKernel("layers that are used twice")
+    for tensor in getattr(model, "inputs", None) or ():
+        if tensor.dtype not in ("float32", "float64"):
+            raise NoKernel(f"an input of type {tensor.dtype}")
     layers: list[Layer] = []
     for own in chain:
         kind = type(own).__name__
@@ -69,15 +72,23 @@ def _chain(model: Any) -> Iterator[Any]:
     if type(model) is keras().Sequential:
         links = model.layers
     elif is_functional(model):
-        links = model.operations[1:]
-        tensors = [*model.inputs, *(link.output for link in links)]
-        taken = [*(link.input for link in links), *model.outputs]
-        if len(tensors) != len(taken) or any(made is not used for made, used in zip(tensors, taken, strict=True)):
+        # A layer's own `input` and `output` are those of its first call, which may be in another model.
+        calls = [node for _, nodes in sorted(model._nodes_by_depth.items(), reverse=True) for node in nodes]
+        calls = [node for node in calls if not node.is_input]
+        made = [*model.inputs, *(tensor for node in calls for tensor in node.outputs)]
+        taken = [*(argument for node in calls for argument in _arguments(node)), *model.outputs]
+        if len(made) != len(calls) + 1 or list(map(id, made)) != list(map(id, taken)):
             raise NoKernel("a model with branches")
+        links = [node.operation for node in calls]
     else:
         raise NoKernel("a model with a call method of its own")
     for link in links:
         yield from _chain(link) if isinstance(link, keras().Model) else [link]
+
+
+def _arguments(node: Any) -> list[Any]:
+    named = [value for name, value in node.arguments.kwargs.items() if name != "training"]
+    return [value for value in keras().tree.flatten([node.arguments.args, named]) if value is not None]
 
 
 def _layer(own: Any, kind: str, shape: tuple[int, ...], activation: str) -> Layer:
