@@ -26,7 +26,7 @@ from es_engine.training.run import Run
 
 _OBSERVATIONS, _MOST_NUMBERS = 500, 5_000_000
 _REMEMBERED_STEPS = 50  # rounding errors may grow without bound in a recurrent network
-_TOLERANCE = 1e-3  # of a float action, relative to its size where that is above 1
+_TOLERANCE = 1e-3  # of an action, relative to its size or to half its range, where those are above 1
 _NEAR_TIES = 0.01  # the share of choices that rounding may turn
 
 
@@ -127,11 +127,13 @@ def _compare(policy: Policy, exported: Any, observations: list[Any]) -> tuple[fl
         rows.append([_numbers(each.act(observation), leaves) for each in (policy, exported)])
     expected, found = np.swapaxes(rows, 0, 1)
     errors = np.abs(found - expected)
-    smooth = np.array([component.noisy for component in policy.architecture.actions.components])
-    turned = np.count_nonzero(errors[:, ~smooth])
+    components = policy.architecture.actions.components
+    smooth = np.array([component.noisy for component in components])
+    reach = np.array([0 if component.options else component.scale for component in components])  # of an output of 1
+    turned = np.count_nonzero(~(errors <= _TOLERANCE * reach)[:, ~smooth])
     verdict = f"the largest difference in an action is {errors.max():.2g}"
     verdict += f"; {turned:,} of {errors[:, ~smooth].size:,} choices differ" * bool(turned)
-    close = (errors <= _TOLERANCE * np.maximum(1, np.abs(expected)))[:, smooth].all()
+    close = (errors <= _TOLERANCE * np.maximum(np.maximum(1, reach), np.abs(expected)))[:, smooth].all()
     if not close or turned > _NEAR_TIES * errors[:, ~smooth].size:
         raise EngineError(f"the export does not act as the policy does, so nothing was written: {verdict}")
     return float(errors.max()), verdict

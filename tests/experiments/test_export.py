@@ -142,6 +142,19 @@ def test_the_command_checks_on_real_observations(cli):
     assert {node.names[0].name for node in imports} - sys.stdlib_module_names == {"numpy"}
 
 
+@pytest.mark.parametrize("actions", [spaces.Box(-5e5, 5e5, (50,)), spaces.Box(0, 10**6, (3,), np.int32)])
+def test_rounding_over_a_wide_range_does_not_fail_the_check(actions):
+    policy = made("mlp:30", spaces.Box(-1, 1, (9,)), actions)
+    policy.weights = policy.weights / 4
+    assert 0 < es.export(policy, "policy.py").difference <= 1
+
+
+def test_an_array_of_no_numbers_is_exported():
+    space = spaces.Tuple([spaces.Box(-1, 1, (3, 0)), spaces.Box(-1, 1, (2,))])
+    es.export(policy := made("linear", space, space), "policy.onnx")
+    assert_acts_alike(policy, "policy.onnx")
+
+
 def test_an_export_that_differs_is_not_written():
     policy = made("gru:40", spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (2,)))
     policy.weights = policy.weights * 8  # chaotic, so that rounding errors grow

@@ -68,6 +68,9 @@ class _Nodes:
         return self._node("Cast", x, to=self.element(dtype))
 
     def reshape(self, x: str, shape: Sequence[int]) -> str:
+        if 0 in shape:  # the batch cannot be inferred from no numbers
+            whole = self._node("Concat", self._node("Shape", x, end=1), np.array(shape, np.int64), axis=0)
+            return self._node("Reshape", x, whole, allowzero=1)
         return self._node("Reshape", x, np.array([-1, *shape], np.int64))
 
     def transpose(self, x: str, axes: Sequence[int]) -> str:
