@@ -164,7 +164,9 @@ def _plain(key: str, value: Any, depth: int) -> Any:
         return {name: _plain(key, each, depth + 1) for name, each in value.items()}
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
-    if isinstance(value, os.PathLike | datetime.date | datetime.time):  # TOML reads 03:50:00 as a time of day
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, datetime.date | datetime.time):  # TOML reads 03:50:00 as a time of day
         return str(value)
     if value is None or isinstance(value, bool | int | float | str):
         return value
