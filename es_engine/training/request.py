@@ -133,7 +133,7 @@ def misplaced(key: str) -> UsageError | None:
     """The error for a setting in a table that is not its own."""
     table, _, name = key.partition(".")
     right = name if name in (*_INVOCATION, *_ALIASES) else setting_named(name)
-    if right is None:
+    if right is None or _ALIASES.get(right) == key:  # that is this very setting
         return None
     where = f" In a file, it goes above [{table}] and every other table" * ("." not in right)
     return UsageError(f"unknown setting {key!r}; did you mean {right!r}?{where}")

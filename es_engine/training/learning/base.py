@@ -114,8 +114,8 @@ class Learning(Trainer, Generic[Own]):
     def _check_finite(self, *arrays: Any) -> None:
         if not all(np.isfinite(array).all() for array in arrays):
             raise EngineError(
-                f"{self._settings.algorithm} diverged: its weights or gradients are no longer finite. Lower the learning rates, "
-                "or set rollout.reward_clip or optimizer.max_gradient_norm"
+                f"{self._settings.algorithm} diverged: its weights or gradients are no longer finite. "
+                "Lower the learning rates, or set rollout.reward_clip or optimizer.max_gradient_norm"
             )
 
 
