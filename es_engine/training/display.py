@@ -28,25 +28,31 @@ class Display(Callback):
         self._bar: Any = None
         self._evaluated: float | None = None
         self._failed = self._printed = 0
-        self._next = 0.0
+        self._next = self._rate = 0.0
 
     def on_start(self, run: Run) -> None:
         self._origin = (time.monotonic(), run.generation, run.latest.get("timesteps", 0))
-        self._printed = run.generation
+        self._printed = self._resumed_at = run.generation
         say("\n".join(f"{label:<10} {text}" for label, text in self._summary(run)))
         if sys.stdout.isatty() and current_launch() is None:
-            from rich import progress
+            from rich.live import Live
 
-            text = progress.TextColumn("{task.description}", markup=False)
-            self._bar = progress.Progress(progress.BarColumn(None), text, transient=True, expand=True)
-            self._task = self._bar.add_task("starting", total=None)
+            self._bar = Live(_text_over_bar("starting", 0), refresh_per_second=1 / _LIVE_SECONDS, transient=True)
             self._bar.start()
 
     def on_generation(self, run: Run) -> None:
         self._failed += run.latest.get("failed_episodes", 0)
         if run.latest["eval_return"] is not None:
             self._evaluated = run.latest["eval_return"]
-        if (now := time.monotonic()) < self._next:
+        (began, _, before), now, steps = self._origin, time.monotonic(), run.latest["timesteps"]
+        first = run.generation == self._resumed_at + 1  # its time may be mostly compilation, so later rates omit it
+        self._rate = run.latest["steps_per_second"] if first else (steps - before) / (now - began)
+        self._show(run, now)
+        if first:
+            self._origin = (now, run.generation, steps)
+
+    def _show(self, run: Run, now: float) -> None:
+        if now < self._next:
             return
         if self._bar is None:
             self._next = now + min(max(_LINE_SECONDS[0], (now - self._origin[0]) / 10), _LINE_SECONDS[1])
@@ -54,7 +60,7 @@ class Display(Callback):
             say(self._progress(run))
         else:
             self._next, done = now + _LIVE_SECONDS, self._done(run.generation, run.latest["timesteps"])
-            self._bar.update(self._task, description=self._progress(run), completed=done, total=1 if done else None)
+            self._bar.update(_text_over_bar(self._progress(run), done))
 
     def on_end(self, run: Run) -> None:
         if self._bar is not None:
@@ -66,7 +72,7 @@ class Display(Callback):
         folder, elapsed = shlex.quote(str(run.folder)), clock(run.latest.get("wall_time", 0.0))
         if not run.finished:
             say(f"Saved generation {run.generation:,}: {run.reason}. The same command resumes the run.")
-        elif run.generation == self._origin[1]:
+        elif run.generation == self._resumed_at:
             say(f"This run has finished already: it {run.reason} in {elapsed}.")
             say("To extend it, give a higher --timesteps or --generations. To restart it, give another --out.")
         else:
@@ -104,19 +110,26 @@ class Display(Callback):
 
     def _progress(self, run: Run, ended: bool = False) -> str:
         (began, generation, timesteps), latest, now = self._origin, run.latest, time.monotonic()
-        first = run.generation == generation + 1  # its time may be mostly compilation
-        rate = latest["steps_per_second"] if first or ended else (latest["timesteps"] - timesteps) / (now - began)
         parts = [
             f"gen {run.generation:,}",
             f"steps {short_count(latest['timesteps'])}",
             f"return {return_text(latest['return_mean'])}",
         ]
         parts += [] if self._evaluated is None else [f"eval {return_text(self._evaluated)}"]
-        parts += [f"{short_count(rate)} steps/s", *([f"{self._failed:,} failed"] if self._failed else [])]
+        parts += [f"{short_count(self._rate)} steps/s", *([f"{self._failed:,} failed"] if self._failed else [])]
         done = self._done(run.generation, latest["timesteps"])
         gained = done - self._done(generation, timesteps)
         left = min((now - began) * (1 - done) / gained if gained else math.inf, self._interruption.deadline - now)
         return "  ".join(parts + ([] if ended or left == math.inf else [f"{clock(max(left, 0.0))} left"]))
+
+
+def _text_over_bar(text: str, done: float) -> Any:
+    """The text has a line of its own, which a narrow terminal wraps. The bar pulses while `done` is 0."""
+    from rich.console import Group
+    from rich.progress_bar import ProgressBar
+    from rich.text import Text
+
+    return Group(Text(text), ProgressBar(total=1 if done else None, completed=done))
 
 
 def _ranks(per_node: list[int]) -> str:

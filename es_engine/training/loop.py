@@ -91,7 +91,7 @@ class Loop:
     def _drop_passed_stops(self, stored: Tree) -> None:
         """New stops that the run has passed already would make its config.toml repeat a shorter run."""
         settings, run = self._settings, self._run
-        stops = {key: stored.get(key) for key in STOPS}
+        stops: Tree = {key: stored.get(key) for key in STOPS}
         counts = dataclasses.replace(settings, target_return=None)  # the best policy may yet be measured again
         if stops == {key: getattr(settings, key) for key in STOPS} or not self._stop_reached(counts):
             return

@@ -50,7 +50,7 @@ def resolve_stored(request: Request, stored: Tree, asked: Tree, folder: Path) ->
     `asked` holds the optimizer's options as they were first given, before it resolved them.
     """
     given, before = own_settings(request), validate(flatten(stored)).flat()
-    algorithm = _algorithm(request, given.get("algorithm", before["algorithm"]))
+    algorithm = _algorithm(request, (before | given)["algorithm"])
     changed = overlay(before, given) | {"algorithm": algorithm.name}
     after = validate(changed).flat()
     keys = [key for key in given if key not in FREE and not _same(key, before.get(key), after.get(key))]
