@@ -67,13 +67,14 @@ def run_command(body: Callable[[], int]) -> NoReturn:
     """Run a command and exit. Other ranks leave the message and the status to the first: MPICH ORs the statuses."""
     limit_threads()
     warnings.showwarning = _show_warning
+    status = 0
     try:
         status = body()
         sys.stdout.flush()
     except KeyboardInterrupt:
         status = INTERRUPTED
     except (Exception, SystemExit) as error:  # the exit of a user's module must not pass for a finished command
-        status = _report(error)
+        status = _report(error) or status
     sys.exit(0 if launcher_rank() else status)
 
 

@@ -19,11 +19,11 @@ def test_an_environments_fault_does_not_pass_for_success(error, status, capsys):
     assert ("Traceback" in capsys.readouterr().err) == (status == 1)
 
 
-def test_a_reader_that_leaves_is_no_fault():
-    script = "from es_engine.cli.command import run_command; run_command(lambda: print('x' * 10**6) or 1)"
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
+def test_a_reader_that_leaves_does_not_change_the_status():
+    script = "from es_engine.cli.command import run_command; run_command(lambda: print('x') or 75)"
+    with subprocess.Popen([sys.executable, "-E", "-c", script], stdout=subprocess.PIPE) as process:
         process.stdout.close()
-    assert process.returncode == 0
+    assert process.returncode == 75
 
 
 @pytest.mark.parametrize(
