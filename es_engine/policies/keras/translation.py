@@ -75,11 +75,13 @@ def _chain(model: Any) -> Iterator[Any]:
         # A layer's own `input` and `output` are those of its first call, which may be in another model.
         calls = [node for _, nodes in sorted(model._nodes_by_depth.items(), reverse=True) for node in nodes]
         calls = [node for node in calls if not node.is_input]
+        links = [node.operation for node in calls]
+        if plain := [link for link in links if not isinstance(link, keras().Layer)]:
+            raise NoKernel(type(plain[0]).__name__)
         made = [*model.inputs, *(tensor for node in calls for tensor in node.outputs)]
         taken = [*(argument for node in calls for argument in _arguments(node)), *model.outputs]
         if len(made) != len(calls) + 1 or list(map(id, made)) != list(map(id, taken)):
             raise NoKernel("a model with branches")
-        links = [node.operation for node in calls]
     else:
         raise NoKernel("a model with a call method of its own")
     for link in links:
