@@ -186,6 +186,7 @@ def test_thirty_trials_turn_poor_settings_into_better_ones_on_new_seeds():
     before = [es.train("Pendulum-v1", **poor, timesteps=5e6, seed=seed, quiet=True) for seed in range(100, 110)]
     after = [es.train("study/best.toml", seed=seed, quiet=True) for seed in range(100, 110)]
     assert sum(score(new) > score(old) for old, new in zip(before, after, strict=True)) >= 8
+    assert sum(score(run) > -400 for run in after) >= 6  # the pendulum is up
 
 
 def score(run):

@@ -8,6 +8,7 @@ from es_engine.experiments.tuning.design import BEST_FILE, PICTURE_FILE, Design
 from es_engine.experiments.tuning.ledger import Trial
 from es_engine.experiments.tuning.space import Choices, Range
 from es_engine.training.display import return_text
+from es_engine.training.quantities import counted
 from es_engine.training.settings import Flat
 
 _ROWS = 10
@@ -33,7 +34,7 @@ def values_of(design: Design, trial: Trial) -> Flat:
 def opening(design: Design, trials: list[Trial], ranks: int) -> str:
     first, ended = design.first, len(ranking(trials))
     budget = " or ".join(f"{total:,} {key.removeprefix('time')}" for key, total in design.budget.items())
-    seeds = f"{design.seeds:,} seed{'s' * (design.seeds > 1)} of its own"
+    seeds = f"{counted(design.seeds, 'seed')} of its own"
     final = f"the best {design.finalists:,} again, on {len(design.final_seeds):,} new seeds"
     space = [f"{setting_name(key)}: {_described(dimension)}" for key, dimension in design.space.items()]
     rows = [
