@@ -10,6 +10,7 @@ from gymnasium.vector import VectorEnv
 from es_engine.errors import UsageError
 from es_engine.policies.filter import ObservationFilter
 from es_engine.policies.team import SOLE
+from es_engine.rollouts import simulator
 from es_engine.rollouts.agents import PettingZooRunner
 from es_engine.rollouts.compiled import CompiledRunner
 from es_engine.rollouts.environments import Source, close, has_agents, layers, own_step_limit
@@ -71,7 +72,23 @@ def _survey(source: Source, env: Any) -> Survey:
     roles = {SOLE: Role(env.observation_space, env.action_space)}
     if isinstance(env, EpisodeFunction):
         return Survey(roles, limit, FunctionRunner.name, "it runs its own episodes")
+    _try_arguments(source, env)
     return Survey(roles, limit, GymnasiumRunner.name, _obstacle(source, env))
+
+
+def _try_arguments(source: Source, env: Any) -> None:
+    """Gymnasium's own tasks store most arguments unread, so a wrong one shows only in a step."""
+    if source.arguments and type(getattr(env, "unwrapped", env)).__module__.startswith("gymnasium.envs."):
+        simulator.is_robot(env)
+        env.action_space.seed(0)
+        try:
+            env.reset(seed=0)
+            env.step(env.action_space.sample())
+        except (TypeError, ValueError, LookupError) as error:
+            raise UsageError(f"{source.name} cannot run with {source.arguments}: {error}") from error
+        except Exception as error:
+            if not (simulator.is_robot(env) and simulator.is_fatal(error)):  # that is only a failed episode
+                raise
 
 
 def _check_interface(source: Source, env: Any) -> None:

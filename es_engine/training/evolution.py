@@ -37,6 +37,8 @@ class Evolution(Trainer):
         self.width = self._optimizer.population * settings.rollout.episodes
         if self.width > LARGEST_POPULATION:
             raise UsageError(f"a generation may have {LARGEST_POPULATION:,} episodes, got {self.width:,}")
+        if settings.rollout.behaviour and not callable(problem.setup.source.find(settings.rollout.behaviour)):
+            raise UsageError(f"rollout.behaviour must name a function, and {settings.rollout.behaviour} is none")
         if settings.rollout.min_steps and not algorithm.can_grow:
             raise UsageError(f"rollout.min_steps needs a population that can grow, and {settings.algorithm} has none")
 

@@ -108,3 +108,16 @@ def test_a_script_trains_a_local_factory_on_workers(cli, outcome):
     alone = cli("python", "script.py", "dict(out='a', workers=2)").stdout
     assert cli("python", "script.py", "dict(out='b')", ranks=2).stdout.split() == alone.split() * 2
     assert outcome("a") == outcome("b")
+
+
+@pytest.mark.slow
+def test_eight_ranks_hold_one_noise_table(launch):
+    command = [Path(sys.executable).with_name("es-train"), LINE, "--population", 2000, "--out", "run"]
+    job = launch([*command, "--set", "optimizer.table_size=5e7", "--timesteps", "1e12"], ranks=8)
+
+    def tables():
+        maps = (area for process in job.processes() for area in process.memory_maps(grouped=False))
+        return [area for area in maps if area.size >= 2e8 and area.rss]
+
+    job.wait_until(lambda: Path("run/checkpoint.h5").exists() and len(tables()) == 8, 300)
+    assert sum(area.pss for area in tables()) < 2.02e8
