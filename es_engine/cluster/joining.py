@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from es_engine.cluster.ending import note_exit_status, take_leave
-from es_engine.cluster.launchers import announces_deaths, current_launch, launcher_rank, wrong_launcher
+from es_engine.cluster.launchers import announces_deaths, current_launch, launcher_rank, survives_abort, wrong_launcher
 from es_engine.cluster.library import library_name, load_mpi, spare_small_shm, unlink_segments
 from es_engine.cluster.link import MpiLink
 from es_engine.cluster.pool import flush_output
@@ -40,6 +40,8 @@ def _start_world() -> Any:
             if announces_deaths() and launcher_rank():
                 flush_output()
                 hide_death_from_launcher()
+            if survives_abort():  # Finalize's own barrier may wait for a dead rank; `take_leave` does its job
+                os.environ.setdefault("OMPI_MCA_async_mpi_finalize", "1")
             mpi.Init_thread(mpi.THREAD_MULTIPLE)
         if mpi.Is_finalized():
             raise UsageError("MPI has been finalized; call MPI.Finalize() after the last run, or not at all")
