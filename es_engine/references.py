@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import importlib.util
 import os
+import pkgutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -42,7 +43,10 @@ def load_module(location: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if not f"{location}.".startswith(f"{error.name}."):
             raise  # the module exists, and lacks something of its own
-        raise unknown("module", location, [path.stem for path in Path().glob("*.py")]) from None
+        package = str(error.name).rpartition(".")[0]
+        folders = getattr(sys.modules.get(package), "__path__", []) if package else [os.getcwd()]
+        siblings = [found.name for found in pkgutil.iter_modules(folders, package and f"{package}.")]
+        raise unknown("module", location, siblings) from None
 
 
 def search_in(folders: Sequence[str], load: Callable[[Any], T], reference: Any) -> T:

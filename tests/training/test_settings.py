@@ -62,6 +62,7 @@ def test_a_file_works_as_editors_save_it(encoding, newline):
         ({"env": "Pendulum-v1", "env_args": {"g": "abc"}}, "cannot run with {'g': 'abc'}"),
         ({"env": "Hopper-v5", "env_args": {"healthy_z_range": 1}}, "cannot run with"),
         ({"rollout": {"behaviour": "nowhere:describe"}}, "unknown module 'nowhere'"),
+        ({"env": "mpe2.simple_sprad_v3:parallel_env"}, "did you mean 'mpe2.simple_spread_v"),
         ({"algorithm": "opnai"}, "did you mean 'openai'"),
         ({"policy": "mpl:4"}, "did you mean 'mlp'"),
         ({"policy": "mlp:0"}, "positive widths"),
