@@ -5,9 +5,8 @@ The runs stay in --out, so the same command resumes them, and `es-plot` draws th
 
 from pathlib import Path
 
-import harness
-
 import es_engine as es
+import harness
 from es_engine.cluster import open_pool
 from es_engine.experiments.saved import evaluate_saved, load_problem
 

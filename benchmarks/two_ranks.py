@@ -26,7 +26,9 @@ def rate(ranks):
 def seconds_of_plain_command(cache):
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
-        subprocess.run([BIN / "es-train", "--quiet"], cwd=folder, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
+        subprocess.run(
+            [BIN / "es-train", "--quiet"], cwd=folder, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True
+        )
         return time.perf_counter() - began
 
 
