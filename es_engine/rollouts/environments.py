@@ -1,6 +1,7 @@
 """Making the environment that a run's settings name."""
 
 import contextlib
+import importlib
 import inspect
 import numbers
 import traceback
@@ -15,6 +16,7 @@ from gymnasium.vector.async_vector_env import AsyncState
 
 from es_engine.errors import EngineError, UsageError, missing_extra, require, unknown
 from es_engine.references import is_loadable, load_module, load_reference, search_in
+from es_engine.rollouts import simulator
 from es_engine.rollouts.episode_function import EpisodeFunction, bound, is_episode_function
 from es_engine.rollouts.old_gym import has_info, old_style
 
@@ -181,6 +183,9 @@ def close(env: Any) -> None:
 def _make_registered(name: str, arguments: dict[str, Any]) -> Any:
     spec = gymnasium.registry[registered_id(name.rpartition(":")[2])]
     try:
+        if str(spec.entry_point).startswith("gymnasium.envs.mujoco."):
+            importlib.import_module("gymnasium.envs.mujoco")
+            simulator.silence()  # Gymnasium's own models draw warnings as they load
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # every rank would say that a newer version exists
             return gymnasium.make(spec.id, **{"disable_env_checker": True, **arguments})

@@ -12,9 +12,15 @@ def is_robot(env: Any) -> bool:
     mujoco = sys.modules.get("mujoco")
     if mujoco is None or not isinstance(getattr(getattr(env, "unwrapped", None), "data", None), mujoco.MjData):
         return False
-    if mujoco.get_mju_user_warning() is None:
-        mujoco.set_mju_user_warning(_ignore)
+    silence()
     return True
+
+
+def silence() -> None:
+    """If MuJoCo is loaded, keep it from warning on every rank, and from writing MUJOCO_LOG.TXT."""
+    mujoco = sys.modules.get("mujoco")
+    if mujoco is not None and mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(_ignore)
 
 
 def instability_counts(data: Any) -> Any:

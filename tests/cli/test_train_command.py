@@ -121,3 +121,9 @@ def test_eight_ranks_hold_one_noise_table(launch):
 
     job.wait_until(lambda: Path("run/checkpoint.h5").exists() and len(tables()) == 8, 300)
     assert sum(area.pss for area in tables()) < 3e8  # the ranks are read one after another
+
+
+def test_a_quiet_mujoco_run_prints_and_leaves_nothing_else(cli, tmp_path):
+    done = cli("es-train", "HalfCheetah-v5", "--generations", 1, "--eval-every", 0, "--quiet", "--out", "run")
+    assert (done.stdout, done.stderr) == ("", "")
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
