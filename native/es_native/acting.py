@@ -1,6 +1,7 @@
 """A policy's step on a lane: observation, filter, network, action."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ _FLOAT32, _INTEGER = int(Rounding.FLOAT32), int(Rounding.INTEGER)
 
 
 class Stages(NamedTuple):
-    """`at(address, slot)` finds a lane, and the other parts each take one."""
+    """`at(address, slot)` finds a lane, `think(address, count)` takes all live lanes, and the others each take one."""
 
     at: Callable[..., Any]
     begin: Callable[..., Any]
@@ -74,8 +75,10 @@ def stepper(blueprint: Blueprint) -> Callable[[int, int, int], int | None]:
                 begin(lane)
             if lane.live and chosen & SENSE and not sense(lane):
                 lane.failure, lane.live, sound = _BAD_OBSERVATION, 0, False
-            if lane.live and chosen & THINK:
-                think(lane)
+        if chosen & THINK:
+            think(address, count)
+        for slot in range(count):
+            lane = at(address, slot)
             if lane.live and chosen & DECIDE:
                 decide(lane)
             if lane.live and chosen & FINISH:
@@ -86,21 +89,24 @@ def stepper(blueprint: Blueprint) -> Callable[[int, int, int], int | None]:
 
 
 def _network(blueprint: Blueprint) -> Callable[..., Any]:
-    @intrinsic
-    def think(_: Any, lane: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-            at, names = values[0], ("weights", "inputs", "hidden", "outputs", "memory", "scratch")
-            weights, source, hidden, outputs, memory, scratch = (blueprint.pointer(builder, at, n) for n in names)
-            for number, layer in enumerate(blueprint.layers, 1):
-                arrays = []
-                for shape in layer.shapes:
-                    arrays.append(weights)
-                    weights += math.prod(shape)
-                target = outputs if number == len(blueprint.layers) else hidden
-                layer.emit(arrays, source, target, memory, scratch)
-                source, hidden, memory = target, hidden + padded(layer.outputs), memory + layer.memory
+    """Each layer runs on all live lanes before the next begins, so that one lane's work hides another's latency."""
 
-        return types.void(lane), emit
+    @intrinsic
+    def think(_: Any, address: Any, count: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+            weight = memory = hidden = 0  # floats used by the layers before
+            source = ("inputs", 0)
+            for number, layer in enumerate(blueprint.layers, 1):
+                target = ("outputs", 0) if number == len(blueprint.layers) else ("hidden", hidden)
+                starts = itertools.accumulate(map(math.prod, layer.shapes[:-1]), initial=weight)
+                places = [source, target, ("memory", memory), ("scratch", 0), *(("weights", at) for at in starts)]
+                with blueprint.live_lanes(builder, *values) as lane:
+                    pointers = [blueprint.pointer(builder, lane, name) + offset for name, offset in places]
+                    layer.emit(pointers[4:], *pointers[:4])
+                weight, memory, hidden = weight + layer.size, memory + layer.memory, hidden + padded(layer.outputs)
+                source = target
+
+        return types.void(types.intp, types.intp), emit
 
     return think
 

@@ -89,10 +89,10 @@ def episode_loop(dynamics: Dynamics, blueprint: Blueprint) -> Callable[..., None
                     lane = at(address, slot)
                     if lane.live and not sense(lane):
                         lane.failure, lane.live, running = _BAD_OBSERVATION, 0, False
+                think(address, width)
                 for slot in range(width):
                     lane = at(address, slot)
                     if lane.live:
-                        think(lane)
                         decide(lane)
                 for slot in range(width):
                     lane = at(address, slot)

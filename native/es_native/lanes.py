@@ -1,11 +1,14 @@
 """A lane is the memory of one episode in flight, and a blueprint all that its kernels are compiled for."""
 
+import contextlib
 import enum
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core import cgutils
 from numpy.typing import NDArray
 
 from es_native.layers import Layer
@@ -89,6 +92,18 @@ class Blueprint:
         memory = np.zeros(size + _LINE, np.uint8)
         start = -memory.ctypes.data % _LINE
         return memory[start : start + size].view(self.dtype)
+
+    @contextlib.contextmanager
+    def live_lanes(self, builder: Any, address: Any, count: Any) -> Iterator[Any]:
+        """For emitted code: repeat the block for each of `count` lanes that is live."""
+        assert self.dtype.fields is not None
+        with cgutils.for_range(builder, count) as loop:
+            start = builder.add(address, builder.mul(loop.index, count.type(self.dtype.itemsize)))
+            flag = builder.add(start, count.type(self.dtype.fields["live"][1]))
+            with builder.if_then(
+                cgutils.is_true(builder, builder.load(builder.inttoptr(flag, count.type.as_pointer())))
+            ):
+                yield builder.inttoptr(start, cgutils.voidptr_t)
 
     def pointer(self, builder: Any, lane: Any, name: str) -> Pointer:
         """For emitted code: where a field of the lane begins."""
