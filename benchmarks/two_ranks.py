@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -15,12 +16,18 @@ BIN = Path(sys.executable).parent
 
 
 def rate(ranks):
-    """Training steps a second of wall time, from the third generation on, with the preset's own evaluation."""
+    """Training steps a second of wall time, with the preset's own evaluation, once every rank has started."""
     with tempfile.TemporaryDirectory() as out:
-        command = [BIN / "mpirun", "-n", str(ranks), BIN / "es-train", "HalfCheetah-v5", "--timesteps", "2.5e5"]
+        command = [BIN / "mpirun", "-n", str(ranks), BIN / "es-train", "HalfCheetah-v5", "--generations", "45"]
         subprocess.run([*command, "--out", out, "--quiet"], check=True)
         lines = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
-    return (lines[-1]["timesteps"] - lines[1]["timesteps"]) / (lines[-1]["wall_time"] - lines[1]["wall_time"])
+    return (lines[-1]["timesteps"] - lines[10]["timesteps"]) / (lines[-1]["wall_time"] - lines[10]["wall_time"])
+
+
+def rate_of_two_jobs():
+    """The most that two cores can give: they may share a physical core, or its power."""
+    with ThreadPoolExecutor(2) as threads:
+        return sum(threads.map(rate, [1, 1]))
 
 
 def seconds_of_plain_command(cache):
@@ -34,9 +41,12 @@ def seconds_of_plain_command(cache):
 
 def main():
     turns = 1 if harness.parser(__doc__).parse_args().quick else 5
-    pairs = [(rate(1), rate(2)) for _ in range(turns)]
-    rates = [f"{median(column):,.0f}" for column in zip(*pairs, strict=True)]
-    harness.table(["-n 1, steps/s", "-n 2, steps/s", "ratio"], [[*rates, f"{median(b / a for a, b in pairs):.2f}"]])
+    rates = [(rate(1), rate(2), rate_of_two_jobs()) for _ in range(turns)]
+    rows = [
+        [name, f"{median(turn[k] for turn in rates):,.0f}", f"{median(turn[k] / turn[0] for turn in rates):.2f}"]
+        for k, name in enumerate(["-n 1", "-n 2", "two separate jobs"])
+    ]
+    harness.table(["HalfCheetah", "steps/s", "ratio"], rows)
     with tempfile.TemporaryDirectory() as cache:
         cold, *warm = (seconds_of_plain_command(cache) for _ in range(1 + turns))
     harness.table(["es-train, cold cache", "warm cache"], [[f"{cold:.1f} s", f"{median(warm):.1f} s"]])

@@ -20,15 +20,13 @@ def test_the_runner_agrees_with_a_plain_loop(name, play, by_hand):
 
 
 def test_blackjack_is_learned_from_its_tuple_of_categories(by_hand):
-    arguments = {"population": 64, "generations": 20, "rollout": {"episodes": 8}}
-    policy, env = es.train("Blackjack-v1", **QUICK | arguments).policy, gymnasium.make("Blackjack-v1")
+    policy, env = es.train("Blackjack-v1", quiet=True).policy, gymnasium.make("Blackjack-v1")
     # Always sticking earns -0.18, and the best play -0.04.
     assert np.mean([sum(by_hand(env, policy, seed)) for seed in range(4000)]) > -0.14
 
 
 def test_the_slippery_lake_is_crossed():
-    arguments = {"algorithm": "snes", "population": 256, "generations": 25, "sigma": 1.0}
-    run = es.train("FrozenLake-v1", **QUICK | arguments | {"eval_every": 25, "eval_episodes": 300})
+    run = es.train("FrozenLake-v1", quiet=True)
     assert run.closing.mean > 0.4  # random play crosses it about once in 70 times
 
 

@@ -1,5 +1,6 @@
 """Keras models as policies."""
 
+import gc
 import random
 import runpy
 from pathlib import Path
@@ -92,6 +93,18 @@ def test_outputs_are_those_of_keras(keras, shape, make, lacking):
     assert len(policy.weights) == sum(np.prod(variable.shape) for variable in model.trainable_weights)
     batch = np.random.default_rng(0).normal(size=(20, *shape)).astype(np.float32)
     np.testing.assert_allclose([policy.act(row) for row in batch], model(batch), atol=1e-5)
+
+
+def test_a_traced_loop_outlives_the_trace_that_made_it(keras):
+    model = shaken(keras.Sequential([keras.Input((6, 2)), keras.layers.GRU(3)]))
+    gc.disable()
+    try:
+        policy = as_policy(model, box(6, 2), 3)
+        policy.architecture.network.thinker()
+    finally:
+        gc.enable()
+    gc.collect()
+    np.testing.assert_allclose(policy.act(np.ones((6, 2))), model(np.ones((1, 6, 2)))[0], atol=1e-5)
 
 
 @pytest.mark.parametrize("traced", [False, True])

@@ -1,6 +1,7 @@
 """A network that TensorFlow runs, as a graph of pure arithmetic. It needs none of its author's code."""
 
 import functools
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ FEEDS = ("weights", "inputs", "memory")  # the graph's placeholders, each a floa
 _STATEFUL_BUT_PURE = {"While", "If", "Case", "StatefulPartitionedCall", "Assert", "CheckNumerics"}
 # Words in the names of operations that reach outside the graph, though not all are stateful.
 _OUTWARD = ("PyFunc", "Debug", "ImmutableConst", "XlaCallModule", "Dataset", "Print", "Abort", "Proto")
+_COPIES = itertools.count()
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,7 @@ class TracedNetwork(Network):
         definition = tf.compat.v1.GraphDef.FromString(self.graph.tobytes())
         if operation := impure_operation(definition):
             raise UsageError(f"this policy's graph holds the operation {operation}, which is not plain arithmetic")
+        _rename_functions(definition, f"_copy{next(_COPIES)}")
         present = {node.name for node in definition.node}
         fed = {f"{name}:0": feed for name, feed in zip(FEEDS, feeds, strict=True) if name in present}
         return tf.graph_util.import_graph_def(definition, fed, list(self.fetches))
@@ -70,13 +73,30 @@ class _Thinker(Thinker):
         return np.asarray(outputs)
 
 
+def _nodes(definition: Any) -> list[Any]:
+    return [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
+
+
+def _rename_functions(definition: Any, suffix: str) -> None:
+    """A process has one name space for the bodies of loops and branches, and drops a name with its first owner."""
+    names = {function.signature.name for function in definition.library.function}
+    for node in _nodes(definition):
+        node.op += suffix * (node.op in names)
+        for value in node.attr.values():
+            for reference in [value.func] if value.HasField("func") else value.list.func:
+                reference.name += suffix * (reference.name in names)
+    for function in definition.library.function:
+        function.signature.name += suffix
+    del definition.library.gradient[:]
+
+
 def impure_operation(definition: Any) -> str | None:
     """The first operation of a GraphDef that could reach Python, files, the network or a random generator."""
     from tensorflow.python.framework import op_def_registry
 
     text = tensorflow().string.as_datatype_enum
     functions = definition.library.function
-    for node in [*definition.node, *(node for function in functions for node in function.node_def)]:
+    for node in _nodes(definition):
         known = op_def_registry.get(node.op)
         if known is None:
             if node.op not in (function.signature.name for function in functions):
