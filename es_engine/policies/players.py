@@ -1,7 +1,7 @@
 """Policies that act on call, for episodes in which agents come and go."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,13 +54,16 @@ class Player:
             self.failed |= bool(self.lane["failure"])
 
 
-class Cast:
+Member = TypeVar("Member", bound=Player)
+
+
+class Cast(Generic[Member]):
     """A player for each agent of a team. Agents are known by the text of their ids."""
 
-    def __init__(self, architectures: Mapping[str, Architecture]) -> None:
+    def __init__(self, architectures: Mapping[str, Architecture], player: Callable[[Architecture], Member]) -> None:
         members = list(architectures.values())
         self.policy_of = {agent: index for index, member in enumerate(members) for agent in member.agents}
-        self.players = {agent: Player(members[index]) for agent, index in self.policy_of.items()}
+        self.players = {agent: player(members[index]) for agent, index in self.policy_of.items()}
         self._slices = weight_slices(architectures)
 
     def load(
@@ -94,7 +97,7 @@ class Cast:
         merge_moments(total, rows[rows[:, 0] > 0])
         return total
 
-    def __getitem__(self, agent: Any) -> Player:
+    def __getitem__(self, agent: Any) -> Member:
         if str(agent) not in self.players:
             raise unknown("agent", agent, self.players)
         return self.players[str(agent)]

@@ -7,7 +7,7 @@ import pytest
 from mpe2 import simple_adversary_v3
 
 import es_engine as es
-from es_engine.policies.players import Cast
+from es_engine.policies.players import Cast, Player
 
 ADVERSARY = "mpe2.simple_adversary_v3:parallel_env"
 
@@ -63,7 +63,7 @@ def test_a_team_acts_with_the_weights_last_assigned(play, world, worlds):
 
 def test_agents_of_one_policy_get_different_noise(problem_of, world, worlds):
     team = problem_of(world("Crowd")).team
-    cast, observation = Cast(team.architectures), worlds.Walk().reset(seed=0)[0]
+    cast, observation = Cast(team.architectures, Player), worlds.Walk().reset(seed=0)[0]
     cast.load(team.weights, team.filters, 0.1, 5)
     actions = cast.act(dict.fromkeys(range(3), observation), range(3))
     assert len({action[0].tobytes() for action in actions.values()}) == 3

@@ -8,6 +8,7 @@ from typing import Any
 from es_engine.cluster import Pool
 from es_engine.errors import UsageError
 from es_engine.optimizers import Plan
+from es_engine.rollouts.agents import Earnings
 from es_engine.rollouts.choice import Survey
 from es_engine.rollouts.jobs import GRACE_SECONDS, SEED_BITS, Purpose, Worker, keys
 from es_engine.rollouts.outcomes import Conditions, Outcomes
@@ -154,4 +155,4 @@ def _next_episode(course: Course) -> Course:
     """After a soft horizon, the agents keep their memory."""
     for trace in course.traces.values():
         trace.step = 0
-    return replace(course, rewards=[], by_policy={})
+    return replace(course, earnings=Earnings())

@@ -4,23 +4,22 @@ import copy
 import math
 import pickle
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from es_engine.errors import UsageError
-from es_engine.policies.team import weight_slices
+from es_engine.policies.players import Cast
 from es_engine.rollouts import simulator
-from es_engine.rollouts.environments import as_number, begin_episode, has_agents
-from es_engine.rollouts.old_gym import old_style
+from es_engine.rollouts.agents import Earnings, score, take_step
+from es_engine.rollouts.environments import begin_episode, has_agents
 from es_engine.rollouts.outcomes import Conditions, Outcomes
 from es_engine.rollouts.runner import SerialRunner, Setup, Weights
 from es_engine.rollouts.sampling.batch import Batch
 from es_engine.rollouts.sampling.exploration import Exploration
 from es_engine.rollouts.sampling.tracker import Trace, Tracker
-from es_native.lanes import Failure
-from es_native.moments import merge_moments
 
 _ALONE = ""  # the id of a Gymnasium environment's one agent
 
@@ -33,12 +32,12 @@ class Course:
     noise_key: int
     steps: int = 0
     traces: dict[str, Trace] = field(default_factory=dict)
-    rewards: list[float] = field(default_factory=list)  # of the episode so far, summed over the agents
-    by_policy: dict[int, float] = field(default_factory=dict)  # their total
+    earnings: Earnings = field(default_factory=Earnings)
     history: tuple[tuple[str, list[bytes]], ...] = ()  # for each leg: a name for where it led, and its actions
 
     def copy(self) -> "Course":
-        return replace(self, traces=copy.deepcopy(self.traces), rewards=[*self.rewards], by_policy={**self.by_policy})
+        earnings = Earnings([*self.earnings.rewards], {**self.earnings.by_policy})
+        return replace(self, traces=copy.deepcopy(self.traces), earnings=earnings)
 
 
 @dataclass
@@ -59,25 +58,35 @@ class Leg:
     ends_course: bool = False
 
 
+class _Solo:
+    """A Gymnasium environment that steps as a PettingZoo one."""
+
+    agents = (_ALONE,)
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def step(self, actions: dict[str, Any]) -> tuple[Any, ...]:
+        observation, reward, terminated, truncated, _ = self._env.step(actions[_ALONE])
+        return {_ALONE: observation}, {_ALONE: reward}, {_ALONE: terminated}, {_ALONE: truncated}, None
+
+
 class SamplingRunner(SerialRunner):
     name = "sampling"
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._several, self._robot = has_agents(self.env), simulator.is_robot(self.env)
-        members = list(setup.architectures.values())
-        owner = {agent: policy for policy, member in enumerate(members) for agent in member.agents or [_ALONE]}
-        agents = list(map(str, self.env.possible_agents)) if self._several else [_ALONE]
-        self._policy_of = {agent: owner[agent] for agent in agents}
-        self._trackers = {agent: Tracker(members[owner[agent]], index) for index, agent in enumerate(agents)}
-        self._slices = weight_slices(setup.architectures)
+        members = {name: replace(each, agents=each.agents or (_ALONE,)) for name, each in setup.architectures.items()}
+        self._cast = Cast(members, Tracker)
+        for index, agent in enumerate(self.env.possible_agents if self._several else ()):
+            self._cast[agent].agent_index = index
         self._position: str | None = None  # the name, in a course's history, of the environment's state
-        self._observations: dict[Any, Any] = {}
+        self._observations: Mapping[Any, Any] = {}
 
     def blanks(self) -> list[Batch]:
         """For each policy, its columns without rows."""
-        trackers = {policy: self._trackers[agent] for agent, policy in self._policy_of.items()}
-        return [trackers[policy].blank for policy in sorted(trackers)]
+        return list({policy: self._cast[agent].blank for agent, policy in self._cast.policy_of.items()}.values())
 
     def stands_at(self, course: Course) -> bool:
         return bool(course.history) and course.history[-1][0] == self._position
@@ -90,27 +99,19 @@ class SamplingRunner(SerialRunner):
     def episode(
         self, weights: Weights, seed: int, noise_key: int, conditions: Conditions, outcomes: Outcomes, row: int
     ) -> None:
-        course, trackers = self._leg.course, self._trackers
-        for agent, policy in self._policy_of.items():
-            trackers[agent].load(weights[self._slices[policy]], conditions.filters[policy], 0.0, 0)
+        env, course = self.env if self._several else _Solo(self.env), self._leg.course
+        self._cast.load(weights, conditions.filters, 0.0, 0)
         try:
-            self._arrive(course)
-            self._go_on(self._leg, conditions)
+            self._arrive(env, course)
+            self._go_on(env, self._leg, conditions)
             unstable = self._robot and simulator.was_unstable(self.env)
         except Exception as error:
-            if "(expected 5, got 4)" in str(error):
-                raise old_style(self.setup.source.name) from error
             if not (self._robot and simulator.is_fatal(error)):
                 raise
             unstable = True
-        blind = any(tracker.failed for tracker in trackers.values())
-        outcomes.score(row, course.rewards, conditions, Failure.UNSTABLE if unstable else Failure.OBSERVATION * blind)
-        if len(self._slices) > 1:
-            outcomes.policy_returns[row] = [course.by_policy.get(policy, 0.0) for policy in range(len(self._slices))]
-        for agent, policy in self._policy_of.items():
-            merge_moments(outcomes.moments[policy][row], trackers[agent].moments[None])
+        score(self._cast, course.earnings, conditions, outcomes, row, unstable)
 
-    def _arrive(self, course: Course) -> None:
+    def _arrive(self, env: Any, course: Course) -> None:
         """Bring the environment to where the course stands, by repeating the actions that it has not seen."""
         names = [name for name, _ in course.history]
         known = names.index(self._position) + 1 if self._position in names else 0
@@ -120,78 +121,54 @@ class SamplingRunner(SerialRunner):
             self._observations = first if self._several else {_ALONE: first}
         for _, actions in course.history[known:]:
             for packed in actions:
-                self._step(pickle.loads(packed))
+                self._observations = env.step(pickle.loads(packed))[0]
         for agent, observation in self._observations.items() if known < len(names) else ():
             trace = course.traces.get(str(agent))
-            if trace and trace.seen is not None and (self._trackers[str(agent)].see(observation) != trace.seen).any():
+            if trace and trace.seen is not None and (self._cast[agent].see(observation) != trace.seen).any():
                 raise UsageError(
                     f"{self.setup.source.name} does not repeat an episode from its seed and actions, so no other rank "
                     "can take one over; sample whole episodes without a soft horizon, or on one rank"
                 )
 
-    def _go_on(self, leg: Leg, conditions: Conditions) -> None:
-        course, acting, taken = leg.course, {}, []
-        leg.ends_course = not self._agents()
-        while not leg.ends_course and leg.steps < leg.most_steps and len(course.rewards) < leg.soft_horizon:
+    def _go_on(self, env: Any, leg: Leg, conditions: Conditions) -> None:
+        course, rewards, acting, taken = leg.course, leg.course.earnings.rewards, {}, []
+        leg.ends_course = not env.agents
+        while not leg.ends_course and leg.steps < leg.most_steps and len(rewards) < leg.soft_horizon:
             actions = {}
-            for agent in self._agents():
-                if agent in self._observations:
-                    if agent not in acting:
-                        acting[agent] = self._enter(leg, str(agent))
-                    actions[agent] = acting[agent].act(self._observations[agent])
-                    if actions[agent] is None:
-                        return
+            for agent in filter(self._observations.__contains__, env.agents):
+                if agent not in acting:
+                    acting[agent] = self._enter(leg, str(agent))
+                actions[agent] = acting[agent].act(self._observations[agent])
+                if actions[agent] is None:
+                    return
             if leg.travels:
                 taken.append(pickle.dumps(actions))
-            paid, terminated, truncated = self._step(actions)
+            self._observations, paid, terminated, truncated, over = take_step(env, self._cast, actions, course.earnings)
             leg.steps, course.steps = leg.steps + 1, course.steps + 1
-            self._pay(course, paid)
-            agents = self._agents()
-            done = [agent for agent in agents if terminated.get(agent) or truncated.get(agent)]
-            leg.ends_course = len(done) == len(agents) or course.steps >= conditions.limit
-            for agent in [each for each in acting if leg.ends_course or each in done or each not in agents]:
-                ended = bool(terminated.get(agent))
-                self._leave(leg, agent, conditions, ended, truncated.get(agent) or not ended)
-                del acting[agent], course.traces[str(agent)]
+            leg.ends_course, agents = over or course.steps >= conditions.limit, env.agents
+            for agent, tracker in list(acting.items()):
+                tracker.pay(paid.get(str(agent), 0.0))
+                ended, cut = bool(terminated.get(agent)), bool(truncated.get(agent))
+                if leg.ends_course or ended or cut or agent not in agents:
+                    self._leave(leg, agent, conditions, ended, cut or not ended)
+                    del acting[agent], course.traces[str(agent)]
         for agent in acting:
             self._leave(leg, agent, conditions, False, False)
-        leg.ends_episode = leg.ends_course or len(course.rewards) >= leg.soft_horizon
+        leg.ends_episode = leg.ends_course or len(rewards) >= leg.soft_horizon
         if not leg.ends_course:
             self._position = uuid.uuid4().hex
             course.history = (*(course.history if leg.travels else ()), (self._position, taken))
 
-    def _agents(self) -> Any:
-        return self.env.agents if self._several else (_ALONE,)
-
-    def _step(self, actions: dict[Any, Any]) -> tuple[dict[Any, Any], ...]:
-        if self._several:
-            self._observations, paid, terminated, truncated, _ = self.env.step(actions)
-            return paid, terminated, truncated
-        self._observations[_ALONE], reward, terminated, truncated, _ = self.env.step(actions[_ALONE])
-        return {_ALONE: reward}, {_ALONE: terminated}, {_ALONE: truncated}
-
-    def _pay(self, course: Course, paid: dict[Any, Any]) -> None:
-        rewards = {str(agent): as_number(reward) for agent, reward in paid.items()}
-        course.rewards.append(0.0)
-        for agent, policy in self._policy_of.items():
-            reward = rewards.get(agent, 0.0)
-            course.rewards[-1] += reward
-            course.by_policy[policy] = course.by_policy.get(policy, 0.0) + reward
-            if self._trackers[agent].alive:
-                self._trackers[agent].pay(reward)
-
     def _enter(self, leg: Leg, agent: str) -> Tracker:
-        if agent not in self._trackers:
-            raise UsageError(f"the environment has an agent {agent!r} that is not among its possible_agents")
-        tracker, course = self._trackers[agent], leg.course
+        tracker, course = self._cast[agent], leg.course
         if agent not in course.traces:  # the step tells apart the lives of an agent that comes back
             course.traces[agent] = tracker.new_trace(course.noise_key + course.steps)
-        tracker.follow(leg.explorations[self._policy_of[agent]], course.traces[agent])
+        tracker.follow(leg.explorations[self._cast.policy_of[agent]], course.traces[agent])
         return tracker
 
     def _leave(self, leg: Leg, agent: Any, conditions: Conditions, terminated: bool, truncated: bool) -> None:
         ids = leg.episode_id, leg.unroll_ids[len(leg.unrolls)]
-        batch = self._trackers[str(agent)].unroll(self._observations.get(agent), terminated, truncated, *ids)
+        batch = self._cast[agent].unroll(self._observations.get(agent), terminated, truncated, *ids)
         if conditions.shift or conditions.clip != (-math.inf, math.inf):
             batch["reward"] = batch["reward"].clip(*conditions.clip) - conditions.shift
-        leg.unrolls.append((self._policy_of[str(agent)], batch))
+        leg.unrolls.append((self._cast.policy_of[str(agent)], batch))

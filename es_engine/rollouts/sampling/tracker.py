@@ -8,6 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from es_engine.errors import UsageError
+from es_engine.optimizers import checks
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.players import Player
 from es_engine.rollouts.sampling.batch import Batch
@@ -29,9 +31,9 @@ class Trace:
 class Tracker(Player):
     """An unroll is `load`, `follow`, then `act` and `pay` for each step, then `unroll`."""
 
-    def __init__(self, architecture: Architecture, agent_index: int = 0) -> None:
+    def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        self._agent_index = agent_index
+        self.agent_index = 0
         self._seen, self._outputs, self._action = (self.lane[name] for name in ("observation", "outputs", "action"))
         observed, acted = architecture.observations.space, architecture.actions.space
         self._observation_form = _form(observed if isinstance(observed, spaces.Box) else None, len(self._seen))
@@ -40,7 +42,7 @@ class Tracker(Player):
         self.blank = self.unroll(None, False, False, 0, 0)  # the columns, without rows
 
     def new_trace(self, key: int) -> Trace:
-        return Trace(np.random.default_rng([key, self._agent_index]), np.zeros(len(self._outputs)))
+        return Trace(np.random.default_rng([key, self.agent_index]), np.zeros(len(self._outputs)))
 
     def follow(self, exploration: Exploration, trace: Trace) -> None:
         self._exploration, self._trace = exploration, trace
@@ -70,19 +72,25 @@ class Tracker(Player):
     def see(self, observation: Any) -> NDArray[Any]:
         """The observation as a flat row, in the type that a batch holds it in."""
         self.actor.architecture.observations.check(observation)
-        self.actor.write[0](observation)
+        try:
+            self.actor.write[0](observation)
+        except UsageError:
+            raise
+        except (TypeError, ValueError):
+            raise UsageError(f"the observation must hold numbers, got {checks.shown(observation)}") from None
         return self._copy_of_seen()
 
     def pay(self, reward: float) -> None:
         """Add to the reward of the last action."""
-        if self._rewards:
-            self._rewards[-1] += reward
+        self._rewards[-1] += reward
 
     def unroll(self, observation: Any, terminated: bool, truncated: bool, episode_id: int, unroll_id: int) -> Batch:
         """The steps since the last unroll, which led to `observation`. None stands for the one before it."""
         trace, count = self._trace, len(self._steps)
         if self.alive:
             trace.memory = self.actor.recall(0)
+            if observation is not None:  # a write would silently spread one number over an array
+                self.actor.architecture.observations.check(observation, loose=True)
             self.retire(observation)
             trace.seen = self._copy_of_seen()
         seen = np.array([*(step[0] for step in self._steps), self._copy_of_seen()])
@@ -106,14 +114,24 @@ class Tracker(Player):
             step=trace.step + np.arange(count),
             episode_id=np.full(count, episode_id),
             unroll_id=np.full(count, unroll_id),
-            agent_index=np.full(count, self._agent_index),
+            agent_index=np.full(count, self.agent_index),
         )
         trace.step += count
         self._steps, self._rewards = [], []
         return batch
 
     def _copy_of_seen(self) -> NDArray[Any]:
-        row: NDArray[Any] = self._seen.astype(self._observation_form[1])
+        """A row that is not finite stays as it is, since no integer could show that."""
+        seen, kind = self._seen, np.dtype(self._observation_form[1])
+        if kind.kind == "f":
+            row: NDArray[Any] = seen.astype(kind)
+        elif not np.isfinite(seen).all():
+            row = seen.copy()
+        elif ((row := seen.astype(kind)) != seen).any():
+            raise UsageError(
+                f"the observation holds {seen[row != seen][0]:g}, and its space has the type {kind}; "
+                "give the space a type that holds its values"
+            )
         return row
 
 
