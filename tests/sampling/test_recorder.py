@@ -64,6 +64,8 @@ def test_a_refused_call_leaves_the_episode_as_it_was(policy):
     for call, arguments, message in [
         (recorder.get_action, [[np.nan, 0]], "NaN"),
         (recorder.get_action, [[0, 0, 0]], "shape"),
+        (recorder.get_action, [["a", "b"]], "must hold numbers"),
+        (recorder.end_episode, [[0, 0], "no"], "truncated must be True or False"),
         (recorder.log_action, [[0, 0], [7]], "element of Box"),
         (recorder.log_action, [[0, 0], None], "element of Box"),
         (recorder.log_reward, [np.inf], "finite"),
@@ -75,6 +77,32 @@ def test_a_refused_call_leaves_the_episode_as_it_was(policy):
     with pytest.raises(es.UsageError, match="episode 0 is not open"):
         recorder.get_action(episode, [0, 0])
     assert (recorder.sample()["reward"].tolist(), recorder.metrics()["lengths"]) == ([0], [1])
+
+
+def test_episodes_outlive_a_hook_that_fails(policy):
+    recorder = es.Recorder(policy, postprocess=lambda unroll: unroll["rewards"])
+    for reward in (3, 4):
+        episode = recorder.start_episode()
+        recorder.get_action(episode, [0, 0])
+        recorder.log_reward(episode, reward)
+        recorder.end_episode(episode, [1, 0])
+        with pytest.raises(es.UsageError, match="unknown column"):
+            recorder.sample()
+    recorder.postprocess = None
+    assert recorder.sample()["reward"].tolist() == recorder.metrics()["returns"] == [3, 4]
+    assert (recorder.filter_samples().count, len(recorder.sample())) == (2, 0)
+
+
+def test_an_integer_observation_is_kept_exactly_or_refused(policy):
+    recorder = es.Recorder(es.Policy.new(spaces.Box(0, 255, (2,), np.uint8), policy.action_space, "linear"))
+    episode = recorder.start_episode()
+    for wrong, message in [(300, "holds 300, and its space has the type uint8"), (0.5, "holds 0.5"), (np.nan, "NaN")]:
+        with pytest.raises(es.UsageError, match=message):
+            recorder.get_action(episode, [1, wrong])
+    recorder.get_action(episode, [1, 255])
+    recorder.end_episode(episode, [2, 0])
+    seen = recorder.sample()["observation"]
+    assert (seen.tolist(), seen.dtype, recorder.metrics()["lengths"]) == ([[1, 255]], np.uint8, [1])
 
 
 def test_nested_spaces_become_flat_rows():

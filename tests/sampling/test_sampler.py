@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import es_engine as es
+from es_engine.references import load_module
 
 
 def test_a_fixed_size_carries_episodes_on(sampler):
@@ -43,7 +44,7 @@ def test_the_size_of_a_batch_changes_no_step_of_a_recurrent_policy(sampler, colu
 
 
 def test_without_exploration_the_actions_are_the_policys(sampler):
-    made = sampler(policy="gru:3", steps=10, explore=False)
+    made = sampler(policy="gru:3", steps=10, explore=False, deviation=0)
     made.policy.weights = np.random.default_rng(0).normal(0, 0.3, len(made.policy.weights))
     made.sample()
     made.policy.act(np.zeros(2))
@@ -144,6 +145,51 @@ def test_a_hook_adds_columns_and_trajectories(sampler):
     assert (batch["mirrored"].sum(), made.metrics()["episodes"]) == (13, 1)
 
 
+def test_a_hook_that_fails_loses_and_counts_nothing(sampler, columns):
+    def spoil(unroll):
+        unroll["observation"][:] = 0
+        raise KeyError("oops")
+
+    made, plain = sampler(steps=15, reward_filter=True), sampler(steps=15, reward_filter=True)
+    for _ in range(2):
+        made.postprocess = spoil
+        with pytest.raises(KeyError, match="oops"):
+            made.sample()
+        assert made.filter_samples().count == plain.filter_samples().count
+        made.postprocess = None
+        assert columns(made.sample()) == columns(plain.sample())
+    assert (made.metrics()["returns"], made.filter_samples().count) == ([55] * 3, 30)
+
+
+@pytest.mark.parametrize(
+    ("env", "part", "wrong", "at", "message"),
+    [
+        ("Counter", 0, 0.5, 2, r"observation has shape \(\); its space has shape \(2,\)"),
+        ("Counter", 0, 0.5, 10, r"observation has shape \(\)"),
+        ("Counter", 0, np.zeros(3), 2, r"observation has shape \(3,\)"),
+        ("Race", 0, {"hare_0": 0.5}, 2, r"observation has shape \(\)"),
+        ("Race", 1, {"team": 1.0}, 2, "rewards as a dict by agent"),
+    ],
+)
+def test_a_step_that_returns_the_wrong_thing_is_named(env, part, wrong, at, message, counting):
+    class Wrong(getattr(load_module(counting), env)):
+        calls = 0
+
+        def step(self, action):
+            self.calls += 1
+            return [wrong if (k, self.calls) == (part, at) else each for k, each in enumerate(super().step(action))]
+
+    with es.Sampler(Wrong, "linear", steps=10) as made, pytest.raises(es.EngineError, match=message):
+        made.sample()
+
+
+def test_weights_that_are_not_finite_are_refused(sampler):
+    made = sampler("Race", steps=2)
+    made.policy["hare"].weights = [0, 0, np.nan]
+    with pytest.raises(es.UsageError, match="weights of the policy hare hold NaN"):
+        made.sample()
+
+
 def test_the_background_gives_the_same_batches_and_then_the_error(sampler, columns):
     ahead, plain = sampler(steps=8, background=2, env_args={"breaks_at": 20}), sampler(steps=8)
     for _ in range(2):
@@ -178,6 +224,10 @@ def test_failed_episodes_leave_no_transitions(sampler):
         ({"steps": 15, "envs": 2}, "2 environments cannot share 15 steps evenly; use 14 or 16"),
         ({"steps": 0}, "steps must be"),
         ({"soft_horizon": True}, "needs a horizon"),
+        ({"whole_episodes": "false"}, "whole_episodes must be True or False"),
+        ({"explore": "no"}, "explore must be True or False"),
+        ({"env_args": "length=3"}, "env_args must be a dict"),
+        ({"agents": "shared"}, "agents must be a dict"),
         ({"deviation": 0}, "deviation must be above 0"),
         ({"deviation": [1, 2]}, "one for each real number"),
         ({"reward_clip": -1}, "reward_clip must be"),

@@ -23,7 +23,9 @@ class Batch:
 
     def __init__(self, columns: Mapping[str, ArrayLike] | None = None, /, **more: ArrayLike) -> None:
         self._columns: dict[str, NDArray[Any]] = {}
-        for name, column in dict(columns or {}, **more).items():
+        if not (columns is None or hasattr(columns, "keys")):
+            raise UsageError(f"a batch is made from a dict of columns, got {checks.shown(columns)}")
+        for name, column in dict({} if columns is None else columns, **more).items():
             self[name] = column
 
     def __len__(self) -> int:
@@ -44,7 +46,10 @@ class Batch:
         return self._columns[key]
 
     def __setitem__(self, name: str, column: ArrayLike) -> None:
-        array = np.asarray(column)
+        try:
+            array = np.asarray(column)
+        except ValueError:
+            raise UsageError(f"the rows of the column {name} must all have the same shape") from None
         if not (isinstance(name, str) and name.isidentifier()):
             raise UsageError(f"a column's name must be a word of letters, digits and _, got {checks.shown(name)}")
         if array.dtype.kind not in "biuf" or not array.ndim:
@@ -57,6 +62,11 @@ class Batch:
     def concatenate(cls, batches: Iterable["Batch"]) -> "Batch":
         """The rows of all, in order. Those that have rows must have the same columns."""
         given = list(batches)
+        if not all(isinstance(batch, Batch) for batch in given):
+            raise UsageError(
+                f"concatenate takes a list of batches, got {checks.shown(given)}; "
+                "with several policies, join each policy's own"
+            )
         parts = [batch for batch in given if len(batch)] or given[:1] or [cls()]
         shapes = [{name: part[name].shape[1:] for name in part} for part in parts]
         for other in shapes:
@@ -72,7 +82,7 @@ class Batch:
     def with_returns(self, gamma: float = 0.99, value: Value | None = None) -> "Batch":
         """With the column `discounted_return`. `value` estimates what follows an unroll that did not terminate."""
         gamma, ends = checks.between("gamma", gamma, 0, 1), unroll_ends(self)
-        returns, cut = self["reward"].astype(np.float64), ends & ~self["terminated"].astype(bool)
+        returns, cut = self._rewards(), ends & ~self["terminated"].astype(bool)
         if value is not None:
             returns[cut] += gamma * _values(value, self["next_observation"][cut])
         discount(returns, ends, gamma)
@@ -84,7 +94,7 @@ class Batch:
         values, ends = _values(value, self["observation"]), unroll_ends(self)
         following, cut = np.where(ends, 0.0, np.roll(values, -1)), ends & ~self["terminated"].astype(bool)
         following[cut] = _values(value, self["next_observation"][cut])
-        advantages = self["reward"] + gamma * following - values
+        advantages = self._rewards() + gamma * following - values
         discount(advantages, ends, gamma * gae_lambda)
         return Batch(self._columns, value=values, advantage=advantages, value_target=values + advantages)
 
@@ -95,6 +105,12 @@ class Batch:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Batch":
         return cls(load_tree(path, kind="batch"))
+
+    def _rewards(self) -> NDArray[np.float64]:
+        rewards: NDArray[np.float64] = self["reward"].astype(np.float64)
+        if rewards.ndim != 1:
+            raise UsageError(f"the column reward must have one number a row, got shape {rewards.shape}")
+        return rewards
 
     def __repr__(self) -> str:
         return f"<Batch of {len(self):,} transitions: {', '.join(self)}>"
@@ -109,6 +125,8 @@ def unroll_ends(batch: Batch) -> NDArray[np.bool_]:
 
 
 def _values(value: Value, observations: NDArray[Any]) -> NDArray[np.float64]:
+    if not callable(value):
+        raise UsageError(f"value must be a function of rows of observations, got {checks.shown(value)}")
     if not len(observations):
         return np.zeros(0)
     values = checks.real_array("the result of value", value(observations))

@@ -33,14 +33,16 @@ class Ledger:
         postprocess: Hook | Mapping[str, Hook] | None,
     ) -> None:
         self._policies, self._named = dict(policies), named
-        self._explore, self.deviation = explore, deviation
+        self._explore, self.deviation, self.postprocess = flag("explore", explore), deviation, postprocess
         self._explorations()
         self._clip = _bounds(reward_clip)
-        self._hooks = _hooks(postprocess, list(policies))
-        self._rewards = {name: ObservationFilter.empty(FilterSettings(), 1) for name in policies if reward_filter}
+        _hooks(postprocess, list(policies))
+        scaled = policies if flag("reward_filter", reward_filter) else ()
+        self._rewards = {name: ObservationFilter.empty(FilterSettings(), 1) for name in scaled}
         self._episodes = [Outcomes.blank(0, self._conditions(1))]
         self._samples = self._no_samples()
-        self._lock = threading.RLock()
+        self._waiting: list[Harvest] = []
+        self._lock, self._delivering = threading.RLock(), threading.RLock()
 
     @property
     def policy(self) -> Any:
@@ -74,38 +76,43 @@ class Ledger:
         return Conditions(tuple(policy.filter for policy in self._policies.values()), limit, clip=self._clip)
 
     def _explorations(self) -> tuple[Exploration, ...]:
+        for name, policy in self._policies.items():
+            if not np.isfinite(policy.weights).all():
+                raise UsageError(f"the weights of the policy{f' {name}' * self._named} hold NaN or an infinity")
+        if not self._explore:
+            return (Exploration(),) * len(self._policies)
         deviation = checks.real_array("deviation", self.deviation)
         if not ((deviation > 0) & (deviation <= checks.LARGEST)).all():
             raise UsageError(f"deviation must be above 0, got {checks.shown(self.deviation)}; or pass explore=False")
         codecs = [policy.architecture.actions for policy in self._policies.values()]
         try:
-            return tuple(Stochastic(codec, deviation) if self._explore else Exploration() for codec in codecs)
+            return tuple(Stochastic(codec, deviation) for codec in codecs)
         except ValueError:
             problem = f"got shape {deviation.shape}"
             raise UsageError(
                 f"deviation must be a number, or one for each real number of an action; {problem}"
             ) from None
 
-    def _deliver(self, harvest: Harvest) -> Any:
-        batches, outcomes = dict(zip(self._policies, harvest.batches, strict=True)), harvest.outcomes
-        with self._lock:
-            for name, rows in zip(self._policies, outcomes.moments, strict=True):
-                self._samples[name] = self._samples[name].merged(rows[rows[:, 0] > 0])
-            if len(outcomes):
-                outcomes.moments = [rows[:0] for rows in outcomes.moments]
-                self._episodes.append(outcomes)
-            for name in self._rewards:
-                batches[name]["reward"] = self._scaled(name, batches[name]["reward"])
-        for name, hook in self._hooks.items():
-            unrolls = [each for unroll in batches[name].unrolls() for each in _processed(hook, unroll)]
-            batches[name] = Batch.concatenate(unrolls) if unrolls else batches[name][:0]
+    def _deliver(self, *blanks: Harvest) -> Any:
+        """Hand over all that is waiting. If a hook fails, it goes on waiting, and nothing of it has been counted."""
+        with self._delivering:
+            parts, rewards = self._waiting[:], dict(self._rewards)
+            harvest = Harvest.join([*blanks, *parts])  # its batches are copies, which a hook may change
+            batches = dict(zip(self._policies, harvest.batches, strict=True))
+            for name in rewards:
+                rewards[name], batches[name]["reward"] = _scaled(rewards[name], batches[name]["reward"])
+            for name, hook in _hooks(self.postprocess, list(self._policies)).items():
+                unrolls = [each for unroll in batches[name].unrolls() for each in _processed(hook, unroll)]
+                batches[name] = Batch.concatenate(unrolls) if unrolls else batches[name][:0]
+            with self._lock:
+                del self._waiting[: len(parts)]
+                self._rewards, outcomes = rewards, harvest.outcomes
+                for name, rows in zip(self._policies, outcomes.moments, strict=True):
+                    self._samples[name] = self._samples[name].merged(rows[rows[:, 0] > 0])
+                if len(outcomes):
+                    outcomes.moments = [rows[:0] for rows in outcomes.moments]
+                    self._episodes.append(outcomes)
         return self._for_users(batches)
-
-    def _scaled(self, name: str, rewards: Any) -> Any:
-        """Divided by the root mean square of all so far. Subtracting their mean would change what is worth doing."""
-        rows = np.stack([np.ones(len(rewards)), rewards, np.zeros(len(rewards))], axis=1)
-        self._rewards[name] = seen = self._rewards[name].merged(rows)
-        return rewards / (math.hypot(seen.mean[0], seen.std[0]) or 1.0)
 
     def _no_samples(self) -> dict[str, ObservationFilter]:
         filters = {name: policy.filter for name, policy in self._policies.items()}
@@ -113,6 +120,18 @@ class Ledger:
 
     def _for_users(self, by_name: Mapping[str, Any]) -> Any:
         return dict(by_name) if self._named else next(iter(by_name.values()))
+
+
+def flag(name: str, value: Any) -> bool:
+    if not (isinstance(value, int | np.bool_) and value in (0, 1)):
+        raise UsageError(f"{name} must be True or False, got {checks.shown(value)}")
+    return bool(value)
+
+
+def _scaled(seen: ObservationFilter, rewards: Any) -> tuple[ObservationFilter, Any]:
+    """Divided by the root mean square of all so far. Subtracting their mean would change what is worth doing."""
+    seen = seen.merged(np.stack([np.ones(len(rewards)), rewards, np.zeros(len(rewards))], axis=1))
+    return seen, rewards / (math.hypot(seen.mean[0], seen.std[0]) or 1.0)
 
 
 def _bounds(clip: Any) -> tuple[float, float]:
@@ -139,5 +158,6 @@ def _processed(hook: Hook, unroll: Batch) -> list[Batch]:
     result = hook(unroll)
     batches = [unroll] if result is None else list(result) if isinstance(result, list | tuple) else [result]
     if not all(isinstance(batch, Batch) for batch in batches):
-        raise UsageError(f"postprocess must return a batch, a list of batches or None, got {checks.shown(result)}")
+        stray = next(type(batch).__name__ for batch in batches if not isinstance(batch, Batch))
+        raise UsageError(f"postprocess must return a batch (es.Batch), a list of batches or None, got a {stray}")
     return batches

@@ -16,7 +16,7 @@ from es_engine.rollouts.jobs import Purpose, keys
 from es_engine.rollouts.outcomes import Outcomes
 from es_engine.rollouts.sampling.batch import Batch
 from es_engine.rollouts.sampling.jobs import Harvest
-from es_engine.rollouts.sampling.ledger import Hook, Ledger
+from es_engine.rollouts.sampling.ledger import Hook, Ledger, flag
 from es_engine.rollouts.sampling.tracker import Tracker
 from es_native.lanes import Component, Rounding
 
@@ -48,16 +48,15 @@ class Recorder(Ledger):
         self._open: dict[int, _Episode] = {}
         self._spare = [Tracker(policy.architecture)]
         self._nothing = Harvest([self._spare[0].blank], Outcomes.blank(0, self._conditions(1)), 0)
-        self._ended: list[Harvest] = []
 
     def start_episode(self) -> int:
         """Returns the episode's id. It acts with the weights and filter that the policy has now."""
         with self._lock:
-            episode, policy = next(self._ids), self.policy
+            (exploration,), episode, policy = self._explorations(), next(self._ids), self.policy
             tracker = self._spare.pop() if self._spare else Tracker(policy.architecture)
             tracker.load(policy.weights, policy.filter, 0.0, 0)
             (key,) = keys(self._seed, Purpose.ACTION_NOISE, 0, [episode]).tolist()
-            tracker.follow(self._explorations()[0], tracker.new_trace(key))
+            tracker.follow(exploration, tracker.new_trace(key))
             self._open[episode] = _Episode(tracker)
             return episode
 
@@ -91,21 +90,19 @@ class Recorder(Ledger):
     def end_episode(self, episode: int, observation: Any, truncated: bool = False) -> None:
         """The episode terminated at this observation, or if `truncated` was only cut short there."""
         with self._lock:
-            found, conditions = self._find(episode), self._conditions(1)
+            found, conditions, truncated = self._find(episode), self._conditions(1), flag("truncated", truncated)
             _check_finite(found.tracker, observation)
             batch = found.tracker.unroll(observation, not truncated, truncated, episode, episode)
             batch["reward"] = batch["reward"].clip(*self._clip)
             outcomes = Outcomes.blank(1, conditions)
             outcomes.score(0, found.rewards, conditions, 0)
             outcomes.moments[0][0] = found.tracker.moments
-            self._ended.append(Harvest([batch], outcomes, len(batch)))
+            self._waiting.append(Harvest([batch], outcomes, len(batch)))
             self._spare.append(self._open.pop(episode).tracker)
 
     def sample(self) -> Batch:
         """The episodes that have ended since the last call. It does not wait, so the batch may be empty."""
-        with self._lock:
-            ended, self._ended = self._ended, []
-        batch: Batch = self._deliver(Harvest.join([self._nothing, *ended]))
+        batch: Batch = self._deliver(self._nothing)
         return batch
 
     def _act(self, episode: int, observation: Any, chosen: Any) -> Any:

@@ -23,7 +23,7 @@ from es_engine.rollouts.jobs import Purpose, Worker, keys
 from es_engine.rollouts.runner import Setup
 from es_engine.rollouts.sampling.background import Background
 from es_engine.rollouts.sampling.jobs import Cursor, Harvest, Sampling, check_steppable, share_of, shortfall
-from es_engine.rollouts.sampling.ledger import Hook, Ledger
+from es_engine.rollouts.sampling.ledger import Hook, Ledger, flag
 from es_engine.rollouts.settings import RolloutSettings
 
 _ENDLESS = 10**15
@@ -60,13 +60,13 @@ class Sampler(Ledger):
     ) -> None:
         self._envs = checks.whole("envs", envs, 1, 100_000)
         self._steps = share_of(checks.whole("steps", steps, 1, 10**9), self._envs)
-        self._whole, self._seed = bool(whole_episodes), checks.whole("seed", seed, 0, 2**63 - 1)
+        self._whole, self._seed = flag("whole_episodes", whole_episodes), checks.whole("seed", seed, 0, 2**63 - 1)
         horizon = 0 if horizon is None else checks.whole("horizon", horizon, 1, _ENDLESS)
-        if soft_horizon and not horizon:
+        if flag("soft_horizon", soft_horizon) and not horizon:
             raise UsageError("soft_horizon needs a horizon: the steps after which a new episode begins")
         ahead = checks.whole("background", int(background) if isinstance(background, bool) else background, 0, 1000)
         self._cursors = [Cursor()] * self._envs
-        self._background: Background[Harvest] | None = None
+        self._background: Background[list[Harvest]] | None = None
         self._closed, self._open = True, contextlib.ExitStack()
         with contextlib.ExitStack() as stack:
             self._pool = stack.enter_context(open_pool(workers, comm))
@@ -74,7 +74,7 @@ class Sampler(Ledger):
             if not self.is_master:
                 self._pool.serve()
                 return
-            source = _source(env, dict(env_args or {}), dict(agents or _own_agents(policy)))
+            source = _source(env, _table("env_args", env_args), _table("agents", agents) or _own_agents(policy))
             check_steppable(source.name, found := survey(source))
             policies = _policies(policy, found, self._seed)
             named = any(role.agents for role in found.roles.values())
@@ -98,7 +98,9 @@ class Sampler(Ledger):
         """The next `Batch`, or for a PettingZoo environment a dict with one for each policy."""
         if self._closed:
             raise UsageError("this sampler is closed" if self.is_master else "only the master samples; check is_master")
-        return self._deliver(self._background.take() if self._background else self._collect())
+        if not self._waiting:
+            self._waiting += self._background.take() if self._background else self._collect()
+        return self._deliver()
 
     def close(self) -> None:
         self._closed = True
@@ -111,7 +113,7 @@ class Sampler(Ledger):
         self._closed = True
         self._open.__exit__(*error)
 
-    def _collect(self) -> Harvest:
+    def _collect(self) -> list[Harvest]:
         plan = MatrixPlan(np.concatenate([policy.weights for policy in self._policies.values()])[None])
         job = Sampling(plan, self._conditions(self._limit), self._explorations(), self._envs, self._steps, self._seed)
         job = replace(job, whole=self._whole, soft_horizon=self._soft_horizon, cursors=self._cursors)
@@ -120,7 +122,13 @@ class Sampler(Ledger):
         for part in parts:
             if part.steps < self._steps:
                 raise EngineError(shortfall(part.outcomes))
-        return Harvest.join(parts)
+        return parts
+
+
+def _table(name: str, given: Any) -> dict[str, Any]:
+    if not (given is None or isinstance(given, Mapping)):
+        raise UsageError(f"{name} must be a dict, got {checks.shown(given)}")
+    return dict(given or {})
 
 
 def _source(env: Any, arguments: dict[str, Any], agents: dict[str, str]) -> Source:
