@@ -1,6 +1,6 @@
 """A task of your own in the fused loop: a planar arm of three links reaches for a random goal.
 
-es-train examples/arm.py:arm --policy mlp:32,32 --population 256 --set rollout.episodes=4 --timesteps 1e8
+es-train examples/arm.py:arm --policy mlp:32,32 --population 256 --set rollout.episodes=4 --timesteps 3e7
 """
 
 import math
@@ -17,13 +17,16 @@ GOAL = LINKS  # the state is the angle of each joint, then the goal's x and y
 
 @numba.njit
 def observe(state, observation):
-    """Each link's direction, then the way from the hand to the goal. Returns that way's length."""
+    """The way from the hand to the goal: along and across each link, then in x and y. Returns its length."""
     angle, x, y = 0.0, state[GOAL], state[GOAL + 1]
     for link in range(LINKS):
         angle += state[link]
         cosine, sine = math.cos(angle), math.sin(angle)
         observation[2 * link], observation[2 * link + 1] = cosine, sine
         x, y = x - LINK_LENGTH * cosine, y - LINK_LENGTH * sine
+    for link in range(LINKS):  # as a link sees it, the way says at once where to turn; x and y alone learn slowly
+        cosine, sine = observation[2 * link], observation[2 * link + 1]
+        observation[2 * link], observation[2 * link + 1] = cosine * x + sine * y, cosine * y - sine * x
     observation[2 * LINKS], observation[2 * LINKS + 1] = x, y
     return math.sqrt(x * x + y * y)
 
