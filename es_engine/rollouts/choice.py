@@ -1,9 +1,12 @@
 """Which runner an environment gets, and what it has to offer a policy."""
 
+import os
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
@@ -47,6 +50,7 @@ class Survey:
 
 
 def survey(source: Source) -> Survey:
+    _check_model_path(source)
     env = source.make()
     try:
         return _survey(source, env)
@@ -73,15 +77,48 @@ def _survey(source: Source, env: Any) -> Survey:
     if isinstance(env, EpisodeFunction):
         return Survey(roles, limit, FunctionRunner.name, "it runs its own episodes")
     _try_arguments(source, env)
+    _check_actuators(source, env)
+    if isinstance(inner := getattr(env, "unwrapped", env), TaskEnv):
+        inner.compile()  # also on a resume, as the user's file may have changed
     return Survey(roles, limit, GymnasiumRunner.name, _obstacle(source, env))
+
+
+def _check_model_path(source: Source) -> None:
+    """Gymnasium looks for a model among its own, unless the path begins with a dot, a slash or a tilde."""
+    path = source.arguments.get("xml_file")
+    if not isinstance(path, str) or path.startswith((".", "/", "~")) or not os.path.isfile(path):
+        return
+    spec = gymnasium.registry.get(source.name)
+    if spec is None or not str(spec.entry_point).startswith("gymnasium.envs.mujoco."):
+        return
+    message = f"Gymnasium looks for xml_file={path} among its own models; for your file, write xml_file=./{path}"
+    if not (Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets" / path).is_file():
+        raise UsageError(message)
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _check_actuators(source: Source, env: Any) -> None:
+    """Gymnasium gives an actuator without a `ctrlrange` the range from 0 to 0."""
+    space = env.action_space
+    if not (simulator.is_robot(env) and isinstance(space, gymnasium.spaces.Box)):
+        return
+    stuck = np.flatnonzero((space.low == 0) & (space.high == 0)).tolist()
+    if stuck:
+        message = f"the actions {stuck} of {source.name} can only be 0; give each actuator in the model a ctrlrange"
+        if len(stuck) == space.low.size:
+            raise UsageError(message)
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def _try_arguments(source: Source, env: Any) -> None:
     """Gymnasium's own tasks store most arguments unread, so a wrong one shows only in a step."""
     if source.arguments and type(getattr(env, "unwrapped", env)).__module__.startswith("gymnasium.envs."):
-        simulator.is_robot(env)
         env.action_space.seed(0)
         try:
+            if simulator.is_robot(env):
+                found, fixed = env.unwrapped.reset(seed=0)[0].shape, env.unwrapped.observation_space.shape
+                if found != fixed:
+                    raise ValueError(f"the model gives observations of shape {found}, and this task needs {fixed}")
             env.reset(seed=0)
             env.step(env.action_space.sample())
         except (TypeError, ValueError, LookupError) as error:
@@ -148,6 +185,7 @@ def _disagreement(setup: Setup, steps: int) -> str | None:
     episodes = np.array([[0, 0, 0], [1, 1, 0]])
     conditions = Conditions((ObservationFilter.empty(architecture.filter, inputs),), steps, behaviours=True)
     real, compiled = GymnasiumRunner(setup), CompiledRunner(setup)
+    is_own = isinstance(real.env.unwrapped, TaskEnv)
     try:
         expected = real.run(weights, episodes, conditions)
         found = compiled.run_from_gymnasium(weights, episodes, conditions)
@@ -158,4 +196,6 @@ def _disagreement(setup: Setup, steps: int) -> str | None:
     pairs = [(found.scores, expected.scores), (found.behaviours, expected.behaviours)]
     if (found.failed == expected.failed).all() and all(np.allclose(a[sound], b[sound], 1e-3, 1e-4) for a, b in pairs):
         return None
+    if is_own:
+        return "the task gave two different episodes for one seed; draw all randomness from its `random` argument"
     return "the compiled task disagrees with the installed Gymnasium"

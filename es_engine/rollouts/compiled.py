@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from es_engine.policies.actor import Actor
 from es_engine.rollouts.outcomes import Conditions, Outcomes
 from es_engine.rollouts.runner import Runner, Setup, Weights
-from es_engine.rollouts.tasks import compiled_task
+from es_engine.rollouts.tasks import UnstableStart, compiled_task
 from es_native.episodes import FAILURE, SEED, episode_loop
 from es_native.lanes import Failure
 
@@ -40,11 +40,15 @@ class CompiledRunner(Runner):
         """Like `run`, but each episode starts where Gymnasium's `reset` puts it."""
         outcomes = Outcomes.blank(len(episodes), conditions)
         for row, seed in enumerate(episodes[:, SEED].tolist()):
-            observation = self.task.start(seed, self._states[0])
+            try:
+                observation = self.task.start(seed, self._states[0])
+            except UnstableStart:
+                outcomes.scores[row, FAILURE] = Failure.UNSTABLE
+                continue
             if observation is not None:
                 self._actor.write[0](observation)
             self._play(weights, episodes, conditions, outcomes, slice(row, row + 1), observation is None)
-            if outcomes.scores[row, FAILURE] and self.task.was_unstable(self._states[0]):
+            if self.task.was_unstable(self._states[0]):
                 outcomes.scores[row, FAILURE] = Failure.UNSTABLE
         return outcomes
 
@@ -55,4 +59,15 @@ class CompiledRunner(Runner):
         complete = self._actor.architecture.network.complete(weights)
         work = (self._actor.address, self._states, complete, episodes[rows], resets)
         rules = (conditions.limit, conditions.shift, *conditions.clip)
-        self._loop(*work, *rules, outcomes.scores[rows], outcomes.moments[0][rows], outcomes.behaviours[rows])
+        try:
+            self._loop(*work, *rules, outcomes.scores[rows], outcomes.moments[0][rows], outcomes.behaviours[rows])
+        except Exception as error:  # from a user's task
+            suspects = range(len(episodes))[rows]
+            if len(suspects) == 1:
+                self.tolerate(error, episodes[suspects[0], SEED])
+                self.record_failure(error, outcomes, suspects[0])
+                return
+        else:
+            return
+        for row in suspects:  # an exception ends all lanes, and only its own episode may suffer from it
+            self._play(weights, episodes, conditions, outcomes, slice(row, row + 1), resets)

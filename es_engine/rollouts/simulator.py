@@ -29,8 +29,14 @@ def instability_counts(data: Any) -> Any:
     return data.warning.number[first : first + 3]
 
 
+def fault_counts(data: Any) -> Any:
+    """A view of those counts, and of how often contacts or constraints were dropped for lack of memory."""
+    kinds = sys.modules["mujoco"].mjtWarning
+    return data.warning.number[int(kinds.mjWARN_CONTACTFULL) : int(kinds.mjWARN_BADQACC) + 1]
+
+
 def was_unstable(env: Any) -> bool:
-    return bool(instability_counts(env.unwrapped.data).any())
+    return bool(fault_counts(env.unwrapped.data).any())
 
 
 def is_fatal(error: Exception) -> bool:

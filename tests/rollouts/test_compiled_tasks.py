@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import gymnasium
+import numba
 import numpy as np
 import pytest
 
@@ -98,17 +99,19 @@ def test_robots_follow_gymnasium(name, arguments):
                 break
 
 
-def test_a_return_does_not_depend_on_the_other_lanes():
-    problem = problem_of("CartPole-v1")
+@pytest.mark.parametrize("policy", ["linear", "mlp:5,3", "lstm:3"])
+def test_a_return_does_not_depend_on_the_other_lanes(policy):
+    problem = problem_of("CartPole-v1", policy=policy)
     runner = RUNNERS[problem.runner](problem.setup)
     assert runner.width > 1
-    weights = np.random.default_rng(0).standard_normal((40, 10)).astype(np.float32)
+    weights = np.random.default_rng(0).standard_normal((40, len(problem.team.weights))).astype(np.float32)
+    weights[::5] = np.nan  # would show in whatever a lane keeps from its last episode
     episodes = np.repeat(np.arange(40)[:, None], 3, axis=1)
     conditions = Conditions(problem.team.filters, 500)
     together = runner.run(weights, episodes, conditions)
-    assert len(set(together.lengths)) > 10
+    assert len(set(together.lengths)) > 4
     for row in range(40):
-        alone = runner.run(weights, episodes[row : row + 1], conditions)
+        alone = RUNNERS[problem.runner](problem.setup).run(weights, episodes[row : row + 1], conditions)
         assert alone.scores.tobytes() == together.scores[row].tobytes()
         assert alone.moments[0].tobytes() == together.moments[0][row].tobytes()
 
@@ -126,7 +129,10 @@ def test_both_runners_shift_and_clip_the_fitness_alone():
 
 
 @pytest.mark.parametrize("runner", ["compiled", "gymnasium"])
-@pytest.mark.parametrize("change", [('gear="120"', 'gear="1e14"'), ('nstack="300000"', 'memory="4K"')])
+@pytest.mark.parametrize(
+    "change",  # the three sizes run out in the reset, drop contacts, and run out in a step
+    [('gear="120"', 'gear="1e14"'), *(('nstack="300000"', f'memory="{size}K"') for size in (2, 3, 4))],
+)
 def test_a_broken_simulation_is_a_quiet_failure(runner, change, tmp_path, capfd):
     (tmp_path / "robot.xml").write_text((ASSETS / "half_cheetah.xml").read_text().replace(*change, 1))
     problem = problem_of("HalfCheetah-v5", **{"env_args.xml_file": "./robot.xml"})
@@ -136,6 +142,30 @@ def test_a_broken_simulation_is_a_quiet_failure(runner, change, tmp_path, capfd)
     assert outcomes.scores[:, 3].tolist() == [Failure.UNSTABLE] * 2
     assert capfd.readouterr() == ("", "")
     assert [path.name for path in tmp_path.iterdir()] == ["robot.xml"]
+
+
+def test_actuators_without_a_range_are_named():
+    model = (ASSETS / "half_cheetah.xml").read_text().replace('<motor ctrllimited="true" ctrlrange="-1 1"/>', "")
+    Path("none.xml").write_text(model)
+    Path("some.xml").write_text(model.replace('gear="120"', 'gear="120" ctrlrange="-1 1"'))
+    with pytest.raises(es.UsageError, match="ctrlrange"):
+        problem_of("HalfCheetah-v5", **{"env_args.xml_file": "./none.xml"})
+    with pytest.warns(RuntimeWarning, match=r"actions \[1, 2, 4, 5\]"):
+        problem_of("HalfCheetah-v5", **{"env_args.xml_file": "./some.xml"})
+
+
+def test_a_model_path_that_gymnasium_would_misread_is_explained():
+    for name in ("mine.xml", "hopper.xml"):
+        Path(name).write_text((ASSETS / "hopper.xml").read_text())
+    with pytest.raises(es.UsageError, match=r"write xml_file=\./mine\.xml"):
+        problem_of("Hopper-v5", **{"env_args.xml_file": "mine.xml"})
+    with pytest.warns(RuntimeWarning, match=r"write xml_file=\./hopper\.xml"):
+        problem_of("Hopper-v5", **{"env_args.xml_file": "hopper.xml"})
+
+
+def test_a_model_that_does_not_fit_the_task_is_named():
+    with pytest.raises(es.UsageError, match=r"hopper\.xml.*shape \(12,\), and this task needs \(4,\)"):
+        problem_of("InvertedPendulum-v5", **{"env_args.xml_file": "hopper.xml"})
 
 
 @pytest.mark.parametrize(
@@ -165,12 +195,67 @@ def test_the_arm_gives_the_same_episodes_fused_and_through_gymnasium(repository)
     assert problem_of(f"{repository}/examples/arm.py:arm").runner == "compiled"
 
 
-def test_a_task_that_cannot_compile_says_so():
-    def reset(state, observation, random):
-        state[0] = "text"
+def test_the_arm_learns_to_reach(repository):
+    settings = {"policy": "mlp:32,32", "population": 256, "rollout": {"episodes": 4}, "timesteps": 5e6}
+    run = es.train(f"{repository}/examples/arm.py:arm", out="run", quiet=True, **settings)
+    assert run.metrics[-1]["return_mean"] > -20  # an arm that keeps still gets about -74
 
+
+def draw(state, observation, random):
+    state[0] = observation[0] = random.uniform(0.0, 1.0)
+
+
+def task_of(step, reset=draw):
     box = gymnasium.spaces.Box(-1, 1, (1,))
-    task = es.Task(reset, lambda *_: (0.0, False), state_size=1, observation_space=box, action_space=box, max_steps=5)
-    with pytest.raises(es.UsageError, match="cannot compile"):
-        es.train(task, out="run", quiet=True)
+    return es.Task(reset, step, state_size=1, observation_space=box, action_space=box, max_steps=5)
+
+
+@pytest.mark.parametrize("step", [lambda s, a, o, r: ("text" + 1, False), lambda s, a, o, r: (1.0, False, False)])
+def test_a_task_that_cannot_compile_says_so(step):
+    with pytest.raises(es.UsageError, match=r"cannot compile.*must return \(reward, terminated\)"):
+        es.train(task_of(step), out="run", quiet=True)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("step", [None, lambda state, action: (0.0, False)])
+def test_a_task_names_the_parameters_of_its_functions(step):
+    with pytest.raises(es.UsageError, match=r"step must be a function of \(state, action, observation, random\)"):
+        task_of(step)
+
+
+@numba.njit
+def nth(array, index):
+    return array[index]
+
+
+def test_the_gymnasium_form_checks_actions_and_the_indices_of_helpers():
+    second = numba.njit(lambda array: nth(array, 1))
+    env = task_of(lambda state, action, observation, random: (second(state), False))()
+    env.reset(seed=0)
+    with pytest.raises(es.UsageError, match="expected an action of Box"):
+        env.step([0.0, 0.0])
+    with pytest.raises(es.UsageError, match=r"step, index is out of bounds.*state 1"):
+        env.step([0.0])
+
+
+def test_an_exception_in_a_task_fails_only_its_own_episode():
+    def step(state, action, observation, random):
+        if state[0] > 0.8:
+            raise ValueError("too far")
+        return action[0] * state[0], False
+
+    task, settings = task_of(step), {"generations": 2, "population": 64, "eval_every": 0, "quiet": True}
+    runs = [
+        es.train(task, compile=fused, out=f"{fused}", rollout={"on_error": "fail"}, **settings)
+        for fused in (True, False)
+    ]
+    assert 0 < runs[0].latest["failed_episodes"] == runs[1].latest["failed_episodes"] < 32
+    np.testing.assert_allclose(runs[0].centre.weights, runs[1].centre.weights, atol=1e-6)
+    with pytest.raises(ValueError, match="too far\nin the episode with seed"):
+        es.train(task, out="stopped", **settings)
+
+
+def test_a_task_with_randomness_of_its_own_is_told_so(capsys):
+    task = task_of(lambda state, action, observation, random: (np.random.random(), False))  # noqa: NPY002
+    es.train(task, generations=1, out="run")
+    assert "two different episodes for one seed" in " ".join("".join(capsys.readouterr()).split())

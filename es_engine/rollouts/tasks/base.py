@@ -12,6 +12,10 @@ class NotCompiled(Exception):
     """The environment has no equivalent compiled form. The message says why."""
 
 
+class UnstableStart(Exception):
+    """The simulator gave up on an episode before its first step."""
+
+
 class CompiledTask(ABC):
     dynamics: Dynamics
     resets = True  # the kernel can draw a start itself
@@ -24,7 +28,7 @@ class CompiledTask(ABC):
     def start(self, seed: int, state: Any) -> Any:
         """Put into `state` the start that Gymnasium has for `seed`, and return its observation.
 
-        None says that the kernel draws this very start from the seed.
+        None says that the kernel draws this very start from the seed. May raise `UnstableStart`.
         """
 
     def was_unstable(self, state: Any) -> bool:

@@ -1,7 +1,11 @@
 """A user's own task, written as two Numba functions."""
 
+import contextlib
 import functools
+import inspect
+import math
 import operator
+import types
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -19,6 +23,7 @@ from es_native.jit import kernel, part
 from es_native.randomness import stream
 
 _LARGEST_STATE = 100_000_000
+_PARAMETERS = {"reset": ("state", "observation", "random"), "step": ("state", "action", "observation", "random")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +44,15 @@ class Task:
     max_steps: int
 
     def __post_init__(self) -> None:
+        for name, parameters in _PARAMETERS.items():
+            function = _plain(getattr(self, name))
+            expected = f"a Task's {name} must be a function of ({', '.join(parameters)})"
+            if not inspect.isfunction(function):
+                raise UsageError(f"{expected}, got {function!r:.200}")
+            try:
+                inspect.signature(function).bind(*parameters)
+            except TypeError:
+                raise UsageError(f"{expected}, got {function.__name__}{inspect.signature(function)}") from None
         for name, largest in (("state_size", _LARGEST_STATE), ("max_steps", 10**15)):
             if not (isinstance(value := getattr(self, name), int | np.integer) and 1 <= value <= largest):
                 raise UsageError(f"{name} must be a whole number from 1 to {largest:,}, got {value!r}")
@@ -60,7 +74,20 @@ class TaskEnv(gymnasium.Env[Any, Any]):
         self.state = np.zeros(task.state_size)
         self._observation = np.zeros(task.observation_space.shape)
         self._random = np.zeros(1, np.int64)
-        self._advance = python_stepper(_dynamics(task, checked=True))
+        self._action_size = math.prod(task.action_space.shape or ())
+        self._advance: Callable[..., tuple[float, bool]] | None = None
+
+    def compile(self) -> Callable[..., tuple[float, bool]]:
+        """Compile the task now rather than at the first reset."""
+        if self._advance is None:
+            advance: Any = python_stepper(_dynamics(self.task, checked=True))
+            try:
+                advance.compile((*[numba.float64[::1]] * 3, numba.int64[::1], numba.boolean))
+            except Exception as error:  # not all of Numba's complaints have its own types
+                rules = "step must return (reward, terminated), and the functions that they call need @numba.njit"
+                raise UsageError(f"Numba cannot compile the task's reset or step ({rules}):\n{error}") from None
+            self._advance = advance
+        return self._advance
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -68,13 +95,18 @@ class TaskEnv(gymnasium.Env[Any, Any]):
         return self._run(np.zeros(0), True)[0], {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        return *self._run(np.array(action, np.float64).ravel(), False), False, {}
+        numbers = np.array(action, np.float64).ravel()
+        if len(numbers) != self._action_size:
+            raise UsageError(f"expected an action of {self.action_space}, got {action!r:.200}")
+        return *self._run(numbers, False), False, {}
 
     def _run(self, action: NDArray[np.float64], resets: bool) -> tuple[Any, float, bool]:
         try:
-            reward, terminated = self._advance(self.state, action, self._observation.ravel(), self._random, resets)
-        except numba.core.errors.NumbaError as error:
-            raise UsageError(f"Numba cannot compile the task's reset or step:\n{error}") from None
+            reward, terminated = self.compile()(self.state, action, self._observation.ravel(), self._random, resets)
+        except IndexError as error:  # no failed episode: the fused loop would overwrite other memory
+            sizes = f"state {len(self.state)}, observation {self._observation.size}, action {self._action_size}"
+            where = "reset" if resets else "step"
+            raise UsageError(f"in the task's {where}, {error}; the arrays have these lengths: {sizes}") from None
         return self._observation.astype(self.observation_space.dtype), reward, terminated
 
 
@@ -93,9 +125,10 @@ class CustomTask(CompiledTask):
 def _dynamics(task: Task, checked: bool) -> Dynamics:
     """The user's functions, with the state cleared first and the observation rounded to its space's type after."""
     inlined = part(key=(id(task), checked), _nrt=True, boundscheck=checked)
+    options: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "boundscheck": checked}
     own_reset, own_step = (
-        numba.njit(getattr(f, "py_func", f), error_model="numpy", forceinline=True, boundscheck=checked)
-        for f in (task.reset, task.step)
+        numba.njit(_with_checked_helpers(f, {}) if checked else f, **options)
+        for f in (_plain(task.reset), _plain(task.step))
     )
     rounded = task.observation_space.dtype == np.float32
 
@@ -118,6 +151,34 @@ def _dynamics(task: Task, checked: bool) -> Dynamics:
         return float(reward), bool(terminated)
 
     return Dynamics(reset, step)
+
+
+def _plain(function: Any) -> Any:
+    return getattr(function, "py_func", function)
+
+
+def _with_checked_helpers(function: Any, copies: dict[Any, Any], helper: Any = None) -> Any:
+    """A copy of a function, among copies of the jitted functions that it can name, which check their indices.
+
+    Numba does not hand `boundscheck` down to what a function calls. `helper` is the jitted form of `function`, if any.
+    """
+    names, cells = dict(function.__globals__), tuple(types.CellType() for _ in function.__closure__ or ())
+    copy = types.FunctionType(function.__code__, names, function.__name__, function.__defaults__, cells)
+    if helper is not None:  # entered first, as helpers may call each other
+        copies[helper] = numba.jit(copy, locals=helper.locals, **helper.targetoptions | {"boundscheck": True})
+
+    def checked(value: Any) -> Any:
+        if not (numba.extending.is_jitted(value) and value._can_compile):  # a copy would lose a fixed signature
+            return value
+        if value not in copies:
+            _with_checked_helpers(value.py_func, copies, value)
+        return copies[value]
+
+    names.update({name: checked(value) for name, value in names.items()})
+    for cell, original in zip(cells, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # an empty cell
+            cell.cell_contents = checked(original.cell_contents)
+    return copy
 
 
 @functools.lru_cache(maxsize=32)

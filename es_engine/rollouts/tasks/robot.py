@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from es_engine.rollouts import simulator
-from es_engine.rollouts.tasks.base import CompiledTask
+from es_engine.rollouts.tasks.base import CompiledTask, UnstableStart
 from es_native.tasks.robot import PLAIN, PROBE, ROBOT, ROBOTICS, TERM
 
 Array = NDArray[np.float64]
@@ -56,7 +56,7 @@ class RobotTask(CompiledTask):
 
     def __init__(self, env: Any, describe: Callable[[Any], Description]) -> None:
         simulator.is_robot(env)
-        self._env = env
+        self._env, self._faults = env, simulator.fault_counts(env.data)
         self._description = task = describe(env)  # kept, like the tables, because the kernel holds their addresses
         groups = [_probes(task.observation), _probes(task.health), *(_probes([t.read], t.weights) for t in task.terms)]
         if env.observation_space.shape != (len(groups[0]),):
@@ -90,10 +90,15 @@ class RobotTask(CompiledTask):
 
     def start(self, seed: int, state: Any) -> Any:
         state["fatal"] = 0
-        return self._env.reset(seed=seed)[0]
+        try:
+            return self._env.reset(seed=seed)[0]
+        except Exception as error:
+            if simulator.is_fatal(error):
+                raise UnstableStart from error
+            raise
 
     def was_unstable(self, state: Any) -> bool:
-        return bool(state["fatal"]) or simulator.was_unstable(self._env)
+        return bool(state["fatal"]) or any(self._faults.tolist())
 
 
 def _probes(reads: Sequence[Read], weights: ArrayLike = 1.0) -> NDArray[Any]:
