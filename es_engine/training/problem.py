@@ -10,6 +10,7 @@ from es_engine.rollouts.environments import Source
 from es_engine.rollouts.runner import Setup
 from es_engine.storage import Tree
 from es_engine.training.first_team import first_team
+from es_engine.training.learning import LEARNERS
 from es_engine.training.settings import Settings
 
 
@@ -38,6 +39,9 @@ def new_problem(settings: Settings, source: Source, model: Any = None) -> Proble
     found = survey(source)
     team = first_team(settings, source, found, model)
     setup = Setup(source, team.architectures, settings.rollout, found.slots)
+    if settings.algorithm in LEARNERS:
+        reason = found.obstacle or f"{settings.algorithm} needs each transition, which a compiled task does not keep"
+        return Problem(setup, team, found, found.runner, reason)
     return Problem(setup, team, found, *choose_runner(setup, found, settings.compile))
 
 
@@ -59,4 +63,5 @@ def problem_for(team: Team, settings: Settings, source: Source) -> Problem:
             if (now := getattr(role, name)) != (saved := getattr(policy, name)):
                 raise UsageError(f"the {name} of {source.name} is {now}, and the saved policy's is {saved}")
     recast = {name: replace(team[name].architecture, agents=role.agents) for name, role in found.roles.items()}
-    return Problem(Setup(source, recast, settings.rollout, found.slots), team, found, found.runner, "compile is off")
+    setup = Setup(source, recast, settings.rollout, found.slots)
+    return Problem(setup, team, found, found.runner, found.obstacle or "a saved policy runs on the environment itself")

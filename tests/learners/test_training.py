@@ -13,6 +13,7 @@ import es_engine as es
 from es_engine.training.algorithms import find_algorithm
 from es_engine.training.learning import LEARNERS
 from es_engine.training.presets import list_presets
+from es_engine.training.problem import new_problem, source_of
 from es_engine.training.request import read_request
 from es_engine.training.resolution import resolve
 
@@ -63,7 +64,7 @@ def test_apex_learns_from_ranks_without_tensorflow_within_its_delay():
     assert run.eval_return > GOOD
     assert 0 < max(line["weight_delay"] for line in run.metrics) <= 30
     assert run.metrics[-1]["gradient_steps"] >= run.metrics[-2]["timesteps"]
-    assert len(pids(False)) == 2
+    assert (len(pids(False)), run.latest["sigma"]) == (2, pytest.approx(0.4))
     assert train("apex-ddpg", generations=42, env_args={"pause": 0.001}).metrics[-2]["replay_size"] == 500
 
 
@@ -103,6 +104,7 @@ def test_ppo_solves_cartpole():
     ("env", "settings", "message"),
     [
         ("CartPole-v1", {"algorithm": "TD3"}, "needs a bounded Box"),
+        (AIM, {"algorithm": "td3", "actions": {"bins": 3}}, "actions.bins = 0, and the policy has 'tanh' and 3"),
         ("CartPole-v1", {"algorithm": "pp0"}, "did you mean 'ppo'"),
         (AIM, {"algorithm": "ppo", "policy": "gru:4"}, "plain dense networks"),
         (AIM, {"algorithm": "ppo", "population": 8}, "unknown option of ppo 'population'"),
@@ -127,6 +129,14 @@ def test_no_default_preset_hands_a_learner_the_settings_of_an_evolution_strategy
         for name in ("rollout", "restart", "actions", "filter", "network"):
             assert getattr(settings, name) == getattr(plain, name)
         assert settings.policy.startswith("mlp")
+
+
+@pytest.mark.parametrize("given", [{}, {"compile": True}])
+def test_a_learner_is_the_reason_for_the_gymnasium_runner(given):
+    settings, _ = resolve(read_request("CartPole-v1", {"algorithm": "ppo", **given}))
+    problem = new_problem(settings, source_of(settings, ()))
+    assert problem.runner == "gymnasium"
+    assert problem.reason.startswith("ppo needs each transition")
 
 
 def test_the_manual_lists_every_option(repository):

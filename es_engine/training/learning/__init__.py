@@ -2,11 +2,14 @@
 
 import importlib
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from es_engine.learners import options
-from es_engine.training.problem import Problem
 from es_engine.training.settings import Flat, Settings
 from es_engine.training.trainer import Trainer
+
+if TYPE_CHECKING:  # a problem asks which algorithms are learners
+    from es_engine.training.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -15,7 +18,7 @@ class Learner:
     options: type[options.Options]
     defaults: Flat
 
-    def make(self, problem: Problem, settings: Settings) -> Trainer:
+    def make(self, problem: "Problem", settings: Settings) -> Trainer:
         module, name = self.trainer.split(":")
         kind = getattr(importlib.import_module(f"{__name__}.{module}"), name)
         trainer: Trainer = kind(self.options(**settings.optimizer), problem, settings)

@@ -58,7 +58,8 @@ class Apex(Replaying[ApexOptions]):
             due -= steps
         state["weights"], harvest = state["networks"]["actor"], self._joined(parts)
         rows = {name: np.concatenate([each[name] for each in fresh]) for name in fresh[0]}
-        return harvest, {"weight_delay": max(delays)} | self._close_buffer(state, harvest, rows)
+        metrics = {"weight_delay": max(delays), "sigma": action_noise(self._options, state["timesteps"]).sigma}
+        return harvest, metrics | self._close_buffer(state, harvest, rows)
 
     def _launch(self, pool: Pool, state: Tree, actor: int) -> None:
         options, networks = self._options, state["networks"]

@@ -31,10 +31,14 @@ class Replaying(Learning[Own]):
         architecture, name = policy.architecture, self._settings.algorithm
         if others:
             raise UsageError(f"{name} trains one policy, and these agents have {1 + len(others)}; use ppo")
+        if (actions := architecture.actions.settings).bins or actions.squash != "tanh":
+            raise UsageError(
+                f"{name} needs actions.squash = 'tanh' and actions.bins = 0, and the policy has {actions.squash!r} "
+                f"and {actions.bins}; leave them out, or use ppo"
+            )
         if not all(component.tanh for component in architecture.actions.components):
             raise UsageError(
-                f"{name} needs a bounded Box of actions, with actions.squash = 'tanh' and no bins, and got "
-                f"{policy.action_space!s:.200} with {architecture.actions.settings.squash!r}; ppo takes any actions"
+                f"{name} needs a bounded Box of actions, got {policy.action_space!s:.200}; ppo takes any actions"
             )
         observed, self._acted = architecture.observations.size, architecture.actions.outputs
         self._learner = ActorCritic(architecture, options)
