@@ -1,7 +1,8 @@
 """Steps a second on one core, over whole generations with the filter on, against a yardstick and the other libraries.
 
 Each row is a real run. It is measured early in training, and again once its episodes average 100 steps. A measurement
-takes turns between the run and its yardstick, in processor time, and gives the median ratio of the turns.
+takes turns between the run and its yardstick, in processor time, and gives the median ratio of the turns. gymnax
+and the other libraries have their own process, on the same core, just before or after the run.
 """
 
 import os

@@ -117,7 +117,7 @@ class Gymnax(Yardstick):
 
 
 class PythonArm(Yardstick):
-    """The same run on the same functions, left to the interpreter."""
+    """The same run on the same functions, left to the interpreter. A smaller population keeps its turn short."""
 
     name = "the task in Python"
 

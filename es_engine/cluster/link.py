@@ -64,10 +64,6 @@ class Link(ABC):
     def release(self) -> None:
         """The pool that used the link has closed."""
 
-    @abstractmethod
-    def expect_exit(self, status: int) -> None:
-        """The program is about to exit, and the job must end promptly with this status."""
-
 
 class _Card(NamedTuple):
     """What a rank tells its neighbours at start-up."""
@@ -95,7 +91,7 @@ class MpiLink(Link):
         memory.hide()
         self.neighbours = {card.rank: card for card in cards if card.rank != self.rank}
         self.finished: set[int] = set()  # ranks that said `Bye`
-        self.status: int | None = None  # promised by `expect_exit`
+        self.status: int | None = None  # with which the job must end promptly
         self.noted_status = 0
         self._all_ring = len(self.neighbours) == self.size - 1 if self.rank == 0 else 0 in self.neighbours
         self._session = 0  # counts pools, and tags their messages
@@ -169,9 +165,6 @@ class MpiLink(Link):
         for rank, tag, message in early:
             self._deliver(rank, tag, message)
         self.in_use = False
-
-    def expect_exit(self, status: int) -> None:
-        self.status = status
 
     def is_alive_nearby(self, rank: int) -> bool:
         """Whether a neighbour's process exists, and shares this one's memory."""

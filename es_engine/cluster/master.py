@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from queue import Empty
 from time import perf_counter
-from typing import Any, NoReturn
+from typing import Any
 
 from es_engine.cluster.coordinator import MOST_RANKS_WITH_MASTER, Coordinator
 from es_engine.cluster.failures import portable_error
@@ -18,7 +18,7 @@ from es_engine.cluster.link import Link
 from es_engine.cluster.local import LocalPool
 from es_engine.cluster.memory import arena_bytes, notice_for
 from es_engine.cluster.messages import Close, Setup, pack
-from es_engine.cluster.pool import Handle, Lost, Usage, Worker, check_map, flush_output
+from es_engine.cluster.pool import Handle, Lost, Usage, Worker, check_map
 from es_engine.cluster.shared import Recipe
 from es_engine.cluster.signals import Interrupted, Interrupter, ignore_stop_signals
 from es_engine.cluster.standin import StandIn
@@ -27,7 +27,7 @@ from es_engine.errors import EngineError, UsageError
 _TINY_SECONDS = 2e-3  # a map this short is over before another rank could help
 _INLINE_BYTES = 4096  # a snapshot this small goes with each rank's first task
 _SWITCH_SECONDS = 50e-6  # how long a Python environment may keep the coordinator from the GIL, at each call
-_CLOSE_SECONDS, _EXIT_SECONDS = 2.0, 0.3
+_CLOSE_SECONDS = 2.0
 
 
 class MasterPool(LocalPool):
@@ -183,29 +183,23 @@ class MasterPool(LocalPool):
             ranks_ready=1 + (len(roster.ready) if roster.setup.version == self._setup.version else 0),
         )
 
-    def exit(self, status: int) -> NoReturn:
-        self._link.expect_exit(status)
-        flush_output()
-        self._dismiss(Close(pickle.dumps(SystemExit(0)), raised=True), _EXIT_SECONDS)  # MPICH ORs the statuses
-        raise SystemExit(status)
-
     def _close(self, error: BaseException | None) -> None:
         if self._closed:
             return
         if error is not None:
-            self._dismiss(Close(_pack_error(error), raised=True), _CLOSE_SECONDS)
+            self._dismiss(Close(_pack_error(error), raised=True))
             return
         try:
             outcome = pack(self.result if self._link.runs_users_program else None, "the pool's result")
         except UsageError as unsendable:
             self._close(unsendable)
             raise
-        self._dismiss(Close(outcome, raised=False), _CLOSE_SECONDS)
+        self._dismiss(Close(outcome, raised=False))
 
-    def _dismiss(self, message: Close, patience: float) -> None:
+    def _dismiss(self, message: Close) -> None:
         if self._closed:
             return
-        self._coordinator.post(self._coordinator.close, message, patience)
+        self._coordinator.post(self._coordinator.close, message, _CLOSE_SECONDS)
         self._closed = True
         with self._undo:
             try:

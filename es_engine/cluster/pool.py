@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, NoReturn, Protocol, Self
+from typing import Any, Protocol, Self
 
 from es_engine.cluster.shared import Recipe
 from es_engine.errors import UsageError
@@ -111,12 +111,6 @@ class Pool(ABC):
     @abstractmethod
     def usage(self) -> Usage:
         """Return the counters so far."""
-
-    def exit(self, status: int) -> NoReturn:
-        """End every rank, so that the job's exit status is `status`."""
-        self._close(None)
-        flush_output()
-        raise SystemExit(status)
 
     @abstractmethod
     def _close(self, error: BaseException | None) -> None:

@@ -51,4 +51,4 @@ def _relay(link: MpiLink, address: str) -> None:
     if not closed:
         abort(link, 0)
     link.release()
-    link.expect_exit(0)
+    link.status = 0

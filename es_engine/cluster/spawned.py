@@ -122,9 +122,6 @@ class SpawnedLink(Link):
         finally:
             self._kill()
 
-    def expect_exit(self, status: int) -> None:
-        pass  # the caller's status is its own
-
     def _kill(self) -> None:
         """End the launcher, which takes its ranks with it."""
         self._job.kill()

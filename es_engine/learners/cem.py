@@ -26,6 +26,7 @@ def next_search(search: Tree, elites: NDArray[Any], options: CEMOptions) -> Tree
     """From the best candidates, best first. The floor under the variance decays towards `sigma_final` squared."""
     weights = np.log((len(elites) + 1) / np.arange(1, len(elites) + 1))
     weights /= weights.sum()
-    floor = options.floor_decay * search["floor"] + (1 - options.floor_decay) * options.sigma_final**2
+    final = min(options.sigma, options.sigma_final)
+    floor = options.floor_decay * search["floor"] + (1 - options.floor_decay) * final**2
     variance = weights @ np.square(elites - search["centre"]) + floor  # about the old centre
     return {"centre": (weights @ elites).astype(np.float32), "variance": variance, "floor": floor}

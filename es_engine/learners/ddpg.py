@@ -98,7 +98,8 @@ class ActorCritic:
 
 
 def action_noise(options: DDPGOptions, timesteps: int, scale: float = 1.0) -> ActionNoise:
-    sigma = Schedule(options.sigma, options.sigma_final, options.schedule_steps, options.schedule).at(timesteps)
+    final = min(options.sigma, options.sigma_final)
+    sigma = Schedule(options.sigma, final, options.schedule_steps, options.schedule).at(timesteps)
     return ActionNoise(scale * sigma, options.theta if options.noise == "ou" else 1.0)
 
 

@@ -1,6 +1,7 @@
 """Making the environment that a run's settings name."""
 
 import contextlib
+import functools
 import importlib
 import inspect
 import numbers
@@ -40,7 +41,7 @@ class Source:
         arguments = self.arguments | more
         env: Any
         if factory is None:
-            env = _make_registered(self.name, arguments)
+            env = search_in(self.folders, functools.partial(_make_registered, self.name), arguments)  # ./robot.xml
         elif is_episode_function(factory):
             _check_call(factory, self.name, arguments, "policy", "seed")
             env = bound(factory, arguments)

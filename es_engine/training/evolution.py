@@ -88,13 +88,13 @@ class Evolution(Trainer):
             optimizer.tell(fitness, behaviours=behaviours)
             self._filters = tuple(old.merged(rows) for old, rows in zip(self._filters, collected.moments, strict=True))
         metrics["update_size"] = math.sqrt(np.square(optimizer.centre - before).sum())
-        self._generation += 1
-        self._timesteps += metrics["timesteps"]
         if self._settings.restart.patience:
-            if not self._failures and self._stall.stalled(metrics["return_mean"], metrics["timesteps"]):
+            if not self._failures and self._stalled(metrics):
                 self._restarts += 1
                 self._begin_search()
             metrics["restarts"] = self._restarts
+        self._generation += 1
+        self._timesteps += metrics["timesteps"]
         return metrics
 
     def state(self) -> Tree:
@@ -126,6 +126,12 @@ class Evolution(Trainer):
         start = self._problem.team.weights
         self._optimizer = self._algorithm(start, seed=seed, direction="max", **self._settings.optimizer)
         self._stall = Stall(self._settings.restart)
+
+    def _stalled(self, metrics: Metrics) -> bool:
+        mean, full = metrics["return_mean"], self._problem.limit
+        if mean < 0:  # costs add up as the episodes grow, which is no decline
+            mean *= full / self._settings.rollout.training_limit(full, self._timesteps)
+        return self._stall.stalled(mean, metrics["timesteps"])
 
     def _by_candidate(self, outcomes: Outcomes) -> tuple[Any, Any]:
         """Each candidate's fitness, which is NaN if any of its episodes failed, and its mean behaviour."""

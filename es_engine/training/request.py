@@ -14,6 +14,7 @@ import numpy as np
 from es_engine.errors import UsageError, unknown
 from es_engine.policies.keras.models import is_model, policy_name
 from es_engine.references import is_loadable, reference_to
+from es_engine.rollouts.tasks.custom import Task
 from es_engine.storage import Tree
 from es_engine.training.folder import CONFIG_FILE
 from es_engine.training.quantities import count, duration
@@ -211,6 +212,9 @@ def _essence(thing: Any) -> Any:
         used = [thing.__globals__.get(name) for name in thing.__code__.co_names]
         simple = [each for each in cells + used if isinstance(each, int | float | str | tuple | list | dict)]
         return _essence(thing.__code__), thing.__defaults__, simple
+    if isinstance(thing, Task):
+        spaces = repr((thing.observation_space, thing.action_space))
+        return _essence(thing.reset), _essence(thing.step), thing.state_size, thing.max_steps, spaces
     if hasattr(thing, "func"):
         return _essence(thing.func), thing.args, thing.keywords
     return thing if isinstance(thing, int | float | str | tuple) else None

@@ -254,7 +254,7 @@ def fault(pool, kind, ending=""):
     report = {"values": values, "lost": pool.usage().ranks_lost, "usr1": pool.usr1_means_fault}
     if ending:
         write("master", report)
-        pool.exit(int(ending))
+        sys.exit(int(ending))
     return report
 
 
@@ -331,12 +331,12 @@ def endless(pool, deaf=""):
     except Stop:
         time.sleep(0.2)
         write("master", pool.usage().ranks_lost)
-        pool.exit(75)
+        sys.exit(75)
 
 
 def exiting(pool, status):
     print("last words")
-    pool.exit(int(status))
+    sys.exit(int(status))
 
 
 def sleeping(pool, count):

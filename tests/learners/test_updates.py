@@ -146,6 +146,10 @@ def test_action_noise_has_the_scheduled_deviation(kind, correlation):
     assert np.corrcoef(actions[:-1].ravel(), actions[1:].ravel())[0, 1] == pytest.approx(correlation, abs=0.02)
 
 
+def test_a_small_sigma_does_not_rise_to_the_default_final_one():
+    assert action_noise(DDPGOptions(sigma=0.02), 10**6).sigma == pytest.approx(0.02)
+
+
 def test_a_perfect_critic_has_no_error_on_a_truncated_episode():
     steps = np.arange(3)
     ending = {"terminated": steps < 0, "truncated": steps == 2, "unroll_id": 0 * steps}

@@ -163,6 +163,14 @@ def test_a_model_path_that_gymnasium_would_misread_is_explained():
         problem_of("Hopper-v5", **{"env_args.xml_file": "hopper.xml"})
 
 
+def test_a_model_with_a_relative_path_is_found_from_another_folder(tmp_path, monkeypatch):
+    Path("mine.xml").write_text((ASSETS / "hopper.xml").read_text())
+    es.train("Hopper-v5", env_args={"xml_file": "./mine.xml"}, generations=1, eval_every=0, out="run", quiet=True)
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert es.train(tmp_path / "run", generations=2, quiet=True).generation == 2
+
+
 def test_a_model_that_does_not_fit_the_task_is_named():
     with pytest.raises(es.UsageError, match=r"hopper\.xml.*shape \(12,\), and this task needs \(4,\)"):
         problem_of("InvertedPendulum-v5", **{"env_args.xml_file": "hopper.xml"})

@@ -1,7 +1,9 @@
 """Training with an optimizer: fitness, the filter, failures and growth."""
 
+import itertools
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -89,6 +91,17 @@ def test_a_stalled_search_restarts_and_resumes_to_the_bit(outcome):
     train("parts", generations=13, **settings)
     train("parts", generations=30, **settings)
     assert outcome("parts") == outcome("whole")
+
+
+def test_costs_that_add_up_in_growing_episodes_are_no_stall():
+    def make():  # each step costs a little less than the last
+        steps = itertools.count(10_000)
+        return gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda _: -1e4 / next(steps))
+
+    settings = {"rollout": {"first_max_steps": 20, "growth_steps": 6000}, "restart": {"patience": 2000, "gain": 0}}
+    run = es.train(make, policy="linear", population=4, timesteps=6000, out="run", quiet=True, **settings)
+    assert run.metrics[-1]["return_mean"] < 4 * run.metrics[0]["return_mean"] < 0
+    assert run.metrics[-1]["restarts"] == 0
 
 
 def test_no_global_generator_is_touched():

@@ -6,11 +6,13 @@ import signal
 from pathlib import Path
 
 import gymnasium
+import numba
 import numpy as np
 import pytest
 
 import es_engine as es
 from es_engine.storage import load_tree
+from es_engine.training.request import read_request
 
 LINE = f"{Path(__file__).with_name('toys.py')}:Line"
 
@@ -92,6 +94,19 @@ def test_two_lambdas_do_not_share_a_default_folder():
     makers = [lambda: gymnasium.make("Pendulum-v1", g=1.0), lambda: gymnasium.make("Pendulum-v1", g=2.0)]
     folders = [train(make, out=None, generations=1, eval_every=0).folder for make in [*makers, makers[0]]]
     assert folders[0] == folders[2] != folders[1]
+
+
+def test_two_tasks_do_not_share_a_default_folder():
+    def task(step, max_steps=5):
+        box = gymnasium.spaces.Box(-1, 1, (1,))
+        parts = {"state_size": 1, "observation_space": box, "action_space": box, "max_steps": max_steps}
+        return es.Task(lambda state, observation, random: None, numba.njit(step), **parts)
+
+    steps = [lambda state, action, seen, random: (1.0, False), lambda state, action, seen, random: (2.0, False)]
+    tasks = [task(steps[0]), task(steps[0]), task(steps[1]), task(steps[0], 6)]
+    marks = [read_request(each, {}).fingerprint() for each in tasks]
+    assert marks[0] == marks[1]
+    assert len(set(marks)) == 3
 
 
 def test_a_stop_during_an_evaluation_loses_only_that_generation(outcome):

@@ -23,6 +23,7 @@ def tensorflow() -> Any:
             threads.set_intra_op_parallelism_threads(int(variables["TF_NUM_INTRAOP_THREADS"]))
             threads.set_inter_op_parallelism_threads(int(variables["TF_NUM_INTEROP_THREADS"]))
         tf.zeros(1)  # looks for devices, and says so
+        tf.function(lambda x: x + 1, jit_compile=True, autograph=False)(tf.zeros(1))  # XLA announces its first use
     return tf
 
 
