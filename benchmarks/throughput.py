@@ -19,14 +19,17 @@ ROBOTS = ["InvertedPendulum", "Swimmer", "Hopper", "HalfCheetah", "Walker2d", "A
 LIBRARIES = {"NumPy loop": "numpy", "EvoTorch": "evotorch", "sb3-contrib ARS": "sb3"}
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+sse4.2,+popcnt"}
 LONG = 100
+# Humanoid needs millions of steps to stay up for so long, so its long episodes are ones that go on after a fall.
+PROLONGED = {"Humanoid-v5": {"terminate_when_unhealthy": False, "max_episode_steps": LONG}}
 
 
 class Turns(es.Callback):
     """Times the run's own loop, logging included, and between turns lets the yardstick run."""
 
-    def __init__(self, yardstick, turns):
+    def __init__(self, yardstick, turns, only_early):
         self.yardstick, self.turns = yardstick, turns
         self.early, self.long = [], []  # for each turn: episode length, our rate, the yardstick's
+        self.awaited = self.early if only_early else self.long
         self.began, self.before = 0.0, {}
 
     def on_generation(self, run):
@@ -38,7 +41,7 @@ class Turns(es.Callback):
             turns = self.long if steps >= LONG * episodes else self.early
             if len(turns) < self.turns:
                 turns.append((steps / episodes, steps / seconds, self.yardstick.rate(run)))
-        if len(self.long) == self.turns:
+        if len(self.awaited) == self.turns:
             run.stop()
         self.yardstick.prepare(run)
         self.before, self.began = dict(run.latest), time.process_time()
@@ -67,12 +70,19 @@ def cases():
     yield "arm example, mlp:32,32", f"{yardsticks.ARM}:arm", yardsticks.PythonArm, settings
 
 
-def measure(env, kind, settings, turns):
-    watcher = Turns(kind(env, settings), turns)
+def watch(env, kind, settings, turns, only_early=False):
+    watcher = Turns(kind(env, settings), turns, only_early)
     with tempfile.TemporaryDirectory() as out:
         es.train(env, preset="none", timesteps=1e15, eval_every=0, out=out, quiet=True, callbacks=watcher, **settings)
+    return watcher
+
+
+def measure(env, kind, settings, turns):
+    first = last = watch(env, kind, settings, turns, only_early=env in PROLONGED)
+    if env in PROLONGED:
+        last = watch(env, kind, settings | {"env_args": PROLONGED[env]}, turns)
     cells = [kind.name]
-    for rows in (watcher.long, watcher.early):
+    for rows in (last.long, first.early):
         ratio = rows and median(ours / theirs for _, ours, theirs in rows)
         length, rate = (rows and median(row[column] for row in rows) for column in (0, 1))
         cells += [f"{length:.0f}", f"{rate:,.0f}", f"{ratio:.2f}"] if rows else [""] * 3

@@ -59,7 +59,7 @@ class BareSimulator(Yardstick):
         self.policy, self.timesteps = run.centre, run.latest["timesteps"]  # its filter is that of the next generation
 
     def rate(self, run):
-        env, seconds, steps = gymnasium.make(self.env), 0.0, 0
+        env, seconds, steps = gymnasium.make(self.env, **self.settings.get("env_args", {})), 0.0, 0
         inner, step = (
             env.unwrapped,
             ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)(simulator.symbol("mj_step")),
