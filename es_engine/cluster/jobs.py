@@ -17,6 +17,7 @@ from es_engine.cluster.messages import Notice
 
 _MESSAGE_SECONDS = 50e-6  # of the master's time for one range
 _SHORTEST_RANGE = 10 * _MESSAGE_SECONDS
+_FEW_RANKS, _STEADY = 4, 0.25
 _EVEN = 0.05
 _OVERDUE_SECONDS, _OVERDUE_FACTOR = 3.0, 4
 
@@ -87,7 +88,10 @@ class Job:
         if not self.unassigned:
             return None
         longest = max(RANGE_SECONDS, ranks * _SHORTEST_RANGE)  # a large job needs fewer messages from each rank
-        items = min(max(self.unassigned // (4 * ranks), self._fewest(ranks)), self.cost.items_in(longest, self.grain))
+        # With few ranks, each range's messages take a visible part of the cores, so steady items go by halves.
+        parts = 2 if ranks <= _FEW_RANKS and self.cost.scatter < _STEADY else 4
+        share = self.unassigned // (parts * ranks)
+        items = min(max(share, self._fewest(ranks)), self.cost.items_in(longest, self.grain))
         start = self._next
         self._next = min(self.count, start + max(self.grain, items - items % self.grain))
         return Piece(self, start, self._next)
