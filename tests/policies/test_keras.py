@@ -3,6 +3,8 @@
 import gc
 import random
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -105,6 +107,13 @@ def test_a_traced_loop_outlives_the_trace_that_made_it(keras):
         gc.enable()
     gc.collect()
     np.testing.assert_allclose(policy.act(np.ones((6, 2))), model(np.ones((1, 6, 2)))[0], atol=1e-5)
+
+
+def test_a_traced_loop_runs_in_a_process_that_never_traced_it(keras):
+    layers = [keras.Input((4,)), keras.layers.Reshape((2, 2)), keras.layers.GRU(3), keras.layers.Dense(2)]
+    run = es.train("CartPole-v1", policy=shaken(keras.Sequential(layers)), out="run", **QUICK)
+    code = "import es_engine as es; print(es.load_policy('run').act([1.0, -1.0, 0.5, 0.0]))"
+    assert int(subprocess.check_output([sys.executable, "-c", code])) == run.policy.act([1.0, -1.0, 0.5, 0.0])
 
 
 @pytest.mark.parametrize("traced", [False, True])

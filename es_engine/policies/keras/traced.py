@@ -1,7 +1,7 @@
 """A network that TensorFlow runs, as a graph of pure arithmetic. It needs none of its author's code."""
 
 import functools
-import itertools
+import hashlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,6 @@ FEEDS = ("weights", "inputs", "memory")  # the graph's placeholders, each a floa
 _STATEFUL_BUT_PURE = {"While", "If", "Case", "StatefulPartitionedCall", "Assert", "CheckNumerics"}
 # Words in the names of operations that reach outside the graph, though not all are stateful.
 _OUTWARD = ("PyFunc", "Debug", "ImmutableConst", "XlaCallModule", "Dataset", "Print", "Abort", "Proto")
-_COPIES = itertools.count()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +38,15 @@ class TracedNetwork(Network):
     def apply(self, *feeds: Any) -> Any:
         """Within a TensorFlow function: the outputs and the next memory, from a tensor for each of `FEEDS`."""
         tf = tensorflow()
+        from tensorflow.python.eager import context
+
         definition = tf.compat.v1.GraphDef.FromString(self.graph.tobytes())
         if operation := impure_operation(definition):
             raise UsageError(f"this policy's graph holds the operation {operation}, which is not plain arithmetic")
-        _rename_functions(definition, f"_copy{next(_COPIES)}")
+        _rename_functions(definition, f"_{hashlib.sha256(self.graph.tobytes()).hexdigest()[:16]}")
+        context.ensure_initialized()
+        for function in definition.library.function:  # an import leaves them unknown to the runtime
+            context.context().add_function_def(function)
         present = {node.name for node in definition.node}
         fed = {f"{name}:0": feed for name, feed in zip(FEEDS, feeds, strict=True) if name in present}
         return tf.graph_util.import_graph_def(definition, fed, list(self.fetches))
