@@ -48,7 +48,7 @@ def main():
         seeds = arguments.seeds or range(1 if arguments.quick else count)
         returns, steps, seconds = zip(*(measure(task, seed, arguments) for seed in seeds), strict=True)
         hits = f"{sum(mean >= solved for mean in returns)} of {len(returns)}"
-        columns = [(returns, 1, ".0f"), (steps, 1e6, ".2f"), (seconds, 1, ".0f")]
+        columns = [(returns, 1, ".0f"), (steps, 1e6, ".2f"), (seconds, 1, ".1f")]
         rows.append([task, solved, hits, *(", ".join(f"{x / unit:{form}}" for x in xs) for xs, unit, form in columns)])
     harness.table(["task", "solved at", "seeds", "returns", "million steps", "seconds"], rows)
 
