@@ -197,8 +197,6 @@ class MasterPool(LocalPool):
         self._dismiss(Close(outcome, raised=False))
 
     def _dismiss(self, message: Close) -> None:
-        if self._closed:
-            return
         self._coordinator.post(self._coordinator.close, message, _CLOSE_SECONDS)
         self._closed = True
         with self._undo:

@@ -16,7 +16,7 @@ from es_engine.policies.team import SOLE
 from es_engine.rollouts import simulator
 from es_engine.rollouts.agents import PettingZooRunner
 from es_engine.rollouts.compiled import CompiledRunner
-from es_engine.rollouts.environments import Source, close, has_agents, layers, own_step_limit
+from es_engine.rollouts.environments import Source, close, has_agents, is_mujoco_task, layers, own_step_limit
 from es_engine.rollouts.episode_function import EpisodeFunction
 from es_engine.rollouts.function import FunctionRunner
 from es_engine.rollouts.old_gym import old_style
@@ -89,7 +89,7 @@ def _check_model_path(source: Source) -> None:
     if not isinstance(path, str) or path.startswith((".", "/", "~")) or not os.path.isfile(path):
         return
     spec = gymnasium.registry.get(source.name)
-    if spec is None or not str(spec.entry_point).startswith("gymnasium.envs.mujoco."):
+    if spec is None or not is_mujoco_task(spec):
         return
     message = f"Gymnasium looks for xml_file={path} among its own models; for your file, write xml_file=./{path}"
     if not (Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets" / path).is_file():

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.vector.async_vector_env import AsyncState
 
@@ -181,10 +182,15 @@ def close(env: Any) -> None:
         env.close()
 
 
+def is_mujoco_task(spec: EnvSpec) -> bool:
+    """Whether one of Gymnasium's own MuJoCo classes makes this environment."""
+    return str(spec.entry_point).startswith("gymnasium.envs.mujoco.")
+
+
 def _make_registered(name: str, arguments: dict[str, Any]) -> Any:
     spec = gymnasium.registry[registered_id(name.rpartition(":")[2])]
     try:
-        if str(spec.entry_point).startswith("gymnasium.envs.mujoco."):
+        if is_mujoco_task(spec):
             importlib.import_module("gymnasium.envs.mujoco")
             simulator.silence()  # Gymnasium's own models draw warnings as they load
         with warnings.catch_warnings():
