@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -11,6 +13,12 @@ import es_engine as es
 from es_engine.experiments.opengl import opengl_backend
 
 TINY = {"algorithm": "ars", "policy": "linear", "population": 2, "generations": 1, "eval_every": 0, "quiet": True}
+FILM = """
+import os, es_engine as es
+before = dict(os.environ)
+es.evaluate("run", episodes=1, video="robot.mp4")
+assert os.environ.get("MUJOCO_GL") == before.get("MUJOCO_GL")
+"""
 
 
 def read(path):
@@ -66,11 +74,9 @@ def test_mujoco_is_filmed_in_its_own_time_or_the_missing_library_is_named(monkey
         if os.environ.get("ES_ENGINE_TEST_OPENGL"):
             raise
         pytest.skip(str(error))
-    before = dict(os.environ)
-    es.evaluate("run", episodes=1, video="robot.mp4")
+    subprocess.run([sys.executable, "-c", FILM], check=True)  # a software driver can crash beside TensorFlow
     rate, frames = read("robot.mp4")
     assert (rate, len(frames), frames[0].std() > 5) == (25, 4, True)
-    assert os.environ.get("MUJOCO_GL") == before.get("MUJOCO_GL")
 
 
 def test_a_run_on_a_local_function_is_evaluated_when_given_the_function():
