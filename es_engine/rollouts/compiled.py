@@ -1,5 +1,6 @@
 """The runner for compiled tasks: whole episodes in one kernel call."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ _LANE_BYTES = 36_000  # the weights of all lanes should stay in the first-level 
 
 class CompiledRunner(Runner):
     name = "compiled"
+    can_hang = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -59,8 +61,9 @@ class CompiledRunner(Runner):
         complete = self._actor.architecture.network.complete(weights)
         work = (self._actor.address, self._states, complete, episodes[rows], resets)
         rules = (conditions.limit, conditions.shift, *conditions.clip)
+        results = (outcomes.scores[rows], outcomes.moments[0][rows], outcomes.behaviours[rows])
         try:
-            self._loop(*work, *rules, outcomes.scores[rows], outcomes.moments[0][rows], outcomes.behaviours[rows])
+            self._loop(*work, *rules, *results, 0, sys.maxsize)
         except Exception as error:  # from a user's task
             suspects = range(len(episodes))[rows]
             if len(suspects) == 1:

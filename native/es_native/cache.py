@@ -48,6 +48,33 @@ def _toolchain() -> str:
     return digest.hexdigest()
 
 
+def read_cached(key: str) -> bytes | None:
+    """What was stored under this key by the same sources and libraries, if it is there and sound."""
+    path = _path(key)
+    try:
+        content = path.read_bytes() if path else b""
+    except OSError:
+        return None
+    digest, payload = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+    return payload if hashlib.sha256(payload).digest() == digest else None
+
+
+def write_cached(key: str, payload: bytes) -> None:
+    path = _path(key)
+    if path is None:
+        return
+    with contextlib.suppress(OSError), tempfile.NamedTemporaryFile(dir=path.parent, suffix=".part") as part:
+        part.write(hashlib.sha256(payload).digest() + payload)
+        part.flush()
+        os.replace(part.name, path)
+
+
+def _path(key: str) -> Path | None:
+    folder = cache_folder()
+    name = hashlib.sha256((_toolchain() + key).encode()).hexdigest()[:40]
+    return folder and folder / f"{name}.kernel"
+
+
 class KernelCache:
     """Stands in for `numba.core.caching.FunctionCache` on one dispatcher."""
 
@@ -59,31 +86,19 @@ class KernelCache:
         return str(cache_folder())
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        path = self._path(signature, context.codegen())
-        try:
-            content = path.read_bytes() if path else b""
-        except OSError:
-            return None
-        if hashlib.sha256(content[_DIGEST_BYTES:]).digest() != content[:_DIGEST_BYTES]:
+        payload = read_cached(self._key(signature, context.codegen()))
+        if payload is None:
             return None
         nrt.rtsys.initialize(context)  # loaded code may allocate
-        return compiler.CompileResult._rebuild(context, *pickle.loads(content[_DIGEST_BYTES:]))
+        return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        path = self._path(signature, result.codegen)
-        if path is None or result.library.has_dynamic_globals:  # such code holds this process's addresses
-            return
-        payload = serialize.dumps(result._reduce())
-        with contextlib.suppress(OSError), tempfile.NamedTemporaryFile(dir=path.parent, suffix=".part") as part:
-            part.write(hashlib.sha256(payload).digest() + payload)
-            part.flush()
-            os.replace(part.name, path)
+        if not result.library.has_dynamic_globals:  # such code holds this process's addresses
+            write_cached(self._key(signature, result.codegen), serialize.dumps(result._reduce()))
 
     def flush(self) -> None:
         """Nothing to forget: a changed source has another file name."""
 
-    def _path(self, signature: Any, codegen: Any) -> Path | None:
-        folder = cache_folder()
+    def _key(self, signature: Any, codegen: Any) -> str:
         arguments = getattr(signature, "args", signature)
-        key = repr((_toolchain(), self._name, [str(argument) for argument in arguments], codegen.magic_tuple()))
-        return folder and folder / f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.kernel"
+        return repr((self._name, [str(argument) for argument in arguments], codegen.magic_tuple()))

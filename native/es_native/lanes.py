@@ -11,10 +11,9 @@ import numpy as np
 from numba.core import cgutils
 from numpy.typing import NDArray
 
+from es_native.addresses import CACHE_LINE, aligned_zeros
 from es_native.layers import Layer
 from es_native.vectors import DOUBLE, FLOAT, Pointer, padded
-
-_LINE = 64  # bytes of a cache line, and of the widest vector
 
 
 class Rounding(enum.IntEnum):
@@ -83,15 +82,14 @@ class Blueprint:
             formats.append(np.dtype(scalar))
             offsets.append(end)
             end += 8
-        size = (-(-end // _LINE) | 1) * _LINE  # an odd number of lines spreads the lanes over the cache's sets
+        size = (
+            -(-end // CACHE_LINE) | 1
+        ) * CACHE_LINE  # an odd number of lines spreads the lanes over the cache's sets
         return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size, "aligned": True})
 
     def allocate(self, count: int) -> NDArray[Any]:
         """Zeroed lanes that start on a cache line."""
-        size = count * self.dtype.itemsize
-        memory = np.zeros(size + _LINE, np.uint8)
-        start = -memory.ctypes.data % _LINE
-        return memory[start : start + size].view(self.dtype)
+        return aligned_zeros(count * self.dtype.itemsize).view(self.dtype)
 
     @contextlib.contextmanager
     def live_lanes(self, builder: Any, address: Any, count: Any) -> Iterator[Any]:

@@ -1,0 +1,68 @@
+"""The articulated-body algorithm (Featherstone, chapter 7), which solves M a = f in time linear in the joints.
+
+All spatial vectors of a tree share one frame, so no transforms appear. Velocity terms are in the bias forces already.
+
+The algorithm is a factorisation M = Lᵀ D L. The inward sweep gives D and y = L⁻ᵀ f, and the outward one a = L⁻¹ D⁻¹ y.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from es_native.physics.dynamics import Dynamics
+from es_native.physics.model import Model
+from es_native.physics.spatial import Array, symmetric, zeros
+
+
+@dataclass(frozen=True)
+class Accelerations:
+    joints: Array  # by degree of freedom
+    bodies: list[Array]  # the part that is due to `joints`
+
+
+class Factorisation:
+    def __init__(self, model: Model, axes: list[Array], dynamics: Dynamics) -> None:
+        """Work from the leaves to the root. Each joint passes on the inertia that its own motion does not absorb."""
+        self._model = model
+        self._axes = axes
+        self._gains = [zeros(6)] * model.nv  # Featherstone's U / D
+        self.inverse_diagonal = zeros(model.nv)
+
+        inertias = dict(dynamics.inertias)
+        for index in reversed(model.moving):
+            body = model.bodies[index]
+            inertia = inertias[index]
+            for dof in reversed(body.dofs):
+                momentum = inertia @ axes[dof]
+                self.inverse_diagonal[dof] = 1 / (dynamics.armature[dof] + axes[dof] @ momentum)
+                self._gains[dof] = momentum * self.inverse_diagonal[dof]
+                inertia = symmetric(inertia - np.outer(self._gains[dof], momentum))
+            if body.parent in inertias:
+                inertias[body.parent] = inertias[body.parent] + inertia
+
+    def inward(self, joint_forces: Array, bias_forces: dict[int, Array] | None = None) -> Array:
+        """y: the force on each joint, while the joints further out yield freely."""
+        model = self._model
+        forces = dict(bias_forces or dict.fromkeys(model.moving, zeros(6)))
+        net = zeros(model.nv)
+        for index in reversed(model.moving):
+            body = model.bodies[index]
+            force = forces[index]
+            for dof in reversed(body.dofs):
+                net[dof] = joint_forces[dof] - self._axes[dof] @ force
+                force = force + self._gains[dof] * net[dof]
+            if body.parent in forces:
+                forces[body.parent] = forces[body.parent] + force
+        return net
+
+    def outward(self, unsupported: Array) -> Accelerations:
+        """From D⁻¹ y, which is each joint's acceleration if its parent had none."""
+        joints = zeros(self._model.nv)
+        bodies = [zeros(6)]
+        for body in self._model.bodies[1:]:
+            acceleration = bodies[body.parent]
+            for dof in body.dofs:
+                joints[dof] = unsupported[dof] - self._gains[dof] @ acceleration
+                acceleration = acceleration + self._axes[dof] * joints[dof]
+            bodies.append(acceleration)
+        return Accelerations(joints, bodies)

@@ -1,0 +1,131 @@
+"""Where planes, spheres and capsules touch.
+
+A capsule is all points within its radius of a segment, so each contact is that of two spheres, or of a sphere and a
+plane. The nearest points of two segments are as in Ericson, Real-Time Collision Detection, section 5.1.9.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from es_native.physics.elementary import clip, maximum
+from es_native.physics.kinematics import Frame
+from es_native.physics.model import Geom, Pair
+from es_native.physics.spatial import TINY, Array, array, choose, cross, length, narrowed, normalised
+from es_native.physics.tracing import is_zero, narrow, where
+
+_PARALLEL = 1e-12  # the squared sine of an angle that counts as none
+
+
+@dataclass(frozen=True)
+class Contact:
+    distance: Any  # between the surfaces; negative if they overlap
+    point: Array  # midway between them
+    normal: Array  # from the first geom to the second
+    tangent: Array  # one of the two along which the pyramid of friction has its edges
+
+
+@dataclass(frozen=True)
+class Segment:
+    centre: Array
+    axis: Array
+    half_length: float
+
+    def point(self, along: Any) -> Array:
+        point: Array = self.centre + self.axis * along
+        return point
+
+    def nearest(self, point: Array) -> Array:
+        return self.point(clip((point - self.centre) @ self.axis, -self.half_length, self.half_length))
+
+    @property
+    def ends(self) -> list[Array]:
+        """Both, or the one of a sphere."""
+        if not self.half_length:
+            return [self.centre]
+        return [self.point(self.half_length), self.point(-self.half_length)]
+
+
+def segment(geom: Geom, frame: Frame, origin: Array) -> Segment:
+    """The geom's segment, measured from `origin`."""
+    centre = narrowed(frame.origin - origin) + frame.point(geom.position)
+    return Segment(centre, frame.axes(geom.quaternion)[:, 2], geom.half_length)
+
+
+def plane_contacts(pair: Pair, frames: list[Frame]) -> list[Contact]:
+    """One for each end of the second geom, measured from the origin of its tree."""
+    plane, geom = pair.first, pair.second
+    ground, frame = frames[plane.body], frames[geom.body]
+    normal = ground.axes(plane.quaternion)[:, 2]
+    height = narrow((frame.origin - (ground.origin + ground.point(plane.position))) @ normal)
+    capsule = segment(geom, frame, frame.origin)
+    tangent = _tangent_along(capsule.axis, normal) if geom.half_length else _default_tangent(normal)
+    contacts = []
+    for end in capsule.ends:
+        distance = end @ normal + (height - geom.radius)
+        point = end - normal * (geom.radius + 0.5 * distance)
+        contacts.append(Contact(distance, point, normal, tangent))
+    return contacts
+
+
+def nearest_points(first: Segment, second: Segment) -> tuple[Array, Array]:
+    if not first.half_length:
+        return first.centre, second.nearest(first.centre)
+    if not second.half_length:
+        return first.nearest(second.centre), second.centre
+    offset = second.centre - first.centre
+    cosine = first.axis @ second.axis
+    along_first = offset @ first.axis
+    along_second = offset @ second.axis
+    # The nearest point of the first line to the second, and then of each segment to the other's point.
+    s = (along_first - cosine * along_second) / maximum(1 - cosine * cosine, _PARALLEL)
+    s = clip(s, -first.half_length, first.half_length)
+    t = clip(s * cosine - along_second, -second.half_length, second.half_length)
+    s = clip(t * cosine + along_first, -first.half_length, first.half_length)
+    return first.point(s), second.point(t)
+
+
+def are_parallel(first: Segment, second: Segment) -> bool:
+    """Whether two capsules are parallel in every pose."""
+    return bool(first.half_length and second.half_length) and all(map(is_zero, cross(first.axis, second.axis)))
+
+
+def parallel_contacts(pair: Pair, first: Segment, second: Segment) -> list[Contact]:
+    """Parallel capsules touch along a line. MuJoCo tries their four ends, and keeps the first two that touch."""
+    points = [(end, second.nearest(end)) for end in first.ends]
+    points += [(first.nearest(end), end) for end in second.ends]
+    margin = pair.softness.margin
+    contacts = []
+    found: Any = 0.0
+    for on_first, on_second in points:
+        contact = sphere_contact(pair, on_first, on_second)
+        distance = where(found < 2, contact.distance, margin)
+        found = found + where(distance < margin, 1.0, 0.0)
+        contacts.append(Contact(distance, contact.point, contact.normal, contact.tangent))
+    return contacts
+
+
+def sphere_contact(pair: Pair, first: Array, second: Array) -> Contact:
+    """The contact of the spheres around a point of each segment."""
+    separation = length(second - first)
+    distance = separation - (pair.first.radius + pair.second.radius)
+    normal = (second - first) * (1 / maximum(separation, TINY))
+    point = first + normal * (pair.first.radius + 0.5 * distance)
+    return Contact(distance, point, normal, _default_tangent(normal))
+
+
+def _default_tangent(normal: Array) -> Array:
+    """MuJoCo's choice: towards the y axis, or towards z where the normal is near y."""
+    guess = choose(abs(normal[1]) < 0.5, [0.0, 1.0, 0.0], [0.0, 0.0, 1.0])
+    return normalised(guess - normal * (guess @ normal))
+
+
+def _tangent_along(axis: Array, normal: Array) -> Array:
+    """The axis of a capsule, projected on a plane."""
+    first = _default_tangent(normal)
+    second = cross(normal, first)
+    shadow = array([axis @ first, axis @ second])
+    if any(map(is_zero, shadow)):  # a quarter turn gives the same pyramid
+        return first
+    shadow = choose(shadow @ shadow < TINY, [1.0, 0.0], normalised(shadow))
+    tangent: Array = first * shadow[0] + second * shadow[1]
+    return tangent

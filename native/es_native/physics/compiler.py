@@ -1,0 +1,84 @@
+"""From a program to machine code in this process, by way of the disk cache."""
+
+import ctypes
+import functools
+from typing import Any, NamedTuple
+
+from llvmlite import binding
+from numba.core.registry import cpu_target
+
+from es_native.cache import read_cached, write_cached
+from es_native.physics.assembly import FUNCTION, MEMORY_BYTES, assembly
+from es_native.physics.program import Program, trace_step
+
+NARROW_WIDTH = 8  # lanes. Fewer would be no quicker on any processor
+
+
+class Processor(NamedTuple):
+    """In LLVM's terms."""
+
+    triple: str
+    name: str
+    features: str
+
+    @property
+    def width(self) -> int:
+        """The lanes of the widest vector. NEON's registers hold four, and work in pairs."""
+        return 16 if self._has("avx512f") else NARROW_WIDTH
+
+    @property
+    def is_supported(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64")) or (self._has("avx2") and self._has("fma"))
+
+    def _has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+
+class Code(NamedTuple):
+    function: int  # its address
+    memory_bytes: int  # that it needs for one vector
+    engine: Any  # owns the machine code
+
+
+def this_processor() -> Processor:
+    """The one that Numba compiles for, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES apply here too."""
+    return Processor(*cpu_target.target_context.codegen().magic_tuple())
+
+
+def is_cached(program: Program, width: int) -> bool:
+    return read_cached(_key(program, width)) is not None
+
+
+@functools.cache
+def compiled(program: Program, width: int) -> Code:
+    processor = this_processor()
+    key = _key(program, width)
+    code = read_cached(key)
+    if code is None:
+        code = object_code(program, width, processor)
+        write_cached(key, code)
+    engine = binding.create_mcjit_compiler(_parse(""), _target_machine(processor))
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    memory_bytes = ctypes.c_int64.from_address(engine.get_global_value_address(MEMORY_BYTES)).value
+    return Code(engine.get_function_address(FUNCTION), memory_bytes, engine)
+
+
+def object_code(program: Program, width: int, processor: Processor) -> bytes:
+    module = _parse(assembly(trace_step(program), width, program.rows))
+    module.triple = processor.triple
+    code: bytes = _target_machine(processor).emit_object(module)
+    return code
+
+
+def _parse(text: str) -> Any:
+    return binding.parse_assembly(text, binding.create_context())
+
+
+def _target_machine(processor: Processor) -> Any:
+    target = binding.Target.from_triple(processor.triple)
+    return target.create_target_machine(processor.name, processor.features, opt=2, reloc="pic", codemodel="small")
+
+
+def _key(program: Program, width: int) -> str:
+    return repr((program, width, this_processor()))

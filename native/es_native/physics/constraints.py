@@ -1,0 +1,117 @@
+"""MuJoCo's soft constraints, as in the manual's "Solver parameters" and "Constraint model".
+
+A constraint is one or more rows. A row measures an acceleration x of the robot, and has a reference acceleration and a
+weight. It pushes with the force weight × (reference - x), but never pulls.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from es_native.physics.collisions import Contact
+from es_native.physics.elementary import maximum, minimum, power
+from es_native.physics.model import Joint, Model, Pair, Softness
+from es_native.physics.spatial import Array, array, cross
+from es_native.physics.tracing import is_zero, narrow, where
+
+_LEAST = 1e-15  # MuJoCo's mjMINVAL
+_IMPEDANCE_RANGE = (1e-4, 0.9999)
+
+
+@dataclass(frozen=True)
+class Row:
+    direction: Array  # three entries for a contact, and one for a limit
+    reference: Any
+    weight: Any  # 1 / R in the manual; 0 in lanes where the constraint does not act
+
+    def shortfall(self, acceleration: Array) -> Any:
+        """Positive where the row pushes."""
+        return self.reference - self.direction @ acceleration
+
+    def force(self, acceleration: Array) -> Array:
+        force: Array = self.direction * (self.weight * maximum(self.shortfall(acceleration), 0.0))
+        return force
+
+
+def limit_distances(joint: Joint, position: Any) -> list[tuple[Any, Any]]:
+    """The distance to each limit that may act, and the direction in which it pushes."""
+    assert joint.range is not None
+    low, high = joint.range
+    above = narrow(position - low)
+    below = narrow(high - position)
+    if high - low < 2 * joint.softness.margin:  # both can act at once
+        return [(above, 1.0), (below, -1.0)]
+    return [(minimum(above, below), where(above < below, 1.0, -1.0))]
+
+
+def limit_row(model: Model, joint: Joint, distance: Any, direction: Any, speed: Any, acts: Any) -> Row:
+    weight, spring, damping = _response(model, joint.softness, distance, 1.0)
+    return Row(array([direction]), spring - damping * direction * speed, where(acts, weight, 0.0))
+
+
+def contact_rows(model: Model, pair: Pair, contact: Contact, velocity: Array, acts: Any) -> list[Row]:
+    """One row along the normal, or the four edges of a pyramid. `velocity` is the second geom's less the first's."""
+    weight, spring, damping = _response(model, pair.softness, contact.distance, edge_compliance(model, pair))
+    weight = where(acts, weight, 0.0)
+    reference = spring - damping * (contact.normal @ velocity)
+    if pair.friction is None:
+        return [Row(contact.normal, reference, weight)]
+    rows = []
+    for tangent in (contact.tangent, cross(contact.normal, contact.tangent)):
+        slope = tangent * pair.friction
+        sliding = damping * (slope @ velocity)
+        if is_zero(sliding):  # no joint moves the point that way, so the two edges act as one
+            rows.append(Row(contact.normal, reference, 2 * weight))
+        else:
+            rows.append(Row(contact.normal + slope, reference - sliding, weight))
+            rows.append(Row(contact.normal - slope, reference + sliding, weight))
+    return rows
+
+
+def edge_compliance(model: Model, pair: Pair) -> float:
+    """How many times softer an edge of the pyramid is than a contact without friction."""
+    if pair.friction is None:
+        return 1.0
+    return 2 * pair.friction**2 * (1 + pair.friction**2) / model.impratio
+
+
+def hardness(softness: Softness, compliance: float) -> float:
+    """The largest weight of a row, in units of the mass that it acts on."""
+    impedance = max(_bounded(softness.solimp[0]), _bounded(softness.solimp[1]))
+    return impedance / (1 - impedance) / compliance
+
+
+def _response(model: Model, softness: Softness, distance: Any, compliance: float) -> tuple[Any, Any, float]:
+    """A row's weight, and the two terms of its reference: spring - damping × velocity."""
+    depth = softness.margin - distance
+    first, last = _bounded(softness.solimp[0]), _bounded(softness.solimp[1])
+    rise = (last - first) * _ramp(softness, depth)
+    impedance = first + rise
+    inverse_mass = max(softness.inverse_mass * compliance, _LEAST)
+    weight = impedance / ((1 - first) * inverse_mass - rise * inverse_mass)
+
+    if softness.solref[0] > 0:
+        time_constant = max(softness.solref[0], 2 * model.timestep)
+        stiffness = 1 / (last * time_constant * softness.solref[1]) ** 2
+        damping = 2 / (last * time_constant)
+    else:
+        stiffness = -softness.solref[0] / last**2
+        damping = -softness.solref[1] / last
+    return weight, stiffness * impedance * depth, damping
+
+
+def _ramp(softness: Softness, depth: Any) -> Any:
+    """From 0 at the surface to 1 at the depth `width`, in two polynomial pieces that join at `midpoint`."""
+    width = softness.solimp[2]
+    midpoint = _bounded(softness.solimp[3])
+    exponent = max(softness.solimp[4], 1.0)
+    if width <= _LEAST:
+        return 0.5
+    x = minimum(abs(depth) / width, 1.0)
+    lower = midpoint * power(x / midpoint, exponent)
+    upper = 1 - (1 - midpoint) * power((1 - x) / (1 - midpoint), exponent)
+    return where(x > midpoint, upper, lower)
+
+
+def _bounded(x: float) -> float:
+    low, high = _IMPEDANCE_RANGE
+    return min(max(x, low), high)

@@ -1,0 +1,151 @@
+"""A robot as plain constants. The names and units are MuJoCo's, and so is the order of bodies, qpos and qvel."""
+
+import enum
+import functools
+from dataclasses import dataclass
+
+Floats = tuple[float, ...]
+Range = tuple[float, float]
+WORLD = 0  # the index of the world body
+
+
+class JointType(enum.Enum):
+    FREE = enum.auto()
+    SLIDE = enum.auto()
+    HINGE = enum.auto()
+
+
+class Integrator(enum.Enum):
+    EULER = enum.auto()
+    RK4 = enum.auto()
+
+
+@dataclass(frozen=True)
+class Softness:
+    """How a limit or a contact yields."""
+
+    solref: Floats
+    solimp: Floats
+    margin: float  # it acts below this distance
+    inverse_mass: float  # that it meets, as estimated in the model's first pose
+
+
+@dataclass(frozen=True)
+class Joint:
+    type: JointType
+    qpos: int  # the index of its first position
+    dof: int  # the index of its first velocity
+    anchor: Floats
+    axis: Floats
+    reference: float  # the position at which the body has its pose in the model
+    stiffness: float
+    spring_reference: float
+    range: Range | None
+    softness: Softness  # of the limits
+    motor_force_range: Range
+
+    @property
+    def dofs(self) -> range:
+        return range(self.dof, self.dof + (6 if self.type == JointType.FREE else 1))
+
+
+@dataclass(frozen=True)
+class Body:
+    parent: int
+    position: Floats  # in the parent's frame
+    quaternion: Floats
+    mass: float
+    centre_of_mass: Floats
+    principal_axes: Floats  # a quaternion
+    principal_moments: Floats
+    joints: tuple[Joint, ...]
+
+    @property
+    def dofs(self) -> list[int]:
+        return [dof for joint in self.joints for dof in joint.dofs]
+
+
+@dataclass(frozen=True)
+class Geom:
+    """A capsule along its own z axis, or a plane with that normal. A sphere is a capsule without length."""
+
+    body: int
+    position: Floats
+    quaternion: Floats
+    is_plane: bool
+    radius: float
+    half_length: float
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two geoms that can touch. A plane comes first."""
+
+    first: Geom
+    second: Geom
+    friction: float | None  # None for `condim` 1
+    softness: Softness
+
+
+@dataclass(frozen=True)
+class Motor:
+    dof: int
+    control_range: Range
+    gain: float
+    force_range: Range
+    gear: float
+
+
+@dataclass(frozen=True)
+class Site:
+    body: int
+    position: Floats
+
+
+@dataclass(frozen=True)
+class Model:
+    bodies: tuple[Body, ...]  # depth first, from the world
+    pairs: tuple[Pair, ...]
+    motors: tuple[Motor, ...]
+    sites: tuple[Site, ...]
+    armature: Floats  # of each degree of freedom
+    damping: Floats
+    timestep: float
+    integrator: Integrator
+    gravity: Floats
+    wind: Floats
+    density: float
+    viscosity: float
+    impratio: float
+
+    @functools.cached_property
+    def joints(self) -> list[Joint]:
+        return [joint for body in self.bodies for joint in body.joints]
+
+    @functools.cached_property
+    def free_joints(self) -> list[Joint]:
+        return [joint for joint in self.joints if joint.type == JointType.FREE]
+
+    @property
+    def nv(self) -> int:
+        return len(self.armature)
+
+    @property
+    def nq(self) -> int:
+        return self.nv + len(self.free_joints)
+
+    @functools.cached_property
+    def moving(self) -> list[int]:
+        """The bodies that are not fixed to the world, parents first."""
+        moving: list[int] = []
+        for index, body in enumerate(self.bodies):
+            if body.joints or body.parent in moving:
+                moving.append(index)
+        return moving
+
+    def subtree(self, root: int) -> range:
+        """A body and all its descendants."""
+        stop = root + 1
+        while stop < len(self.bodies) and self.bodies[stop].parent >= root:
+            stop += 1
+        return range(root, stop)

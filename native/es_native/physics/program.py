@@ -1,0 +1,139 @@
+"""One step of a task, from controls to observation, as a function of one table.
+
+The table is float64, with a column for each lane. After it comes the memory that the function keeps between calls.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from es_native.physics.dynamics import motor_forces
+from es_native.physics.fields import derived_fields
+from es_native.physics.integrators import State, integrate
+from es_native.physics.model import JointType, Model
+from es_native.physics.solver import Solution, solve
+from es_native.physics.spatial import Array, array, choose, narrowed, zeros
+from es_native.physics.supports import Lanes
+from es_native.physics.task import Task, is_healthy, observation, reward
+from es_native.physics.tracing import Kind, Trace, Variable, narrow, where
+
+# The first rows of the table. The caller writes three flags, each 0 or 1:
+LIVE = 0  # the lane's results are wanted. Those of the others are undefined, and so is their state afterwards
+WARM = 1  # the lane's last step was of the same episode
+STEPS = 2  # 0 only observes the state, as after a reset. The same in all lanes
+# The function writes:
+REWARD = 3
+TERMINATED = 4
+UNSTABLE = 5
+# Both write the state: qpos, qvel and an entry for each term of the reward. The controls and the observation follow.
+STATE = 6
+
+_LARGEST = 1e10  # of a position, velocity or acceleration; MuJoCo's mjMAXVAL
+
+
+@dataclass(frozen=True)
+class Program:
+    """All that the code depends on."""
+
+    model: Model
+    task: Task
+    precision: Kind = Kind.SINGLE
+
+    @property
+    def qpos(self) -> slice:
+        return slice(STATE, STATE + self.model.nq)
+
+    @property
+    def qvel(self) -> slice:
+        return _after(self.qpos, self.model.nv)
+
+    @property
+    def sums(self) -> slice:
+        return _after(self.qvel, len(self.task.terms))
+
+    @property
+    def controls(self) -> slice:
+        return _after(self.sums, len(self.model.motors))
+
+    @property
+    def observation(self) -> slice:
+        return _after(self.controls, len(self.task.observation))
+
+    @property
+    def rows(self) -> int:
+        return self.observation.stop
+
+
+def trace_step(program: Program) -> Trace:
+    model, task = program.model, program.task
+    trace = Trace(program.precision)
+    table = [Variable(trace, Kind.DOUBLE, row=row) for row in range(program.rows)]
+    steps = narrow(table[STEPS].get()) > 0
+    controls = narrowed(_read(table[program.controls]))
+    forces = motor_forces(model, controls)
+
+    qpos = _working_precision(model, _read(table[program.qpos]))
+    state = State(trace.variables(qpos), trace.variables(narrowed(_read(table[program.qvel]))))
+    solution, unstable = _simulate(trace, program, state, forces, table)
+
+    fields = derived_fields(trace, model, solution)
+    fields["qpos"] = choose(steps, state.qpos.get(), _read(table[program.qpos]))
+    fields["qvel"] = choose(steps, state.qvel.get(), _read(table[program.qvel]))
+    fields["ctrl"] = controls
+    fields["qfrc_actuator"] = forces
+    # MuJoCo works out this one only after a step.
+    fields["cfrc_ext"] = array(choose(steps, row, zeros(6)) for row in fields["cfrc_ext"])
+
+    _write(table[program.qpos], fields["qpos"])
+    _write(table[program.qvel], fields["qvel"])
+    _write(table[program.observation], observation(task, fields))
+    table[REWARD].set(reward(task, fields, table[program.sums]))
+    table[TERMINATED].set(where(is_healthy(task, fields), 0.0, float(task.terminates)))
+    for value in [*controls, *state.qpos.get(), *state.qvel.get(), *solution.accelerations.joints]:
+        unstable = unstable | ~(abs(narrow(value)) < _LARGEST)  # in this form, NaN is unstable too
+    table[UNSTABLE].set(where(unstable, 1.0, 0.0))
+    return trace
+
+
+def _simulate(
+    trace: Trace, program: Program, state: State, forces: Array, table: list[Variable]
+) -> tuple[Solution, Any]:
+    """Run the frames of a step. Return the last solution, and the lanes that ran out of room for contacts."""
+    live = narrow(table[LIVE].get()) > 0
+    steps = narrow(table[STEPS].get()) > 0
+    warm = trace.variable(narrow(table[WARM].get()) > 0, Kind.MASK)
+    overflows = trace.variable(False, Kind.MASK)
+
+    def one_pass(qpos: Array, qvel: Array) -> Solution:
+        solution = solve(trace, program.model, qpos, qvel, forces, Lanes(live, warm.get()))
+        warm.set(True)
+        overflows.set(overflows.get() | solution.overflows)
+        return solution
+
+    frame = trace.variable(0.0)
+    with trace.loop() as loop:
+        solution = integrate(trace, program.model, state, one_pass, steps)
+        frame.set(frame.get() + 1)
+        loop.again = steps & (frame.get() < program.task.frame_skip)
+    return solution, overflows.get()
+
+
+def _working_precision(model: Model, qpos: Array) -> Array:
+    """Lengths stay float64, as they grow without bound while a robot runs. Angles do not need to."""
+    working = narrowed(qpos)
+    for joint in model.joints:
+        lengths = {JointType.FREE: 3, JointType.SLIDE: 1, JointType.HINGE: 0}[joint.type]
+        working[joint.qpos : joint.qpos + lengths] = qpos[joint.qpos : joint.qpos + lengths]
+    return working
+
+
+def _after(rows: slice, count: int) -> slice:
+    return slice(rows.stop, rows.stop + count)
+
+
+def _read(rows: list[Variable]) -> Array:
+    return array(row.get() for row in rows)
+
+
+def _write(rows: list[Variable], values: Any) -> None:
+    for row, value in zip(rows, values, strict=True):
+        row.set(value)

@@ -1,0 +1,65 @@
+"""Finds the contacts between spheres and capsules, without testing every pair in every pass.
+
+Each pair remembers a clearance: its last measured distance, less the most that its geoms can have moved since. It is
+measured again only when that is used up in some lane. This skips no contact, so no result depends on it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from es_native.physics.collisions import (
+    Contact,
+    Segment,
+    are_parallel,
+    nearest_points,
+    parallel_contacts,
+    segment,
+    sphere_contact,
+)
+from es_native.physics.kinematics import Kinematics
+from es_native.physics.model import Geom, Pair
+from es_native.physics.spatial import Array, length
+from es_native.physics.tracing import Trace, Value, Variable, Variables, any_lane
+
+_ALLOWANCE = 1e-3  # of the radii, for rounding in the clearance
+
+
+def find_contacts(
+    trace: Trace,
+    pairs: list[Pair],
+    kinematics: Kinematics,
+    origin: Array,
+    live: Value,
+    on_contact: Callable[[Pair, Contact, Value], None],
+) -> None:
+    """Trace `on_contact(pair, contact, touches)` in a branch that runs if some lane has the contact."""
+    geoms = dict.fromkeys(geom for pair in pairs for geom in (pair.first, pair.second))
+    segments = {geom: segment(geom, kinematics.frames[geom.body], origin) for geom in geoms}
+    parallel = [are_parallel(segments[pair.first], segments[pair.second]) for pair in pairs]
+    travel: dict[Geom, Any] = {geom: _travel(trace, segments[geom]) for geom in geoms}
+
+    for pair, is_parallel in zip(pairs, parallel, strict=True):
+        first, second = segments[pair.first], segments[pair.second]
+        radii = pair.first.radius + pair.second.radius
+        clearance = Variable(trace, trace.real, persistent=True)
+        clearance.set(clearance.get() - travel[pair.first] - travel[pair.second])
+        with trace.when(any_lane(live & ~(clearance.get() > 0))):  # in this form, NaN is measured again too
+            points = nearest_points(first, second)
+            distance = sphere_contact(pair, *points).distance
+            clearance.set(distance - (pair.softness.margin + _ALLOWANCE * radii))
+            with trace.when(any_lane(live & (clearance.get() < 0))):
+                contacts = parallel_contacts(pair, first, second) if is_parallel else [sphere_contact(pair, *points)]
+                for contact in contacts:
+                    touches = live & (contact.distance < pair.softness.margin)
+                    with trace.when(any_lane(touches)):
+                        on_contact(pair, contact, touches)
+
+
+def _travel(trace: Trace, now: Segment) -> Any:
+    """The most that any point of a segment has moved since the last pass."""
+    centre = Variables(trace, [trace.real] * 3, persistent=True)
+    axis = Variables(trace, [trace.real] * 3, persistent=True)
+    travel = length(now.centre - centre.get()) + now.half_length * length(now.axis - axis.get())
+    centre.set(now.centre)
+    axis.set(now.axis)
+    return travel

@@ -1,0 +1,80 @@
+"""The accelerations of one state, with its limits and contacts: one pass of the physics.
+
+They minimise the cost of the manual's "Primal problem", where a₀ is the acceleration without constraints:
+
+    (a - a₀)ᵀ M (a - a₀) / 2  +  Σ weight × max(0, reference - J a)² / 2
+
+Once it is known which rows push, the cost is quadratic, and one linear solve gives its minimum. So the solver guesses,
+solves, and corrects the guess until it holds. A lane whose guess holds repeats the same solve, to the same bits.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from es_native.physics.articulated import Accelerations, Factorisation
+from es_native.physics.coupling import BodyContacts
+from es_native.physics.dynamics import Dynamics, smooth_dynamics
+from es_native.physics.kinematics import Kinematics, forward_kinematics
+from es_native.physics.model import Model
+from es_native.physics.pivoting import Pivoting
+from es_native.physics.spatial import Array, zeros
+from es_native.physics.supports import Lanes, Limits, PlaneContacts
+from es_native.physics.tracing import Kind, Trace, any_lane
+
+BLOCK_SOLVES = 6  # after so many, only one row is flipped at a time
+MOST_SOLVES = 100  # rounding can flip a row for ever, if its force is next to 0. Then either answer is right
+
+
+@dataclass(frozen=True)
+class Solution:
+    kinematics: Kinematics
+    dynamics: Dynamics  # without the constraints
+    accelerations: Accelerations
+    limits: Limits
+    plane_contacts: PlaneContacts
+    body_contacts: BodyContacts | None
+
+    @property
+    def overflows(self) -> Any:
+        """The lanes that had more contacts than there is room for."""
+        return self.body_contacts.overflows if self.body_contacts else False
+
+    def contact_forces(self, trace: Trace) -> list[Array]:
+        """The spatial force of all contacts on each body."""
+        totals = [trace.variables(zeros(6)) for _ in self.kinematics.frames]
+        self.plane_contacts.add_forces(totals, self.kinematics, self.accelerations)
+        if self.body_contacts:
+            self.body_contacts.add_forces(totals, self.accelerations)
+        return [total.get() for total in totals]
+
+
+def solve(trace: Trace, model: Model, qpos: Array, qvel: Array, motor_forces: Array, lanes: Lanes) -> Solution:
+    kinematics = forward_kinematics(model, qpos, qvel)
+    dynamics = smooth_dynamics(model, kinematics, qpos, motor_forces)
+    limits = Limits(trace, model, kinematics, qpos, lanes)
+    planes = PlaneContacts(trace, model, kinematics, dynamics, lanes)
+    pairs = [pair for pair in model.pairs if not pair.first.is_plane]
+    bodies = BodyContacts(trace, model, kinematics, pairs, lanes) if pairs else None
+
+    solves = trace.variable(0.0)
+    with trace.loop() as loop:
+        constrained = limits.added_to(planes.added_to(dynamics))
+        factorisation = Factorisation(model, kinematics.axes, constrained)
+        forces = factorisation.inward(constrained.joint_forces, constrained.bias_forces)
+        unsupported = forces * factorisation.inverse_diagonal
+        if bodies:
+            unsupported = bodies.applied_to(factorisation, unsupported)
+        accelerations = factorisation.outward(unsupported)
+
+        solves.set(solves.get() + 1)
+        changed = trace.variable(False, Kind.MASK)
+        is_early = solves.get() < BLOCK_SOLVES
+        for applies, first_only in ((is_early, False), (~is_early, True)):
+            with trace.when(any_lane(applies)):
+                pivoting = Pivoting(first_only, changed)
+                limits.correct(pivoting, accelerations)
+                planes.correct(pivoting, accelerations)
+                if bodies:
+                    bodies.correct(pivoting, accelerations)
+        loop.again = changed.get() & (solves.get() < MOST_SOLVES)
+    return Solution(kinematics, dynamics, accelerations, limits, planes, bodies)

@@ -1,0 +1,139 @@
+"""Rotations, and spatial vectors as in Featherstone, chapter 2.
+
+An array here holds floats and traced values alike. A spatial vector has six entries, the angular part first: a motion
+is (ω, v) and a force is (torque, force). Both are taken along the world's axes, at the origin of the body's tree.
+"""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from es_native.physics.elementary import maximum, sinc_and_cosine
+from es_native.physics.tracing import narrow, sqrt, where
+
+Array: TypeAlias = NDArray[np.object_]
+
+TINY = 1e-30  # keeps a divisor from being 0
+
+
+def array(entries: Iterable[Any]) -> Array:
+    return np.array(list(entries), object)
+
+
+def zeros(*shape: int) -> Array:
+    return np.full(shape, 0.0, object)
+
+
+def join(angular: Any, linear: Any) -> Array:
+    return array([*angular, *linear])
+
+
+def narrowed(vector: Array) -> Array:
+    return array(map(narrow, vector))
+
+
+def choose(mask: Any, if_true: Any, if_false: Any) -> Array:
+    """One of two vectors in each lane."""
+    return array(where(mask, x, y) for x, y in zip(if_true, if_false, strict=True))
+
+
+def cross(a: Any, b: Any) -> Array:
+    return array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])
+
+
+def length(vector: Array) -> Any:
+    return sqrt(vector @ vector)
+
+
+def normalised(vector: Array) -> Array:
+    unit: Array = vector * (1 / sqrt(maximum(vector @ vector, TINY)))
+    return unit
+
+
+def upper_triangle(matrix: Array) -> Array:
+    """The entries that a symmetric matrix needs."""
+    entries: Array = matrix[np.triu_indices(len(matrix))]
+    return entries
+
+
+def from_upper_triangle(entries: Array, size: int) -> Array:
+    matrix = zeros(size, size)
+    rows, columns = np.triu_indices(size)
+    matrix[rows, columns] = entries
+    matrix[columns, rows] = entries
+    return matrix
+
+
+def symmetric(matrix: Array) -> Array:
+    """Mirror the upper triangle, so that the lower one is never computed."""
+    return from_upper_triangle(upper_triangle(matrix), len(matrix))
+
+
+def skew(v: Any) -> Array:
+    """The matrix of the cross product with v."""
+    return array([[0.0, -v[2], v[1]], [v[2], 0.0, -v[0]], [-v[1], v[0], 0.0]])
+
+
+def axis_rotation(axis: Any, sine: Any, cosine: Any) -> Array:
+    """Rodrigues' formula."""
+    along = np.outer(array(axis), array(axis))
+    rotation: Array = along + (np.eye(3) - along) * cosine + skew(axis) * sine
+    return rotation
+
+
+def quaternion_rotation(quaternion: Any) -> Array:
+    """The matrix of a unit quaternion (w, x, y, z)."""
+    w, x, y, z = quaternion
+    x2, y2, z2 = x + x, y + y, z + z
+    return array(
+        [
+            [1 - y * y2 - z * z2, x * y2 - w * z2, x * z2 + w * y2],
+            [x * y2 + w * z2, 1 - x * x2 - z * z2, y * z2 - w * x2],
+            [x * z2 - w * y2, y * z2 + w * x2, 1 - x * x2 - y * y2],
+        ]
+    )
+
+
+def turned(quaternion: Array, rotation_vector: Array) -> Array:
+    """The unit quaternion after a turn about an axis of its own frame, by up to a whole turn."""
+    quarter = rotation_vector / 4
+    sinc, cosine = sinc_and_cosine(quarter @ quarter)
+    half_cosine = 2 * cosine * cosine - 1
+    half_sine = quarter * (2 * sinc * cosine)
+    scalar = quaternion[0] * half_cosine - quaternion[1:] @ half_sine
+    vector = half_sine * quaternion[0] + quaternion[1:] * half_cosine + cross(quaternion[1:], half_sine)
+    return normalised(array([scalar, *vector]))
+
+
+def motion_cross(velocity: Array, motion: Array) -> Array:
+    """How fast a motion changes that moves with `velocity` (Featherstone, section 2.9)."""
+    angular = cross(velocity[:3], motion[:3])
+    linear = cross(velocity[:3], motion[3:]) + cross(velocity[3:], motion[:3])
+    return join(angular, linear)
+
+
+def force_cross(velocity: Array, force: Array) -> Array:
+    """The same for a force or a momentum."""
+    angular = cross(velocity[:3], force[:3]) + cross(velocity[3:], force[3:])
+    linear = cross(velocity[:3], force[3:])
+    return join(angular, linear)
+
+
+def motion_at(point: Array, motion: Array) -> Array:
+    """The linear velocity or acceleration of a point."""
+    linear: Array = motion[3:] + cross(motion[:3], point)
+    return linear
+
+
+def force_at(point: Array, force: Array) -> Array:
+    """The spatial force of a linear force on a point."""
+    return join(cross(point, force), force)
+
+
+def point_inertia(point: Array, mass: Array) -> Array:
+    """The spatial inertia of a point, whose mass is a 3 × 3 matrix as it may depend on the direction."""
+    moment = skew(point) @ mass
+    rotational = symmetric(moment @ skew(point).T)
+    return np.block([[rotational, moment], [moment.T, mass]])

@@ -1,0 +1,94 @@
+"""A task's observation, reward and ending, as functions of the simulator's arrays.
+
+The terms are those of `es_native.tasks.robot`, which evaluates them on MuJoCo itself.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from es_native.physics.elementary import clip, sine_and_cosine
+from es_native.physics.model import Range
+from es_native.physics.spatial import Array
+from es_native.physics.tracing import Variable, narrow, sqrt, where
+from es_native.tasks.robot import CHANGE, NORM, PLAIN, SINE, SQUARES
+
+Source = tuple[str, int] | float  # a field and a flat index into it, or a constant
+Fields = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """clip(function(source - minus), *bounds)"""
+
+    source: Source
+    minus: Source
+    function: int
+    bounds: Range
+    weight: float
+
+
+@dataclass(frozen=True)
+class Term:
+    """scale × clip(x, *bounds), where `kind` says how x follows from the weighted probes."""
+
+    kind: int
+    probes: tuple[Probe, ...]
+    scale: float
+    bounds: Range
+
+
+@dataclass(frozen=True)
+class Task:
+    frame_skip: int
+    observation: tuple[Probe, ...]
+    terms: tuple[Term, ...]
+    health: tuple[Probe, ...]  # each must stay strictly inside its bounds
+    healthy_reward: float
+    constant_reward: float
+    terminates: bool  # when unhealthy
+
+
+def observation(task: Task, fields: Fields) -> list[Any]:
+    return [_read(probe, fields) for probe in task.observation]
+
+
+def is_healthy(task: Task, fields: Fields) -> Any:
+    healthy: Any = True
+    for probe in task.health:
+        value = _look_up(probe.source, fields)
+        low, high = probe.bounds
+        healthy = healthy & (value > low) & (value < high)
+    return healthy
+
+
+def reward(task: Task, fields: Fields, earlier_sums: list[Variable]) -> Any:
+    """A term that measures a change keeps its sum from step to step, in its entry of `earlier_sums`."""
+    total = task.constant_reward + where(is_healthy(task, fields), task.healthy_reward, 0.0)
+    for term, earlier in zip(task.terms, earlier_sums, strict=True):
+        x: Any = 0.0
+        for probe in term.probes:
+            value = _read(probe, fields)
+            x = x + probe.weight * (value * value if term.kind in (SQUARES, NORM) else value)
+        if term.kind == NORM:
+            x = sqrt(x)
+        if term.kind == CHANGE:
+            before = earlier.get()
+            earlier.set(x)
+            x = x - before
+        total = total + term.scale * clip(x, *term.bounds)
+    return total
+
+
+def _read(probe: Probe, fields: Fields) -> Any:
+    value = _look_up(probe.source, fields) - _look_up(probe.minus, fields)
+    if probe.function != PLAIN:
+        sine, cosine = sine_and_cosine(narrow(value))
+        value = sine if probe.function == SINE else cosine
+    return clip(value, *probe.bounds)
+
+
+def _look_up(source: Source, fields: Fields) -> Any:
+    if isinstance(source, float):
+        return source
+    name, index = source
+    return fields[name].flat[index]

@@ -1,0 +1,336 @@
+"""Records arithmetic on vectors of lanes, so that the physics can be written as plain Python.
+
+A number is either a Python float, which is known now, or a `Value`, which is known only when the code runs. Floats
+fold: a product with 0 and a sum with 0 leave no instruction. That is how one derivation in three dimensions gives a
+planar model planar code.
+
+Python's `if` and `for` run while tracing, and so unroll. `Trace.when`, `Trace.loop` and `Trace.count` run later.
+"""
+
+import contextlib
+import enum
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+_ROUNDING = 1e-14  # a constant this close to 0 or 1 is one of those, less the rounding of a rotation
+
+
+class Kind(enum.Enum):
+    SINGLE = enum.auto()  # a float32 in each lane
+    DOUBLE = enum.auto()  # a float64 in each lane
+    MASK = enum.auto()  # true or false in each lane
+    FLAG = enum.auto()  # true or false, for the whole vector
+    INDEX = enum.auto()  # an integer, for the whole vector
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """An instruction, and its result. A float32 becomes a float64 where it meets one."""
+
+    trace: "Trace"
+    number: int
+    block: int
+    operation: str
+    kind: Kind
+    operands: tuple[Any, ...]
+
+    def __add__(self, other: Any) -> Any:
+        return NotImplemented if isinstance(other, np.ndarray) else _add(self, other)
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __mul__(self, other: Any) -> Any:
+        return NotImplemented if isinstance(other, np.ndarray) else _multiply(self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: Any) -> Any:
+        if isinstance(other, Value):
+            return _arithmetic("divide", self, other)
+        return self * (1 / other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return _arithmetic("divide", other, self)
+
+    def __neg__(self) -> Any:
+        if self.operation == "negate":
+            return self.operands[0]
+        return _arithmetic("negate", self)
+
+    def __abs__(self) -> "Value":
+        return _arithmetic("abs", self)
+
+    def __lt__(self, other: Any) -> "Value":
+        return _compare("less", self, other)
+
+    def __gt__(self, other: Any) -> "Value":
+        return _compare("less", other, self)
+
+    def __and__(self, other: Any) -> Any:
+        return self.trace.record("and", Kind.MASK, self, other)
+
+    def __or__(self, other: Any) -> Any:
+        return self.trace.record("or", Kind.MASK, self, other)
+
+    def __xor__(self, other: Any) -> Any:
+        return self.trace.record("xor", Kind.MASK, self, other)
+
+    __rand__ = __and__
+    __ror__ = __or__
+
+    def __invert__(self) -> Any:
+        return self ^ True
+
+    def __bool__(self) -> bool:
+        raise TypeError("a traced value is not known yet; use `where` or `Trace.when`")
+
+
+Number: TypeAlias = Value | float
+
+
+@dataclass(eq=False)
+class Variable:
+    """Memory that the code may write more than once: one value, or `length` of them.
+
+    It starts a call with no defined content, unless it is `persistent`. Then it keeps its content from the call before.
+    A variable with a `row` is that row of the table which the caller reads and writes.
+    """
+
+    trace: "Trace"
+    kind: Kind
+    length: int = 1
+    persistent: bool = False
+    row: int | None = None
+
+    def get(self, index: Value | int = 0) -> Value:
+        return self.trace.load(self, index)
+
+    def set(self, value: Any, index: Value | int = 0) -> None:
+        self.trace.store(self, index, convert(value, self.kind))
+
+
+class Variables:
+    """A variable for each entry of an array."""
+
+    def __init__(self, trace: "Trace", kinds: list[Kind], length: int = 1, persistent: bool = False) -> None:
+        self._entries = [Variable(trace, kind, length, persistent) for kind in kinds]
+
+    def get(self, index: Value | int = 0) -> Any:
+        return np.array([entry.get(index) for entry in self._entries], object)
+
+    def set(self, values: Any, index: Value | int = 0) -> None:
+        for entry, value in zip(self._entries, values, strict=True):
+            entry.set(value, index)
+
+    def add(self, values: Any) -> None:
+        for entry, value in zip(self._entries, values, strict=True):
+            entry.set(entry.get() + value)
+
+
+@dataclass
+class Loop:
+    """The body of a loop sets `again`. The loop repeats while that is true in any lane."""
+
+    again: Any = False
+
+
+@dataclass(eq=False)
+class Trace:
+    """The instructions so far. A block is a run of them without a branch.
+
+    A value may be used after its block, even outside its branch or loop. It then has the content from the last time
+    that the block ran.
+    """
+
+    real: Kind  # the precision of the physics
+    instructions: list[Value] = field(default_factory=list)
+    _block: int = 0
+    _blocks: int = 1
+    _known: dict[tuple[Any, ...], Value] = field(default_factory=dict)  # the results in this block
+    _content: dict[Variable, dict[Any, Value]] = field(default_factory=dict)  # of the variables, by index
+
+    def variable(self, initial: Any, kind: Kind | None = None) -> Variable:
+        variable = Variable(self, kind or self.real)
+        variable.set(initial)
+        return variable
+
+    def variables(self, initial: Any) -> Variables:
+        """Each has the precision of its initial value."""
+        variables = Variables(self, [each.kind if isinstance(each, Value) else self.real for each in initial])
+        variables.set(initial)
+        return variables
+
+    @contextlib.contextmanager
+    def when(self, flag: Value) -> Iterator[None]:
+        """Run the body only if `flag` holds. It runs in all lanes, so it must not change those that do not need it."""
+        body, after = self._new_block(), self._new_block()
+        self._branch(flag, body, after, body)
+        yield
+        self._branch(True, after, after, after)
+
+    @contextlib.contextmanager
+    def loop(self) -> Iterator[Loop]:
+        """Run the body at least once."""
+        body, after = self._new_block(), self._new_block()
+        self._branch(True, body, body, body)
+        loop = Loop()
+        yield loop
+        self._branch(any_lane(loop.again), body, after, after)
+
+    @contextlib.contextmanager
+    def count(self, stop: Value) -> Iterator[Value]:
+        """Run the body for each index from 0 to `stop` - 1."""
+        counter = self.variable(0, Kind.INDEX)
+        test = self._new_block()
+        body, after = self._new_block(), self._new_block()
+        self._branch(True, test, test, test)
+        self._branch(counter.get() < stop, body, after, body)
+        yield counter.get()
+        counter.set(counter.get() + 1)
+        self._branch(True, test, test, after)
+
+    def record(self, operation: str, kind: Kind, *operands: Any) -> Value:
+        """The result of an instruction, which is added unless this block has it already."""
+        key = (operation, kind, *operands)
+        if key not in self._known:
+            self._known[key] = self._append(operation, kind, *operands)
+        return self._known[key]
+
+    def load(self, variable: Variable, index: Value | int) -> Value:
+        content = self._content.setdefault(variable, {})
+        if index not in content:
+            content[index] = self._append("load", variable.kind, variable, index)
+        return content[index]
+
+    def store(self, variable: Variable, index: Value | int, value: Any) -> None:
+        self._append("store", variable.kind, variable, index, value)
+        self._content[variable] = {index: value} if isinstance(value, Value) else {}
+
+    def _append(self, operation: str, kind: Kind, *operands: Any) -> Value:
+        value = Value(self, len(self.instructions), self._block, operation, kind, operands)
+        self.instructions.append(value)
+        return value
+
+    def _new_block(self) -> int:
+        self._blocks += 1
+        return self._blocks - 1
+
+    def _branch(self, flag: Value | bool, if_true: int, if_false: int, following: int) -> None:
+        """End this block, and go on tracing in the `following` one."""
+        self._append("branch", Kind.FLAG, flag, if_true, if_false)
+        self._block = following
+        self._known.clear()
+        self._content.clear()
+        self._append("label", Kind.FLAG)
+
+
+def is_zero(x: Any) -> bool:
+    """Whether x is known now to be 0."""
+    return not isinstance(x, Value) and bool(abs(x) < _ROUNDING)
+
+
+def convert(x: Any, kind: Kind) -> Any:
+    if not isinstance(x, Value) or x.kind == kind:
+        return x
+    return x.trace.record("convert", kind, x)
+
+
+def narrow(x: Any) -> Any:
+    """x in the precision of the physics."""
+    return convert(x, x.trace.real) if isinstance(x, Value) else x
+
+
+def where(mask: Any, if_true: Any, if_false: Any) -> Any:
+    """A choice in each lane. Unlike a product with 0, it lets no NaN through."""
+    if not isinstance(mask, Value):
+        return if_true if mask else if_false
+    kind = _common_kind(mask.trace, if_true, if_false)
+    return mask.trace.record("select", kind, mask, convert(if_true, kind), convert(if_false, kind))
+
+
+def any_lane(mask: Value) -> Value:
+    return mask.trace.record("any", Kind.FLAG, mask)
+
+
+def equal(x: Value, y: Number) -> Value:
+    return _compare("equal", x, y)
+
+
+def sqrt(x: Any) -> Any:
+    return _arithmetic("sqrt", x) if isinstance(x, Value) else math.sqrt(x)
+
+
+def multiply_add(x: Any, y: Any, z: Any) -> Value:
+    """x × y + z. A constant stays as it is, however small."""
+    return _arithmetic("add", _arithmetic("multiply", x, y), z)
+
+
+def nearest_integer(x: Value) -> Value:
+    return _arithmetic("round", x)
+
+
+def _add(x: Value, y: Any) -> Any:
+    """Signs are moved outwards and operands sorted, so that equal sums are found to be equal."""
+    if x.kind == Kind.INDEX:
+        return x.trace.record("add", Kind.INDEX, x, y)
+    if is_zero(y):
+        return x
+    if not isinstance(y, Value):
+        return -_arithmetic("add", -x, -float(y)) if _is_negated(x) else _arithmetic("add", x, float(y))
+    first, second = sorted([x, y], key=lambda value: _unsigned(value).number)
+    opposite = _is_negated(first) != _is_negated(second)
+    if opposite and _unsigned(first) is _unsigned(second):
+        return 0.0
+    total = _arithmetic("subtract" if opposite else "add", _unsigned(first), _unsigned(second))
+    return -total if _is_negated(first) else total
+
+
+def _multiply(x: Value, y: Any) -> Any:
+    if is_zero(y):
+        return 0.0
+    if isinstance(y, Value):
+        negative = _is_negated(x) != _is_negated(y)
+        factors = sorted([_unsigned(x), _unsigned(y)], key=lambda value: value.number)
+        product = _arithmetic("multiply", *factors)
+    else:
+        negative = _is_negated(x) != (y < 0)
+        product = _unsigned(x) if is_zero(abs(y) - 1) else _arithmetic("multiply", _unsigned(x), abs(float(y)))
+    return -product if negative else product
+
+
+def _is_negated(x: Value) -> bool:
+    return x.operation == "negate"
+
+
+def _unsigned(x: Value) -> Value:
+    unsigned: Value = x.operands[0] if _is_negated(x) else x
+    return unsigned
+
+
+def _arithmetic(operation: str, *operands: Any) -> Value:
+    trace = next(each.trace for each in operands if isinstance(each, Value))
+    kind = _common_kind(trace, *operands)
+    return trace.record(operation, kind, *(convert(each, kind) for each in operands))
+
+
+def _compare(operation: str, x: Any, y: Any) -> Value:
+    trace: Trace = (x if isinstance(x, Value) else y).trace
+    kind = _common_kind(trace, x, y)
+    result = Kind.FLAG if kind == Kind.INDEX else Kind.MASK
+    return trace.record(operation, result, convert(x, kind), convert(y, kind))
+
+
+def _common_kind(trace: Trace, *operands: Any) -> Kind:
+    kinds = [each.kind for each in operands if isinstance(each, Value)]
+    if Kind.DOUBLE in kinds:
+        return Kind.DOUBLE
+    return kinds[0] if kinds else trace.real
