@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from es_engine.rollouts.sampling.batch import Batch as Batch
     from es_engine.rollouts.sampling.recorder import Recorder as Recorder
     from es_engine.rollouts.sampling.sampler import Sampler as Sampler
+    from es_engine.rollouts.simd.vector_env import make_vec as make_vec
     from es_engine.rollouts.tasks.custom import Task as Task
     from es_engine.training.callbacks import Callback as Callback
     from es_engine.training.metrics_reader import load_metrics as load_metrics
@@ -51,6 +52,7 @@ _EXPORTS = {
     "rollouts.sampling.recorder": ["Recorder"],
     "rollouts.sampling.sampler": ["Sampler"],
     "rollouts.old_gym": ["from_gym"],
+    "rollouts.simd.vector_env": ["make_vec"],
     "rollouts.tasks.custom": ["Task"],
     "training.callbacks": ["Callback"],
     "training.metrics_reader": ["load_metrics"],

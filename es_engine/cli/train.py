@@ -67,6 +67,7 @@ def add_training_flags(parser: Parser) -> Parser:
     add("--learning-rate", type=_number, metavar="X", help="the size of the steps")
     add("--seed", metavar="N", help="default: 0")
     add("--no-compile", action="store_true", help="step Gymnasium's environment even where a compiled task exists")
+    add("--physics", metavar="NAME", help="for MuJoCo tasks: simd, mujoco, or auto (default) for simd where it can")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="any setting of docs/configuration.md")
     add = parser.add_argument_group(
         "when to stop (the first one reached; any of these drops the preset's)"

@@ -183,6 +183,10 @@ class MasterPool(LocalPool):
             ranks_ready=1 + (len(roster.ready) if roster.setup.version == self._setup.version else 0),
         )
 
+    def working_ranks(self) -> int:
+        others = self.size - 1 - self.usage().ranks_lost
+        return others + 1 if others < MOST_RANKS_WITH_MASTER else others
+
     def _close(self, error: BaseException | None) -> None:
         if self._closed:
             return

@@ -112,6 +112,10 @@ class Pool(ABC):
     def usage(self) -> Usage:
         """Return the counters so far."""
 
+    def working_ranks(self) -> int:
+        """How many ranks share the items of a map."""
+        return 1
+
     @abstractmethod
     def _close(self, error: BaseException | None) -> None:
         """Leave the block. A second call does nothing."""

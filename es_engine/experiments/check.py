@@ -89,7 +89,8 @@ def _description(prepared: Prepared) -> Iterator[Finding]:
         yield Finding("observations", f"{_brief(each.observations.space)} as {each.observations.size:,} inputs")
         yield Finding("actions", f"{_brief(each.actions.space)} from {each.actions.outputs:,} outputs")
     yield Finding("policy", f"{settings.policy}, {len(problem.team.weights):,} parameters, by {settings.algorithm}")
-    yield Finding("runner", problem.runner + (f" ({problem.reason})" if problem.reason else ""))
+    for label, text in problem.summary():
+        yield Finding(label, text)
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,12 +44,23 @@ class Actor:
 
     def load(self, slot: int, weights: NDArray[np.float32], noise_key: int = 0) -> None:
         """Give a lane the weights and the action noise of its next episode."""
+        self.load_weights(slot, weights)
+        self._noise_streams[slot] = noise_key
+
+    def load_weights(self, slot: int, weights: NDArray[np.float32]) -> None:
         complete = self.architecture.network.complete(weights)
         if self._thinkers:
             self._thinkers[slot].load(complete)
         else:
             self._weights[slot] = complete
-        self._noise_streams[slot] = noise_key
+
+    def forget(self, slot: int) -> None:
+        """Clear the memory of a network that the kernels cannot run."""
+        self._thinkers[slot].forget()
+
+    def think(self, slot: int) -> None:
+        """Fill a lane's outputs from its inputs, for a network that the kernels cannot run."""
+        self.lanes["outputs"][slot] = self._thinkers[slot](self.lanes["inputs"][slot])
 
     def recall(self, slot: int) -> NDArray[np.float32]:
         """A copy of a lane's recurrent memory."""
@@ -69,8 +80,8 @@ class Actor:
         lanes, first = self.lanes, (address - self.address) // self.lanes.itemsize
         for slot in range(first, first + count):
             if stages & BEGIN:
-                self._thinkers[slot].forget()
+                self.forget(slot)
             if stages & THINK and lanes["live"][slot]:
-                lanes["outputs"][slot] = self._thinkers[slot](lanes["inputs"][slot])
+                self.think(slot)
         choice = kernel(address, count, stages & (DECIDE | FINISH))
         return choice if sound else None

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,13 +24,16 @@ from es_engine.rollouts.old_gym import old_style
 from es_engine.rollouts.outcomes import Conditions
 from es_engine.rollouts.roles import Role, assign_roles
 from es_engine.rollouts.runner import Runner, Setup
+from es_engine.rollouts.simd.choice import simd_obstacle
+from es_engine.rollouts.simd.runner import SimdRunner
 from es_engine.rollouts.stepped import GymnasiumRunner
 from es_engine.rollouts.tasks import NotCompiled, compiled_task
 from es_engine.rollouts.tasks.custom import TaskEnv
 from es_engine.rollouts.vector import VectorRunner, autoreset_mode, seeds_each_slot
 
 RUNNERS: dict[str, type[Runner]] = {
-    runner.name: runner for runner in (CompiledRunner, GymnasiumRunner, VectorRunner, PettingZooRunner, FunctionRunner)
+    runner.name: runner
+    for runner in (SimdRunner, CompiledRunner, GymnasiumRunner, VectorRunner, PettingZooRunner, FunctionRunner)
 }
 _STATISTICAL = {
     "NormalizeObservation": "the policy's own filter does the same",
@@ -47,6 +51,7 @@ class Survey:
     runner: str  # the one that steps the environment itself
     obstacle: str | None  # to the compiled runner
     slots: int = 1
+    is_robot: bool = False  # MuJoCo simulates it
 
 
 def survey(source: Source) -> Survey:
@@ -80,7 +85,7 @@ def _survey(source: Source, env: Any) -> Survey:
     _check_actuators(source, env)
     if isinstance(inner := getattr(env, "unwrapped", env), TaskEnv):
         inner.compile()  # also on a resume, as the user's file may have changed
-    return Survey(roles, limit, GymnasiumRunner.name, _obstacle(source, env))
+    return Survey(roles, limit, GymnasiumRunner.name, _obstacle(source, env), is_robot=simulator.is_robot(env))
 
 
 def _check_model_path(source: Source) -> None:
@@ -159,12 +164,29 @@ def choose_runner(setup: Setup, found: Survey, compile: bool) -> tuple[str, str 
     RUNNERS[found.runner].check(setup)
     obstacles = [architecture.network.obstacle for architecture in setup.architectures.values()]
     reason = "; ".join(dict.fromkeys(filter(None, [found.obstacle, *obstacles]))) or None
-    if reason is None and not compile:
-        reason = "compile is off"
-    if reason is None and setup.settings.behaviour:
-        reason = "rollout.behaviour needs the environment itself"
+    reason = reason or _ruled_out(setup, compile)
     reason = reason or _disagreement(setup, min(_COMPARED_STEPS, setup.settings.limit(found.step_limit)))
     return (found.runner, reason) if reason else (CompiledRunner.name, None)
+
+
+def simd_runner_obstacle(setup: Setup, found: Survey, compile: bool, announce: Callable[[str], None]) -> str | None:
+    """Why training cannot use the SIMD simulator, or None."""
+    if not found.is_robot:
+        return "it is not a single MuJoCo environment"
+    if reason := found.obstacle or _ruled_out(setup, compile):
+        return reason
+    env = setup.source.make()
+    try:
+        return simd_obstacle(env, announce)
+    finally:
+        close(env)
+
+
+def _ruled_out(setup: Setup, compile: bool) -> str | None:
+    """The setting that asks for the environment itself."""
+    if not compile:
+        return "compile is off"
+    return "rollout.behaviour needs the environment itself" if setup.settings.behaviour else None
 
 
 def _obstacle(source: Source, env: Any) -> str | None:

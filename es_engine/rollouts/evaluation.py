@@ -1,6 +1,7 @@
 """Measuring a policy: plain episodes that feed no filter and have no noise."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,15 @@ class Evaluation:
     @property
     def std(self) -> float | None:
         return mean_and_deviation(np.array(self.returns))[1] if self.returns else None
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Fewer failed episodes come before a higher return."""
+        mean = self.mean
+        return -self.failed / self.episodes, -math.inf if mean is None else mean
+
+    def reaches(self, target: float) -> bool:
+        return self.merit >= (0, target)
 
     def tree(self) -> Tree:
         return dataclasses.asdict(self)

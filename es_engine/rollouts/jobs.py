@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -17,7 +18,6 @@ from es_native.episodes import FAILURE, NOISE_KEY, ROW, SEED
 from es_native.lanes import Failure
 from es_native.randomness import fill_keys
 
-_CHUNK_BYTES = 600_000  # of weights at a time, which then stay in the second-level cache
 SEED_BITS = 2**31 - 1  # what every simulator accepts
 GRACE_SECONDS = 5.0  # for an episode's own alarm, before the pool gives its rank up
 
@@ -75,7 +75,7 @@ class Worker:
 class Episodes:
     """A job of `repeats` episodes for each candidate of a plan, from episode `first` on.
 
-    The pool's item is a block of one episode for each slot of the environment, so no split can regroup a block.
+    The pool's item is a block of episodes, one for each slot of the environment or lane of the simulator.
     """
 
     runner: str
@@ -92,11 +92,15 @@ class Episodes:
     def map(self, pool: Pool, setup: Setup) -> Outcomes:
         """Run them all on a pool that has a `Worker` for this setup."""
         settings = setup.settings
-        timed = settings.timeout and self.runner != "compiled"  # a compiled episode cannot hang
+        runner = RUNNERS[self.runner]
+        block = runner.block(setup)
+        blocks = math.ceil((len(self.plan) * self.repeats - self.first) / block)
+        timed = settings.timeout and runner.can_hang
         parts = pool.map(
             self,
-            -(-(len(self.plan) * self.repeats - self.first) // setup.slots),
-            lost=functools.partial(self._lost, setup.slots) if settings.on_error == "fail" else None,
+            blocks,
+            grain=runner.grain(blocks, pool.working_ranks()),
+            lost=functools.partial(self._lost, block) if settings.on_error == "fail" else None,
             timeout=(1 + setup.slots) * settings.timeout + GRACE_SECONDS if timed else None,  # slots may run again
             kind=(self.runner, self.purpose),
         )
@@ -111,10 +115,10 @@ class Episodes:
     def run(self, worker: Worker, start: int, stop: int) -> Outcomes:
         runner = worker.runner(self.runner)
         size = sum(architecture.network.size for architecture in worker.setup.architectures.values())
-        indices = self._indices(worker.setup.slots, start, stop)
+        indices = self._indices(runner.block(worker.setup), start, stop)
         episodes = self._table(indices)
         held = max(size, sum(each.blueprint.size for each in worker.setup.architectures.values()))  # with frozen ones
-        chunk = max(1, _CHUNK_BYTES // (4 * held * runner.width)) * runner.width
+        chunk = max(1, runner.chunk_bytes // (4 * held * runner.width)) * runner.width
         # A row more, for a range that begins among a candidate's repeats.
         weights = np.empty((min(chunk, episodes[-1, ROW] - episodes[0, ROW]) + 1, size), np.float32)
         parts = []

@@ -38,6 +38,8 @@ class Runner(ABC):
 
     name: ClassVar[str]
     width = 1  # episodes that it keeps in flight
+    can_hang = True  # so that `rollout.timeout` applies
+    chunk_bytes = 600_000  # of weights in one call, which then stay in the second-level cache
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -47,6 +49,16 @@ class Runner(ABC):
     @classmethod  # noqa: B027
     def check(cls, setup: Setup) -> None:
         """Refuse the settings that this runner cannot honour."""
+
+    @classmethod
+    def block(cls, setup: Setup) -> int:
+        """The episodes that always go to a rank together."""
+        return setup.slots
+
+    @classmethod
+    def grain(cls, blocks: int, ranks: int) -> int:
+        """A rank is given a multiple of this many blocks at a time."""
+        return 1
 
     @abstractmethod
     def run(self, weights: Weights, episodes: NDArray[np.int64], conditions: Conditions) -> Outcomes:

@@ -78,7 +78,8 @@ class Display(Callback):
         else:
             say(f"Finished: {run.reason} in {elapsed}.")
         if run.closing:
-            say(f"Return of the best policy: {run.closing}")
+            place = ", in Gymnasium" if self._prepared.problem.physics == "simd" else ""
+            say(f"Return of the best policy: {run.closing}{place}")
         if run.finished:
             say(f"The policy is {run.folder / POLICY_FILE}. Try it: es-eval {folder}")
 
@@ -95,7 +96,7 @@ class Display(Callback):
         several = f"{len(problem.team)} × " * (len(problem.team) > 1)
         return [
             ("task", f"{settings.env}, up to {problem.limit:,} steps an episode{capped}"),
-            ("runner", problem.runner + (f" ({problem.reason})" if problem.reason else "")),
+            *problem.summary(),
             ("policy", f"{several}{settings.policy}, {len(problem.team.weights):,} parameters"),
             ("algorithm", f"{', '.join(algorithm)}, seed {settings.seed}"),
             ("until", " or ".join(stops)),

@@ -9,7 +9,7 @@ from es_engine.errors import UsageError
 from es_engine.policies.files import POLICY_FILE
 from es_engine.storage import DamagedFileError, Tree, atomic_write, load_tree, save_tree
 from es_engine.training.claim import Claim
-from es_engine.training.settings_files import toml_text
+from es_engine.training.settings_files import toml_text, with_added_settings
 
 CONFIG_FILE = "config.toml"
 METRICS_FILE = "metrics.jsonl"
@@ -42,7 +42,7 @@ class RunFolder:
                 if damage:
                     self._damaged = True
                     warnings.warn(f"{damage[0]}. Resuming from the checkpoint before it", RuntimeWarning, stacklevel=2)
-                return tree
+                return _upgraded(tree)
         if damage or (self.path / POLICY_FILE).exists():
             problem = "; ".join(damage) or f"{self.name} has a {POLICY_FILE} but no {CHECKPOINT_FILE}"
             raise UsageError(f"{problem}. The run cannot resume; give another --out, or remove the folder")
@@ -109,5 +109,9 @@ class RunFolder:
     def load_policy(self) -> Tree | None:
         """The tree of policy.h5, if it is there and sound."""
         with contextlib.suppress(UsageError):
-            return load_tree(self.path / POLICY_FILE, kind="policy")
+            return _upgraded(load_tree(self.path / POLICY_FILE, kind="policy"))
         return None
+
+
+def _upgraded(tree: Tree) -> Tree:
+    return tree | {"settings": with_added_settings(tree["settings"])}

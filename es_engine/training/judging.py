@@ -1,6 +1,5 @@
 """When the centre is evaluated, and which policy is the best so far."""
 
-import math
 from typing import NamedTuple
 
 from es_engine.cluster import Pool
@@ -8,6 +7,7 @@ from es_engine.policies.team import Team
 from es_engine.rollouts.evaluation import Evaluation, evaluate
 from es_engine.rollouts.jobs import Purpose
 from es_engine.storage import Tree
+from es_engine.training.confirmation import SIMD_EPISODES, Confirmation, is_affordable, warn_of_gap
 from es_engine.training.problem import Problem
 from es_engine.training.settings import Settings
 from es_engine.training.trainer import Metrics
@@ -22,12 +22,6 @@ class Verdict(NamedTuple):
     generation: int
     evaluation: Evaluation
 
-    @property
-    def merit(self) -> tuple[float, float]:
-        """Fewer failed episodes come before a higher return."""
-        mean = self.evaluation.mean
-        return -self.evaluation.failed / self.evaluation.episodes, -math.inf if mean is None else mean
-
 
 class Judge:
     """Every evaluation has the same seeds, so that policies differ by their merit and not by their starts."""
@@ -38,6 +32,7 @@ class Judge:
         self.best: Verdict | None = None
         self.last_generation = -1  # that was evaluated
         self._steps = 0
+        self._confirmation: Confirmation | None = None  # the last one
 
     def is_due(self, latest: Metrics) -> bool:
         """Whether to evaluate after the generation that follows `latest`."""
@@ -56,7 +51,8 @@ class Judge:
         )
 
     def verdict(self, pool: Pool, team: Team, generation: int) -> Verdict:
-        return Verdict(team, generation, self._evaluate(pool, team, self._problem.runner, Purpose.EVALUATION))
+        found = self._evaluate(pool, team, self._problem.runner, Purpose.EVALUATION, self._settings.eval_episodes)
+        return Verdict(team, generation, found)
 
     def record(self, verdict: Verdict) -> None:
         self.best, self.last_generation = self.better(verdict), verdict.generation
@@ -69,24 +65,90 @@ class Judge:
 
     def better(self, verdict: Verdict) -> Verdict:
         """A tie goes to the later policy, which has trained for longer."""
-        return verdict if self.best is None or verdict.merit >= self.best.merit else self.best
+        if self.best is None or verdict.evaluation.merit >= self.best.evaluation.merit:
+            return verdict
+        failed = self._confirmation_of(self.best)  # then it owes its place to luck, and must not keep others out
+        if failed and not self.has_reached(failed.target) and verdict.evaluation.reaches(failed.target):
+            return verdict
+        return self.best
 
-    def closing(self, pool: Pool, team: Team) -> Evaluation:
-        """In the environment itself, on seeds that chose nothing."""
-        return self._evaluate(pool, team, self._problem.survey.runner, Purpose.CLOSING)
+    def has_reached(self, target: float | None) -> bool:
+        """Whether the best policy has. The SIMD simulator's word is not enough."""
+        if target is None or self.best is None or not self.best.evaluation.reaches(target):
+            return False
+        if self._problem.physics != "simd":
+            return True
+        confirmed = self._confirmed(self.best)
+        return confirmed is not None and confirmed.reaches(target)
+
+    def needs_confirmation(self, target: float, training_steps: int) -> bool:
+        """Whether the best policy has reached the target in the lanes, and is due to be tested in Gymnasium."""
+        best = self.best
+        if self._problem.physics != "simd" or best is None or not best.evaluation.reaches(target):
+            return False
+        last = self._confirmation_of(best)
+        if (last and last.target == target) or self._confirmed(best):
+            return False
+        return is_affordable(self._confirmation_steps(), training_steps)
+
+    def confirm(self, pool: Pool, target: float) -> None:
+        """New seeds in the lanes come first, as they show a lucky evaluation at a hundredth of the cost."""
+        best = self.best
+        assert best is not None
+        simd = self._on_new_seeds(pool, best.team)
+        gymnasium = self._in_environment(pool, best.team, simd) if simd.reaches(target) else None
+        steps = self._confirmation_steps() + (gymnasium.steps if gymnasium else 0)
+        self._confirmation = Confirmation(best.generation, target, gymnasium, steps)
+
+    def closing(self, pool: Pool, verdict: Verdict) -> Evaluation:
+        """In the environment itself, on seeds that training and evaluation never had."""
+        if confirmed := self._confirmed(verdict):
+            return confirmed
+        simd = self._on_new_seeds(pool, verdict.team) if self._problem.physics == "simd" else None
+        return self._in_environment(pool, verdict.team, simd)
 
     def state(self) -> Tree:
         best = self.best and [self.best.team.tree(), self.best.generation, self.best.evaluation.tree()]
-        return {"best": best, "last_generation": self.last_generation, "steps": self._steps}
+        return {
+            "best": best,
+            "last_generation": self.last_generation,
+            "steps": self._steps,
+            "confirmation": self._confirmation and self._confirmation.tree(),
+        }
 
     def load_state(self, tree: Tree) -> None:
         self.last_generation, self._steps = tree["last_generation"], tree["steps"]
         if tree["best"]:
             team, generation, evaluation = tree["best"]
             self.best = Verdict(Team.from_tree(team), generation, Evaluation(**evaluation))
+        if tree.get("confirmation"):
+            self._confirmation = Confirmation.from_tree(tree["confirmation"])
 
-    def _evaluate(self, pool: Pool, team: Team, runner: str, purpose: Purpose) -> Evaluation:
-        problem, settings = self._problem, self._settings
-        return evaluate(
-            pool, problem.setup, runner, team, settings.eval_episodes, problem.limit, settings.seed, purpose
-        )
+    def _confirmation_steps(self) -> int:
+        return self._confirmation.steps if self._confirmation else 0
+
+    def _confirmation_of(self, verdict: Verdict) -> Confirmation | None:
+        last = self._confirmation
+        if last is None or last.generation != verdict.generation:
+            return None
+        is_outdated = last.gymnasium is not None and last.gymnasium.episodes != self._settings.eval_episodes
+        return None if is_outdated else last
+
+    def _confirmed(self, verdict: Verdict) -> Evaluation | None:
+        """The policy's evaluation in Gymnasium, if it has had one."""
+        confirmation = self._confirmation_of(verdict)
+        return confirmation.gymnasium if confirmation else None
+
+    def _on_new_seeds(self, pool: Pool, team: Team) -> Evaluation:
+        episodes = max(self._settings.eval_episodes, SIMD_EPISODES)
+        return self._evaluate(pool, team, self._problem.runner, Purpose.CLOSING, episodes)
+
+    def _in_environment(self, pool: Pool, team: Team, simd: Evaluation | None) -> Evaluation:
+        found = self._evaluate(pool, team, self._problem.survey.runner, Purpose.CLOSING, self._settings.eval_episodes)
+        if simd is not None:
+            warn_of_gap(simd, found)
+        return found
+
+    def _evaluate(self, pool: Pool, team: Team, runner: str, purpose: Purpose, episodes: int) -> Evaluation:
+        problem = self._problem
+        return evaluate(pool, problem.setup, runner, team, episodes, problem.limit, self._settings.seed, purpose)

@@ -80,13 +80,22 @@ class Loop:
         if old := self._judge.outdated():
             with self._interruption.allowed():
                 self._judge.best = self._judge.verdict(self._pool, old.team, old.generation)
+        self._confirm_target()
         while (reached := self._stop_reached(self._settings)) is None and not run._stopping:
             self._generation()
+            self._confirm_target()
             if run.generation == 1 or time.monotonic() - self._last_save >= self._settings.checkpoint_every:
                 self._save()
         self._save()
         self._close()
         run.finished, run.reason = reached is not None, reached or "stopped by a callback"
+
+    def _confirm_target(self) -> None:
+        target = self._settings.target_return
+        if target is not None and self._judge.needs_confirmation(target, self._run.latest.get("timesteps", 0)):
+            self._saved = None
+            with self._interruption.allowed():
+                self._judge.confirm(self._pool, target)
 
     def _drop_passed_stops(self, stored: Tree) -> None:
         """New stops that the run has passed already would make its config.toml repeat a shorter run."""
@@ -103,8 +112,8 @@ class Loop:
         run.settings = self._settings.tree()
 
     def _stop_reached(self, settings: Settings) -> str | None:
-        latest, best = self._run.latest, self._judge.best
-        if settings.target_return is not None and best and best.merit >= (0, settings.target_return):
+        latest = self._run.latest
+        if self._judge.has_reached(settings.target_return):
             return f"reached the target return of {settings.target_return:g}"
         if settings.generations is not None and latest.get("generation", 0) >= settings.generations:
             return f"reached {counted(settings.generations, 'generation')}"
@@ -166,9 +175,10 @@ class Loop:
         elif judge.enabled:
             with self._interruption.allowed():
                 best = judge.best
-                if best is None or judge.last_generation != run.generation:
+                is_confirmed = self._problem.physics == "simd" and judge.has_reached(self._settings.target_return)
+                if best is None or (judge.last_generation != run.generation and not is_confirmed):
                     best = judge.better(judge.verdict(self._pool, self._trainer.team, run.generation))
-                run._best, run.closing = best.team, judge.closing(self._pool, best.team)
+                run._best, run.closing = best.team, judge.closing(self._pool, best)
             closing = {"closing": run.closing.tree(), "closed_at": run.generation}
             self._folder.save_policy(self._header(best.team, best.generation) | closing)
         elif saved.get("generation") != run.generation:

@@ -29,21 +29,26 @@ class Prepared:
 def prepare(request: Request) -> Prepared:
     folder = RunFolder(request.out or default_folder(request, resolve(request)[0]))
     checkpoint = folder.load_checkpoint()
+
+    def announce(line: str) -> None:
+        if not request.quiet:
+            print(line, file=sys.stderr, flush=True)
+
     if checkpoint is None:
         settings, algorithm = resolve(request)
         asked = settings.optimizer
         source = source_of(settings, request.folders, request.objects.get("env"))
-        problem = new_problem(settings, source, request.objects.get("policy"))
+        problem = new_problem(settings, source, request.objects.get("policy"), announce)
     else:
         request.folders = tuple(dict.fromkeys([*checkpoint["folders"], *request.folders]))
         asked = checkpoint.get("asked", {})
         settings, algorithm = resolve_stored(request, checkpoint["settings"], asked, folder.name)
         source = source_of(settings, request.folders, request.objects.get("env"))
-        problem = stored_problem(settings, source, checkpoint["problem"])
+        problem = stored_problem(settings, source, checkpoint["problem"], announce)
     trainer = algorithm.trainer(problem, settings)
     if checkpoint is not None:
         trainer.load_state(checkpoint["trainer"])
-    settings = dataclasses.replace(settings, optimizer=trainer.options)
+    settings = dataclasses.replace(settings, optimizer=trainer.options, physics=problem.physics)
     return Prepared(settings, folder, problem, trainer, checkpoint, asked)
 
 

@@ -1,17 +1,24 @@
 """What a run trains on: the environment, the policies for it, and the runner."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from es_engine.errors import UsageError
 from es_engine.policies.team import Team
-from es_engine.rollouts.choice import Survey, choose_runner, survey
+from es_engine.rollouts.choice import RUNNERS, Survey, choose_runner, simd_runner_obstacle, survey
+from es_engine.rollouts.compiled import CompiledRunner
 from es_engine.rollouts.environments import Source
 from es_engine.rollouts.runner import Setup
+from es_engine.rollouts.simd.choice import Physics, refusal
+from es_engine.rollouts.simd.runner import SimdRunner
 from es_engine.storage import Tree
 from es_engine.training.first_team import first_team
 from es_engine.training.learning import LEARNERS
 from es_engine.training.settings import Settings
+from es_native.physics.compiler import this_processor
+
+Announce = Callable[[str], None]  # shows a line that says why the start takes long
 
 
 @dataclass(frozen=True)
@@ -21,36 +28,82 @@ class Problem:
     survey: Survey
     runner: str  # for training
     reason: str | None  # why it is not the compiled one
+    simd_obstacle: str | None = None  # why `physics = "auto"` took MuJoCo itself for a robot
+
+    @property
+    def physics(self) -> Physics:
+        return "simd" if self.runner == SimdRunner.name else "mujoco"
 
     @property
     def limit(self) -> int:
         """The most steps of an episode."""
         return self.setup.settings.limit(self.survey.step_limit)
 
+    @property
+    def block(self) -> int:
+        """The episodes that always go to a rank together."""
+        return RUNNERS[self.runner].block(self.setup)
+
     def tree(self) -> Tree:
-        return {"first_team": self.team.tree(), "runner": self.runner, "reason": self.reason}
+        return {
+            "first_team": self.team.tree(),
+            "runner": self.runner,
+            "reason": self.reason,
+            "simd_obstacle": self.simd_obstacle,
+        }
+
+    def summary(self) -> list[tuple[str, str]]:
+        """How the episodes run, as labelled lines."""
+        if self.physics == "simd":
+            return [("runner", CompiledRunner.name), ("physics", f"simd, {this_processor().width} lanes")]
+        lines = [("runner", _with_reason(self.runner, self.reason))]
+        if self.survey.is_robot:
+            lines.append(("physics", _with_reason(self.physics, self.simd_obstacle)))
+        return lines
+
+
+def _with_reason(text: str, reason: str | None) -> str:
+    return f"{text} ({reason})" if reason else text
+
+
+def _say_nothing(line: str) -> None:
+    pass
 
 
 def source_of(settings: Settings, folders: tuple[str, ...], factory: Any = None) -> Source:
     return Source(settings.env, settings.env_args, settings.wrappers, factory, folders, settings.agents)
 
 
-def new_problem(settings: Settings, source: Source, model: Any = None) -> Problem:
+def new_problem(settings: Settings, source: Source, model: Any = None, announce: Announce = _say_nothing) -> Problem:
     found = survey(source)
     team = first_team(settings, source, found, model)
     setup = Setup(source, team.architectures, settings.rollout, found.slots)
+    learner_obstacle = None
     if settings.algorithm in LEARNERS:
-        reason = found.obstacle or f"{settings.algorithm} needs each transition, which a compiled task does not keep"
-        return Problem(setup, team, found, found.runner, reason)
-    return Problem(setup, team, found, *choose_runner(setup, found, settings.compile))
+        learner_obstacle = f"{settings.algorithm} needs each transition, which a compiled task does not keep"
+
+    obstacle = None
+    if settings.physics != "mujoco":
+        obstacle = learner_obstacle or simd_runner_obstacle(setup, found, settings.compile, announce)
+        if obstacle is None:
+            return Problem(setup, team, found, SimdRunner.name, None)
+        if settings.physics == "simd":
+            raise refusal(source.name, obstacle)
+    if learner_obstacle:
+        return Problem(setup, team, found, found.runner, found.obstacle or learner_obstacle, obstacle)
+    return Problem(setup, team, found, *choose_runner(setup, found, settings.compile), obstacle)
 
 
-def stored_problem(settings: Settings, source: Source, tree: Tree) -> Problem:
+def stored_problem(settings: Settings, source: Source, tree: Tree, announce: Announce = _say_nothing) -> Problem:
     """A resumed run keeps its policies' architecture and its runner."""
     problem = problem_for(Team.from_tree(tree["first_team"]), settings, source)
     if tree["reason"] is None and problem.survey.obstacle:
         raise UsageError(f"this run trained on the compiled task, and cannot go on with it: {problem.survey.obstacle}")
-    return Problem(problem.setup, problem.team, problem.survey, tree["runner"], tree["reason"])
+    if tree["runner"] == SimdRunner.name:
+        obstacle = simd_runner_obstacle(problem.setup, problem.survey, settings.compile, announce)
+        if obstacle:
+            raise UsageError(f"this run trained on physics simd, and cannot go on with it: {obstacle}")
+    return replace(problem, runner=tree["runner"], reason=tree["reason"], simd_obstacle=tree.get("simd_obstacle"))
 
 
 def problem_for(team: Team, settings: Settings, source: Source) -> Problem:

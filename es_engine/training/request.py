@@ -18,8 +18,8 @@ from es_engine.rollouts.tasks.custom import Task
 from es_engine.storage import Tree
 from es_engine.training.folder import CONFIG_FILE
 from es_engine.training.quantities import count, duration
-from es_engine.training.settings import OPEN_TABLES, STOPS, TABLES, TYPES, Flat, setting_named
-from es_engine.training.settings_files import VERSION_KEY, read_toml
+from es_engine.training.settings import FREE, OPEN_TABLES, STOPS, TABLES, TYPES, Flat, setting_named
+from es_engine.training.settings_files import VERSION_KEY, read_toml, with_added_settings
 
 DEEPEST = 20
 _INVOCATION = ("out", "workers", "max_time", "quiet")  # these belong to one start of a run, and are not stored
@@ -66,6 +66,8 @@ def read_request(target: Any, keywords: Mapping[str, Any]) -> Request:
         tree = read_toml(path)
         request.complete = tree.pop(VERSION_KEY, None) is not None
         request.file = dotted(tree)
+        if request.complete:
+            request.file = with_added_settings(request.file)
         request.folders += (str(path.resolve().parent),)
         if Path(target).expanduser().is_dir():
             keywords.setdefault("out", path.parent)
@@ -78,6 +80,8 @@ def read_request(target: Any, keywords: Mapping[str, Any]) -> Request:
     if not isinstance(start := keywords.get("warm_start", ""), str | os.PathLike):
         raise UsageError(f"warm_start must be the path of a saved policy, such as run.folder, got {start!r:.80}")
     request.flags = dotted(keywords) | dotted(overrides)
+    if request.complete and request.file["physics"] == "simd" and request.flags.keys() - {*_INVOCATION, *FREE, "seed"}:
+        request.file["physics"] = "auto"  # it records a choice, which the flags may overturn, as --no-compile does
     own = {key: layer.pop(key) for layer in (request.file, request.flags) for key in _INVOCATION if key in layer}
     if not isinstance(own.get("quiet", False), bool):
         raise UsageError(f"quiet must be true or false, got {own['quiet']!r}")

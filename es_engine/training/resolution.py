@@ -50,6 +50,8 @@ def resolve_stored(request: Request, stored: Tree, asked: Tree, folder: Path) ->
     `asked` holds the optimizer's options as they were first given, before it resolved them.
     """
     given, before = own_settings(request), validate(flatten(stored)).flat()
+    if validate({"physics": given.get("physics", "auto")}).physics == "auto":  # the run has made its choice
+        given.pop("physics", None)
     algorithm = _algorithm(request, (before | given)["algorithm"])
     changed = overlay(before, given) | {"algorithm": algorithm.name}
     after = validate(changed).flat()

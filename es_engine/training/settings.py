@@ -14,6 +14,7 @@ from es_engine.policies.actions import ActionSettings
 from es_engine.policies.filter import FilterSettings
 from es_engine.policies.networks import NetworkSettings
 from es_engine.rollouts.settings import RolloutSettings
+from es_engine.rollouts.simd.choice import Physics
 from es_engine.storage import Tree
 from es_engine.training.quantities import count, duration
 from es_engine.training.restarts import RestartSettings
@@ -49,6 +50,7 @@ class Settings:
     checkpoint_every: Annotated[float, Ge(0)] = 60.0
     tensorboard: bool = False
     compile: bool = True
+    physics: Physics = "auto"
     wrappers: tuple[dict[str, Any], ...] = ()
     env_args: dict[str, Any] = field(default_factory=dict)
     agents: dict[str, Any] = field(default_factory=dict)

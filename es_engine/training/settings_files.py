@@ -44,6 +44,11 @@ def read_toml(path: Path) -> Tree:
     return tree
 
 
+def with_added_settings(stored: Tree) -> Tree:
+    """Complete settings, perhaps of an earlier release. One that was added since gets the value that acts as before."""
+    return {"physics": "mujoco"} | stored
+
+
 def toml_text(tree: Tree) -> str:
     """A complete set of settings as the text of a file."""
     return tomli_w.dumps({VERSION_KEY: FORMAT_VERSION, **_replace(tree, None, _NONE)})

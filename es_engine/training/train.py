@@ -1,6 +1,7 @@
 """`train`: from a request to a finished run, on whatever ranks there are."""
 
 import contextlib
+import math
 import signal
 import warnings
 from collections.abc import Mapping
@@ -10,8 +11,10 @@ from es_engine.cluster import open_pool
 from es_engine.cluster.launchers import current_launch
 from es_engine.training.callbacks import as_callbacks
 from es_engine.training.interruption import Interruption
+from es_engine.training.quantities import counted
 
 if TYPE_CHECKING:
+    from es_engine.training.preparation import Prepared
     from es_engine.training.run import Run
 
 RESUMABLE = 75  # the exit status of a run that stopped early
@@ -61,13 +64,22 @@ def execute(
         interruption.limit(request.max_time)
         pool = pool or stack.enter_context(open_pool(request.workers))
         prepared = prepare(request)
-        if pool.size > -(-(width := prepared.trainer.width) // (slots := prepared.problem.setup.slots)):
-            more = "optimizer.envs" if "envs" in prepared.trainer.options else "--population, try --preset wide"
-            advice = f"raise {more}, or use fewer ranks"
-            each = f", {slots} to a rank" * (slots > 1)
-            message = f"there are {pool.size} ranks but only {width} episodes at a time{each}, so some will idle; "
-            message += advice
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        _warn_of_idle_ranks(prepared, pool.size)
         shown = [] if request.quiet else [Display(prepared, pool, interruption)]
         pool.result = run = Loop(prepared, pool, interruption, [*shown, *listeners]).run()
     return run
+
+
+def _warn_of_idle_ranks(prepared: "Prepared", ranks: int) -> None:
+    episodes = prepared.trainer.width
+    block = prepared.problem.block
+    usable = math.ceil(episodes / block)
+    if ranks <= usable:
+        return
+    each = f", {block} to a rank" if block > 1 else ""
+    more = "optimizer.envs" if "envs" in prepared.trainer.options else "--population, try --preset wide"
+    message = (
+        f"there are {ranks} ranks but only {episodes} episodes at a time{each}, so some will idle; "
+        f"this run can use {counted(usable, 'rank')}: raise {more}, or use fewer ranks"
+    )
+    warnings.warn(message, RuntimeWarning, stacklevel=4)

@@ -15,7 +15,7 @@ from es_engine.experiments.plots.sheet import draw_sheet
 from es_engine.experiments.scores import median_interval
 from es_engine.experiments.tables import text_table
 from es_engine.training.display import return_text, say, short_count
-from es_engine.training.quantities import clock
+from es_engine.training.quantities import clock, counted
 
 
 def plot(
@@ -68,10 +68,14 @@ def _having(records: list[Record], metric: str) -> list[Record]:
 
 
 def _table(by_env: dict[str, list[Group]], metric: str) -> str:
+    records = [record for groups in by_env.values() for group in groups for record in group.records]
+    simd = [record for record in records if record.settings["physics"] == "simd"]
+    # Evaluations in the SIMD simulator do not count. Then all runs give their closing returns, so that they compare.
+    closing = {record: record.closing_return() for record in records} if simd and metric == "eval_return" else {}
     rows = []
     for env, groups in by_env.items():
         for group in groups:
-            finals = [record.final(metric) for record in group.records]
+            finals = [_final(record, metric, closing.get(record)) for record in group.records]
             low, high, confidence = median_interval(finals)
             interval = f"{return_text(low)} to {return_text(high)} ({min(confidence, 0.99):.0%})"
             steps, seconds = (
@@ -81,4 +85,14 @@ def _table(by_env: dict[str, list[Group]], metric: str) -> str:
             figures = [return_text(statistics.median(finals)), interval if len(finals) > 1 else "needs more seeds"]
             rows.append([env, group.label, str(len(finals)), *figures, short_count(steps), clock(seconds)])
     header = ["environment", "settings", "seeds", f"final {metric}", "interval (confidence)", "steps", "time"]
-    return text_table(header, rows, left=(0, 1))
+    lines = [text_table(header, rows, left=(0, 1))]
+    if closing:
+        lines.append("A run's final return is that of its best policy, in Gymnasium.")
+    unconfirmed = [record for record in simd if closing.get(record) is None]
+    if unconfirmed:
+        lines.append(f"The figure of {counted(len(unconfirmed), 'run')} is from the SIMD simulator, not Gymnasium.")
+    return "\n".join(lines)
+
+
+def _final(record: Record, metric: str, closing_return: float | None) -> float:
+    return record.final(metric) if closing_return is None else closing_return

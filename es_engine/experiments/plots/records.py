@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from es_engine.errors import UsageError
 from es_engine.experiments.scores import final_score
-from es_engine.training.folder import CONFIG_FILE, METRICS_FILE
+from es_engine.rollouts.evaluation import Evaluation
+from es_engine.training.folder import CONFIG_FILE, METRICS_FILE, RunFolder
 from es_engine.training.metrics_reader import load_metrics
 from es_engine.training.settings import Flat
-from es_engine.training.settings_files import VERSION_KEY, read_toml
+from es_engine.training.settings_files import VERSION_KEY, read_toml, with_added_settings
 
 Column = NDArray[np.float64]
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -38,6 +39,11 @@ class Record:
         """Then its last value stands for the rest of the plot. Dropping it would leave the poor seeds to speak."""
         target = self.settings.get("target_return")
         return y == "eval_return" and isinstance(target, int | float) and bool(self.columns[y][-1] >= target)
+
+    def closing_return(self) -> float | None:
+        """The best policy's mean return in the environment itself, if the run has ended."""
+        saved = RunFolder(self.folder).load_policy() or {}
+        return Evaluation(**saved["closing"]).mean if "closing" in saved else None
 
     def final(self, y: str) -> float:
         values = self.series("generation", y)[1]
@@ -86,8 +92,8 @@ def _load(folder: Path) -> Record:
         raise UsageError(f"the run in {folder} has not finished a generation")
     if not (folder / CONFIG_FILE).exists():
         raise UsageError(f"{folder} has metrics but no {CONFIG_FILE}")
-    settings: Flat = {}
-    for key, value in read_toml(folder / CONFIG_FILE).items():  # not validated: another release may have written it
+    settings: Flat = {}  # not validated: another release may have written them
+    for key, value in with_added_settings(read_toml(folder / CONFIG_FILE)).items():
         settings |= {f"{key}.{name}": each for name, each in value.items()} if isinstance(value, dict) else {key: value}
     if settings.pop(VERSION_KEY, None) is None or not {"env", "algorithm", "seed"} <= settings.keys():
         raise UsageError(f"{folder / CONFIG_FILE} is incomplete: it is not as es-train writes it")

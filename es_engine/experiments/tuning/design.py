@@ -16,7 +16,7 @@ from es_engine.training.quantities import count
 from es_engine.training.request import Request, overlay
 from es_engine.training.resolution import default_folder, own_settings, resolve
 from es_engine.training.settings import Flat, Settings
-from es_engine.training.settings_files import VERSION_KEY, read_toml, toml_text
+from es_engine.training.settings_files import VERSION_KEY, read_toml, toml_text, with_added_settings
 
 DESIGN_FILE, JOURNAL_FILE, BEST_FILE, PICTURE_FILE = "study.toml", "journal.jsonl", "best.toml", "study.png"
 TRIALS_FOLDER = "trials"
@@ -113,6 +113,7 @@ def design_study(request: Request, space: Any, wishes: dict[str, Any]) -> Design
     else:
         _check_unused(folder)
         start.flags["algorithm"] = resolve(start)[0].algorithm  # or a trial's options could lead to another
+        start.flags.setdefault("physics", "auto")  # a stored study without it is of the first release
     wishes = _DEFAULTS | wishes
     trials = checks.whole("trials", wishes["trials"], 1, MOST_TRIALS)
     seeds = checks.whole("seeds", wishes["seeds"], 1, MOST_SEEDS)
@@ -163,7 +164,9 @@ def _load(path: Path) -> dict[str, Any]:
 
 def _resumed(folder: Path, start: Request, stored: dict[str, Any], wishes: dict[str, Any]) -> Request:
     folders = tuple(dict.fromkeys([*stored["folders"], *start.folders]))
-    old = dataclasses.replace(start, flags=stored["settings"], complete=stored["complete"], folders=folders)
+    old = dataclasses.replace(
+        start, flags=with_added_settings(stored["settings"]), complete=stored["complete"], folders=folders
+    )
     changed = [key for key, value in wishes.items() if key not in _MAY_CHANGE and value != stored[key]]
     before, after = resolve(old)[0].flat(), resolve(dataclasses.replace(old, flags=old.flags | start.flags))[0].flat()
     changed += [key for key in start.flags if key not in _FREE and repr(before.get(key)) != repr(after.get(key))]

@@ -60,7 +60,8 @@ def _judge(run: Run) -> tuple[float, str | None]:
     """An evaluation with a failed episode is the worst: the mean of the others would reward falling over early."""
     evaluated = [line for line in run.metrics if "eval_failed_episodes" in line]
     values = [None if line["eval_failed_episodes"] else line["eval_return"] for line in evaluated]
-    if not values and run.closing:  # the budget was too short for an evaluation along the way
+    # The budget was too short for an evaluation along the way, or those were not in the environment itself.
+    if run.closing and (not values or run.settings["physics"] == "simd"):
         values = [None if run.closing.failed else run.closing.mean]
     score = final_score([-math.inf if value is None else value for value in values or [None]])
     if not math.isfinite(score) or (evaluated and evaluated[-1]["eval_return"] is None):

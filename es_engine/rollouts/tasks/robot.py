@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from es_engine.rollouts import simulator
 from es_engine.rollouts.tasks.base import CompiledTask, UnstableStart
+from es_native.physics.simulator import Draw
 from es_native.tasks.robot import PLAIN, PROBE, ROBOT, ROBOTICS, TERM
 
 Array = NDArray[np.float64]
@@ -39,6 +40,7 @@ class Term:
 
 @dataclass(frozen=True)
 class Description:
+    start: Sequence[Draw]  # for qpos, then qvel. Only the SIMD simulator draws its own starts
     observation: Sequence[Read]
     terms: Sequence[Term]
     health: Sequence[Read] = ()  # each must stay strictly inside its bounds
@@ -57,7 +59,7 @@ class RobotTask(CompiledTask):
     def __init__(self, env: Any, describe: Callable[[Any], Description]) -> None:
         simulator.is_robot(env)
         self._env, self._faults = env, simulator.fault_counts(env.data)
-        self._description = task = describe(env)  # kept, like the tables, because the kernel holds their addresses
+        self.description = task = describe(env)  # kept, like the tables, because the kernel holds their addresses
         groups = [_probes(task.observation), _probes(task.health), *(_probes([t.read], t.weights) for t in task.terms)]
         if env.observation_space.shape != (len(groups[0]),):
             raise ValueError(
@@ -105,12 +107,13 @@ def _probes(reads: Sequence[Read], weights: ArrayLike = 1.0) -> NDArray[Any]:
     tables = [np.zeros(0, PROBE)]
     for read in reads:
         table = np.zeros(read.view.size, PROBE)
-        table["address"], table["minus"] = _addresses(read.view), _addresses(read.minus)
+        table["address"], table["minus"] = addresses(read.view), addresses(read.minus)
         table["function"], table["weight"] = read.function, weights
         table["low"], table["high"] = read.bounds
         tables.append(table)
     return np.concatenate(tables)
 
 
-def _addresses(view: Array) -> list[int]:
+def addresses(view: Array) -> list[int]:
+    """Of each entry."""
     return [view.ctypes.data + int(np.dot(index, view.strides)) for index in np.ndindex(view.shape)]

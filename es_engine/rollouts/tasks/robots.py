@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from es_engine.rollouts.tasks.robot import UNBOUNDED, Array, Description, Read, Term
+from es_native.physics.simulator import DISC, NORMAL, UNIFORM, Draw
 from es_native.tasks.robot import CHANGE, COSINE, NORM, SINE, SQUARES, SUM
 
 _SPEED_LIMIT = (-10.0, 10.0)
@@ -14,7 +15,8 @@ _SPEED_LIMIT = (-10.0, 10.0)
 
 def _inverted_pendulum(env: Any) -> Description:
     state = [Read(env.data.qpos), Read(env.data.qvel)]
-    return Description(state, [], [Read(env.data.qpos[1:2], _closed(-0.2, 0.2))], healthy_reward=1.0)
+    health = [Read(env.data.qpos[1:2], _closed(-0.2, 0.2))]
+    return Description(_start(env), state, [], health, healthy_reward=1.0)
 
 
 def _inverted_double_pendulum(env: Any) -> Description:
@@ -30,22 +32,23 @@ def _inverted_double_pendulum(env: Any) -> Description:
         Term(SQUARES, Read(tip[::2], minus=np.array([0.0, 2.0])), -1.0, weights=[0.01, 1.0]),
         Term(SQUARES, Read(data.qvel[1:3]), -1.0, weights=[1e-3, 5e-3]),
     ]
-    return Description(observation, terms, [Read(tip[2:], (1.0, math.inf))], env._healthy_reward)
+    return Description(_start(env, NORMAL), observation, terms, [Read(tip[2:], (1.0, math.inf))], env._healthy_reward)
 
 
 def _swimmer(env: Any) -> Description:
-    return Description(_joints(env, 2), _running(env, env.data.qpos[:1]))
+    return Description(_start(env), _joints(env, 2), _running(env, env.data.qpos[:1]))
 
 
 def _half_cheetah(env: Any) -> Description:
-    return Description(_joints(env, 1), _running(env, env.data.qpos[:1]))
+    return Description(_start(env, NORMAL), _joints(env, 1), _running(env, env.data.qpos[:1]))
 
 
 def _walker(env: Any, *more_health: Read) -> Description:
     qpos = env.data.qpos
     health = [Read(qpos[1:2], env._healthy_z_range), Read(qpos[2:3], env._healthy_angle_range), *more_health]
     terms = _running(env, qpos[:1])
-    return Description(_joints(env, 1, _SPEED_LIMIT), terms, health, env._healthy_reward, env._terminate_when_unhealthy)
+    observation = _joints(env, 1, _SPEED_LIMIT)
+    return Description(_start(env), observation, terms, health, env._healthy_reward, env._terminate_when_unhealthy)
 
 
 def _hopper(env: Any) -> Description:
@@ -61,7 +64,13 @@ def _ant(env: Any) -> Description:
     terms.append(Term(SQUARES, Read(data.cfrc_ext, forces), -env._contact_cost_weight))
     health = [Read(data.qpos[2:3], _closed(*env._healthy_z_range))]
     return Description(
-        observation, terms, health, env._healthy_reward, env._terminate_when_unhealthy, needs_forces=True
+        _start(env, NORMAL),
+        observation,
+        terms,
+        health,
+        env._healthy_reward,
+        env._terminate_when_unhealthy,
+        needs_forces=True,
     )
 
 
@@ -70,7 +79,9 @@ def _humanoid(env: Any) -> Description:
     terms = [*_running(env, env.data.xipos[:, 0], masses / masses.sum())]
     terms.append(_impact(env, env._contact_cost_weight, env._contact_cost_range))
     health = [Read(env.data.qpos[2:3], env._healthy_z_range)]
-    return Description(_body(env), terms, health, env._healthy_reward, env._terminate_when_unhealthy, needs_forces=True)
+    return Description(
+        _start(env), _body(env), terms, health, env._healthy_reward, env._terminate_when_unhealthy, needs_forces=True
+    )
 
 
 def _humanoid_standup(env: Any) -> Description:
@@ -79,7 +90,7 @@ def _humanoid_standup(env: Any) -> Description:
         _effort(env, env._ctrl_cost_weight),
         _impact(env, env._impact_cost_weight, env._impact_cost_range),
     ]
-    return Description(_body(env), terms, constant_reward=1.0, needs_forces=True)
+    return Description(_start(env), _body(env), terms, constant_reward=1.0, needs_forces=True)
 
 
 def _reacher(env: Any) -> Description:
@@ -87,7 +98,11 @@ def _reacher(env: Any) -> Description:
     angles = [Read(qpos[:2], function=COSINE), Read(qpos[:2], function=SINE)]
     observation = [*angles, Read(qpos[2:]), Read(env.data.qvel[:2]), Read(tip[:2], minus=target[:2])]
     terms = [Term(NORM, Read(tip, minus=target), -env._reward_dist_weight), _effort(env, env._reward_control_weight)]
-    return Description(observation, terms)
+    positions = [Draw(UNIFORM, centre, 0.1) for centre in env.init_qpos[:-2]]
+    velocities = [Draw(UNIFORM, centre, 0.005) for centre in env.init_qvel[:-2]]
+    goal = [Draw(UNIFORM, 0.0, 0.2), Draw(DISC, 0.0, 0.2)]
+    start = positions + goal + velocities + [Draw(UNIFORM, 0.0, 0.0)] * 2
+    return Description(start, observation, terms)
 
 
 def _pusher(env: Any) -> Description:
@@ -97,7 +112,14 @@ def _pusher(env: Any) -> Description:
         _effort(env, env._reward_control_weight),
         Term(NORM, Read(puck, minus=tip), -env._reward_near_weight),
     ]
-    return Description([Read(view) for view in (env.data.qpos[:7], env.data.qvel[:7], tip, puck, goal)], terms)
+    observation = [Read(view) for view in (env.data.qpos[:7], env.data.qvel[:7], tip, puck, goal)]
+    return Description([], observation, terms)
+
+
+def _start(env: Any, velocity_noise: int = UNIFORM) -> list[Draw]:
+    scale = env._reset_noise_scale
+    positions = [Draw(UNIFORM, centre, scale) for centre in env.init_qpos]
+    return positions + [Draw(velocity_noise, centre, scale) for centre in env.init_qvel]
 
 
 def _joints(env: Any, whereabouts: int, speeds: tuple[float, float] = UNBOUNDED) -> list[Read]:

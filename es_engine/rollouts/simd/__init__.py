@@ -1,0 +1,1 @@
+"""Gymnasium's MuJoCo tasks on the simulator of `es_native.physics`."""

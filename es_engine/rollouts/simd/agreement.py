@@ -1,0 +1,84 @@
+"""A few steps in both simulators, in case this version of MuJoCo or Gymnasium has changed what ours reproduces."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from es_engine.rollouts import simulator
+from es_engine.rollouts.simd.task import SimdTask
+from es_native.physics.batches import place_robots, step_robots
+from es_native.physics.compiler import is_cached, this_processor
+
+Array = NDArray[np.float64]
+
+_STEPS = 64  # enough for a robot to fall, so that contacts and limits are among them
+_TOLERANCE = 2e-3  # of an entry's std
+_AGREEING = 0.75  # the share of steps that must be within it. A contact that only just begins can upset the others
+
+
+class Steps(NamedTuple):
+    """A row for each step."""
+
+    coordinates: Array  # qpos and qvel before it
+    actions: Array
+    results: Array  # the observation, the reward, and whether it terminated
+
+
+def disagreement(env: Any, task: SimdTask, announce: Callable[[str], None]) -> str | None:
+    """Why the simulator cannot stand in for this environment, if it cannot. Compiles it where need be."""
+    expected = random_steps(env, _STEPS)
+    if len(expected.results) < _STEPS // 2:
+        return "MuJoCo finds this model unstable under random actions, so the two simulators cannot be compared"
+    width = this_processor().width
+    if not is_cached(task.program, width):
+        announce(f"Compiling this model's physics for {width} SIMD lanes. That takes some seconds, once.")
+    errors = step_errors(simulated_results(task, expected, width), expected.results)
+    if np.mean(errors < _TOLERANCE) >= _AGREEING:
+        return None
+    return "a few steps of the SIMD simulator disagree with the installed MuJoCo and Gymnasium"
+
+
+def random_steps(env: Any, count: int, episode_steps: int = _STEPS, seed: int = 0) -> Steps:
+    """Steps of random play in MuJoCo, which go on after a fall. Unstable ones are left out."""
+    robot = env.unwrapped
+    robot.action_space.seed(seed)
+    rows = []
+    is_sound = False
+    for step in range(count):
+        action = robot.action_space.sample().astype(np.float64)
+        try:
+            if not is_sound or step % episode_steps == 0:
+                robot.reset(seed=seed + step)
+            coordinates = robot.state_vector()
+            robot.set_state(
+                robot.data.qpos.copy(), robot.data.qvel.copy()
+            )  # so that xpos and the like are of this state
+            observation, reward, terminated, _, _ = robot.step(action)
+            is_sound = not simulator.was_unstable(env)
+        except Exception as error:
+            if not simulator.is_fatal(error):
+                raise
+            is_sound = False
+        if is_sound:
+            rows.append((coordinates, action, [*observation, reward, terminated]))
+    return Steps(*(np.array([row[column] for row in rows], np.float64) for column in range(3)))
+
+
+def simulated_results(task: SimdTask, steps: Steps, width: int) -> Array:
+    count = len(steps.results)
+    robots = task.simulator(count, width)
+    observations = np.zeros((count, len(task.program.task.observation)))
+    rewards = np.zeros(count)
+    terminated = np.zeros(count, bool)
+    place_robots(robots.robots, steps.coordinates, observations)
+    step_robots(robots.robots, width, np.ones(count, bool), steps.actions, observations, rewards, terminated)
+    return np.column_stack([observations, rewards, terminated])
+
+
+def step_errors(found: Array, expected: Array) -> Array:
+    """The error of each row's worst entry, in units of that entry's std, or of a small part of its size if more."""
+    scale = np.maximum(expected.std(axis=0), 1e-3 * np.abs(expected).max(axis=0) + 1e-6)
+    errors: Array = (np.abs(found - expected) / scale).max(axis=1)
+    return errors

@@ -1,0 +1,214 @@
+"""`make_vec`: a MuJoCo task as a Gymnasium vector environment."""
+
+import sys
+import typing
+import warnings
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike, NDArray
+
+from es_engine.errors import UsageError, unknown
+from es_engine.optimizers import checks
+from es_engine.rollouts import simulator
+from es_engine.rollouts.environments import Source, close, own_step_limit
+from es_engine.rollouts.simd.choice import Physics, refusal, simd_obstacle
+from es_engine.rollouts.simd.task import SimdTask
+from es_native.physics.batches import place_robots, reset_robots, step_robots
+from es_native.physics.compiler import NARROW_WIDTH, this_processor
+
+Array = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+MOST_ENVS = 65_536
+
+
+def make_vec(
+    env: str,
+    num_envs: int = 1,
+    *,
+    physics: Physics = "auto",
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    **env_args: Any,
+) -> VectorEnv[Any, Any, Any]:
+    """`num_envs` copies of a Gymnasium task, on the SIMD simulator where `physics` and the model allow.
+
+    `env_args` are the task's own keyword arguments. For a MuJoCo task, the result also has `qpos`, `qvel` and
+    `set_state`. Its `physics` says which simulator it runs on.
+    """
+    if not isinstance(env, str):
+        raise UsageError(f"env must be the id of a task, such as 'Humanoid-v5', got {env!r:.80}")
+    count = checks.whole("num_envs", num_envs, 1, MOST_ENVS)
+    if physics not in typing.get_args(Physics):
+        raise unknown("physics", physics, typing.get_args(Physics))
+    if autoreset_mode not in [*AutoresetMode, *(mode.value for mode in AutoresetMode)]:
+        raise unknown("autoreset_mode", autoreset_mode, [mode.value for mode in AutoresetMode])
+    mode = AutoresetMode(autoreset_mode)
+
+    source = Source(env, env_args)
+    single = source.make()
+    try:
+        if physics != "mujoco":
+            obstacle = simd_obstacle(single, lambda line: print(line, file=sys.stderr))
+            if obstacle is None:
+                return SimdVectorEnv(single, count, mode)
+            if physics == "simd":
+                raise refusal(env, obstacle)
+            if simulator.is_robot(single):
+                warnings.warn(f"{env} runs on MuJoCo itself, as {obstacle}", RuntimeWarning, stacklevel=2)
+    finally:
+        close(single)
+    return MujocoVectorEnv([source.make] * count, autoreset_mode=mode)
+
+
+class SimdVectorEnv(VectorEnv[Array, Any, Any]):
+    """Each environment is a lane of the simulator, and does not depend on the others."""
+
+    physics = "simd"
+
+    def __init__(self, env: Any, num_envs: int, mode: AutoresetMode) -> None:
+        self.num_envs = num_envs
+        self.spec = env.spec
+        self.metadata = {"autoreset_mode": mode, "render_modes": []}
+        self.single_observation_space = env.observation_space
+        self.single_action_space = env.action_space
+        self.observation_space = batch_space(env.observation_space, num_envs)
+        self.action_space = batch_space(env.action_space, num_envs)
+        self.max_episode_steps = own_step_limit(env)
+
+        width = NARROW_WIDTH if num_envs <= NARROW_WIDTH else this_processor().width
+        self._simulator = SimdTask(env).simulator(num_envs, width)
+        self._streams = _streams([None] * num_envs)
+        self._steps = np.zeros(num_envs, np.int64)
+        self._ended = np.zeros(num_envs, bool)  # and not reset yet
+        self._has_started = False
+
+    @property
+    def qpos(self) -> Array:
+        """A copy, with a row for each environment."""
+        return self._simulator.read(self._simulator.program.qpos)
+
+    @property
+    def qvel(self) -> Array:
+        return self._simulator.read(self._simulator.program.qvel)
+
+    def set_state(self, qpos: ArrayLike, qvel: ArrayLike) -> None:
+        """The next step goes on from here, even for an environment that has just ended."""
+        model = self._simulator.program.model
+        rows = [_rows("qpos", qpos, (self.num_envs, model.nq)), _rows("qvel", qvel, (self.num_envs, model.nv))]
+        place_robots(self._simulator.robots, np.hstack(rows), self._new_observations())
+        self._ended[:] = False
+        self._has_started = True
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        """Environment i gets `seed` + i, or entry i of a list. `options["reset_mask"]` resets only some."""
+        chosen = np.ones(self.num_envs, bool)
+        if options and "reset_mask" in options:
+            self._check_started()
+            chosen = _rows("reset_mask", options["reset_mask"], (self.num_envs,)).astype(bool)
+        seeds = self._seeds(seed)
+        seeded = np.flatnonzero(chosen & [each is not None for each in seeds])
+        self._streams[seeded] = _streams([seeds[index] for index in seeded])
+        if isinstance(seed, int):
+            super().reset(seed=seed)
+
+        observations = self._simulator.read(self._simulator.program.observation)
+        self._restart(chosen, observations)
+        self._has_started = True
+        return observations, {}
+
+    def step(self, actions: ArrayLike) -> tuple[Array, Array, Mask, Mask, dict[str, Any]]:
+        self._check_started()
+        actions = _rows("actions", actions, self.action_space.shape or ())
+        mode = self.metadata["autoreset_mode"]
+        if mode == AutoresetMode.DISABLED and self._ended.any():
+            raise UsageError(f"environment {self._ended.argmax()} has ended; reset it with options['reset_mask']")
+
+        stepping = ~self._ended
+        observations = self._new_observations()
+        rewards = np.zeros(self.num_envs)
+        terminated = np.zeros(self.num_envs, bool)
+        robots = self._simulator
+        step_robots(robots.robots, robots.width, stepping, actions, observations, rewards, terminated)
+        self._steps += 1
+        truncated = stepping & (self._steps >= (self.max_episode_steps or sys.maxsize))
+
+        info: dict[str, Any] = {}
+        unstable = np.isnan(rewards)
+        if unstable.any():
+            rewards[unstable] = 0.0
+            observations[unstable] = 0.0
+            info |= {"unstable": unstable, "_unstable": unstable.copy()}
+        self._restart(self._ended, observations)
+        self._ended = terminated | truncated
+        if mode == AutoresetMode.SAME_STEP and self._ended.any():
+            info |= _final_info(self._ended, observations)
+            self._restart(self._ended, observations)
+        return observations, rewards, terminated, truncated, info
+
+    def _restart(self, chosen: Mask, observations: Array) -> None:
+        reset_robots(self._simulator.robots, chosen, self._streams, observations)
+        self._steps[chosen] = 0
+        self._ended = self._ended & ~chosen
+
+    def _seeds(self, seed: Any) -> list[int | None]:
+        if seed is None:
+            return [None] * self.num_envs
+        if np.ndim(seed) == 0:
+            first = checks.whole("seed", seed, 0, 2**64)
+            return list(range(first, first + self.num_envs))
+        if len(seed) != self.num_envs:
+            raise UsageError(f"seed must be one number or a list of {self.num_envs}, got {len(seed)}")
+        return [None if each is None else checks.whole("seed", each, 0, 2**64) for each in seed]
+
+    def _new_observations(self) -> Array:
+        return np.empty(self.observation_space.shape or ())
+
+    def _check_started(self) -> None:
+        if not self._has_started:
+            raise gymnasium.error.ResetNeeded("call reset() first")
+
+
+class MujocoVectorEnv(SyncVectorEnv):
+    """Gymnasium's own environments, with the same extra members."""
+
+    physics = "mujoco"
+
+    @property
+    def qpos(self) -> Array:
+        return np.array([data.qpos for data in self.get_attr("data")])
+
+    @property
+    def qvel(self) -> Array:
+        return np.array([data.qvel for data in self.get_attr("data")])
+
+    def set_state(self, qpos: ArrayLike, qvel: ArrayLike) -> None:
+        positions = _rows("qpos", qpos, self.qpos.shape)
+        velocities = _rows("qvel", qvel, self.qvel.shape)
+        for env, position, velocity in zip(self.envs, positions, velocities, strict=True):
+            env.get_wrapper_attr("set_state")(position, velocity)
+        self._autoreset_envs[:] = False
+
+
+def _rows(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
+    """The kernels check no bounds."""
+    rows = np.require(values, np.float64, ["C", "W"])
+    if rows.shape != shape:
+        raise UsageError(f"{name} must have the shape {shape}, with a row for each environment, got {rows.shape}")
+    return rows
+
+
+def _streams(seeds: list[int | None]) -> NDArray[np.int64]:
+    """The state of a random stream for each seed. None takes one from the operating system."""
+    states = [np.random.SeedSequence(seed).generate_state(1, np.uint64)[0] for seed in seeds]
+    return np.array(states, np.uint64).view(np.int64)
+
+
+def _final_info(ended: Mask, observations: Array) -> dict[str, Any]:
+    final = np.full(len(ended), None, object)
+    for index in np.flatnonzero(ended):
+        final[index] = observations[index].copy()
+    return {"final_obs": final, "_final_obs": ended.copy(), "final_info": {}, "_final_info": ended.copy()}
