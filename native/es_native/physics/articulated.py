@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from es_native.physics.dynamics import Dynamics
-from es_native.physics.model import Model
+from es_native.physics.model import WORLD, Model
 from es_native.physics.spatial import Array, symmetric, zeros
 
 
@@ -29,30 +29,30 @@ class Factorisation:
         self.inverse_diagonal = zeros(model.nv)
 
         inertias = dict(dynamics.inertias)
-        for index in reversed(model.moving):
-            body = model.bodies[index]
-            inertia = inertias[index]
-            for dof in reversed(body.dofs):
+        for link in reversed(model.links):
+            inertia = inertias[link]
+            for dof in reversed(model.bodies[link].dofs):
                 momentum = inertia @ axes[dof]
                 self.inverse_diagonal[dof] = 1 / (dynamics.armature[dof] + axes[dof] @ momentum)
                 self._gains[dof] = momentum * self.inverse_diagonal[dof]
                 inertia = symmetric(inertia - np.outer(self._gains[dof], momentum))
-            if body.parent in inertias:
-                inertias[body.parent] = inertias[body.parent] + inertia
+            parent = model.parent_link(link)
+            if parent != WORLD:
+                inertias[parent] = inertias[parent] + inertia
 
     def inward(self, joint_forces: Array, bias_forces: dict[int, Array] | None = None) -> Array:
         """y: the force on each joint, while the joints further out yield freely."""
         model = self._model
-        forces = dict(bias_forces or dict.fromkeys(model.moving, zeros(6)))
+        forces = dict(bias_forces or dict.fromkeys(model.links, zeros(6)))
         net = zeros(model.nv)
-        for index in reversed(model.moving):
-            body = model.bodies[index]
-            force = forces[index]
-            for dof in reversed(body.dofs):
+        for link in reversed(model.links):
+            force = forces[link]
+            for dof in reversed(model.bodies[link].dofs):
                 net[dof] = joint_forces[dof] - self._axes[dof] @ force
                 force = force + self._gains[dof] * net[dof]
-            if body.parent in forces:
-                forces[body.parent] = forces[body.parent] + force
+            parent = model.parent_link(link)
+            if parent != WORLD:
+                forces[parent] = forces[parent] + force
         return net
 
     def outward(self, unsupported: Array) -> Accelerations:

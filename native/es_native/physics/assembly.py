@@ -4,6 +4,7 @@ No fast-math flag is set, so every processor and every width gives the same bits
 through the stack. LLVM then allocates registers one block at a time, which keeps compilation quick.
 """
 
+import os
 import struct
 from typing import Any
 
@@ -17,7 +18,7 @@ FUNCTION = "step"  # void step(void *memory)
 MEMORY_BYTES = "memory_bytes"  # a constant of 64 bits: the size of the table and of all persistent variables
 
 
-_FLOAT_OPERATIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
+_FLOAT_OPERATIONS = {"multiply": "fmul", "divide": "fdiv"}
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "round": "rint"}
 _PREDICATES = {"less": "fcmp olt", "equal": "fcmp oeq"}
 
@@ -64,7 +65,7 @@ class _Writer:
             [
                 f"@{MEMORY_BYTES} = constant i64 {self._ends['%memory']}",
                 *sorted(self._declarations),
-                f"define void @{FUNCTION}(ptr noalias %memory) nounwind {{",
+                f"define void @{FUNCTION}(ptr noalias %memory) nounwind {os.environ.get('ATTR','')} {{",
                 f"%stack = alloca [{self._ends['%stack']} x i8], align {CACHE_LINE}",
                 *self._lines,
                 "ret void",
@@ -97,6 +98,9 @@ class _Writer:
         if operation == "fma":
             x, y, z = (self._name(operand, kind) for operand in operands[:3])
             return self._call("fma", kind, self._signed(x, kind, operands[3]), y, self._signed(z, kind, operands[4]))
+        if operation == "sum":
+            x, y = (self._signed(self._name(operands[k], kind), kind, operands[k + 2]) for k in range(2))
+            return self._emit(f"fadd {self._types[kind]} {x}, {y}")
         if operation in _INTRINSICS:
             return self._call(_INTRINSICS[operation], kind, self._name(operands[0], kind))
         if operation == "select":

@@ -33,7 +33,7 @@ class BodyContacts:
         self._trace = trace
         self._model = model
         self._kinematics = kinematics
-        self._origin = kinematics.frames[model.moving[0]].origin
+        self._origin = kinematics.frames[model.links[0]].origin
         self._names = 0  # given out so far; a name tells a row from all others
 
         # The rows that any lane has.
@@ -124,7 +124,7 @@ class BodyContacts:
         with trace.count(self._slots.get()) as slot:
             record = self._records.get(slot)
             jacobian = zeros(self._model.nv)
-            for body in self._model.moving:
+            for body in self._model.links:
                 side = _side(record, self._model.subtree(body))
                 for dof in self._model.bodies[body].dofs:
                     jacobian[dof] = side * (self._kinematics.axes[dof] @ self._unit_force(record, body))

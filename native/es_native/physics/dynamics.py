@@ -1,6 +1,6 @@
 """Inertias, and all forces but those of limits and contacts.
 
-Each body obeys f = I a + v ×* I v (Featherstone, section 2.14). The fluid is the manual's inertia model.
+Each link obeys the equations of Newton and Euler (Featherstone, section 2.14). The fluid is the manual's inertia model.
 """
 
 import math
@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from es_native.physics.elementary import clip
+from es_native.physics.inertia import Inertia
 from es_native.physics.kinematics import Frame, Kinematics
-from es_native.physics.model import Body, Model
+from es_native.physics.model import WORLD, Body, Model
 from es_native.physics.spatial import (
     Array,
     array,
     force_at,
-    force_cross,
+    cross,
     join,
     motion_at,
     point_inertia,
@@ -30,10 +31,10 @@ _LEAST_MASS = 1e-15  # MuJoCo's mjMINVAL
 
 @dataclass(frozen=True)
 class Dynamics:
-    """The equations of motion of a tree, body by body and joint by joint."""
+    """The equations of motion of a tree, link by link and joint by joint."""
 
-    inertias: dict[int, Array]  # by moving body
-    bias_forces: dict[int, Array]  # by moving body: the force that it needs while no joint accelerates
+    inertias: dict[int, Array]  # by link
+    bias_forces: dict[int, Array]  # by link: the force that it needs while no joint accelerates
     armature: Array  # by degree of freedom
     joint_forces: Array
 
@@ -41,31 +42,21 @@ class Dynamics:
 def smooth_dynamics(model: Model, kinematics: Kinematics, qpos: Array, motor_forces: Array) -> Dynamics:
     inertias = {}
     bias_forces = {}
-    for index in model.moving:
-        body = model.bodies[index]
-        frame = kinematics.frames[index]
-        velocity = kinematics.velocities[index]
-        inertia = spatial_inertia(body, frame, frame.point(body.centre_of_mass))
-        force = inertia @ kinematics.bias_accelerations[index] + force_cross(velocity, inertia @ velocity)
-        inertias[index] = inertia
-        bias_forces[index] = force - _fluid_force(model, body, frame, velocity)
+    for link in model.links:
+        inertia = Inertia.of_link(model, link)
+        frame = kinematics.frames[link]
+        inertias[link] = inertia.spatial(frame, frame.point(inertia.centre))
+        bias_forces[link] = _newton_euler(inertia, frame, kinematics.velocities[link], kinematics.bias_accelerations[link])
+    for index, body in enumerate(model.bodies):
+        link = model.link_of(index)
+        if link != WORLD:
+            fluid = _fluid_force(model, body, kinematics.frames[index], kinematics.velocities[index])
+            bias_forces[link] = bias_forces[link] - fluid
 
     joint_forces = motor_forces - array(model.damping) * kinematics.speeds
     for joint in model.joints:
         joint_forces[joint.dof] -= joint.stiffness * narrow(qpos[joint.qpos] - joint.spring_reference)
     return Dynamics(inertias, bias_forces, array(model.armature), joint_forces)
-
-
-def spatial_inertia(body: Body, frame: Frame, centre: Array) -> Array:
-    """The 6 × 6 inertia about a point, from which the body's centre of mass is at `centre`."""
-    inertia = point_inertia(centre, array(body.mass * np.eye(3)))
-    # A sphere, and what each principal axis has beyond it. A capsule has one such axis.
-    spherical = statistics.median(body.principal_moments)
-    rotational = inertia[:3, :3] + spherical * np.eye(3)
-    for moment, axis in zip(body.principal_moments, frame.axes(body.principal_axes).T, strict=True):
-        rotational = rotational + np.outer(axis * (moment - spherical), axis)
-    inertia[:3, :3] = symmetric(rotational)
-    return inertia
 
 
 def motor_forces(model: Model, controls: Array) -> Array:
@@ -77,6 +68,17 @@ def motor_forces(model: Model, controls: Array) -> Array:
     for joint in model.joints:
         forces[joint.dof] = clip(forces[joint.dof], *joint.motor_force_range)
     return forces
+
+
+def _newton_euler(inertia: Inertia, frame: Frame, velocity: Array, acceleration: Array) -> Array:
+    """The spatial force that gives a body this spatial acceleration."""
+    centre = frame.point(inertia.centre)
+    spin = velocity[:3]
+    rotational = inertia.rotational(frame)
+    force = (motion_at(centre, acceleration) + cross(spin, motion_at(centre, velocity))) * inertia.mass
+    torque = rotational @ acceleration[:3] + cross(spin, rotational @ spin)
+    total: Array = force_at(centre, force) + join(torque, zeros(3))
+    return total
 
 
 def _fluid_force(model: Model, body: Body, frame: Frame, velocity: Array) -> Array:

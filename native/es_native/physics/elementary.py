@@ -41,8 +41,8 @@ def sine_and_cosine(angle: Value) -> tuple[Value, Value]:
 def sinc_and_cosine(square: Value) -> tuple[Value, Value]:
     """sin(x) / x and cos(x), given x², for |x| up to π/2."""
     terms = _SERIES_TERMS[square.kind]
-    sinc = _polynomial([(-1) ** k / math.factorial(2 * k + 1) for k in range(terms)], square)
-    cosine = _polynomial([(-1) ** k / math.factorial(2 * k) for k in range(terms + 1)], square)
+    sinc = polynomial([(-1) ** k / math.factorial(2 * k + 1) for k in range(terms)], square)
+    cosine = polynomial([(-1) ** k / math.factorial(2 * k) for k in range(terms + 1)], square)
     return sinc, cosine
 
 
@@ -68,7 +68,7 @@ def power(x: Any, exponent: float) -> Any:
     return result
 
 
-def _polynomial(coefficients: list[float], x: Value) -> Value:
+def polynomial(coefficients: list[float], x: Value) -> Value:
     """By Horner's rule. The constant term comes first."""
     total = multiply_add(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):

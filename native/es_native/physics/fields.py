@@ -5,7 +5,7 @@ As in MuJoCo, all but qpos and qvel are those of a step's last pass, and not of 
 
 import numpy as np
 
-from es_native.physics.dynamics import spatial_inertia
+from es_native.physics.inertia import Inertia
 from es_native.physics.kinematics import Frame, in_joint_frames
 from es_native.physics.model import WORLD, Model
 from es_native.physics.solver import Solution
@@ -39,7 +39,7 @@ def derived_fields(trace: Trace, model: Model, solution: Solution) -> dict[str, 
         body, frame = model.bodies[index], frames[index]
         velocity, force = solution.kinematics.velocities[index], forces[index]
         offset = frame.point(body.centre_of_mass) - centre
-        inertia = spatial_inertia(body, frame, offset)
+        inertia = Inertia.of_body(body).spatial(frame, offset)
         cinert[index] = [*np.diag(inertia)[:3], *inertia[0, 1:3], inertia[1, 2], *(body.mass * offset), body.mass]
         cvel[index] = join(velocity[:3], motion_at(centre, velocity))
         cfrc_ext[index] = join(force[:3] - cross(centre, force[3:]), force[3:])
@@ -75,7 +75,7 @@ def _centres_of_mass(model: Model, frames: list[Frame]) -> dict[int, Array]:
 
 def _constraint_forces(model: Model, solution: Solution, contact_forces: list[Array]) -> Array:
     forces = solution.limits.forces(solution.accelerations)
-    for index in model.moving:
+    for index in model.links:
         total = sum((contact_forces[member] for member in model.subtree(index)), zeros(6))
         for dof in model.bodies[index].dofs:
             forces[dof] += solution.kinematics.axes[dof] @ total

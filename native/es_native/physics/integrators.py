@@ -1,10 +1,12 @@
 """One time step, by either of two methods of the manual's "Numerical integration"."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from es_native.physics.articulated import Factorisation
+from es_native.physics.elementary import polynomial
 from es_native.physics.kinematics import in_joint_frames
 from es_native.physics.model import Integrator, JointType, Model
 from es_native.physics.solver import Solution
@@ -12,6 +14,10 @@ from es_native.physics.spatial import Array, array, cross, turned, zeros
 from es_native.physics.tracing import Trace, Variables, equal, where
 
 Solve = Callable[[Array, Array], Solution]  # from qpos and qvel
+
+# (1 - x/2 × cot(x/2)) / x² in powers of x², from Bernoulli's numbers.
+_BERNOULLI = (1 / 6, 1 / 30, 1 / 42, 1 / 30, 5 / 66, 691 / 2730, 7 / 6, 3617 / 510)
+_COTANGENT_SERIES = [number / math.factorial(2 * k) for k, number in enumerate(_BERNOULLI, 1)]
 
 
 @dataclass(frozen=True)
@@ -79,8 +85,9 @@ def _displacement_rate(model: Model, displacement: Array, qvel: Array) -> Array:
     rate = qvel.copy()
     for joint in model.free_joints:
         angular = slice(joint.dof + 3, joint.dof + 6)
-        commutator = cross(displacement[angular], qvel[angular])
-        rate[angular] = qvel[angular] + commutator / 2 + cross(displacement[angular], commutator) / 12
+        turn = displacement[angular]
+        commutator = cross(turn, qvel[angular])
+        rate[angular] += commutator / 2 + cross(turn, commutator) * polynomial(_COTANGENT_SERIES, turn @ turn)
     return rate
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from es_native.physics.elementary import sine_and_cosine
-from es_native.physics.model import Body, Floats, JointType, Model
+from es_native.physics.model import WORLD, Body, Floats, JointType, Model
 from es_native.physics.spatial import (
     Array,
     array,
@@ -57,7 +57,7 @@ def forward_kinematics(model: Model, qpos: Array, qvel: Array) -> Kinematics:
     frames = [Frame(zeros(3), zeros(3), array(np.eye(3)))]
     axes: list[Array] = []
     for body in model.bodies[1:]:
-        frame, joint_axes = _place(body, frames[body.parent], body.parent not in model.moving, qpos)
+        frame, joint_axes = _place(body, frames[body.parent], model.link_of(body.parent) == WORLD, qpos)
         frames.append(frame)
         axes += joint_axes
     speeds = _turn_free_joints(model, qvel, [frame.rotation for frame in frames])

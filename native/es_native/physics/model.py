@@ -135,13 +135,18 @@ class Model:
         return self.nv + len(self.free_joints)
 
     @functools.cached_property
-    def moving(self) -> list[int]:
-        """The bodies that are not fixed to the world, parents first."""
-        moving: list[int] = []
-        for index, body in enumerate(self.bodies):
-            if body.joints or body.parent in moving:
-                moving.append(index)
-        return moving
+    def links(self) -> list[int]:
+        """The bodies that have joints, parents first. Each moves as one with the jointless bodies fixed to it."""
+        return [index for index, body in enumerate(self.bodies) if body.joints]
+
+    def link_of(self, body: int) -> int:
+        """The link that a body belongs to, or the world."""
+        while body != WORLD and not self.bodies[body].joints:
+            body = self.bodies[body].parent
+        return body
+
+    def parent_link(self, link: int) -> int:
+        return self.link_of(self.bodies[link].parent)
 
     def subtree(self, root: int) -> range:
         """A body and all its descendants."""

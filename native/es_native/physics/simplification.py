@@ -2,14 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from es_native.physics.tracing import Trace, Value, Variable
+from es_native.physics.tracing import Kind, Trace, Value, Variable
+
+_MOST_TERMS = 12  # of a sum that is rewritten as one
+
+
+class _Term(NamedTuple):
+    sign: int
+    factors: tuple[Any, ...]  # one or two
 
 
 def simplified(trace: Trace) -> list[Value]:
-    instructions = _needed(trace.instructions)
-    _fuse_products(instructions)
-    return _needed(instructions)
+    return _with_fused_sums(_needed(trace.instructions))
 
 
 def traced_operands(instruction: Value) -> Iterator[Value]:
@@ -38,17 +45,47 @@ def _needed(instructions: list[Value]) -> list[Value]:
     return [instruction for instruction in instructions if instruction in needed]
 
 
-def _fuse_products(instructions: list[Value]) -> None:
-    """Turn x × y ± z into one instruction, where nothing else needs the product."""
+def _with_fused_sums(instructions: list[Value]) -> list[Value]:
+    """Rewrite each sum of products as a chain of multiply-adds, with one instruction for each term."""
     uses = Counter(operand for instruction in instructions for operand in traced_operands(instruction))
-    for total in instructions:
-        if total.operation not in ("add", "subtract"):
-            continue
-        for place in (1, 0):
-            product = total.operands[place]
-            is_product = isinstance(product, Value) and product.operation == "multiply"
-            if is_product and uses[product] == 1 and product.block == total.block:
-                signs = [1, -1 if total.operation == "subtract" else 1]
-                total.operands = (*product.operands, total.operands[1 - place], signs[place], signs[1 - place])
-                total.operation = "fma"
-                break
+    terms: dict[Value, list[_Term]] = {}
+    absorbed = set()  # into a larger sum. What has a second use cannot be, or it would be computed twice
+    for instruction in instructions:
+        if instruction.operation == "multiply":
+            terms[instruction] = [_Term(1, instruction.operands)]
+        elif instruction.operation in ("add", "subtract") and instruction.kind != Kind.INDEX:
+            found = []
+            signs = (1, 1 if instruction.operation == "add" else -1)
+            for sign, operand in zip(signs, instruction.operands, strict=True):
+                is_private = operand in terms and uses[operand] == 1 and operand.block == instruction.block
+                if is_private and len(terms[operand]) < _MOST_TERMS:
+                    absorbed.add(operand)
+                    found += [_Term(sign * term.sign, term.factors) for term in terms[operand]]
+                else:
+                    found.append(_Term(sign, (operand,)))
+            terms[instruction] = found
+
+    rewritten = []
+    for instruction in instructions:
+        if instruction not in absorbed:
+            rewritten += _chain(instruction, terms[instruction]) if len(terms.get(instruction, ())) > 1 else [instruction]
+    return rewritten
+
+
+def _chain(total: Value, terms: list[_Term]) -> list[Value]:
+    """Instructions that end in `total`. The terms come in the order in which they are ready, after a plain one."""
+    terms = sorted(terms, key=lambda term: max(each.number if isinstance(each, Value) and each.block == total.block else -1 for each in term.factors))
+    first = next((term for term in terms if len(term.factors) == 1), terms[0])
+    terms.remove(first)
+    chain = []
+    sign, partial = first.sign, first.factors[0]
+    if len(first.factors) == 2:
+        partial = replace(total, operation="multiply", operands=first.factors)
+        chain.append(partial)
+    for term in terms:
+        link = total if term is terms[-1] else replace(total)
+        link.operation = "fma" if len(term.factors) == 2 else "sum"
+        link.operands = (*term.factors, partial, term.sign, sign)
+        chain.append(link)
+        sign, partial = 1, link
+    return chain

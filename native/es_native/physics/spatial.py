@@ -114,13 +114,6 @@ def motion_cross(velocity: Array, motion: Array) -> Array:
     return join(angular, linear)
 
 
-def force_cross(velocity: Array, force: Array) -> Array:
-    """The same for a force or a momentum."""
-    angular = cross(velocity[:3], force[:3]) + cross(velocity[3:], force[3:])
-    linear = cross(velocity[:3], force[3:])
-    return join(angular, linear)
-
-
 def motion_at(point: Array, motion: Array) -> Array:
     """The linear velocity or acceleration of a point."""
     linear: Array = motion[3:] + cross(motion[:3], point)

@@ -119,7 +119,7 @@ class PlaneContacts:
     def __init__(self, trace: Trace, model: Model, kinematics: Kinematics, dynamics: Dynamics, lanes: Lanes) -> None:
         self._trace = trace
         pairs = [pair for pair in model.pairs if pair.first.is_plane]
-        bodies = sorted({pair.second.body for pair in pairs})
+        bodies = sorted({model.link_of(pair.second.body) for pair in pairs})
         self._inertias = {body: trace.variables(upper_triangle(dynamics.inertias[body])) for body in bodies}
         self._bias_forces = {body: trace.variables(dynamics.bias_forces[body]) for body in bodies}
 
@@ -130,13 +130,13 @@ class PlaneContacts:
                 touched = Variable(trace, Kind.MASK, persistent=True)
                 tests.append((pair, end, touches, any_lane(touches), touched.get()))
                 touched.set(touches)
-        self._needed = {body: _any_of([test[2] for test in tests if test[0].second.body == body]) for body in bodies}
+        self._needed = {body: _any_of([test[2] for test in tests if model.link_of(test[0].second.body) == body]) for body in bodies}
 
         self._points: dict[int, list[_Point]] = {body: [] for body in bodies}
         for body in bodies:
             with trace.when(self._needed[body]):
                 for pair, end, touches, needed, touched_before in tests:
-                    if pair.second.body != body:
+                    if model.link_of(pair.second.body) != body:
                         continue
                     with trace.when(needed):
                         contact = plane_contacts(pair, kinematics.frames)[end]
@@ -175,7 +175,7 @@ class PlaneContacts:
                 ground = point.pair.first.body
                 with self._trace.when(point.needed):
                     force = point.constraint.force(motion_at(point.position, accelerations.bodies[body]))
-                    totals[body].add(force_at(point.position, force))
+                    totals[point.pair.second.body].add(force_at(point.position, force))
                     shift = kinematics.frames[body].origin - kinematics.frames[ground].origin
                     totals[ground].add(-force_at(point.position + shift, force))
 

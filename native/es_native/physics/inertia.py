@@ -1,0 +1,56 @@
+"""The mass of a rigid body, and how it is spread (Featherstone, section 2.13)."""
+
+import statistics
+from dataclasses import dataclass
+
+import numpy as np
+
+from es_native.physics.kinematics import Frame
+from es_native.physics.model import Body, Floats, Model
+from es_native.physics.spatial import Array, array, point_inertia, quaternion_rotation, symmetric, zeros
+
+
+@dataclass(frozen=True)
+class Inertia:
+    """Constants, in the body's own frame."""
+
+    mass: float
+    centre: Floats
+    axes: Array  # the principal ones, as columns
+    moments: Floats
+
+    @classmethod
+    def of_body(cls, body: Body) -> "Inertia":
+        return cls(body.mass, body.centre_of_mass, quaternion_rotation(body.principal_axes), body.principal_moments)
+
+    @classmethod
+    def of_link(cls, model: Model, link: int) -> "Inertia":
+        """Of a body together with those that are fixed to it."""
+        frames = {link: Frame(zeros(3), zeros(3), array(np.eye(3)))}
+        for index in model.subtree(link)[1:]:
+            body = model.bodies[index]
+            if model.link_of(index) == link:
+                parent = frames[body.parent]
+                frames[index] = Frame(zeros(3), parent.point(body.position), parent.axes(body.quaternion))
+        parts = [(cls.of_body(model.bodies[index]), frame) for index, frame in frames.items()]
+        mass = sum(part.mass for part, _ in parts)
+        if len(parts) == 1 or not mass:
+            return parts[0][0]
+        centre = sum((frame.point(part.centre) * (part.mass / mass) for part, frame in parts), zeros(3))
+        total = sum((part.spatial(frame, frame.point(part.centre) - centre) for part, frame in parts), zeros(6, 6))
+        moments, axes = np.linalg.eigh(total[:3, :3].astype(float))
+        return cls(mass, tuple(centre), array(axes), tuple(moments.tolist()))
+
+    def rotational(self, frame: Frame) -> Array:
+        """The 3 × 3 inertia about the centre, as a sphere and what each axis has beyond it. A capsule has one such."""
+        spherical = statistics.median(self.moments)
+        matrix = array(spherical * np.eye(3))
+        for moment, axis in zip(self.moments, (frame.rotation @ self.axes).T, strict=True):
+            matrix = matrix + np.outer(axis * (moment - spherical), axis)
+        return symmetric(matrix)
+
+    def spatial(self, frame: Frame, centre: Array) -> Array:
+        """The 6 × 6 inertia about a point, from which the centre of mass is at `centre`."""
+        matrix = point_inertia(centre, array(self.mass * np.eye(3)))
+        matrix[:3, :3] += self.rotational(frame)
+        return matrix
