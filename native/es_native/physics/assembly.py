@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from es_native.addresses import CACHE_LINE
+from es_native.physics.scheduling import inputs, scheduled
 from es_native.physics.simplification import simplified, traced_operands
 from es_native.physics.tracing import Kind, Trace, Value, Variable
 
@@ -25,7 +26,7 @@ _PREDICATES = {"less": "fcmp olt", "equal": "fcmp oeq"}
 
 def assembly(trace: Trace, width: int, rows: int) -> str:
     """The text of a module. The table has so many `rows`."""
-    return _Writer(width, rows).module(simplified(trace))
+    return _Writer(width, rows).module(scheduled(simplified(trace)))
 
 
 class _Writer:
@@ -55,8 +56,7 @@ class _Writer:
 
     def module(self, instructions: list[Value]) -> str:
         for instruction in instructions:
-            for operand in traced_operands(instruction):
-                source = operand.operands[0] if operand.operation == "negate" else operand
+            for source in inputs(instruction):
                 if source.block != instruction.block:
                     self._saved.setdefault(source, Variable(source.trace, source.kind))
         for instruction in instructions:
@@ -84,8 +84,6 @@ class _Writer:
                 self._lines.append(f"br i1 {flag}, label %block{operands[1]}, label %block{operands[2]}")
             case "store":
                 self._store(operands[0], operands[1], self._name(operands[2], instruction.kind))
-            case "negate":
-                pass  # written where it is used, as it is often part of that instruction
             case _:
                 self._names[instruction] = self._result(instruction)
                 if instruction in self._saved:
