@@ -120,12 +120,23 @@ class _Writer:
 
     def _name(self, operand: Any, kind: Kind) -> str:
         if not isinstance(operand, Value):
-            return _constant(operand, kind)
+            return self._number(operand, kind)
         if operand.operation == "negate":
             return self._signed(self._name(operand.operands[0], kind), kind, -1)
         if operand not in self._names:
             self._names[operand] = self._load(self._saved[operand], 0)
         return self._names[operand]
+
+    def _number(self, number: Any, kind: Kind) -> str:
+        """A float is loaded as a whole vector, which AVX2 can do within another instruction, unlike a broadcast."""
+        if kind not in (Kind.SINGLE, Kind.DOUBLE) or not number:
+            return _constant(number, kind)
+        vector = self._types[kind]
+        symbol = f"@{kind.name}.{struct.pack('>d', number).hex()}"
+        alignment = min(self._sizes[kind], CACHE_LINE)
+        # LLVM does not look into a weak constant, and so cannot turn it back into a broadcast.
+        self._declarations.add(f"{symbol} = weak hidden constant {vector} {_constant(number, kind)}, align {alignment}")
+        return self._emit(f"load {vector}, ptr {symbol}, align {alignment}")
 
     def _typed(self, operand: Any, kind: Kind) -> str:
         return f"{self._types[kind]} {self._name(operand, kind)}"
