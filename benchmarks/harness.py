@@ -11,6 +11,7 @@ from typing import Any
 
 _THREAD_LIMITS = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"]
 _SLOW_NUMPY = ["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"]
+_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+sse4.2,+popcnt"}
 _DEFAULT_PEERS = ".venv-peers/bin/python"
 
 
@@ -29,6 +30,12 @@ def one_core() -> None:
         os.execve(sys.executable, sys.orig_argv, kept | dict.fromkeys(_THREAD_LIMITS, "1"))
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def avx2_only() -> None:
+    """Have all kernels compiled for AVX2. Restarts the script, as Numba reads its settings on import."""
+    if not _AVX2.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | _AVX2)
 
 
 def peer(script: str | Path, *arguments: object) -> Any:

@@ -24,6 +24,7 @@ from es_engine.rollouts.jobs import Episodes, Purpose, Worker
 from es_engine.rollouts.outcomes import Conditions
 from es_engine.training.preparation import prepare
 from es_engine.training.request import read_request
+from es_native.physics.compiler import this_processor
 from scaling_model import GENERATIONS, Costs, model
 
 SLEEPER = f"{scaling_jobs.__file__}:Sleeper"
@@ -36,6 +37,7 @@ HUMANOID = {  # the paper's Humanoid-v1 had 376 observations, which makes 166,67
     "rollout": {"max_steps": 1000},
     "filter": {"share": 0.01},
 }
+LANE_JOBS = [(8, 512), (64, 512), (64, 2048), (64, 8192), (512, 16_384)]  # ranks and population
 LENGTHS = {
     "1,000 steps": lambda rng, count: np.full(count, 1000),
     "100 to 1,000": lambda rng, count: rng.integers(100, 1001, count),
@@ -48,20 +50,22 @@ def message_costs():
     return Costs(**json.loads(subprocess.run(command, env=TWO_NODES, capture_output=True, check=True).stdout))
 
 
-def humanoid_step_seconds():
+def humanoid_step_seconds(settings):
+    """The time of one step on one rank, without the resets. On the SIMD simulator that is a step of all its lanes."""
     with tempfile.TemporaryDirectory() as folder:
-        problem = prepare(read_request("Humanoid-v5", {"policy": "mlp:256,256", "out": folder})).problem
+        problem = prepare(read_request("Humanoid-v5", settings | {"out": folder})).problem
     worker, plan = Worker(problem.setup), MatrixPlan(problem.team.weights[None])
+    episodes = 128
 
     def run(limit):
-        job = Episodes(problem.runner, plan, 100, Conditions(problem.team.filters, limit), 0, Purpose.TRAINING)
+        job = Episodes(problem.runner, plan, episodes, Conditions(problem.team.filters, limit), 0, Purpose.TRAINING)
         began = time.process_time()
-        steps = worker(job, 0, 100).lengths.sum()
+        steps = worker(job, 0, episodes // problem.block).lengths.sum()
         return np.array([time.process_time() - began, steps])
 
     run(1)
-    seconds, steps = min((run(1000) - run(1) for _ in range(3)), key=lambda pair: pair[0])  # without the resets
-    return seconds / steps
+    seconds, steps = min((run(1000) - run(1) for _ in range(3)), key=lambda pair: pair[0])
+    return seconds / steps * worker.runner(problem.runner).width
 
 
 def sleeping_run():
@@ -113,32 +117,46 @@ def report_sleeping(costs):
 
 
 def report_model(costs, sizes):
-    step = humanoid_step_seconds()
-    print(f"\nModel: 166,673 parameters, 10,000 episodes a generation, {step * 1e6:.0f} µs a step")
-    rows = []
-    for ranks in sizes:
-        results = [
-            model(SLEEPER, HUMANOID, ranks, costs, lambda rng, count, lengths=lengths: step * lengths(rng, count))
-            for lengths in LENGTHS.values()
-        ]
-        _, seconds, serial = results[0]
-        rows.append(
-            [f"{ranks:,}", f"{seconds:.2f} s", f"{serial * 1e3:.0f} ms", *(f"{each[0]:.1%}" for each in results)]
-        )
+    step = humanoid_step_seconds({"policy": "mlp:256,256", "physics": "mujoco"})
+    print(f"\nModel on MuJoCo: 166,673 parameters, 10,000 episodes a generation, {step * 1e6:.0f} µs a step")
+    rows = [[f"{ranks:,}", *model_cells(SLEEPER, HUMANOID, ranks, costs, step, 1)] for ranks in sizes]
     harness.table(["Cores", "Generation", "Master alone", *LENGTHS], rows)
+
+
+def report_lanes(costs, jobs):
+    settings = {"preset": "wide", "physics": "simd"}
+    step, lanes = humanoid_step_seconds(settings), this_processor().width
+    print(f"\nModel on the SIMD simulator: a linear Humanoid, {step * 1e6:.0f} µs a step of {lanes} lanes")
+    rows = []
+    for ranks, population in jobs:
+        job = settings | {"population": population, "filter": {"share": min(1, 256 / population)}}
+        cells = model_cells("Humanoid-v5", job, ranks, costs, step, lanes)
+        rows.append([f"{ranks:,}", f"{population:,}", f"{population / ranks / lanes:g}", *cells])
+    harness.table(["Cores", "Population", "Episodes a lane", "Generation", "Master alone", *LENGTHS], rows)
+
+
+def model_cells(env, settings, ranks, costs, step, lanes):
+    results = [
+        model(env, settings, ranks, costs, lambda rng, count, lengths=lengths: step * lengths(rng, count), lanes)
+        for lengths in LENGTHS.values()
+    ]
+    _, seconds, serial = results[0]
+    return [f"{seconds:.2f} s", f"{serial * 1e3:.0f} ms", *(f"{each[0]:.1%}" for each in results)]
 
 
 def main():
     parser = harness.parser(__doc__)
-    parser.add_argument("--only", choices=["sleeping", "model"])
+    parser.add_argument("--only", choices=["sleeping", "model", "lanes"])
     arguments = parser.parse_args()
     limit_threads()
     costs = message_costs()
     print(f"The master pays {costs.message * 1e6:.1f} µs a message and {costs.byte * 1e9:.2f} ns a byte")
-    if arguments.only != "model":
+    if arguments.only in (None, "sleeping"):
         report_sleeping(costs)
-    if arguments.only != "sleeping":
+    if arguments.only in (None, "model"):
         report_model(costs, [1440] if arguments.quick else [360, 1440, 2880, 5760])
+    if arguments.only in (None, "lanes"):
+        report_lanes(costs, LANE_JOBS[:1] if arguments.quick else LANE_JOBS)
 
 
 if __name__ == "__main__":

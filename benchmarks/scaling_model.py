@@ -121,10 +121,11 @@ def _nap(quiet, longest):
 
 
 class SimulatedPool(MasterPool):
-    """Its master runs no episodes. `episode_seconds(rng, count)` draws their times."""
+    """Its master runs no episodes. `episode_seconds(rng, count)` draws their times, each alone in a vector of `lanes`."""
 
-    def __init__(self, link, episode_seconds):
+    def __init__(self, link, episode_seconds, block, lanes):
         super().__init__(link)
+        self._block, self._lanes = block, lanes
         self.training_seconds = self.seconds_in_maps = 0.0
         self._episode_seconds = episode_seconds
         self._rng = np.random.default_rng(0)
@@ -133,15 +134,24 @@ class SimulatedPool(MasterPool):
     def map(self, snapshot, count, **options):
         link = self._link
         if isinstance(snapshot, Episodes):
-            ends = [0.0, *np.cumsum(self._episode_seconds(self._rng, count)).tolist()]
-            self.training_seconds += ends[-1] * (snapshot.purpose == Purpose.TRAINING)
-            link.work = lambda start, stop: (ends[stop] - ends[start], self._made_up(snapshot, start, stop - start))
+            times = self._episode_seconds(self._rng, len(snapshot.plan) * snapshot.repeats).tolist()
+            if snapshot.purpose == Purpose.TRAINING:
+                self.training_seconds += sum(times) / self._lanes
+
+            def work(start, stop):
+                own = times[start * self._block : stop * self._block]
+                return _seconds_in_lanes(own, self._lanes), self._made_up(snapshot, start * self._block, len(own))
+
+            link.work = work
         else:
             link.work = lambda start, stop: _timed(snapshot, start, stop)
         began = link.now()
         parts = self.submit(snapshot, count, **options).result()
         self.seconds_in_maps += link.now() - began
         return parts
+
+    def working_ranks(self):
+        return self.size - 1
 
     def _made_up(self, job, start, count):
         fed = math.ceil((start + count) * job.share) - math.ceil(start * job.share)
@@ -155,6 +165,14 @@ class SimulatedPool(MasterPool):
             outcomes.moments = [rows[:fed]]
             self._results[key] = pack(outcomes, "a result")
         return self._results[key]
+
+
+def _seconds_in_lanes(times, lanes):
+    """Each episode takes the lane that is free first, and the vector runs until the last one ends."""
+    free = [0.0] * lanes
+    for seconds in times:
+        heapq.heapreplace(free, free[0] + seconds)
+    return max(free)
 
 
 def _timed(job, start, stop):
@@ -176,13 +194,14 @@ class _Stopwatch(Callback):
         self.checkpoints.append(time.perf_counter() - self._ended)
 
 
-def model(env, settings, ranks, costs, episode_seconds):
+def model(env, settings, ranks, costs, episode_seconds, lanes=1):
     """The efficiency, the seconds of a generation, and those of them in which only the master works."""
     link = SimulatedLink(ranks - (ranks > MOST_RANKS_WITH_MASTER), costs)  # a small job's master works too
-    with tempfile.TemporaryDirectory() as folder, SimulatedPool(link, episode_seconds) as pool:
+    with tempfile.TemporaryDirectory() as folder:
         prepared = prepare(read_request(env, settings | {"generations": GENERATIONS + 2, "out": folder}))
-        stopwatch = _Stopwatch(link, pool)
-        Loop(prepared, pool, Interruption(), [stopwatch]).run()
+        with SimulatedPool(link, episode_seconds, prepared.problem.block, lanes) as pool:
+            stopwatch = _Stopwatch(link, pool)
+            Loop(prepared, pool, Interruption(), [stopwatch]).run()
     seconds, training, in_maps = (stopwatch.readings[-1] - stopwatch.readings[1]) / GENERATIONS
     saving = min(stopwatch.checkpoints) / prepared.settings.checkpoint_every
     return training / ranks / seconds * (1 - saving), seconds, seconds - in_maps

@@ -5,7 +5,6 @@ takes turns between the run and its yardstick, in processor time, and gives the 
 and the other libraries have their own process, on the same core, just before or after the run.
 """
 
-import os
 import sys
 import tempfile
 import time
@@ -17,7 +16,6 @@ import yardsticks
 
 ROBOTS = ["InvertedPendulum", "Swimmer", "Hopper", "HalfCheetah", "Walker2d", "Ant", "Humanoid"]
 LIBRARIES = {"NumPy loop": "numpy", "EvoTorch": "evotorch", "sb3-contrib ARS": "sb3"}
-AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+sse4.2,+popcnt"}
 LONG = 100
 # Humanoid needs millions of steps to stay up for so long, so its long episodes are ones that go on after a fall.
 PROLONGED = {"Humanoid-v5": {"terminate_when_unhealthy": False, "max_episode_steps": LONG}}
@@ -72,6 +70,7 @@ def cases():
 
 def watch(env, kind, settings, turns, only_early=False):
     watcher = Turns(kind(env, settings), turns, only_early)
+    settings = settings | {"physics": "mujoco"}  # physics.py measures the SIMD simulator
     with tempfile.TemporaryDirectory() as out:
         es.train(env, preset="none", timesteps=1e15, eval_every=0, out=out, quiet=True, callbacks=watcher, **settings)
     return watcher
@@ -95,8 +94,8 @@ def main():
     parser.add_argument("--avx2", action="store_true", help="compile the kernels for AVX2 only")
     parser.add_argument("--no-libraries", action="store_true", help="leave out the columns of the other libraries")
     arguments = parser.parse_args()
-    if arguments.avx2 and not AVX2.items() <= os.environ.items():  # Numba reads these on import
-        os.execve(sys.executable, sys.orig_argv, os.environ | AVX2)
+    if arguments.avx2:
+        harness.avx2_only()
     harness.one_core()
     libraries, rows = {} if arguments.no_libraries else LIBRARIES, []
     for label, env, kind, settings in cases():

@@ -1,4 +1,4 @@
-"""HalfCheetah under `mpirun -n 2` against `-n 1`, in turns, and the time of `es-train` with a cold and a warm cache."""
+"""`mpirun -n 2` against `-n 1`, in turns, and the time of `es-train` with a cold and a warm cache."""
 
 import json
 import os
@@ -13,19 +13,23 @@ from statistics import median
 import harness
 
 BIN = Path(sys.executable).parent
-EPISODES = {
-    "1,000 steps": ["--generations", "5", "--set", "rollout.first_max_steps=1000"],
-    "100 to 150 steps, as the preset begins": ["--generations", "40"],
+ARS = "--preset none --algorithm ars --policy linear --population 256"
+WORK = {
+    "Hopper, population 256": f"Hopper-v5 {ARS} --sigma 0.025 --set rollout.reward_shift=1 --generations 40",
+    "Humanoid, population 256": f"Humanoid-v5 {ARS} --sigma 0.0075 --set rollout.reward_shift=5 --generations 30",
+    "Hopper, its preset": "Hopper-v5 --generations 120",
+    "Humanoid, its preset": "Humanoid-v5 --generations 30",
+    "HalfCheetah on MuJoCo": "HalfCheetah-v5 --physics mujoco --generations 40",
 }
 
 
 def rate(ranks, arguments):
-    """Training steps a second of wall time, with the preset's own evaluation, once every rank has started."""
+    """Training steps a second of wall time, with the run's own evaluation, once every rank has started."""
     with tempfile.TemporaryDirectory() as out:
-        command = [BIN / "mpirun", "-n", str(ranks), BIN / "es-train", "HalfCheetah-v5", *arguments]
+        command = [BIN / "mpirun", "-n", str(ranks), BIN / "es-train", *arguments.split()]
         subprocess.run([*command, "--out", out, "--quiet"], check=True)
         lines = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
-    first, last = lines[len(lines) // 4], lines[-1]
+    first, last = lines[len(lines) // 2], lines[-1]
     return (last["timesteps"] - first["timesteps"]) / (last["wall_time"] - first["wall_time"])
 
 
@@ -45,16 +49,23 @@ def seconds_of_plain_command(cache):
 
 
 def main():
-    turns = 1 if harness.parser(__doc__).parse_args().quick else 5
+    parser = harness.parser(__doc__)
+    parser.add_argument("only", nargs="*", help="measure only the rows whose name holds one of these words")
+    options = parser.parse_args()
+    turns = 1 if options.quick else 5
     rows = []
-    for name, arguments in EPISODES.items():
+    for name, arguments in WORK.items():
+        if options.only and not any(word in name for word in options.only):
+            continue
         rates = [(rate(1, arguments), rate(2, arguments), rate_of_two_jobs(arguments)) for _ in range(turns)]
-        ratios = [f"{median(turn[k] / turn[0] for turn in rates):.2f}" for k in (1, 2)]
-        rows.append([name, f"{median(turn[0] for turn in rates):,.0f}", *ratios])
-    harness.table(["episodes", "-n 1, steps/s", "-n 2", "two separate jobs"], rows)
-    with tempfile.TemporaryDirectory() as cache:
-        cold, *warm = (seconds_of_plain_command(cache) for _ in range(1 + turns))
-    harness.table(["es-train, cold cache", "warm cache"], [[f"{cold:.1f} s", f"{median(warm):.1f} s"]])
+        ratios = [sorted(turn[k] / turn[0] for turn in rates) for k in (1, 2)]
+        cells = [f"{median(each):.2f} ({each[0]:.2f} to {each[-1]:.2f})" for each in ratios]
+        rows.append([name, f"{median(turn[0] for turn in rates):,.0f}", *cells])
+    harness.table(["work", "-n 1, steps/s", "-n 2", "two separate jobs"], rows)
+    if not options.only:
+        with tempfile.TemporaryDirectory() as cache:
+            cold, *warm = (seconds_of_plain_command(cache) for _ in range(1 + turns))
+        harness.table(["es-train, cold cache", "warm cache"], [[f"{cold:.1f} s", f"{median(warm):.1f} s"]])
 
 
 if __name__ == "__main__":

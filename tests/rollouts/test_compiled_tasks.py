@@ -37,7 +37,7 @@ ROBOTS = [(f"{name}-v5", {}) for name in [*NAMES.split(), "Reacher", "Pusher"]] 
 
 
 def problem_of(env, **settings):
-    settings = validate({"env": env} | settings)
+    settings = validate({"env": env, "physics": "mujoco"} | settings)
     return new_problem(settings, source_of(settings, ()))
 
 

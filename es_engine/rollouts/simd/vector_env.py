@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from es_engine.errors import UsageError, unknown
 from es_engine.optimizers import checks
 from es_engine.rollouts import simulator
+from es_engine.rollouts.choice import survey
 from es_engine.rollouts.environments import Source, close, own_step_limit
 from es_engine.rollouts.simd.choice import Physics, refusal, simd_obstacle
 from es_engine.rollouts.simd.task import SimdTask
@@ -49,6 +50,7 @@ def make_vec(
     mode = AutoresetMode(autoreset_mode)
 
     source = Source(env, env_args)
+    survey(source)  # names a bad argument or model
     single = source.make()
     try:
         if physics != "mujoco":

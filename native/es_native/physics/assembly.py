@@ -65,7 +65,7 @@ class _Writer:
             [
                 f"@{MEMORY_BYTES} = constant i64 {self._ends['%memory']}",
                 *sorted(self._declarations),
-                f"define void @{FUNCTION}(ptr noalias %memory) nounwind {os.environ.get('ATTR','')} {{",
+                f"define void @{FUNCTION}(ptr noalias %memory) nounwind {os.environ.get('ATTR', '')} {{",
                 f"%stack = alloca [{self._ends['%stack']} x i8], align {CACHE_LINE}",
                 *self._lines,
                 "ret void",

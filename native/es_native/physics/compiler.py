@@ -51,24 +51,28 @@ def is_cached(program: Program, width: int) -> bool:
 
 @functools.cache
 def compiled(program: Program, width: int) -> Code:
-    processor = this_processor()
     key = _key(program, width)
     code = read_cached(key)
     if code is None:
-        code = object_code(program, width, processor)
+        code = object_code(assembly(trace_step(program), width, program.rows), this_processor())
         write_cached(key, code)
-    engine = binding.create_mcjit_compiler(_parse(""), _target_machine(processor))
+    return load(code)
+
+
+def object_code(text: str, processor: Processor) -> bytes:
+    """Only LLVM's code generator runs on the assembly, and none of its optimising passes."""
+    module = _parse(text)
+    module.triple = processor.triple
+    code: bytes = _target_machine(processor).emit_object(module)
+    return code
+
+
+def load(code: bytes) -> Code:
+    engine = binding.create_mcjit_compiler(_parse(""), _target_machine(this_processor()))
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     memory_bytes = ctypes.c_int64.from_address(engine.get_global_value_address(MEMORY_BYTES)).value
     return Code(engine.get_function_address(FUNCTION), memory_bytes, engine)
-
-
-def object_code(program: Program, width: int, processor: Processor) -> bytes:
-    module = _parse(assembly(trace_step(program), width, program.rows))
-    module.triple = processor.triple
-    code: bytes = _target_machine(processor).emit_object(module)
-    return code
 
 
 def _parse(text: str) -> Any:

@@ -46,7 +46,9 @@ def smooth_dynamics(model: Model, kinematics: Kinematics, qpos: Array, motor_for
         inertia = Inertia.of_link(model, link)
         frame = kinematics.frames[link]
         inertias[link] = inertia.spatial(frame, frame.point(inertia.centre))
-        bias_forces[link] = _newton_euler(inertia, frame, kinematics.velocities[link], kinematics.bias_accelerations[link])
+        bias_forces[link] = _newton_euler(
+            inertia, frame, kinematics.velocities[link], kinematics.bias_accelerations[link]
+        )
     for index, body in enumerate(model.bodies):
         link = model.link_of(index)
         if link != WORLD:

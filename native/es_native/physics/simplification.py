@@ -68,13 +68,20 @@ def _with_fused_sums(instructions: list[Value]) -> list[Value]:
     rewritten = []
     for instruction in instructions:
         if instruction not in absorbed:
-            rewritten += _chain(instruction, terms[instruction]) if len(terms.get(instruction, ())) > 1 else [instruction]
+            rewritten += (
+                _chain(instruction, terms[instruction]) if len(terms.get(instruction, ())) > 1 else [instruction]
+            )
     return rewritten
 
 
 def _chain(total: Value, terms: list[_Term]) -> list[Value]:
     """Instructions that end in `total`. The terms come in the order in which they are ready, after a plain one."""
-    terms = sorted(terms, key=lambda term: max(each.number if isinstance(each, Value) and each.block == total.block else -1 for each in term.factors))
+    terms = sorted(
+        terms,
+        key=lambda term: max(
+            each.number if isinstance(each, Value) and each.block == total.block else -1 for each in term.factors
+        ),
+    )
     first = next((term for term in terms if len(term.factors) == 1), terms[0])
     terms.remove(first)
     chain = []

@@ -130,7 +130,9 @@ class PlaneContacts:
                 touched = Variable(trace, Kind.MASK, persistent=True)
                 tests.append((pair, end, touches, any_lane(touches), touched.get()))
                 touched.set(touches)
-        self._needed = {body: _any_of([test[2] for test in tests if model.link_of(test[0].second.body) == body]) for body in bodies}
+        self._needed = {
+            body: _any_of([test[2] for test in tests if model.link_of(test[0].second.body) == body]) for body in bodies
+        }
 
         self._points: dict[int, list[_Point]] = {body: [] for body in bodies}
         for body in bodies:
