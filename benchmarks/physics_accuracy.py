@@ -1,4 +1,4 @@
-"""How close the SIMD simulator is to MuJoCo, in single steps and in a trained policy's return, and its time to compile."""
+"""How close the SIMD simulator is to MuJoCo, in one step and in a trained policy's return, and its compile time."""
 
 import os
 import tempfile
@@ -13,7 +13,7 @@ from es_engine.cluster import open_pool
 from es_engine.experiments.saved import load_problem
 from es_engine.rollouts.evaluation import evaluate
 from es_engine.rollouts.jobs import Worker
-from es_engine.rollouts.simd.agreement import random_steps, simulated_results
+from es_engine.rollouts.simd.agreement import random_steps, simulated_results, step_errors
 from es_engine.rollouts.simd.task import SimdTask
 from es_native.cache import cache_folder
 from es_native.physics.compiler import compiled, this_processor
@@ -24,7 +24,7 @@ STATES = 800
 EPISODES = 100
 
 
-def step_errors(name, precision):
+def random_play_errors(name, precision):
     """For each state of random play, the error of the observation's worst entry, in units of that entry's std."""
     env = gymnasium.make(f"{name}-v5")
     task = SimdTask(env, precision)
@@ -32,8 +32,7 @@ def step_errors(name, precision):
         options = env.unwrapped.model.opt
         options.solver, options.iterations, options.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 100, 0
     steps = random_steps(env, STATES, episode_steps=100)
-    found, expected = simulated_results(task, steps, 8)[:, :-2], steps.results[:, :-2]
-    return (np.abs(found - expected) / np.maximum(expected.std(axis=0), 1e-6)).max(axis=1)
+    return step_errors(simulated_results(task, steps, 8)[:, :-2], steps.results[:, :-2], 1e-6)
 
 
 def returns(folder):
@@ -70,7 +69,10 @@ def main():
     rows = []
     for name in arguments.robots:
         folder = trained_policy(name, arguments.out)
-        errors = [*np.percentile(step_errors(name, Kind.SINGLE), [50, 95]), step_errors(name, Kind.DOUBLE).max()]
+        errors = [
+            *np.percentile(random_play_errors(name, Kind.SINGLE), [50, 95]),
+            random_play_errors(name, Kind.DOUBLE).max(),
+        ]
         ours, theirs = returns(folder)
         row = [name, *(f"{error:.0e}" for error in errors)]
         row += [f"{mean:,.0f} ± {error:,.1f}" for mean, error in (ours, theirs)]

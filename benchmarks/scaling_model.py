@@ -121,7 +121,7 @@ def _nap(quiet, longest):
 
 
 class SimulatedPool(MasterPool):
-    """Its master runs no episodes. `episode_seconds(rng, count)` draws their times, each alone in a vector of `lanes`."""
+    """Its master runs no episodes. `episode_seconds(rng, count)` draws their times. A rank has `lanes` of them."""
 
     def __init__(self, link, episode_seconds, block, lanes):
         super().__init__(link)

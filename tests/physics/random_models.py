@@ -49,7 +49,8 @@ class _Builder:
         self.motors.append(f'<motor joint="{name}" gear="{self.numbers(-20, 20)}" ctrlrange="-1 1" {forces}/>')
         return (
             f'<joint name="{name}" type="{kind}" axis="{self.numbers(-1, 1, 3)}" pos="{self.numbers(-0.1, 0.1, 3)}" '
-            f'{limits} {self.softness("limit")} ref="{self.numbers(-0.03, 0.03)}" springref="{self.numbers(-0.2, 0.2)}" '
+            f'{limits} {self.softness("limit")} ref="{self.numbers(-0.03, 0.03)}" '
+            f'springref="{self.numbers(-0.2, 0.2)}" '
             f'stiffness="{self.pick(0, 20)}" damping="{self.pick(0, 1)}" armature="{self.numbers(0.01, 0.1)}" '
             f"""{self.pick("", 'actuatorfrcrange="-5 3"')}/>"""
         )

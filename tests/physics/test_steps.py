@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 
 from es_engine.rollouts.simd.agreement import Steps, random_steps, simulated_results, step_errors
+from es_engine.rollouts.simd.choice import simd_obstacle
 from es_engine.rollouts.simd.task import SimdTask
-from es_native.physics import compiler, coupling, solver
+from es_native.physics import body_contacts, compiler, solver
 from es_native.physics.tracing import Kind
 
 NAMES = "Hopper Walker2d HalfCheetah Swimmer Ant Humanoid Reacher InvertedPendulum InvertedDoublePendulum".split()  # noqa: SIM905
 TASKS = [*NAMES, pytest.param("HumanoidStandup", marks=pytest.mark.slow)]
+SLIDES = '<joint name="x" type="slide" axis="1 0 0"/><joint type="slide" axis="0 1 0"/><joint type="slide"/>'
 VARIANTS = [
     ("Hopper", {"terminate_when_unhealthy": False, "healthy_reward": 3.0, "healthy_state_range": (-2, 2)}),
     ("HalfCheetah", {"exclude_current_positions_from_observation": False, "frame_skip": 2, "ctrl_cost_weight": 1}),
@@ -28,7 +30,13 @@ def errors_in_float64(env, count, episode_steps=100):
     options.solver, options.iterations, options.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 100, 0
     steps = random_steps(env, count, episode_steps)
     assert len(steps.results) == count
-    return step_errors(simulated_results(task, steps, 4), steps.results)
+    return step_errors(simulated_results(task, steps, 4), steps.results, 1e-3)
+
+
+def share_with_contact(env):
+    """Of random steps of `any_robot`, whose observation ends with the contact forces."""
+    forces = random_steps(env, 100, 25).results[:, -2 - 6 * (env.unwrapped.model.nbody - 1) : -2]
+    return forces.any(axis=1).mean()
 
 
 def any_robot(path, **arguments):
@@ -51,7 +59,7 @@ def uncached(monkeypatch):
 def test_float32_is_close_to_the_stock_task(name):
     env = gymnasium.make(f"{name}-v5")
     steps = random_steps(env, 800, 100)
-    errors = step_errors(simulated_results(SimdTask(env), steps, compiler.this_processor().width), steps.results)
+    errors = step_errors(simulated_results(SimdTask(env), steps, compiler.this_processor().width), steps.results, 1e-6)
     assert np.median(errors) < 1e-4
     assert np.percentile(errors, 95) < 1e-2
 
@@ -65,26 +73,27 @@ def test_float64_agrees_with_a_converged_mujoco(name, arguments):
 def test_random_models_agree_in_float64(seed, random_model, model_file):
     env = any_robot(model_file(random_model(seed)))
     assert errors_in_float64(env, 200, 25).max() < 1e-9
-    assert env.unwrapped.data.ncon
+    assert share_with_contact(env) > 0.2
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))])
+def test_random_models_pass_the_check_at_the_start(seed, random_model, model_file):
+    assert simd_obstacle(any_robot(model_file(random_model(seed))), print) is None
 
 
 def test_parallel_capsules_touch_at_two_points(model_file):
     capsule = '<geom type="capsule" size="0.1 {}" euler="0 90 0"/>'
-    slides = "".join(f'<joint name="{name}" type="slide" axis="{axis}"/>' for name, axis in AXES.items())
     env = any_robot(
         model_file(f"""
         <mujoco>
-          <worldbody>{capsule.format(0.3)}<body pos="0 0 0.19">{slides}{capsule.format(0.2)}</body></worldbody>
+          <worldbody>{capsule.format(0.3)}<body pos="0 0 0.19">{SLIDES}{capsule.format(0.2)}</body></worldbody>
           <actuator><motor joint="x" gear="300" ctrlrange="-1 1"/></actuator>
         </mujoco>"""),
         reset_noise_scale=0.02,
         include_qfrc_actuator_in_observation=False,
     )
     assert errors_in_float64(env, 100, 25).max() < 1e-9
-    assert env.unwrapped.data.ncon == 2
-
-
-AXES = {"x": "1 0 0", "y": "0 1 0", "z": "0 0 1"}
+    assert share_with_contact(env) > 0.2
 
 
 def test_the_pendulum_observes_the_force_of_its_limit():
@@ -111,7 +120,7 @@ def test_a_slope_keeps_its_digits_far_from_the_origin(edited):
     shift[:2] = 1000 * np.cos(0.2), -1000 * np.sin(0.2)
     far = simulated_results(SimdTask(env), near._replace(coordinates=near.coordinates + shift), 8)
     far[:, 0] -= shift[1]
-    assert np.median(step_errors(far, near.results)) < 1e-4
+    assert np.median(step_errors(far, near.results, 1e-6)) < 1e-4
 
 
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
@@ -131,12 +140,11 @@ def test_flipping_one_row_at_a_time_finds_the_same_solution(monkeypatch, uncache
 
 
 def test_a_lane_with_too_many_contacts_fails_alone(monkeypatch, uncached, model_file):
-    monkeypatch.setattr(coupling, "MOST_ROWS", 5)
-    slides = "".join(f'<joint name="{name}" type="slide" axis="{axis}"/>' for name, axis in AXES.items())
+    monkeypatch.setattr(body_contacts, "MOST_ROWS", 5)
     path = model_file(f"""
         <mujoco>
           <worldbody>
-            <geom size="0.1" pos="-0.1 0 0"/><geom size="0.1" pos="0.1 0 0"/><body>{slides}<geom size="0.1"/></body>
+            <geom size="0.1" pos="-0.1 0 0"/><geom size="0.1" pos="0.1 0 0"/><body>{SLIDES}<geom size="0.1"/></body>
           </worldbody>
           <actuator><motor joint="x" ctrlrange="-1 1"/></actuator>
         </mujoco>""")

@@ -123,7 +123,7 @@ def test_a_mujoco_with_other_physics_is_noticed_at_the_start(monkeypatch, capsys
     step = mujoco.mj_step
 
     def changed(model, data, nstep=1):
-        data.qfrc_applied[3] = 0.5
+        data.qfrc_applied[3] = 4  # a fiftieth of what its motor can give
         step(model, data, nstep)
 
     monkeypatch.setattr(mujoco, "mj_step", changed)

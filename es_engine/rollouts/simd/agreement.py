@@ -15,7 +15,8 @@ Array = NDArray[np.float64]
 
 _STEPS = 64  # enough for a robot to fall, so that contacts and limits are among them
 _TOLERANCE = 2e-3  # of an entry's std
-_AGREEING = 0.75  # the share of steps that must be within it. A contact that only just begins can upset the others
+_LEAST_STD = 0.02  # or the rounding of an entry that never varies would count
+_AGREEING = 0.9  # the share of steps that must be within it. A contact that only just begins can upset the others
 
 
 class Steps(NamedTuple):
@@ -34,7 +35,7 @@ def disagreement(env: Any, task: SimdTask, announce: Callable[[str], None]) -> s
     width = this_processor().width
     if not is_cached(task.program, width):
         announce(f"Compiling this model's physics for {width} SIMD lanes. That takes some seconds, once.")
-    errors = step_errors(simulated_results(task, expected, width), expected.results)
+    errors = step_errors(simulated_results(task, expected, width), expected.results, _LEAST_STD)
     if np.mean(errors < _TOLERANCE) >= _AGREEING:
         return None
     return "a few steps of the SIMD simulator disagree with the installed MuJoCo and Gymnasium"
@@ -77,8 +78,7 @@ def simulated_results(task: SimdTask, steps: Steps, width: int) -> Array:
     return np.column_stack([observations, rewards, terminated])
 
 
-def step_errors(found: Array, expected: Array) -> Array:
-    """The error of each row's worst entry, in units of that entry's std, or of a small part of its size if more."""
-    scale = np.maximum(expected.std(axis=0), 1e-3 * np.abs(expected).max(axis=0) + 1e-6)
-    errors: Array = (np.abs(found - expected) / scale).max(axis=1)
+def step_errors(found: Array, expected: Array, least_std: float) -> Array:
+    """The error of each row's worst entry, in units of that entry's std."""
+    errors: Array = (np.abs(found - expected) / np.maximum(expected.std(axis=0), least_std)).max(axis=1)
     return errors

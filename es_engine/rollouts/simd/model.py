@@ -85,7 +85,7 @@ def _joint(model: Any, index: int) -> Joint:
         reference=float(model.qpos0[qpos]),
         stiffness=float(model.jnt_stiffness[index]),
         spring_reference=float(model.qpos_spring[qpos]),
-        range=_range(True, model.jnt_range[index]) if is_limited else None,
+        limits=_range(True, model.jnt_range[index]) if is_limited else None,
         softness=softness,
         motor_force_range=_range(model.jnt_actfrclimited[index], model.jnt_actfrcrange[index]),
     )

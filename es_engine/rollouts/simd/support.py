@@ -129,7 +129,7 @@ def _contacts(model: Any, pairs: list[tuple[int, int]]) -> Iterator[str]:
 def _constraints(model: Any) -> Iterator[str]:
     constants = read_model(model)
     rows = [(pair.softness, edge_compliance(constants, pair)) for pair in constants.pairs]
-    rows += [(joint.softness, 1.0) for joint in constants.joints if joint.range]
+    rows += [(joint.softness, 1.0) for joint in constants.joints if joint.limits]
     for softness, compliance in rows:
         if (softness.solref[0] > 0) != (softness.solref[1] > 0):
             yield "a solref with mixed signs"

@@ -1,10 +1,15 @@
 """MuJoCo's physics for one model at a time, as vector code with one episode in each SIMD lane.
 
-Read in this order: `model`, `tracing`, `spatial`, `kinematics`, `dynamics`, `collisions`, `constraints`, `articulated`,
-`coupling`, `solver`, `integrators`. `program` joins them into one step of a task, and `compiler` makes machine code.
+Read the files in this order:
 
-The sources that the files name are:
+- The terms: `model`, `tracing`, `elementary`, `spatial`.
+- A robot that touches nothing: `kinematics`, `inertia`, `dynamics`, `articulated`.
+- Limits and contacts: `collisions`, `constraints`, `solver`. The solver's parts are `pivoting`, `limits`,
+  `plane_contacts`, `body_contacts` and `proximity`.
+- One step of a task: `integrators`, `fields`, `task`, `program`.
+- From there to machine code: `simplification`, `scheduling`, `assembly`, `compiler`.
+- Running it: `simulator`, `batches`.
 
-- Featherstone: Rigid Body Dynamics Algorithms, Springer 2008.
-- The manual: MuJoCo's documentation, chapters Computation and Modeling.
+"Featherstone" is Rigid Body Dynamics Algorithms (Springer 2008). "The manual" is MuJoCo's, in its chapters Computation
+and Modeling.
 """

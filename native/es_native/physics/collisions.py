@@ -11,7 +11,7 @@ from es_native.physics.elementary import clip, maximum
 from es_native.physics.kinematics import Frame
 from es_native.physics.model import Geom, Pair
 from es_native.physics.spatial import TINY, Array, array, choose, cross, length, narrowed, normalised
-from es_native.physics.tracing import is_zero, narrow, where
+from es_native.physics.tracing import is_zero, narrow
 
 _PARALLEL = 1e-12  # the squared sine of an angle that counts as none
 
@@ -90,18 +90,9 @@ def are_parallel(first: Segment, second: Segment) -> bool:
 
 
 def parallel_contacts(pair: Pair, first: Segment, second: Segment) -> list[Contact]:
-    """Parallel capsules touch along a line. MuJoCo tries their four ends, and keeps the first two that touch."""
-    points = [(end, second.nearest(end)) for end in first.ends]
-    points += [(first.nearest(end), end) for end in second.ends]
-    margin = pair.softness.margin
-    contacts = []
-    found: Any = 0.0
-    for on_first, on_second in points:
-        contact = sphere_contact(pair, on_first, on_second)
-        distance = where(found < 2, contact.distance, margin)
-        found = found + where(distance < margin, 1.0, 0.0)
-        contacts.append(Contact(distance, contact.point, contact.normal, contact.tangent))
-    return contacts
+    """Parallel capsules touch along a line, and have a contact at each end of it."""
+    points = [first.nearest(end) for end in second.ends]
+    return [sphere_contact(pair, point, second.nearest(point)) for point in points]
 
 
 def sphere_contact(pair: Pair, first: Array, second: Array) -> Contact:

@@ -34,8 +34,9 @@ class Row:
 
 def limit_distances(joint: Joint, position: Any) -> list[tuple[Any, Any]]:
     """The distance to each limit that may act, and the direction in which it pushes."""
-    assert joint.range is not None
-    low, high = joint.range
+    if joint.limits is None:
+        return []
+    low, high = joint.limits
     above = narrow(position - low)
     below = narrow(high - position)
     if high - low < 2 * joint.softness.margin:  # both can act at once

@@ -4,7 +4,6 @@ Each link obeys the equations of Newton and Euler (Featherstone, section 2.14). 
 """
 
 import math
-import statistics
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,12 +15,10 @@ from es_native.physics.model import WORLD, Body, Model
 from es_native.physics.spatial import (
     Array,
     array,
-    force_at,
     cross,
+    force_at,
     join,
     motion_at,
-    point_inertia,
-    symmetric,
     zeros,
 )
 from es_native.physics.tracing import narrow

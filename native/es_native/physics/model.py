@@ -40,7 +40,7 @@ class Joint:
     reference: float  # the position at which the body has its pose in the model
     stiffness: float
     spring_reference: float
-    range: Range | None
+    limits: Range | None
     softness: Softness  # of the limits
     motor_force_range: Range
 
@@ -125,6 +125,15 @@ class Model:
     @functools.cached_property
     def free_joints(self) -> list[Joint]:
         return [joint for joint in self.joints if joint.type == JointType.FREE]
+
+    @property
+    def plane_pairs(self) -> list[Pair]:
+        return [pair for pair in self.pairs if pair.first.is_plane]
+
+    @property
+    def body_pairs(self) -> list[Pair]:
+        """Those of spheres and capsules."""
+        return [pair for pair in self.pairs if not pair.first.is_plane]
 
     @property
     def nv(self) -> int:

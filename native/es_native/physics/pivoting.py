@@ -4,9 +4,22 @@ Flipping every wrong row at once usually ends in one to three solves, but it can
 row cannot (Murty 1974). The solver begins with the first rule and falls back on the second (Júdice and Pires 1994).
 """
 
+from dataclasses import dataclass
 from typing import Any
 
-from es_native.physics.tracing import Kind, Trace, Value, Variable
+import numpy as np
+
+from es_native.physics.constraints import Row
+from es_native.physics.spatial import Array, symmetric, zeros
+from es_native.physics.tracing import Kind, Trace, Value, Variable, where
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Masks that say how to treat each lane."""
+
+    live: Value  # the others need no constraints
+    warm: Value  # the last pass was of the same episode, so its guesses may be used
 
 
 class Pivoting:
@@ -27,6 +40,34 @@ class Pivoting:
         self._changed.set(self._changed.get() | wrong)
 
 
-def slack_variable(trace: Trace, length: int = 1) -> Variable:
-    """It lasts from one solve to the next, as the best guess for that one."""
-    return Variable(trace, Kind.MASK, length, persistent=True)
+class Constraint:
+    """The rows on one joint or one point, with a guess for each. A new constraint is taken to push with all of them.
+
+    A row that pushes adds weight × (direction · a - reference)² / 2 to the cost, which has the form of a mass and a
+    force. So such a constraint joins the dynamics of its own joint or link, and the robot stays a tree.
+    """
+
+    def __init__(self, trace: Trace, rows: list[Row], acts: Value, keeps_guess: Value) -> None:
+        self._rows = rows
+        self._acts = acts
+        self._slack = [Variable(trace, Kind.MASK, persistent=True) for _ in rows]
+        for slack in self._slack:
+            slack.set(slack.get() & keeps_guess)
+
+    def mass_and_force(self) -> tuple[Array, Array]:
+        """What the rows that are taken to push add to the dynamics."""
+        size = len(self._rows[0].direction)
+        mass = zeros(size, size)
+        force = zeros(size)
+        for row, slack in zip(self._rows, self._slack, strict=True):
+            weighted = row.direction * where(slack.get(), 0.0, row.weight)
+            mass = mass + np.outer(weighted, row.direction)
+            force = force + weighted * row.reference
+        return symmetric(mass), force
+
+    def correct(self, pivoting: Pivoting, acceleration: Array) -> None:
+        for row, slack in zip(self._rows, self._slack, strict=True):
+            pivoting.correct(slack, row.shortfall(acceleration), self._acts)
+
+    def force(self, acceleration: Array) -> Array:
+        return sum((row.force(acceleration) for row in self._rows), zeros(len(acceleration)))

@@ -10,9 +10,9 @@ from es_native.physics.dynamics import motor_forces
 from es_native.physics.fields import derived_fields
 from es_native.physics.integrators import State, integrate
 from es_native.physics.model import JointType, Model
+from es_native.physics.pivoting import Lanes
 from es_native.physics.solver import Solution, solve
 from es_native.physics.spatial import Array, array, choose, narrowed, zeros
-from es_native.physics.supports import Lanes
 from es_native.physics.task import Task, is_healthy, observation, reward
 from es_native.physics.tracing import Kind, Trace, Variable, narrow, where
 
@@ -60,7 +60,7 @@ class Program:
 
     @property
     def rows(self) -> int:
-        return self.observation.stop
+        return int(self.observation.stop)
 
 
 def trace_step(program: Program) -> Trace:

@@ -17,8 +17,9 @@ _REGISTERS = 12  # so many of the values last used are taken to be in one
 def scheduled(instructions: list[Value]) -> list[Value]:
     """Negations are left out, as each is part of the instruction that uses it."""
     ordered: list[Value] = []
-    for is_fixed, run in itertools.groupby(instructions, lambda each: each.operation in ("label", "branch")):
-        ordered += run if is_fixed else _Block([each for each in run if each.operation != "negate"]).order()
+    for is_fixed, group in itertools.groupby(instructions, lambda each: each.operation in ("label", "branch")):
+        run = [each for each in group if each.operation != "negate"]
+        ordered += run if is_fixed else _Block(run).order()
     return ordered
 
 

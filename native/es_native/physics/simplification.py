@@ -75,13 +75,16 @@ def _with_fused_sums(instructions: list[Value]) -> list[Value]:
 
 
 def _chain(total: Value, terms: list[_Term]) -> list[Value]:
-    """Instructions that end in `total`. The terms come in the order in which they are ready, after a plain one."""
-    terms = sorted(
-        terms,
-        key=lambda term: max(
-            each.number if isinstance(each, Value) and each.block == total.block else -1 for each in term.factors
-        ),
-    )
+    """Instructions that end in `total`. The terms come in the order in which they are ready, after a plain one.
+
+    The last two operands of a "sum" or an "fma" are the signs of its two terms.
+    """
+
+    def ready_at(term: _Term) -> int:
+        local = [each.number for each in term.factors if isinstance(each, Value) and each.block == total.block]
+        return max(local, default=-1)
+
+    terms = sorted(terms, key=ready_at)
     first = next((term for term in terms if len(term.factors) == 1), terms[0])
     terms.remove(first)
     chain = []

@@ -80,8 +80,9 @@ def _set(robot: Any, column: int, row: int, value: float) -> None:
 
 @part
 def _observe(robot: Any, observation: Any) -> None:
+    """Adding 0 turns -0 into 0. The sign of a zero is the only trace that other lanes can leave."""
     for row in range(robot.observation, robot.rows):
-        observation[row - robot.observation] = _get(robot, robot.column, row)
+        observation[row - robot.observation] = _get(robot, robot.column, row) + 0.0
 
 
 @part

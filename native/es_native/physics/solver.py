@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from es_native.physics.articulated import Accelerations, Factorisation
-from es_native.physics.coupling import BodyContacts
+from es_native.physics.body_contacts import BodyContacts
 from es_native.physics.dynamics import Dynamics, smooth_dynamics
 from es_native.physics.kinematics import Kinematics, forward_kinematics
+from es_native.physics.limits import Limits
 from es_native.physics.model import Model
-from es_native.physics.pivoting import Pivoting
+from es_native.physics.pivoting import Lanes, Pivoting
+from es_native.physics.plane_contacts import PlaneContacts
 from es_native.physics.spatial import Array, zeros
-from es_native.physics.supports import Lanes, Limits, PlaneContacts
 from es_native.physics.tracing import Kind, Trace, any_lane
 
 BLOCK_SOLVES = 6  # after so many, only one row is flipped at a time
@@ -53,8 +54,7 @@ def solve(trace: Trace, model: Model, qpos: Array, qvel: Array, motor_forces: Ar
     dynamics = smooth_dynamics(model, kinematics, qpos, motor_forces)
     limits = Limits(trace, model, kinematics, qpos, lanes)
     planes = PlaneContacts(trace, model, kinematics, dynamics, lanes)
-    pairs = [pair for pair in model.pairs if not pair.first.is_plane]
-    bodies = BodyContacts(trace, model, kinematics, pairs, lanes) if pairs else None
+    bodies = BodyContacts(trace, model, kinematics, lanes) if model.body_pairs else None
 
     solves = trace.variable(0.0)
     with trace.loop() as loop:

@@ -12,14 +12,13 @@ from es_native.physics.collisions import Contact
 from es_native.physics.constraints import Row, contact_rows
 from es_native.physics.kinematics import Kinematics
 from es_native.physics.model import Model, Pair
-from es_native.physics.pivoting import Pivoting, slack_variable
+from es_native.physics.pivoting import Lanes, Pivoting
 from es_native.physics.proximity import find_contacts
 from es_native.physics.spatial import Array, array, choose, force_at, motion_at, narrowed, zeros
-from es_native.physics.supports import Lanes
 from es_native.physics.tracing import Kind, Trace, Value, Variable, Variables, any_lane, equal, where
 
 MOST_ROWS = 129  # in one lane. An odd number spreads the arrays over the sets of the cache
-_ROWS_A_PAIR = 16  # four ends of parallel capsules, with four edges each
+_ROWS_A_PAIR = 8  # at most: two contacts, with four edges each
 
 # The entries of a row's record.
 _POINT, _DIRECTION = slice(0, 3), slice(3, 6)
@@ -29,7 +28,7 @@ _REFERENCE, _WEIGHT, _FIRST_BODY, _SECOND_BODY, _NAME, _RECORD_SIZE = range(6, 1
 class BodyContacts:
     """The contacts between spheres and capsules. Points are measured from the origin of the first tree."""
 
-    def __init__(self, trace: Trace, model: Model, kinematics: Kinematics, pairs: list[Pair], lanes: Lanes) -> None:
+    def __init__(self, trace: Trace, model: Model, kinematics: Kinematics, lanes: Lanes) -> None:
         self._trace = trace
         self._model = model
         self._kinematics = kinematics
@@ -37,9 +36,9 @@ class BodyContacts:
         self._names = 0  # given out so far; a name tells a row from all others
 
         # The rows that any lane has.
-        self._found = self._arrays(_RECORD_SIZE, _ROWS_A_PAIR * len(pairs) + 1)
+        self._found = self._arrays(_RECORD_SIZE, _ROWS_A_PAIR * len(model.body_pairs) + 1)
         self._found_count = trace.variable(0, Kind.INDEX)
-        find_contacts(trace, pairs, kinematics, self._origin, lanes.live, self._add_contact)
+        find_contacts(trace, model.body_pairs, kinematics, self._origin, lanes.live, self._add_contact)
 
         # Each lane's own rows. A lane with fewer than `_slots` has zeros in the rest.
         self._records = self._arrays(_RECORD_SIZE, MOST_ROWS)
@@ -49,7 +48,7 @@ class BodyContacts:
         self.overflows = self._counts.get() > MOST_ROWS
 
         self._jacobians = self._arrays(model.nv, MOST_ROWS)
-        self._slack = slack_variable(trace, MOST_ROWS)
+        self._slack = Variable(trace, Kind.MASK, MOST_ROWS, persistent=True)
         self._prepare_slots(lanes)
 
     def applied_to(self, factorisation: Factorisation, unsupported: Array) -> Array:

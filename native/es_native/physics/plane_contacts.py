@@ -1,0 +1,99 @@
+"""Contacts with planes, as the solver sees them. A point costs next to nothing unless it touches in some lane."""
+
+import functools
+import operator
+from dataclasses import dataclass, replace
+
+from es_native.physics.articulated import Accelerations
+from es_native.physics.collisions import plane_contacts
+from es_native.physics.constraints import contact_rows
+from es_native.physics.dynamics import Dynamics
+from es_native.physics.kinematics import Kinematics
+from es_native.physics.model import Model, Pair
+from es_native.physics.pivoting import Constraint, Lanes, Pivoting
+from es_native.physics.spatial import force_at, from_upper_triangle, motion_at, point_inertia, upper_triangle
+from es_native.physics.tracing import Kind, Trace, Value, Variable, Variables, any_lane
+
+
+class _Point:
+    """A sphere, or an end of a capsule. Its `position` and `constraint` are defined only while `needed` holds."""
+
+    def __init__(self, trace: Trace, pair: Pair, end: int, touches: Value) -> None:
+        self.pair = pair
+        self.touches = touches
+        self.needed = any_lane(touches)
+        self._end = end
+        touched = Variable(trace, Kind.MASK, persistent=True)
+        self._touched_before = touched.get()
+        touched.set(touches)
+
+    def make_rows(self, trace: Trace, model: Model, kinematics: Kinematics, lanes: Lanes) -> None:
+        with trace.when(self.needed):
+            contact = plane_contacts(self.pair, kinematics.frames)[self._end]
+            velocity = motion_at(contact.point, kinematics.velocities[self.pair.second.body])
+            rows = contact_rows(model, self.pair, contact, velocity, self.touches)
+            self.position = contact.point
+            self.constraint = Constraint(trace, rows, self.touches, self.touches & self._touched_before & lanes.warm)
+
+
+@dataclass(frozen=True)
+class _Link:
+    index: int
+    points: list[_Point]
+    needed: Value  # one of its points touches in some lane
+    inertia: Variables  # with that of the contacts; the upper triangle
+    bias_force: Variables
+
+
+class PlaneContacts:
+    """A contact that pushes acts as a mass at its point, and a force."""
+
+    def __init__(self, trace: Trace, model: Model, kinematics: Kinematics, dynamics: Dynamics, lanes: Lanes) -> None:
+        self._trace = trace
+        points: dict[int, list[_Point]] = {}
+        for pair in model.plane_pairs:
+            for end, contact in enumerate(plane_contacts(pair, kinematics.frames)):
+                touches = lanes.live & (contact.distance < pair.softness.margin)
+                points.setdefault(model.link_of(pair.second.body), []).append(_Point(trace, pair, end, touches))
+
+        self._links = []
+        for index, own in points.items():
+            needed = any_lane(functools.reduce(operator.or_, [point.touches for point in own]))
+            inertia = trace.variables(upper_triangle(dynamics.inertias[index]))
+            self._links.append(_Link(index, own, needed, inertia, trace.variables(dynamics.bias_forces[index])))
+        for link in self._links:
+            with trace.when(link.needed):
+                for point in link.points:
+                    point.make_rows(trace, model, kinematics, lanes)
+
+    def added_to(self, dynamics: Dynamics) -> Dynamics:
+        for link in self._links:
+            with self._trace.when(link.needed):
+                link.inertia.set(upper_triangle(dynamics.inertias[link.index]))
+                link.bias_force.set(dynamics.bias_forces[link.index])
+                for point in link.points:
+                    with self._trace.when(point.needed):
+                        mass, force = point.constraint.mass_and_force()
+                        link.inertia.add(upper_triangle(point_inertia(point.position, mass)))
+                        link.bias_force.add(-force_at(point.position, force))
+        inertias = {link.index: from_upper_triangle(link.inertia.get(), 6) for link in self._links}
+        forces = {link.index: link.bias_force.get() for link in self._links}
+        return replace(dynamics, inertias=dynamics.inertias | inertias, bias_forces=dynamics.bias_forces | forces)
+
+    def correct(self, pivoting: Pivoting, accelerations: Accelerations) -> None:
+        for link in self._links:
+            with self._trace.when(link.needed):
+                for point in link.points:
+                    with self._trace.when(point.needed):
+                        point.constraint.correct(pivoting, motion_at(point.position, accelerations.bodies[link.index]))
+
+    def add_forces(self, totals: list[Variables], kinematics: Kinematics, accelerations: Accelerations) -> None:
+        """Add the spatial force of each contact to the variables of its two bodies."""
+        for link in self._links:
+            for point in link.points:
+                ground, body = point.pair.first.body, point.pair.second.body
+                with self._trace.when(point.needed):
+                    force = point.constraint.force(motion_at(point.position, accelerations.bodies[body]))
+                    shift = kinematics.frames[body].origin - kinematics.frames[ground].origin
+                    totals[body].add(force_at(point.position, force))
+                    totals[ground].add(-force_at(point.position + shift, force))
