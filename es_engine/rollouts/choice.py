@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from es_engine.rollouts.old_gym import old_style
 from es_engine.rollouts.outcomes import Conditions
 from es_engine.rollouts.roles import Role, assign_roles
 from es_engine.rollouts.runner import Runner, Setup
-from es_engine.rollouts.simd.choice import simd_obstacle
+from es_engine.rollouts.simd.choice import Announce, simd_obstacle
 from es_engine.rollouts.simd.runner import SimdRunner
 from es_engine.rollouts.stepped import GymnasiumRunner
 from es_engine.rollouts.tasks import NotCompiled, compiled_task
@@ -169,7 +168,7 @@ def choose_runner(setup: Setup, found: Survey, compile: bool) -> tuple[str, str 
     return (found.runner, reason) if reason else (CompiledRunner.name, None)
 
 
-def simd_runner_obstacle(setup: Setup, found: Survey, compile: bool, announce: Callable[[str], None]) -> str | None:
+def simd_runner_obstacle(setup: Setup, found: Survey, compile: bool, announce: Announce) -> str | None:
     """Why training cannot use the SIMD simulator, or None."""
     if not found.is_robot:
         return "it is not a single MuJoCo environment"

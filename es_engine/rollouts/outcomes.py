@@ -17,7 +17,7 @@ Array = NDArray[np.float64]
 _CAUSES = {
     Failure.OBSERVATION: "an observation was NaN or infinite",
     Failure.REWARD: "a reward was NaN or infinite",
-    Failure.UNSTABLE: "the simulation became unstable",
+    Failure.UNSTABLE: "the simulation became unstable, or had more contacts than it has room for",
     Failure.EXCEPTION: "the environment raised an exception",
     Failure.TIMEOUT: "the episode overran rollout.timeout",
     Failure.LOST: "the episode killed or hung the ranks that ran it",

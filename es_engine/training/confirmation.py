@@ -1,5 +1,6 @@
 """For a run on the SIMD simulator: measuring a policy in Gymnasium, which has the last word."""
 
+import dataclasses
 import math
 import warnings
 from dataclasses import dataclass
@@ -21,21 +22,26 @@ class Confirmation:
     generation: int
     target: float
     gymnasium: Evaluation | None  # None if the policy fell short in the lanes already, on new seeds
-    steps: int  # in Gymnasium, of this confirmation and all before it
+    costs: list[int]  # the steps of each test in Gymnasium so far
 
     def tree(self) -> Tree:
-        gymnasium = self.gymnasium and self.gymnasium.tree()
-        return {"generation": self.generation, "target": self.target, "gymnasium": gymnasium, "steps": self.steps}
+        return dataclasses.asdict(self)
 
     @classmethod
     def from_tree(cls, tree: Tree) -> "Confirmation":
         gymnasium = tree["gymnasium"] and Evaluation(**tree["gymnasium"])
-        return cls(tree["generation"], tree["target"], gymnasium, tree["steps"])
+        return cls(tree["generation"], tree["target"], gymnasium, list(tree["costs"]))
 
 
-def is_affordable(confirmation_steps: int, training_steps: int) -> bool:
-    """Whether the run may make another. It goes by steps and not by the clock, so that a run repeats."""
-    return _TRAINING_STEPS * confirmation_steps <= training_steps
+def is_affordable(costs: list[int], training_steps: int, evaluation: Evaluation, target: float) -> bool:
+    """Whether the run may test a policy in Gymnasium. It goes by steps and not by the clock, so that a run repeats.
+
+    A second test that passes costs nothing, as the run then needs none at its end. So it may come early if sure to.
+    """
+    standard_error = (evaluation.std or 0.0) / math.sqrt(evaluation.episodes)
+    if len(costs) == 1 and evaluation.reaches(target + _STANDARD_ERRORS * standard_error):
+        return True
+    return _TRAINING_STEPS * sum(costs) <= training_steps
 
 
 def warn_of_gap(simd: Evaluation, gymnasium: Evaluation) -> None:

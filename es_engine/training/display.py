@@ -41,6 +41,9 @@ class Display(Callback):
             self._bar.start()
 
     def on_generation(self, run: Run) -> None:
+        if run._short_of_target:
+            say(f"The target was reached in the SIMD simulator, but not yet in Gymnasium: {run._short_of_target}")
+            run._short_of_target = None
         self._failed += run.latest.get("failed_episodes", 0)
         if run.latest["eval_return"] is not None:
             self._evaluated = run.latest["eval_return"]

@@ -89,16 +89,17 @@ class Judge:
         last = self._confirmation_of(best)
         if (last and last.target == target) or self._confirmed(best):
             return False
-        return is_affordable(self._confirmation_steps(), training_steps)
+        return is_affordable(self._confirmation_costs(), training_steps, best.evaluation, target)
 
-    def confirm(self, pool: Pool, target: float) -> None:
-        """New seeds in the lanes come first, as they show a lucky evaluation at a hundredth of the cost."""
+    def confirm(self, pool: Pool, target: float) -> Evaluation | None:
+        """Return Gymnasium's evaluation. New seeds in the lanes come first, and may show cheaply there is no need."""
         best = self.best
         assert best is not None
         simd = self._on_new_seeds(pool, best.team)
         gymnasium = self._in_environment(pool, best.team, simd) if simd.reaches(target) else None
-        steps = self._confirmation_steps() + (gymnasium.steps if gymnasium else 0)
-        self._confirmation = Confirmation(best.generation, target, gymnasium, steps)
+        costs = self._confirmation_costs() + ([gymnasium.steps] if gymnasium else [])
+        self._confirmation = Confirmation(best.generation, target, gymnasium, costs)
+        return gymnasium
 
     def closing(self, pool: Pool, verdict: Verdict) -> Evaluation:
         """In the environment itself, on seeds that training and evaluation never had."""
@@ -124,8 +125,8 @@ class Judge:
         if tree.get("confirmation"):
             self._confirmation = Confirmation.from_tree(tree["confirmation"])
 
-    def _confirmation_steps(self) -> int:
-        return self._confirmation.steps if self._confirmation else 0
+    def _confirmation_costs(self) -> list[int]:
+        return self._confirmation.costs if self._confirmation else []
 
     def _confirmation_of(self, verdict: Verdict) -> Confirmation | None:
         last = self._confirmation

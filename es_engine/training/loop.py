@@ -95,7 +95,9 @@ class Loop:
         if target is not None and self._judge.needs_confirmation(target, self._run.latest.get("timesteps", 0)):
             self._saved = None
             with self._interruption.allowed():
-                self._judge.confirm(self._pool, target)
+                found = self._judge.confirm(self._pool, target)
+            if found and not found.reaches(target):
+                self._run._short_of_target = found
 
     def _drop_passed_stops(self, stored: Tree) -> None:
         """New stops that the run has passed already would make its config.toml repeat a shorter run."""

@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 
 import es_engine
+from es_engine.rollouts.simd.choice import announce_on_stderr
 from es_engine.storage import Tree
 from es_engine.training.folder import RunFolder
 from es_engine.training.problem import Problem, new_problem, source_of, stored_problem
@@ -29,11 +30,7 @@ class Prepared:
 def prepare(request: Request) -> Prepared:
     folder = RunFolder(request.out or default_folder(request, resolve(request)[0]))
     checkpoint = folder.load_checkpoint()
-
-    def announce(line: str) -> None:
-        if not request.quiet:
-            print(line, file=sys.stderr, flush=True)
-
+    announce = None if request.quiet else announce_on_stderr
     if checkpoint is None:
         settings, algorithm = resolve(request)
         asked = settings.optimizer

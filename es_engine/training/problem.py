@@ -1,6 +1,5 @@
 """What a run trains on: the environment, the policies for it, and the runner."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,15 +9,13 @@ from es_engine.rollouts.choice import RUNNERS, Survey, choose_runner, simd_runne
 from es_engine.rollouts.compiled import CompiledRunner
 from es_engine.rollouts.environments import Source
 from es_engine.rollouts.runner import Setup
-from es_engine.rollouts.simd.choice import Physics, refusal
+from es_engine.rollouts.simd.choice import Announce, Physics, refusal
 from es_engine.rollouts.simd.runner import SimdRunner
 from es_engine.storage import Tree
 from es_engine.training.first_team import first_team
 from es_engine.training.learning import LEARNERS
 from es_engine.training.settings import Settings
 from es_native.physics.compiler import this_processor
-
-Announce = Callable[[str], None]  # shows a line that says why the start takes long
 
 
 @dataclass(frozen=True)
@@ -66,15 +63,11 @@ def _with_reason(text: str, reason: str | None) -> str:
     return f"{text} ({reason})" if reason else text
 
 
-def _say_nothing(line: str) -> None:
-    pass
-
-
 def source_of(settings: Settings, folders: tuple[str, ...], factory: Any = None) -> Source:
     return Source(settings.env, settings.env_args, settings.wrappers, factory, folders, settings.agents)
 
 
-def new_problem(settings: Settings, source: Source, model: Any = None, announce: Announce = _say_nothing) -> Problem:
+def new_problem(settings: Settings, source: Source, model: Any = None, announce: Announce = None) -> Problem:
     found = survey(source)
     team = first_team(settings, source, found, model)
     setup = Setup(source, team.architectures, settings.rollout, found.slots)
@@ -94,7 +87,7 @@ def new_problem(settings: Settings, source: Source, model: Any = None, announce:
     return Problem(setup, team, found, *choose_runner(setup, found, settings.compile), obstacle)
 
 
-def stored_problem(settings: Settings, source: Source, tree: Tree, announce: Announce = _say_nothing) -> Problem:
+def stored_problem(settings: Settings, source: Source, tree: Tree, announce: Announce = None) -> Problem:
     """A resumed run keeps its policies' architecture and its runner."""
     problem = problem_for(Team.from_tree(tree["first_team"]), settings, source)
     if tree["reason"] is None and problem.survey.obstacle:

@@ -26,6 +26,7 @@ class Run:
         self._current: Callable[[], Team] | Team = current
         self._reader = MetricsReader(folder.absolute())
         self._stopping = False
+        self._short_of_target: Evaluation | None = None  # a confirmation that failed, until the display has told of it
 
     @property
     def generation(self) -> int:

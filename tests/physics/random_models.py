@@ -20,7 +20,7 @@ class _Builder:
 
     def softness(self, suffix=""):
         standard = f"{self.numbers(0.002, 0.04)} {self.numbers(0.6, 1.4)}"
-        direct = f"{self.numbers(-4000, -1000)} {self.numbers(-120, -40)}"
+        direct = f"{self.numbers(-4000, -1000)} {self.pick(0, self.numbers(-120, -40))}"
         solimp = [
             self.numbers(0, 0.9),
             self.numbers(0.8, 0.98),

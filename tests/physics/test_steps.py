@@ -179,3 +179,27 @@ def test_each_processor_gets_vector_code_that_calls_no_library(triple, name, fea
     ).splitlines()
     assert sum(register in line for line in lines) > 1000
     assert [line for line in lines if line.split()[:1] in (["callq"], ["bl"])] == []
+
+
+def test_an_elastic_contact_keeps_its_friction(edited):
+    path = edited("hopper", 'solref=".02 1"', 'solref="-3000 0"')
+    assert errors_in_float64(gymnasium.make("Hopper-v5", xml_file=path), 200).max() < 1e-9
+
+
+def test_capsules_whose_axes_cross_are_pushed_across_them(model_file):
+    capsule = '<geom type="capsule" size="0.1 0.3" euler="0 {} 0"/>'
+    path = model_file(f"""
+        <mujoco>
+          <worldbody>{capsule.format(0)}<body>{SLIDES}{capsule.format(90)}</body></worldbody>
+          <actuator><motor joint="x" ctrlrange="-1 1"/></actuator>
+        </mujoco>""")
+    env = any_robot(path, reset_noise_scale=0, include_qfrc_actuator_in_observation=False)
+    assert errors_in_float64(env, 10, 1).max() < 1e-9
+    assert env.unwrapped.data.qvel[1] > 0.1
+
+
+def test_a_wheel_that_has_turned_for_long_still_turns_slowly():
+    task = SimdTask(gymnasium.make("Reacher-v5"))
+    coordinates = np.array([[turns * 2 * np.pi, 0, 0, 0, 0.01, 0, 0, 0] for turns in (0, 2000)])
+    sines = simulated_results(task, Steps(coordinates, np.zeros((2, 2)), np.zeros(2)), 8)[:, 2]
+    assert sines == pytest.approx(2e-4, rel=0.02)

@@ -119,13 +119,29 @@ def test_a_target_that_only_the_lanes_reach_does_not_end_a_run(flattering_lanes,
         run = es.train("Hopper-v5", out="run", **settings)
     assert run.reason == "reached 150 generations"
     assert run.eval_return < 200
-    assert 2 <= sum(gymnasium_episodes) / 4 <= 4  # though every evaluation passed the target
+    assert 2 <= sum(gymnasium_episodes) / 4 <= 5  # though every evaluation passed the target
 
     with pytest.warns(RuntimeWarning, match="disagree"):
         es.train("Hopper-v5", out="resumed", **settings | {"generations": 7})
     with pytest.warns(RuntimeWarning, match="disagree"):
         es.train("Hopper-v5", out="resumed", **settings)
     assert outcome("resumed") == outcome("run")
+
+
+def test_one_failed_confirmation_does_not_hide_a_target_that_is_well_passed(monkeypatch, capsys):
+    run_episodes, calls = GymnasiumRunner.run, []
+
+    def unlucky_at_first(*given):
+        outcomes = run_episodes(*given)
+        calls.append(len(outcomes))
+        outcomes.scores[:, RETURN] -= 1000 * (sum(calls) == len(outcomes))
+        return outcomes
+
+    monkeypatch.setattr(GymnasiumRunner, "run", unlucky_at_first)
+    run = es.train("Hopper-v5", target_return=70, generations=100, out="run", **SMALL | {"quiet": False})
+    assert run.reason == "reached the target return of 70"
+    assert run.latest["timesteps"] < 500 * 4 * 40  # what the first would have to be paid off with
+    assert "but not yet in Gymnasium" in capsys.readouterr().out
 
 
 def test_noise_alone_is_no_disagreement(recwarn):

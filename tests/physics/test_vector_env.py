@@ -1,5 +1,8 @@
 """es.make_vec"""
 
+import copy
+import pickle
+
 import gymnasium
 import numpy as np
 import pytest
@@ -94,6 +97,21 @@ def test_an_unstable_environment_ends_and_says_so():
     assert not terminated.any()
 
 
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda envs: pickle.loads(pickle.dumps(envs))])
+def test_a_copy_goes_on_by_itself(duplicate):
+    envs = es.make_vec("Hopper-v5", 3)
+    play(envs, 10)
+    other, actions = duplicate(envs), np.ones((3, 3))
+    observations = [other.step(actions)[0] for _ in range(30)]
+    np.testing.assert_array_equal([envs.step(actions)[0] for _ in range(30)], observations)
+
+
+def test_each_coordinate_may_have_its_own_noise():
+    envs = es.make_vec("Hopper-v5", 50, physics="simd", reset_noise_scale=np.array([0, 0, 0, 0.1, 0, 0]))
+    envs.reset(seed=0)
+    assert (np.ptp(envs.qpos, axis=0) > 0).tolist() == [False, False, False, True, False, False]
+
+
 def test_gymnasiums_wrappers_work_on_it():
     envs = gymnasium.wrappers.vector.RecordEpisodeStatistics(es.make_vec("Swimmer-v5", 4, max_episode_steps=5))
     envs.reset(seed=0)
@@ -106,6 +124,8 @@ def test_a_task_that_the_lanes_cannot_run_falls_back_or_is_refused():
         assert es.make_vec("Pusher-v5", 2).physics == "mujoco"
     with pytest.raises(es.UsageError, match="cylinder"):
         es.make_vec("Pusher-v5", 2, physics="simd")
+    with pytest.raises(es.UsageError, match="render_mode"):
+        es.make_vec("Hopper-v5", 2, physics="simd", render_mode="rgb_array")
     assert es.make_vec("CartPole-v1", 2).reset(seed=0)[0].shape == (2, 4)
 
 

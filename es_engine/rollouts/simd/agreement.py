@@ -1,6 +1,5 @@
 """A few steps in both simulators, in case this version of MuJoCo or Gymnasium has changed what ours reproduces."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ from numpy.typing import NDArray
 from es_engine.rollouts import simulator
 from es_engine.rollouts.simd.task import SimdTask
 from es_native.physics.batches import place_robots, step_robots
-from es_native.physics.compiler import is_cached, this_processor
 
 Array = NDArray[np.float64]
 
@@ -27,18 +25,18 @@ class Steps(NamedTuple):
     results: Array  # the observation, the reward, and whether it terminated
 
 
-def disagreement(env: Any, task: SimdTask, announce: Callable[[str], None]) -> str | None:
-    """Why the simulator cannot stand in for this environment, if it cannot. Compiles it where need be."""
+def disagreement(env: Any, task: SimdTask, width: int) -> str | None:
+    """Why the simulator cannot stand in for this environment, if it cannot."""
     expected = random_steps(env, _STEPS)
     if len(expected.results) < _STEPS // 2:
         return "MuJoCo finds this model unstable under random actions, so the two simulators cannot be compared"
-    width = this_processor().width
-    if not is_cached(task.program, width):
-        announce(f"Compiling this model's physics for {width} SIMD lanes. That takes some seconds, once.")
     errors = step_errors(simulated_results(task, expected, width), expected.results, _LEAST_STD)
     if np.mean(errors < _TOLERANCE) >= _AGREEING:
         return None
-    return "a few steps of the SIMD simulator disagree with the installed MuJoCo and Gymnasium"
+    return (
+        f"{np.sum(~(errors < _TOLERANCE))} of {len(errors)} test steps disagree with the installed MuJoCo; its version "
+        "may have other physics, its solver may stop early, or the contacts may be too hard for float32"
+    )
 
 
 def random_steps(env: Any, count: int, episode_steps: int = _STEPS, seed: int = 0) -> Steps:

@@ -1,5 +1,6 @@
 """The setting `physics`: whether the SIMD simulator or MuJoCo itself runs a task."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -7,17 +8,26 @@ from es_engine.errors import UsageError
 from es_engine.rollouts.simd.agreement import disagreement
 from es_engine.rollouts.simd.task import SimdTask
 from es_engine.rollouts.tasks import NotCompiled
+from es_native.physics.compiler import is_cached, this_processor
 
 Physics = Literal["auto", "simd", "mujoco"]
+Announce = Callable[[str], None] | None  # shows a line that says why the start takes long
 
 
-def simd_obstacle(env: Any, announce: Callable[[str], None]) -> str | None:
-    """Why the SIMD simulator cannot run this environment, or None. `announce` is told of a long compilation."""
+def simd_obstacle(env: Any, announce: Announce) -> str | None:
+    """Why the SIMD simulator cannot run this environment, or None."""
     try:
         task = SimdTask(env)
     except NotCompiled as reason:
         return str(reason)
-    return disagreement(env, task, announce)
+    width = this_processor().width
+    if announce and not is_cached(task.program, width):
+        announce(f"Compiling this model's physics for {width} SIMD lanes. That takes some seconds, once.")
+    return disagreement(env, task, width)
+
+
+def announce_on_stderr(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 def refusal(name: str, obstacle: str) -> UsageError:

@@ -16,7 +16,7 @@ from es_engine.optimizers import checks
 from es_engine.rollouts import simulator
 from es_engine.rollouts.choice import survey
 from es_engine.rollouts.environments import Source, close, own_step_limit
-from es_engine.rollouts.simd.choice import Physics, refusal, simd_obstacle
+from es_engine.rollouts.simd.choice import Physics, announce_on_stderr, refusal, simd_obstacle
 from es_engine.rollouts.simd.task import SimdTask
 from es_native.physics.batches import place_robots, reset_robots, step_robots
 from es_native.physics.compiler import NARROW_WIDTH, this_processor
@@ -38,7 +38,7 @@ def make_vec(
     """`num_envs` copies of a Gymnasium task, on the SIMD simulator where `physics` and the model allow.
 
     `env_args` are the task's own keyword arguments. For a MuJoCo task, the result also has `qpos`, `qvel` and
-    `set_state`. Its `physics` says which simulator it runs on.
+    `set_state`. Its `physics` says which simulator it runs on. The SIMD simulator does not give the task's `info`.
     """
     if not isinstance(env, str):
         raise UsageError(f"env must be the id of a task, such as 'Humanoid-v5', got {env!r:.80}")
@@ -54,7 +54,7 @@ def make_vec(
     single = source.make()
     try:
         if physics != "mujoco":
-            obstacle = simd_obstacle(single, lambda line: print(line, file=sys.stderr))
+            obstacle = "render_mode is set" if single.render_mode else simd_obstacle(single, announce_on_stderr)
             if obstacle is None:
                 return SimdVectorEnv(single, count, mode)
             if physics == "simd":

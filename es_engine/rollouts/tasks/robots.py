@@ -117,9 +117,9 @@ def _pusher(env: Any) -> Description:
 
 
 def _start(env: Any, velocity_noise: int = UNIFORM) -> list[Draw]:
-    scale = env._reset_noise_scale
-    positions = [Draw(UNIFORM, centre, scale) for centre in env.init_qpos]
-    return positions + [Draw(velocity_noise, centre, scale) for centre in env.init_qvel]
+    positions = np.broadcast(env.init_qpos, env._reset_noise_scale)
+    velocities = np.broadcast(env.init_qvel, env._reset_noise_scale)
+    return [Draw(UNIFORM, *each) for each in positions] + [Draw(velocity_noise, *each) for each in velocities]
 
 
 def _joints(env: Any, whereabouts: int, speeds: tuple[float, float] = UNBOUNDED) -> list[Read]:

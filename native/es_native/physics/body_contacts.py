@@ -17,7 +17,7 @@ from es_native.physics.proximity import find_contacts
 from es_native.physics.spatial import Array, array, choose, force_at, motion_at, narrowed, zeros
 from es_native.physics.tracing import Kind, Trace, Value, Variable, Variables, any_lane, equal, where
 
-MOST_ROWS = 129  # in one lane. An odd number spreads the arrays over the sets of the cache
+MOST_ROWS = 257  # in one lane. An odd number spreads the arrays over the sets of the cache
 _ROWS_A_PAIR = 8  # at most: two contacts, with four edges each
 
 # The entries of a row's record.

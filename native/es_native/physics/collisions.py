@@ -14,6 +14,7 @@ from es_native.physics.spatial import TINY, Array, array, choose, cross, length,
 from es_native.physics.tracing import is_zero, narrow
 
 _PARALLEL = 1e-12  # the squared sine of an angle that counts as none
+_COINCIDENT = 1e-5  # of the radii: a distance that is only rounding
 
 
 @dataclass(frozen=True)
@@ -89,17 +90,23 @@ def are_parallel(first: Segment, second: Segment) -> bool:
     return bool(first.half_length and second.half_length) and all(map(is_zero, cross(first.axis, second.axis)))
 
 
-def parallel_contacts(pair: Pair, first: Segment, second: Segment) -> list[Contact]:
+def parallel_points(first: Segment, second: Segment) -> list[tuple[Array, Array]]:
     """Parallel capsules touch along a line, and have a contact at each end of it."""
     points = [first.nearest(end) for end in second.ends]
-    return [sphere_contact(pair, point, second.nearest(point)) for point in points]
+    return [(point, second.nearest(point)) for point in points]
 
 
-def sphere_contact(pair: Pair, first: Array, second: Array) -> Contact:
-    """The contact of the spheres around a point of each segment."""
-    separation = length(second - first)
-    distance = separation - (pair.first.radius + pair.second.radius)
-    normal = (second - first) * (1 / maximum(separation, TINY))
+def surface_distance(pair: Pair, first: Array, second: Array) -> Any:
+    """Between the spheres around a point of each segment."""
+    return length(second - first) - (pair.first.radius + pair.second.radius)
+
+
+def sphere_contact(pair: Pair, first: Array, second: Array, across: Array) -> Contact:
+    """The contact of those spheres. If their centres coincide, its normal is `across` the two geoms' axes."""
+    distance = surface_distance(pair, first, second)
+    coincide = length(second - first) < _COINCIDENT * (pair.first.radius + pair.second.radius)
+    fallback = choose(across @ across < _PARALLEL, [1.0, 0.0, 0.0], across)
+    normal = normalised(choose(coincide, fallback, second - first))
     point = first + normal * (pair.first.radius + 0.5 * distance)
     return Contact(distance, point, normal, _default_tangent(normal))
 

@@ -60,7 +60,7 @@ def contact_rows(model: Model, pair: Pair, contact: Contact, velocity: Array, ac
     for tangent in (contact.tangent, cross(contact.normal, contact.tangent)):
         slope = tangent * pair.friction
         sliding = damping * (slope @ velocity)
-        if is_zero(sliding):  # no joint moves the point that way, so the two edges act as one
+        if is_zero(tangent @ velocity):  # no joint moves the point that way, so the two edges act as one
             rows.append(Row(contact.normal, reference, 2 * weight))
         else:
             rows.append(Row(contact.normal + slope, reference - sliding, weight))

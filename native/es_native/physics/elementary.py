@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from es_native.physics.tracing import Kind, Value, multiply_add, nearest_integer, sqrt, where
+from es_native.physics.tracing import Kind, Value, multiply_add, narrow, nearest_integer, sqrt, where
 
 _SERIES_TERMS = {Kind.SINGLE: 6, Kind.DOUBLE: 11}  # of Taylor's series, to reach the rounding error at π/2
 _FRACTION_BITS = {Kind.SINGLE: 24, Kind.DOUBLE: 48}
@@ -31,7 +31,7 @@ def clip(x: Any, low: float, high: float) -> Any:
 def sine_and_cosine(angle: Value) -> tuple[Value, Value]:
     """From those of half the angle, which lies within ±π/2 once whole turns are taken off."""
     turns = nearest_integer(angle / math.tau)
-    half = 0.5 * angle - math.pi * turns
+    half = narrow(0.5 * angle - math.pi * turns)
     sinc, cosine = sinc_and_cosine(half * half)
     sine = sinc * half
     twice_sine = sine + sine

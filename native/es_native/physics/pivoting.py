@@ -41,7 +41,7 @@ class Pivoting:
 
 
 class Constraint:
-    """The rows on one joint or one point, with a guess for each. A new constraint is taken to push with all of them.
+    """The rows on one joint or one point, with a guess for each. A new row is guessed as if nothing accelerated.
 
     A row that pushes adds weight × (direction · a - reference)² / 2 to the cost, which has the form of a mass and a
     force. So such a constraint joins the dynamics of its own joint or link, and the robot stays a tree.
@@ -51,8 +51,9 @@ class Constraint:
         self._rows = rows
         self._acts = acts
         self._slack = [Variable(trace, Kind.MASK, persistent=True) for _ in rows]
-        for slack in self._slack:
-            slack.set(slack.get() & keeps_guess)
+        is_new = acts & ~keeps_guess
+        for row, slack in zip(rows, self._slack, strict=True):
+            slack.set((slack.get() & keeps_guess) | (is_new & (row.reference < 0)))
 
     def mass_and_force(self) -> tuple[Array, Array]:
         """What the rows that are taken to push add to the dynamics."""

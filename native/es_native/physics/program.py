@@ -118,11 +118,13 @@ def _simulate(
 
 
 def _working_precision(model: Model, qpos: Array) -> Array:
-    """Lengths stay float64, as they grow without bound while a robot runs. Angles do not need to."""
+    """What can grow without bound stays float64: where a robot is, and the angle of a wheel."""
     working = narrowed(qpos)
     for joint in model.joints:
-        lengths = {JointType.FREE: 3, JointType.SLIDE: 1, JointType.HINGE: 0}[joint.type]
-        working[joint.qpos : joint.qpos + lengths] = qpos[joint.qpos : joint.qpos + lengths]
+        if joint.type == JointType.FREE:
+            working[joint.qpos : joint.qpos + 3] = qpos[joint.qpos : joint.qpos + 3]
+        elif joint.type == JointType.SLIDE or joint.limits is None:
+            working[joint.qpos] = qpos[joint.qpos]
     return working
 
 

@@ -12,13 +12,14 @@ from es_native.physics.collisions import (
     Segment,
     are_parallel,
     nearest_points,
-    parallel_contacts,
+    parallel_points,
     segment,
     sphere_contact,
+    surface_distance,
 )
 from es_native.physics.kinematics import Kinematics
 from es_native.physics.model import Geom, Pair
-from es_native.physics.spatial import Array, length
+from es_native.physics.spatial import Array, cross, length
 from es_native.physics.tracing import Trace, Value, Variable, Variables, any_lane
 
 _ALLOWANCE = 1e-3  # of the radii, for rounding in the clearance
@@ -44,12 +45,11 @@ def find_contacts(
         clearance = Variable(trace, trace.real, persistent=True)
         clearance.set(clearance.get() - travel[pair.first] - travel[pair.second])
         with trace.when(any_lane(live & ~(clearance.get() > 0))):  # in this form, NaN is measured again too
-            points = nearest_points(first, second)
-            distance = sphere_contact(pair, *points).distance
-            clearance.set(distance - (pair.softness.margin + _ALLOWANCE * radii))
+            nearest = nearest_points(first, second)
+            clearance.set(surface_distance(pair, *nearest) - (pair.softness.margin + _ALLOWANCE * radii))
             with trace.when(any_lane(live & (clearance.get() < 0))):
-                contacts = parallel_contacts(pair, first, second) if is_parallel else [sphere_contact(pair, *points)]
-                for contact in contacts:
+                for points in parallel_points(first, second) if is_parallel else [nearest]:
+                    contact = sphere_contact(pair, *points, cross(first.axis, second.axis))
                     touches = live & (contact.distance < pair.softness.margin)
                     with trace.when(any_lane(touches)):
                         on_contact(pair, contact, touches)

@@ -47,6 +47,8 @@ class Simulator:
         tables[-1, LIVE, 0] = 1.0
         self.program = program
         self.width = width
+        self._arguments = (program, draws, count, width)
+        self._memory = memory
         self._tables = tables[:-1]
         self._draws = np.array(draws, _DRAW)
 
@@ -62,6 +64,13 @@ class Simulator:
         robots["controls"] = program.controls.start
         robots["observation"] = program.observation.start
         robots["rows"] = program.rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """`robots` holds addresses, so a copy is built anew."""
+        return Simulator, self._arguments, self._memory
+
+    def __setstate__(self, memory: NDArray[np.uint8]) -> None:
+        self._memory[...] = memory
 
     def read(self, rows: slice) -> NDArray[np.float64]:
         """A copy of some rows of the table, with a row for each robot."""

@@ -9,7 +9,7 @@ from typing import Any
 from es_native.physics.elementary import clip, sine_and_cosine
 from es_native.physics.model import Range
 from es_native.physics.spatial import Array
-from es_native.physics.tracing import Variable, narrow, sqrt, where
+from es_native.physics.tracing import Variable, sqrt, where
 from es_native.tasks.robot import CHANGE, NORM, PLAIN, SINE, SQUARES
 
 Source = tuple[str, int] | float  # a field and a flat index into it, or a constant
@@ -82,7 +82,7 @@ def reward(task: Task, fields: Fields, earlier_sums: list[Variable]) -> Any:
 def _read(probe: Probe, fields: Fields) -> Any:
     value = _look_up(probe.source, fields) - _look_up(probe.minus, fields)
     if probe.function != PLAIN:
-        sine, cosine = sine_and_cosine(narrow(value))
+        sine, cosine = sine_and_cosine(value)
         value = sine if probe.function == SINE else cosine
     return clip(value, *probe.bounds)
 
