@@ -10,6 +10,7 @@ from es_engine.training.preparation import prepare
 from es_engine.training.request import read_request
 from es_native.episodes import FAILURE
 from es_native.lanes import Failure
+from es_native.physics.compiler import Processor
 
 
 def problem_of(env, **settings):
@@ -89,3 +90,14 @@ def test_a_network_that_the_kernels_cannot_run_still_trains_in_the_lanes():
 )
 def test_each_rank_gets_few_long_ranges(vectors, ranks, each):
     assert SimdRunner.grain(vectors, ranks) == each
+
+
+def test_a_processor_with_sixteen_lanes_gives_the_same_episodes(monkeypatch):
+    problem = problem_of("Hopper-v5")
+    weights, episodes = candidates(problem, 40, 0.3)
+    conditions = Conditions(problem.team.filters, 150)
+    expected = bits(SimdRunner(problem.setup).run(weights, episodes, conditions))
+    monkeypatch.setattr(Processor, "width", 16)
+    runner = SimdRunner(problem.setup)
+    for count in (5, 40, 3):  # a narrow vector, and then the wide one
+        np.testing.assert_array_equal(bits(runner.run(weights, episodes[:count], conditions)), expected[:count])

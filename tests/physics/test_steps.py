@@ -129,7 +129,7 @@ def test_every_width_and_every_order_gives_the_same_bits(seed, random_model, mod
     task, steps = SimdTask(env), random_steps(env, 100, 25)
     expected = simulated_results(task, steps, 8)
     order = np.random.default_rng(0).permutation(100)
-    for width in (8, 16):
+    for width in (4, 8, 16):
         shuffled = simulated_results(task, Steps(*(column[order] for column in steps)), width)
         assert shuffled.tobytes() == expected[order].tobytes()
 
@@ -159,7 +159,7 @@ def test_a_lane_with_too_many_contacts_fails_alone(monkeypatch, uncached, model_
     [
         ("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma", 8, "ymm"),
         ("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx2,+fma,+avx512f", 16, "zmm"),
-        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", 8, ".4s"),
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", 4, ".4s"),
     ],
 )
 def test_each_processor_gets_vector_code_that_calls_no_library(triple, name, features, width, register):

@@ -61,8 +61,8 @@ class SimdRunner(Runner):
         return outcomes
 
     def _robots(self, episodes: int) -> NDArray[Any]:
-        """A narrow vector is quicker, and gives the same bits. It serves until a call has more episodes."""
-        width = NARROW_WIDTH if episodes <= NARROW_WIDTH else self.width
+        """A vector serves until a call needs a wider one, as each width must be compiled."""
+        width = this_processor().width_for(episodes)
         if self._simulator is None or self._simulator.width < width:
             self._simulator = self._task.simulator(width, width)
         return self._simulator.robots

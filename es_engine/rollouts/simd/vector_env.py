@@ -19,7 +19,7 @@ from es_engine.rollouts.environments import Source, close, own_step_limit
 from es_engine.rollouts.simd.choice import Physics, announce_on_stderr, refusal, simd_obstacle
 from es_engine.rollouts.simd.task import SimdTask
 from es_native.physics.batches import place_robots, reset_robots, step_robots
-from es_native.physics.compiler import NARROW_WIDTH, this_processor
+from es_native.physics.compiler import this_processor
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -81,7 +81,7 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
         self.action_space = batch_space(env.action_space, num_envs)
         self.max_episode_steps = own_step_limit(env)
 
-        width = NARROW_WIDTH if num_envs <= NARROW_WIDTH else this_processor().width
+        width = this_processor().width_for(num_envs)
         self._simulator = SimdTask(env).simulator(num_envs, width)
         self._streams = _streams([None] * num_envs)
         self._steps = np.zeros(num_envs, np.int64)

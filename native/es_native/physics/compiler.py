@@ -11,7 +11,7 @@ from es_native.cache import read_cached, write_cached
 from es_native.physics.assembly import FUNCTION, MEMORY_BYTES, assembly
 from es_native.physics.program import Program, trace_step
 
-NARROW_WIDTH = 8  # lanes. Fewer would be no quicker on any processor
+NARROW_WIDTH = 8  # lanes. On x86, fewer would be no quicker
 
 
 class Processor(NamedTuple):
@@ -23,8 +23,14 @@ class Processor(NamedTuple):
 
     @property
     def width(self) -> int:
-        """The lanes of the widest vector. NEON's registers hold four, and work in pairs."""
-        return 16 if self._has("avx512f") else NARROW_WIDTH
+        """The lanes of the widest vector."""
+        if self._has("avx512f"):
+            return 16
+        return 8 if self._has("avx2") else 4
+
+    def width_for(self, robots: int) -> int:
+        """A narrow vector is quicker for a few, and gives the same bits."""
+        return min(self.width, NARROW_WIDTH) if robots <= NARROW_WIDTH else self.width
 
     @property
     def is_supported(self) -> bool:
