@@ -193,7 +193,7 @@ def test_capsules_whose_axes_cross_are_pushed_across_them(model_file):
           <worldbody>{capsule.format(0)}<body>{SLIDES}{capsule.format(90)}</body></worldbody>
           <actuator><motor joint="x" ctrlrange="-1 1"/></actuator>
         </mujoco>""")
-    env = any_robot(path, reset_noise_scale=0, include_qfrc_actuator_in_observation=False)
+    env = any_robot(path, frame_skip=1, reset_noise_scale=0, include_qfrc_actuator_in_observation=False)
     assert errors_in_float64(env, 10, 1).max() < 1e-9
     assert env.unwrapped.data.qvel[1] > 0.1
 
