@@ -194,7 +194,7 @@ def test_capsules_whose_axes_cross_are_pushed_across_them(model_file):
           <actuator><motor joint="x" ctrlrange="-1 1"/></actuator>
         </mujoco>""")
     env = any_robot(path, frame_skip=1, reset_noise_scale=0, include_qfrc_actuator_in_observation=False)
-    assert errors_in_float64(env, 10, 1).max() < 1e-9
+    assert errors_in_float64(env, 10, 1).max() < 1e-6  # forces of 10,000 N that never vary, over a std of 0.001
     assert env.unwrapped.data.qvel[1] > 0.1
 
 

@@ -154,3 +154,10 @@ def test_bad_calls_are_named():
     envs.reset()
     with pytest.raises(es.UsageError, match=r"actions must have the shape \(2, 3\).*got \(3,\)"):
         envs.step(np.zeros(3))
+
+
+def test_the_manuals_example_runs(repository):
+    names = {}
+    exec((repository / "docs" / "physics.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0], names)
+    assert names["envs"].physics == "simd"
+    assert not names["envs"].qvel.any()
