@@ -15,8 +15,8 @@ import harness
 BIN = Path(sys.executable).parent
 ARS = "--preset none --algorithm ars --policy linear --population 256"
 WORK = {
-    "Hopper, population 256": f"Hopper-v5 {ARS} --sigma 0.025 --set rollout.reward_shift=1 --generations 40",
-    "Humanoid, population 256": f"Humanoid-v5 {ARS} --sigma 0.0075 --set rollout.reward_shift=5 --generations 30",
+    "Hopper, population 256": f"Hopper-v5 {ARS} --sigma 0.025 --set rollout.reward_shift=1 --generations 160",
+    "Humanoid, population 256": f"Humanoid-v5 {ARS} --sigma 0.0075 --set rollout.reward_shift=5 --generations 80",
     "Hopper, its preset": "Hopper-v5 --generations 120",
     "Humanoid, its preset": "Humanoid-v5 --generations 30",
     "HalfCheetah on MuJoCo": "HalfCheetah-v5 --physics mujoco --generations 40",
@@ -52,7 +52,7 @@ def main():
     parser = harness.parser(__doc__)
     parser.add_argument("only", nargs="*", help="measure only the rows whose name holds one of these words")
     options = parser.parse_args()
-    turns = 1 if options.quick else 5
+    turns = 1 if options.quick else 7
     rows = []
     for name, arguments in WORK.items():
         if options.only and not any(word in name for word in options.only):

@@ -15,6 +15,7 @@ from es_engine.training.trainer import Metrics
 _TRAINING_STEPS = 10  # for each step of automatic evaluation
 # An evaluation idles most ranks of a large job, so a wide generation is evaluated less often, whatever its ranks.
 _WIDE_EPISODES, _LONGEST_PAUSE = 500, 10  # one more generation between evaluations for so many episodes, up to this
+_WIDE_SIMD_EPISODES = 100  # an evaluation in the lanes is about one vector, so it idles even a second rank
 
 
 class Verdict(NamedTuple):
@@ -41,7 +42,8 @@ class Judge:
             return self.enabled and (latest.get("generation", 0) + 1) % every == 0
         generation = latest.get("generation", 0)
         episodes = latest.get("episodes", 0) // max(1, generation)
-        if generation + 1 - self.last_generation < min(1 + episodes // _WIDE_EPISODES, _LONGEST_PAUSE):
+        wide = _WIDE_SIMD_EPISODES if self._problem.physics == "simd" else _WIDE_EPISODES
+        if generation + 1 - self.last_generation < min(1 + episodes // wide, _LONGEST_PAUSE):
             return False
         longest = self._problem.limit
         if not (self._problem.survey.step_limit or self._settings.rollout.max_steps):  # the default cap says nothing

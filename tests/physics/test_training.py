@@ -1,5 +1,6 @@
 """Runs on the SIMD simulator: their settings, their repeatability, and Gymnasium as their judge."""
 
+import json
 import shutil
 import tomllib
 from pathlib import Path
@@ -50,6 +51,14 @@ def test_the_weights_are_the_same_on_any_ranks_and_across_a_resume(cli, outcome)
     cli(*command, 150, "--out", "many", "--physics", "auto", ranks=3)
     assert outcome("many") == outcome("one")
     assert physics_of("many") == "simd"
+
+
+@pytest.mark.parametrize(("physics", "evaluated"), [("simd", [2, 5]), ("mujoco", [2, 3, 4, 5, 6])])
+def test_a_wide_generation_is_evaluated_less_often_in_the_lanes(tmp_path, physics, evaluated):
+    settings = {"population": 200, "generations": 6, "eval_episodes": 1, "rollout": {"max_steps": 5}, "quiet": True}
+    es.train("Swimmer-v5", physics=physics, preset="none", out=tmp_path / "run", **settings)
+    lines = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
+    assert [line["generation"] for line in lines if line["eval_return"] is not None] == evaluated
 
 
 def test_humanoid_trains_on_it_by_default(cli):
