@@ -4,7 +4,6 @@ No fast-math flag is set, so every processor and every width gives the same bits
 through the stack. LLVM then allocates registers one block at a time, which keeps compilation quick.
 """
 
-import os
 import struct
 from typing import Any
 
@@ -65,7 +64,7 @@ class _Writer:
             [
                 f"@{MEMORY_BYTES} = constant i64 {self._ends['%memory']}",
                 *sorted(self._declarations),
-                f"define void @{FUNCTION}(ptr noalias %memory) nounwind {os.environ.get('ATTR', '')} {{",
+                f"define void @{FUNCTION}(ptr noalias %memory) nounwind {{",
                 f"%stack = alloca [{self._ends['%stack']} x i8], align {CACHE_LINE}",
                 *self._lines,
                 "ret void",
