@@ -20,7 +20,7 @@ HUMANOID = {
     "filter": {"clip": 5},
     "actions": {"squash": "clip"},
     "network": {"bias": False},
-    "timesteps": 25e6,
+    "timesteps": 60e6,
     "target_return": 6400,
 }
 ROBOTS = {

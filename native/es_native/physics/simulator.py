@@ -90,8 +90,10 @@ def _set(robot: Any, column: int, row: int, value: float) -> None:
 @part
 def _observe(robot: Any, observation: Any) -> None:
     """Adding 0 turns -0 into 0. The sign of a zero is the only trace that other lanes can leave."""
-    for row in range(robot.observation, robot.rows):
-        observation[row - robot.observation] = _get(robot, robot.column, row) + 0.0
+    row_bytes = robot.row_bytes  # read once: the compiler must assume that a write could change the record
+    first = robot.column + robot.observation * row_bytes
+    for index in range(robot.rows - robot.observation):
+        observation[index] = read_double(first + index * row_bytes) + 0.0
 
 
 @part
