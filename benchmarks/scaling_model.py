@@ -19,6 +19,7 @@ from es_engine.cluster.link import Link, Place
 from es_engine.cluster.master import MasterPool
 from es_engine.cluster.memory import NodeMemory
 from es_engine.cluster.messages import Answer, Close, Left, Ready, Setup, pack
+from es_engine.rollouts.choice import RUNNERS
 from es_engine.rollouts.jobs import Episodes, Purpose
 from es_engine.rollouts.outcomes import Outcomes
 from es_engine.training.callbacks import Callback
@@ -123,9 +124,9 @@ def _nap(quiet, longest):
 class SimulatedPool(MasterPool):
     """Its master runs no episodes. `episode_seconds(rng, count)` draws their times. A rank has `lanes` of them."""
 
-    def __init__(self, link, episode_seconds, block, lanes):
+    def __init__(self, link, episode_seconds, setup, lanes):
         super().__init__(link)
-        self._block, self._lanes = block, lanes
+        self._rollout_setup, self._lanes = setup, lanes
         self.training_seconds = self.seconds_in_maps = 0.0
         self._episode_seconds = episode_seconds
         self._rng = np.random.default_rng(0)
@@ -137,10 +138,11 @@ class SimulatedPool(MasterPool):
             times = self._episode_seconds(self._rng, len(snapshot.plan) * snapshot.repeats).tolist()
             if snapshot.purpose == Purpose.TRAINING:
                 self.training_seconds += sum(times) / self._lanes
+            block = RUNNERS[snapshot.runner].block(self._rollout_setup)
 
             def work(start, stop):
-                own = times[start * self._block : stop * self._block]
-                return _seconds_in_lanes(own, self._lanes), self._made_up(snapshot, start * self._block, len(own))
+                own = times[start * block : stop * block]
+                return _seconds_in_lanes(own, self._lanes), self._made_up(snapshot, start * block, len(own))
 
             link.work = work
         else:
@@ -199,7 +201,7 @@ def model(env, settings, ranks, costs, episode_seconds, lanes=1):
     link = SimulatedLink(ranks - (ranks > MOST_RANKS_WITH_MASTER), costs)  # a small job's master works too
     with tempfile.TemporaryDirectory() as folder:
         prepared = prepare(read_request(env, settings | {"generations": GENERATIONS + 2, "out": folder}))
-        with SimulatedPool(link, episode_seconds, prepared.problem.block, lanes) as pool:
+        with SimulatedPool(link, episode_seconds, prepared.problem.setup, lanes) as pool:
             stopwatch = _Stopwatch(link, pool)
             Loop(prepared, pool, Interruption(), [stopwatch]).run()
     seconds, training, in_maps = (stopwatch.readings[-1] - stopwatch.readings[1]) / GENERATIONS

@@ -61,6 +61,7 @@ def main():
         ratios = [sorted(turn[k] / turn[0] for turn in rates) for k in (1, 2)]
         cells = [f"{median(each):.2f} ({each[0]:.2f} to {each[-1]:.2f})" for each in ratios]
         rows.append([name, f"{median(turn[0] for turn in rates):,.0f}", *cells])
+        print(*rows[-1], sep="  ", file=sys.stderr, flush=True)
     harness.table(["work", "-n 1, steps/s", "-n 2", "two separate jobs"], rows)
     if not options.only:
         with tempfile.TemporaryDirectory() as cache:
