@@ -20,6 +20,7 @@ CLAIM_FILE = ".claim"
 _BEAT_SECONDS, _DEAD_SECONDS = 1.0, 10.0
 _LOOK_SECONDS = 0.1
 _COUNTER = b"%12d"  # of one width, so that a beat needs no room on the disk
+_PF_EXITING = 0x4  # Linux's flag for a zombie, and for a killed process that still frees its memory
 
 
 class Claim:
@@ -139,6 +140,8 @@ def _machine() -> str | None:
 def _birth(pid: int) -> int | None:
     """The clock tick at which a live process began, which tells it from a later one with the same id."""
     with contextlib.suppress(OSError):
-        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        return None if state in (b"Z", b"X") else int(fields[18])
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        flags = int(fields[6])
+        start_time = int(fields[19])
+        return None if flags & _PF_EXITING else start_time
     return None

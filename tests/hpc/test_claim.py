@@ -1,6 +1,7 @@
 """One job at a time in a run folder."""
 
 import json
+import os
 import signal
 import sys
 
@@ -45,6 +46,22 @@ def test_a_silent_job_on_another_host_loses_its_folder_and_writes_no_more(runs, 
     assert job.finish() == 1
     assert "another job has taken over" in job.output
     runs.assert_undisturbed()
+
+
+def test_a_killed_job_that_is_still_freeing_its_memory_is_dead(launch, tmp_path):
+    """The job has no heartbeat thread: with two threads, the other one may do the freeing, unseen."""
+    hold = (
+        "from es_engine.training.claim import *; memory = b'x' * 500_000_000; "
+        "Claim(Path())._create(); Path('held').touch(); time.sleep(1000)"
+    )
+    job = launch([sys.executable, "-c", hold], how="alone")
+    job.wait_until((tmp_path / "held").exists)
+    job.process.kill()
+    while job.processes():  # its environment goes first, and the rest of its memory takes some milliseconds more
+        pass
+    with Claim(tmp_path):
+        owner = json.loads((tmp_path / CLAIM_FILE).read_text().splitlines()[0])
+    assert owner["pid"] == os.getpid()
 
 
 def test_a_process_that_reuses_a_dead_owners_id_is_not_the_owner(tmp_path):
