@@ -12,9 +12,9 @@ import harness
 from es_engine.cluster import open_pool
 from es_engine.experiments.saved import load_problem
 from es_engine.rollouts.evaluation import evaluate
-from es_engine.rollouts.jobs import Worker
 from es_engine.rollouts.simd.agreement import random_steps, simulated_results, step_errors
 from es_engine.rollouts.simd.task import SimdTask
+from es_engine.rollouts.worker import RolloutWorker
 from es_native.cache import cache_folder
 from es_native.physics.compiler import compiled, this_processor
 from es_native.physics.tracing import Kind
@@ -39,9 +39,9 @@ def returns(folder):
     """The mean and its standard error, in each simulator."""
     problem = load_problem(folder)
     with open_pool() as pool:
-        pool.install(Worker(problem.setup))
+        pool.install(RolloutWorker(problem.runner_spec))
         for runner in ("simd", "gymnasium"):
-            found = evaluate(pool, problem.setup, runner, problem.team, EPISODES, problem.limit, 0, None)
+            found = evaluate(pool, problem.runner_spec, runner, problem.policies, EPISODES, problem.limit, 0, None)
             yield found.mean, found.std / np.sqrt(EPISODES)
 
 

@@ -17,13 +17,14 @@ import psutil
 
 import harness
 import scaling_jobs
-from es_engine.cluster import limit_threads
-from es_engine.cluster.library import find_mpirun
+from es_engine.cluster import find_mpirun, limit_threads
 from es_engine.optimizers.candidates import MatrixPlan
-from es_engine.rollouts.jobs import Episodes, Purpose, Worker
-from es_engine.rollouts.outcomes import Conditions
+from es_engine.rollouts.job import RolloutJob
+from es_engine.rollouts.results import EpisodeOptions
+from es_engine.rollouts.seeds import Purpose
+from es_engine.rollouts.worker import RolloutWorker
+from es_engine.training.config.parse import read_request
 from es_engine.training.preparation import prepare
-from es_engine.training.request import read_request
 from es_native.physics.compiler import this_processor
 from scaling_model import GENERATIONS, Costs, model
 
@@ -54,11 +55,13 @@ def humanoid_step_seconds(settings):
     """The time of one step on one rank, without the resets. On the SIMD simulator that is a step of all its lanes."""
     with tempfile.TemporaryDirectory() as folder:
         problem = prepare(read_request("Humanoid-v5", settings | {"out": folder})).problem
-    worker, plan = Worker(problem.setup), MatrixPlan(problem.team.weights[None])
+    worker, plan = RolloutWorker(problem.runner_spec), MatrixPlan(problem.policies.weights[None])
     episodes = 128
 
     def run(limit):
-        job = Episodes(problem.runner, plan, episodes, Conditions(problem.team.filters, limit), 0, Purpose.TRAINING)
+        job = RolloutJob(
+            problem.runner, plan, episodes, EpisodeOptions(problem.policies.filters, limit), 0, Purpose.TRAINING
+        )
         began = time.process_time()
         steps = worker(job, 0, episodes // problem.block).lengths.sum()
         return np.array([time.process_time() - began, steps])

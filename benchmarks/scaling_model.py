@@ -19,14 +19,15 @@ from es_engine.cluster.link import Link, Place
 from es_engine.cluster.master import MasterPool
 from es_engine.cluster.memory import NodeMemory
 from es_engine.cluster.messages import Answer, Close, Left, Ready, Setup, pack
-from es_engine.rollouts.choice import RUNNERS
-from es_engine.rollouts.jobs import Episodes, Purpose
-from es_engine.rollouts.outcomes import Outcomes
-from es_engine.training.callbacks import Callback
-from es_engine.training.interruption import Interruption
-from es_engine.training.loop import Loop
+from es_engine.rollouts.job import RolloutJob
+from es_engine.rollouts.results import EpisodeResults
+from es_engine.rollouts.runners.choice import RUNNERS
+from es_engine.rollouts.seeds import Purpose
+from es_engine.search.callbacks import Callback
+from es_engine.search.stopping import StopRequests
+from es_engine.training.config.parse import read_request
+from es_engine.training.policy_search import run_prepared
 from es_engine.training.preparation import prepare
-from es_engine.training.request import read_request
 from es_native.episodes import FITNESS, LENGTH, RETURN
 
 GENERATIONS = 10  # measured, after two that are not
@@ -124,9 +125,9 @@ def _nap(quiet, longest):
 class SimulatedPool(MasterPool):
     """Its master runs no episodes. `episode_seconds(rng, count)` draws their times. A rank has `lanes` of them."""
 
-    def __init__(self, link, episode_seconds, setup, lanes):
+    def __init__(self, link, episode_seconds, runner_spec, lanes):
         super().__init__(link)
-        self._rollout_setup, self._lanes = setup, lanes
+        self._rollout_setup, self._lanes = runner_spec, lanes
         self.training_seconds = self.seconds_in_maps = 0.0
         self._episode_seconds = episode_seconds
         self._rng = np.random.default_rng(0)
@@ -134,7 +135,7 @@ class SimulatedPool(MasterPool):
 
     def map(self, snapshot, count, **options):
         link = self._link
-        if isinstance(snapshot, Episodes):
+        if isinstance(snapshot, RolloutJob):
             times = self._episode_seconds(self._rng, len(snapshot.plan) * snapshot.repeats).tolist()
             if snapshot.purpose == Purpose.TRAINING:
                 self.training_seconds += sum(times) / self._lanes
@@ -159,13 +160,13 @@ class SimulatedPool(MasterPool):
         fed = math.ceil((start + count) * job.share) - math.ceil(start * job.share)
         key = job.purpose, count, fed, start // count % _VARIANTS
         if key not in self._results:
-            outcomes = Outcomes.blank(count, job.conditions)
-            outcomes.scores[:, [RETURN, FITNESS]] = self._rng.random((count, 1))
-            outcomes.scores[:, LENGTH] = job.conditions.limit
-            rows = self._rng.random(outcomes.moments[0].shape)
-            rows[:, 0] = job.conditions.limit
-            outcomes.moments = [rows[:fed]]
-            self._results[key] = pack(outcomes, "a result")
+            results = EpisodeResults.blank(count, job.options)
+            results.scores[:, [RETURN, FITNESS]] = self._rng.random((count, 1))
+            results.scores[:, LENGTH] = job.options.limit
+            rows = self._rng.random(results.moments[0].shape)
+            rows[:, 0] = job.options.limit
+            results.moments = [rows[:fed]]
+            self._results[key] = pack(results, "a result")
         return self._results[key]
 
 
@@ -201,9 +202,9 @@ def model(env, settings, ranks, costs, episode_seconds, lanes=1):
     link = SimulatedLink(ranks - (ranks > MOST_RANKS_WITH_MASTER), costs)  # a small job's master works too
     with tempfile.TemporaryDirectory() as folder:
         prepared = prepare(read_request(env, settings | {"generations": GENERATIONS + 2, "out": folder}))
-        with SimulatedPool(link, episode_seconds, prepared.problem.setup, lanes) as pool:
+        with SimulatedPool(link, episode_seconds, prepared.problem.runner_spec, lanes) as pool:
             stopwatch = _Stopwatch(link, pool)
-            Loop(prepared, pool, Interruption(), [stopwatch]).run()
+            run_prepared(prepared, pool, StopRequests(), [stopwatch])
     seconds, training, in_maps = (stopwatch.readings[-1] - stopwatch.readings[1]) / GENERATIONS
     saving = min(stopwatch.checkpoints) / prepared.settings.checkpoint_every
     return training / ranks / seconds * (1 - saving), seconds, seconds - in_maps

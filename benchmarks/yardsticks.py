@@ -14,8 +14,8 @@ import numpy as np
 import es_engine as es
 import harness
 from es_engine.references import load_module
-from es_engine.rollouts import simulator
-from es_engine.rollouts.jobs import SEED_BITS, Purpose, keys
+from es_engine.rollouts.envs import mujoco_library
+from es_engine.rollouts.seeds import SEED_BITS, Purpose, keys
 
 ARM = str(Path(__file__).resolve().parent.parent / "examples" / "arm.py")
 _told = []  # the candidates of the last generation
@@ -62,7 +62,7 @@ class BareSimulator(Yardstick):
         env, seconds, steps = gymnasium.make(self.env, **self.settings.get("env_args", {})), 0.0, 0
         inner, step = (
             env.unwrapped,
-            ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)(simulator.symbol("mj_step")),
+            ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)(mujoco_library.symbol("mj_step")),
         )
         replay = functools.partial(_replay, step, inner.model._address, inner.data._address, inner.data.ctrl)
         replay(np.zeros((0, inner.model.nu)), 0)

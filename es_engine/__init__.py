@@ -23,16 +23,16 @@ if TYPE_CHECKING:
     from es_engine.optimizers import load_optimizer as load_optimizer
     from es_engine.policies.files import load_policy as load_policy
     from es_engine.policies.policy import Policy as Policy
-    from es_engine.rollouts.episode_function import episode as episode
-    from es_engine.rollouts.old_gym import from_gym as from_gym
-    from es_engine.rollouts.sampling.batch import Batch as Batch
-    from es_engine.rollouts.sampling.recorder import Recorder as Recorder
-    from es_engine.rollouts.sampling.sampler import Sampler as Sampler
+    from es_engine.rl.sampling.batch import Batch as Batch
+    from es_engine.rl.sampling.recorder import Recorder as Recorder
+    from es_engine.rl.sampling.sampler import Sampler as Sampler
+    from es_engine.rollouts.envs.episode_function import episode as episode
+    from es_engine.rollouts.envs.old_gym import from_gym as from_gym
     from es_engine.rollouts.simd.vector_env import make_vec as make_vec
     from es_engine.rollouts.tasks.custom import Task as Task
-    from es_engine.training.callbacks import Callback as Callback
-    from es_engine.training.metrics_reader import load_metrics as load_metrics
-    from es_engine.training.minimize import minimize as minimize
+    from es_engine.search.callbacks import Callback as Callback
+    from es_engine.search.metrics_reader import load_metrics as load_metrics
+    from es_engine.search.minimize import minimize as minimize
     from es_engine.training.run import Run as Run
     from es_engine.training.train import train as train
 
@@ -47,17 +47,17 @@ _EXPORTS = {
     "optimizers": ["ARS", "CMAES", "PGPE", "SNES", "OpenAIES", "Optimizer", "SepCMAES", "load_optimizer"],
     "policies.files": ["load_policy"],
     "policies.policy": ["Policy"],
-    "rollouts.episode_function": ["episode"],
-    "rollouts.sampling.batch": ["Batch"],
-    "rollouts.sampling.recorder": ["Recorder"],
-    "rollouts.sampling.sampler": ["Sampler"],
-    "rollouts.old_gym": ["from_gym"],
+    "rollouts.envs.episode_function": ["episode"],
+    "rl.sampling.batch": ["Batch"],
+    "rl.sampling.recorder": ["Recorder"],
+    "rl.sampling.sampler": ["Sampler"],
+    "rollouts.envs.old_gym": ["from_gym"],
     "rollouts.simd.vector_env": ["make_vec"],
     "rollouts.tasks.custom": ["Task"],
-    "training.callbacks": ["Callback"],
-    "training.metrics_reader": ["load_metrics"],
+    "search.callbacks": ["Callback"],
+    "search.metrics_reader": ["load_metrics"],
     "training.run": ["Run"],
-    "training.minimize": ["minimize"],
+    "search.minimize": ["minimize"],
     "training.train": ["train"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

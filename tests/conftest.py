@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import es_engine as es
-from es_engine.cluster.library import find_mpirun
+from es_engine.cluster import find_mpirun
 
 BIN = Path(sys.executable).parent
 TIMINGS = ("wall_time", "steps_per_second", "idle_share", "serial_time")

@@ -6,8 +6,7 @@ from typing import NoReturn
 
 from es_engine.cli.command import FAILED, Parser, run_command
 from es_engine.cli.train import add_training_flags, training_keywords
-from es_engine.cluster import open_pool
-from es_engine.cluster.launchers import current_launch
+from es_engine.cluster import current_launch, open_pool
 
 _DESCRIPTION = """\
 Try what es-train would do with the same arguments, in a few seconds and without writing a run.
@@ -33,7 +32,7 @@ def _check() -> int:
             pool.serve()
             return 0
         from es_engine.experiments.check import check_machine, check_run
-        from es_engine.training.request import read_request
+        from es_engine.training.config.parse import read_request
 
         request = read_request(keywords.pop("target"), keywords)
         pool = pool or stack.enter_context(open_pool(request.workers))

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import es_engine
 from es_engine.cluster import launcher_rank, limit_threads
 from es_engine.errors import EngineError, UsageError, unknown
-from es_engine.training.train import RESUMABLE
+from es_engine.search.stopping import RESUMABLE
 
 FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -49,7 +49,7 @@ class Parser(argparse.ArgumentParser):
         if word in ("-n", "-np") and "--workers" in flags:
             return UsageError(f"unknown flag {word!r}; did you mean '--workers', or `mpirun {word} N {self.prog}`?")
         if "--set" in flags:
-            from es_engine.training.settings import setting_named
+            from es_engine.training.config.schema import setting_named
 
             key = setting_named(word.lstrip("-"))
             if key == "env":

@@ -8,7 +8,7 @@ from typing import NoReturn
 from es_engine.cli.command import FAILED, Parser, run_command
 from es_engine.cluster import launcher_rank
 from es_engine.experiments.evaluate import execute
-from es_engine.training.quantities import assignment, count
+from es_engine.quantities import assignment, count
 
 _DESCRIPTION = """\
 Measure a saved policy in Gymnasium's own environment.

@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 from es_engine.cli.command import Parser, run_command
 from es_engine.cluster import launcher_rank
-from es_engine.training.interruption import Interruption
+from es_engine.quantities import assignment, count
+from es_engine.search.stopping import RESUMABLE, StopRequests
 from es_engine.training.presets import list_presets
-from es_engine.training.quantities import assignment, count
-from es_engine.training.train import RESUMABLE, execute
+from es_engine.training.train import execute
 
 _ALGORITHMS = (
     "openai, ars, pgpe, snes, cma, sep-cma, ns-es, nsr-es, or module:Class; "
@@ -32,15 +32,15 @@ def main() -> NoReturn:
 
 
 def _train() -> int:
-    with Interruption() as interruption:
+    with StopRequests() as stop_requests:
         parser = add_training_flags(Parser("es-train", "Train a policy with evolution strategies.", _EXAMPLES))
         parser.add_argument("--list-presets", action="store_true", help="show the presets and exit")
         keywords = training_keywords(parser.parse())
         if keywords.pop("list_presets"):
             _print_presets()
             return 0
-        run = execute(keywords.pop("target"), keywords, interruption)
-        interruption.outlast()
+        run = execute(keywords.pop("target"), keywords, stop_requests)
+        stop_requests.outlast()
     return 0 if run.finished else RESUMABLE
 
 

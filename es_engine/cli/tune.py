@@ -5,8 +5,7 @@ from typing import NoReturn
 from es_engine.cli.command import Parser, run_command
 from es_engine.cli.train import add_training_flags, training_keywords
 from es_engine.experiments.tuning.tune import execute
-from es_engine.training.interruption import Interruption
-from es_engine.training.train import RESUMABLE
+from es_engine.search.stopping import RESUMABLE, StopRequests
 
 _DESCRIPTION = """\
 Search for better settings. Those that you give are the first trial, and the start of every other.
@@ -30,10 +29,10 @@ def main() -> NoReturn:
 
 
 def _tune() -> int:
-    with Interruption() as interruption:
+    with StopRequests() as stop_requests:
         keywords = training_keywords(_parser().parse())
-        study = execute(keywords.pop("target"), keywords, interruption)
-        interruption.outlast()
+        study = execute(keywords.pop("target"), keywords, stop_requests)
+        stop_requests.outlast()
     return 0 if study.finished else RESUMABLE
 
 

@@ -9,15 +9,16 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from es_engine.cluster import Pool, describe_mpi
-from es_engine.cluster.library import INSTALL_MPI
+from es_engine.cluster import INSTALL_MPI, Pool, describe_mpi
 from es_engine.optimizers.candidates import MatrixPlan
-from es_engine.rollouts.function import FunctionRunner
-from es_engine.rollouts.jobs import Episodes, Purpose, Worker
-from es_engine.rollouts.outcomes import Conditions, Outcomes
+from es_engine.rollouts.job import RolloutJob
+from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
+from es_engine.rollouts.runners.function import FunctionRunner
+from es_engine.rollouts.seeds import Purpose
+from es_engine.rollouts.worker import RolloutWorker
+from es_engine.training.config.parse import Request
 from es_engine.training.preparation import Prepared, prepare
 from es_engine.training.problem import Problem
-from es_engine.training.request import Request
 from es_native.cache import cache_folder
 
 _POLICIES = 8  # random ones, around the first
@@ -59,17 +60,17 @@ def check_run(pool: Pool, request: Request) -> Iterator[Finding]:
     prepared = prepare(request)
     problem = prepared.problem
     yield from _description(prepared)
-    worker, fresh = Worker(problem.setup), Worker(problem.setup)
+    worker, fresh = RolloutWorker(problem.runner_spec), RolloutWorker(problem.runner_spec)
     try:
         job = _trial(problem, worker, prepared.settings.seed)
-        blocks = range(len(job.plan) // problem.setup.slots)
+        blocks = range(len(job.plan) // problem.runner_spec.slots)
         parts = [worker(job, block, block + 1) for block in blocks]
-        outcomes = Outcomes.join(parts)
-        yield _values(outcomes, problem, job.conditions.limit)
-        yield _seeding(pool, problem, job, outcomes, [fresh(job, block, block + 1) for block in blocks[::-1]][::-1])
-        if problem.setup.slots > 1:
+        results = EpisodeResults.join(parts)
+        yield _values(results, problem, job.options.limit)
+        yield _seeding(pool, problem, job, results, [fresh(job, block, block + 1) for block in blocks[::-1]][::-1])
+        if problem.runner_spec.slots > 1:
             yield _neighbours(job, worker, parts[0])
-        if not outcomes.failed.all():
+        if not results.failed.all():
             yield _speed(problem, job, worker)
     finally:
         worker.close()
@@ -79,16 +80,16 @@ def check_run(pool: Pool, request: Request) -> Iterator[Finding]:
 def _description(prepared: Prepared) -> Iterator[Finding]:
     problem, settings = prepared.problem, prepared.settings
     limit = f"{settings.env}, up to {problem.limit:,} steps an episode"
-    if problem.survey.step_limit or settings.rollout.max_steps:
+    if problem.env_info.step_limit or settings.rollout.max_steps:
         yield Finding("task", limit)
     else:
         yield Finding("task", f"{limit}: the default, as it states no limit; set rollout.max_steps", "warning")
-    for name, each in problem.setup.architectures.items():
+    for name, each in problem.runner_spec.architectures.items():
         if each.agents:
             yield Finding("agents", f"policy {name} plays {_brief(', '.join(each.agents))}")
         yield Finding("observations", f"{_brief(each.observations.space)} as {each.observations.size:,} inputs")
         yield Finding("actions", f"{_brief(each.actions.space)} from {each.actions.outputs:,} outputs")
-    yield Finding("policy", f"{settings.policy}, {len(problem.team.weights):,} parameters, by {settings.algorithm}")
+    yield Finding("policy", f"{settings.policy}, {len(problem.policies.weights):,} parameters, by {settings.algorithm}")
     for label, text in problem.summary():
         yield Finding(label, text)
 
@@ -106,55 +107,57 @@ class _Cycle(MatrixPlan):
         np.take(self.matrix, range(start, start + len(out)), axis=0, out=out, mode="wrap")
 
 
-def _trial(problem: Problem, worker: Worker, seed: int) -> Episodes:
+def _trial(problem: Problem, worker: RolloutWorker, seed: int) -> RolloutJob:
     """Episodes of random policies in the environment itself: as many and as long as a moment allows."""
-    centre, slots, runner = problem.team.weights, problem.setup.slots, problem.survey.runner
+    centre, slots, runner = problem.policies.weights, problem.runner_spec.slots, problem.env_info.runner
     matrix = centre + _SIGMA * np.random.default_rng(seed).standard_normal((_POLICIES, len(centre)), np.float32)
 
-    def job(blocks: int, limit: int) -> Episodes:
+    def job(blocks: int, limit: int) -> RolloutJob:
         limit = problem.limit if runner == FunctionRunner.name else min(limit, problem.limit)  # it cannot be cut short
-        conditions = Conditions(problem.team.filters, limit, behaviours=True)
-        return Episodes(runner, _Cycle(matrix, length=blocks * slots), 1, conditions, seed, Purpose.TRAINING, share=1)
+        options = EpisodeOptions(problem.policies.filters, limit, behaviours=True)
+        return RolloutJob(runner, _Cycle(matrix, length=blocks * slots), 1, options, seed, Purpose.TRAINING, share=1)
 
     job(1, 1).warm(worker)
     limit = _FEWEST_STEPS
-    outcomes, seconds = _timed(worker, job(1, limit), 1)
+    results, seconds = _timed(worker, job(1, limit), 1)
     allowed = seconds + _SECONDS  # a slow reset must not leave no time for steps
-    while outcomes.lengths.max() == limit < problem.limit and seconds < allowed:
+    while results.lengths.max() == limit < problem.limit and seconds < allowed:
         limit *= 3
-        outcomes, seconds = _timed(worker, job(1, limit), 1)
-    if outcomes.lengths.max() < limit:  # it ended by itself, and others may last longer
-        limit = max(limit, int(_SECONDS * outcomes.lengths.max() / seconds))
+        results, seconds = _timed(worker, job(1, limit), 1)
+    if results.lengths.max() < limit:  # it ended by itself, and others may last longer
+        limit = max(limit, int(_SECONDS * results.lengths.max() / seconds))
     return job(min(max(2, int(_SECONDS / seconds)), _MOST_BLOCKS), limit)
 
 
-def _values(outcomes: Outcomes, problem: Problem, limit: int) -> Finding:
-    tried = f"{len(outcomes):,} episodes of random policies"
-    if limit < problem.limit and outcomes.lengths.max() == limit:
+def _values(results: EpisodeResults, problem: Problem, limit: int) -> Finding:
+    tried = f"{len(results):,} episodes of random policies"
+    if limit < problem.limit and results.lengths.max() == limit:
         tried += f", cut at {limit:,} steps"
-    if failed := int(outcomes.failed.sum()):
-        return Finding("values", f"{outcomes.cause()} in {failed:,} of {tried}", "FAILED")
-    low, high = outcomes.returns.min(), outcomes.returns.max()
+    if failed := int(results.failed.sum()):
+        return Finding("values", f"{results.cause()} in {failed:,} of {tried}", "FAILED")
+    low, high = results.returns.min(), results.returns.max()
     if low == high:
         return Finding("values", f"finite, but a return of {low:g} in all {tried}: none can be ranked", "warning")
     return Finding("values", f"finite, with returns from {low:.4g} to {high:.4g} in {tried}")
 
 
-def _seeding(pool: Pool, problem: Problem, job: Episodes, expected: Outcomes, repeated: list[Outcomes]) -> Finding:
+def _seeding(
+    pool: Pool, problem: Problem, job: RolloutJob, expected: EpisodeResults, repeated: list[EpisodeResults]
+) -> Finding:
     """`repeated` are the same blocks from a new copy of the environment, which met them in the opposite order."""
-    if not _same(expected, Outcomes.join(repeated)):
+    if not _same(expected, EpisodeResults.join(repeated)):
         cause = "draw all that is random from the seed, and keep no state between episodes"
         return Finding("seeding", f"one seed gave two different episodes, so a run will not repeat; {cause}", "FAILED")
     if pool.size == 1:
         return Finding("seeding", "one seed gives one episode")
-    pool.install(Worker(problem.setup))
-    if not _same(expected, Outcomes.join(pool.submit(job, len(repeated)).result())):
+    pool.install(RolloutWorker(problem.runner_spec))
+    if not _same(expected, EpisodeResults.join(pool.submit(job, len(repeated)).result())):
         cause = "look for something drawn at import, the order of a set, or another kind of processor"
         return Finding("seeding", f"one seed gave a different episode on another rank; {cause}", "FAILED")
     return Finding("seeding", "one seed gives one episode, on other ranks too")
 
 
-def _neighbours(job: Episodes, worker: Worker, expected: Outcomes) -> Finding:
+def _neighbours(job: RolloutJob, worker: RolloutWorker, expected: EpisodeResults) -> Finding:
     """Give the odd slots other policies, and watch the even ones."""
     assert isinstance(job.plan, _Cycle)
     matrix = job.plan.matrix.copy()
@@ -166,28 +169,28 @@ def _neighbours(job: Episodes, worker: Worker, expected: Outcomes) -> Finding:
     return Finding("slots", f"an episode depends on the slots beside it; {effect}", "warning")
 
 
-def _speed(problem: Problem, job: Episodes, worker: Worker) -> Finding:
-    conditions = dataclasses.replace(job.conditions, behaviours=False)
-    job = dataclasses.replace(job, runner=problem.runner, conditions=conditions)
-    if problem.runner != problem.survey.runner:
+def _speed(problem: Problem, job: RolloutJob, worker: RolloutWorker) -> Finding:
+    options = dataclasses.replace(job.options, behaviours=False)
+    job = dataclasses.replace(job, runner=problem.runner, options=options)
+    if problem.runner != problem.env_info.runner:
         worker(job, 0, 1)  # the first call loads kernels
     assert isinstance(job.plan, _Cycle)
     endless = dataclasses.replace(job, plan=dataclasses.replace(job.plan, length=2**62))
     for doublings in itertools.count():
-        outcomes, seconds = _timed(worker, endless, 2**doublings)
+        results, seconds = _timed(worker, endless, 2**doublings)
         if seconds > _SECONDS / 2:
             break
-    rate = float(f"{outcomes.lengths.sum() / seconds:.2g}")
-    return Finding("speed", f"{rate:,.12g} steps a second on one rank, in episodes of {outcomes.lengths.mean():,.0f}")
+    rate = float(f"{results.lengths.sum() / seconds:.2g}")
+    return Finding("speed", f"{rate:,.12g} steps a second on one rank, in episodes of {results.lengths.mean():,.0f}")
 
 
-def _timed(worker: Worker, job: Episodes, blocks: int) -> tuple[Outcomes, float]:
+def _timed(worker: RolloutWorker, job: RolloutJob, blocks: int) -> tuple[EpisodeResults, float]:
     began = time.perf_counter()
-    outcomes = worker(job, 0, blocks)
-    return outcomes, time.perf_counter() - began
+    results = worker(job, 0, blocks)
+    return results, time.perf_counter() - began
 
 
-def _same(first: Outcomes, second: Outcomes) -> bool:
+def _same(first: EpisodeResults, second: EpisodeResults) -> bool:
     return _equal(*([each.scores, each.behaviours[~each.failed], *each.moments] for each in (first, second)))
 
 

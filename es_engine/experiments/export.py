@@ -20,8 +20,8 @@ from es_engine.policies.export.graph import signatures
 from es_engine.policies.export.parts import parts_of
 from es_engine.policies.files import read_policy_file
 from es_engine.policies.policy import Policy
-from es_engine.policies.team import SOLE, Team
-from es_engine.rollouts.watching import watch
+from es_engine.policies.policy_set import DEFAULT_POLICY, PolicySet
+from es_engine.rollouts.observing import watch
 from es_engine.training.run import Run
 
 _OBSERVATIONS, _MOST_NUMBERS = 500, 5_000_000
@@ -50,9 +50,9 @@ def export(source: Any, path: str | os.PathLike[str], *, policy: str | None = No
     environment for the check in place of the run's own. Nothing is written unless the check passes.
     """
     source = source.folder if isinstance(source, Run) else source
-    team = _team(source)
-    name = _chosen(team, policy)
-    own = copy.copy(team[name])  # with a memory of its own
+    policies = _team(source)
+    name = _chosen(policies, policy)
+    own = copy.copy(policies[name])  # with a memory of its own
     if not isinstance(path, str | os.PathLike) or not Path(path).name.strip(".") or "\0" in str(path):
         raise UsageError(f"an export needs the name of a file or a new folder, such as policy.py, got {path!r:.80}")
     chosen, target = format_for(os.fspath(path), own.architecture.network), Path(path).expanduser()
@@ -63,7 +63,7 @@ def export(source: Any, path: str | os.PathLike[str], *, policy: str | None = No
     except OSError as error:
         raise UsageError(f"cannot write {target}: {error.strerror}") from None
     with drafts:
-        observations, origin = _observations(source, env, team, name)
+        observations, origin = _observations(source, env, policies, name)
         draft = Path(drafts.name, chosen.example)
         try:
             chosen.write(own, draft)
@@ -78,27 +78,29 @@ def export(source: Any, path: str | os.PathLike[str], *, policy: str | None = No
     return Export(target, difference, len(observations), "\n".join(lines))
 
 
-def _team(source: Any) -> Team:
-    if isinstance(source, Policy | Team):
-        return source if isinstance(source, Team) else Team({SOLE: source})
+def _team(source: Any) -> PolicySet:
+    if isinstance(source, Policy | PolicySet):
+        return source if isinstance(source, PolicySet) else PolicySet({DEFAULT_POLICY: source})
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"export needs a run, its folder, a policy file or a policy, got a {type(source).__name__}")
-    return Team.from_tree(read_policy_file(source)["team"])
+    return PolicySet.from_tree(read_policy_file(source)["team"])
 
 
-def _chosen(team: Team, name: str | None) -> str:
-    if name is None and len(team) > 1:
-        raise UsageError(f"this run has several policies, and an export holds one; add --policy {' or '.join(team)}")
-    if name is not None and name not in team:
-        raise unknown("policy", name, team)
-    return next(iter(team)) if name is None else name
+def _chosen(policies: PolicySet, name: str | None) -> str:
+    if name is None and len(policies) > 1:
+        raise UsageError(
+            f"this run has several policies, and an export holds one; add --policy {' or '.join(policies)}"
+        )
+    if name is not None and name not in policies:
+        raise unknown("policy", name, policies)
+    return next(iter(policies)) if name is None else name
 
 
-def _observations(source: Any, env: str | None, team: Team, name: str) -> tuple[list[Any], str]:
+def _observations(source: Any, env: str | None, policies: PolicySet, name: str) -> tuple[list[Any], str]:
     """Those that the policy meets in its environment, or else samples of its space, and where they are from."""
-    codec = team[name].architecture.observations
+    codec = policies[name].architecture.observations
     count = max(2, min(_OBSERVATIONS, _MOST_NUMBERS // codec.size))
-    if isinstance(source, Policy | Team):
+    if isinstance(source, Policy | PolicySet):
         if env is not None:
             raise UsageError("env goes with a run or its folder, which holds the environment's settings")
     else:
@@ -109,9 +111,9 @@ def _observations(source: Any, env: str | None, team: Team, name: str) -> tuple[
                 raise
             warnings.warn(f"checking on random observations: {error}", RuntimeWarning, stacklevel=3)
         else:
-            vectors = watch(problem.setup, problem.survey, team, name, count)
+            vectors = watch(problem.runner_spec, problem.env_info, policies, name, count)
             seen = [spaces.unflatten(codec.space, vector) for vector in vectors]  # the codec has Gymnasium's layout
-            return seen, f"from {problem.setup.source.name}"
+            return seen, f"from {problem.runner_spec.env_factory.name}"
     space = copy.deepcopy(codec.space)
     space.seed(0)
     return [space.sample() for _ in range(count)], "drawn from the observation space"

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from es_engine.cluster.launchers import environment_without_launcher
+from es_engine.cluster import environment_without_launcher
 from es_engine.errors import EngineError
 
 VARIABLE = "MUJOCO_GL"

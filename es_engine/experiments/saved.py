@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from es_engine import validation
 from es_engine.cluster import Pool
 from es_engine.errors import UsageError
 from es_engine.experiments.film import film_path
 from es_engine.experiments.video import record
-from es_engine.optimizers import checks
 from es_engine.policies.files import read_policy_file
-from es_engine.policies.team import Team
+from es_engine.policies.policy_set import PolicySet
 from es_engine.references import reference_to
 from es_engine.rollouts.evaluation import Evaluation, evaluate
-from es_engine.rollouts.jobs import Worker
+from es_engine.rollouts.worker import RolloutWorker
 from es_engine.storage import Tree
-from es_engine.training.problem import Problem, problem_for, source_of
-from es_engine.training.settings import flatten, validate
+from es_engine.training.config.schema import flatten, validate
+from es_engine.training.problem import Problem, env_factory_of, problem_for
 
 MOST_EPISODES = 1_000_000
 
@@ -65,14 +65,16 @@ def load_problem(path: str | os.PathLike[str], env: Any = None, arguments: dict[
     env, factory = (reference_to(env), env) if callable(env) else (env, None)
     kept = settings.env_args if env in (None, settings.env) else {}
     settings = dataclasses.replace(settings, env=env or settings.env, env_args=kept | (arguments or {}))
-    return problem_for(Team.from_tree(tree["team"]), settings, source_of(settings, tuple(tree["folders"]), factory))
+    return problem_for(
+        PolicySet.from_tree(tree["team"]), settings, env_factory_of(settings, tuple(tree["folders"]), factory)
+    )
 
 
 def evaluate_saved(pool: Pool, problem: Problem, episodes: int, seed: int, video: Any = None) -> Report:
     """The episodes begin with `reset(seed=seed)`, `reset(seed=seed + 1)` and so on."""
-    episodes, seed = checks.whole("episodes", episodes, 1, MOST_EPISODES), checks.whole("seed", seed, 0, 2**62)
+    episodes, seed = validation.whole("episodes", episodes, 1, MOST_EPISODES), validation.whole("seed", seed, 0, 2**62)
     if video is not None:
         record(problem, seed, film_path(video))
-    pool.install(Worker(problem.setup))
-    found = evaluate(pool, problem.setup, problem.runner, problem.team, episodes, problem.limit, seed, None)
-    return Report(problem.setup.source.name, seed, found)
+    pool.install(RolloutWorker(problem.runner_spec))
+    found = evaluate(pool, problem.runner_spec, problem.runner, problem.policies, episodes, problem.limit, seed, None)
+    return Report(problem.runner_spec.env_factory.name, seed, found)

@@ -29,7 +29,7 @@ def median_interval(values: Sequence[float]) -> Interval:
     It is the narrowest with 95% confidence. Five values or fewer have none, and give their range with its confidence.
     """
     ordered, count = sorted(values), len(values)
-    dropped, outcomes = 0, 1  # of the 2**count, those with at most `dropped` values below the median
-    while 2 * (more := outcomes + math.comb(count, dropped + 1)) / 2**count <= 1 - _CONFIDENCE:
-        dropped, outcomes = dropped + 1, more
-    return Interval(ordered[dropped], ordered[-1 - dropped], 1 - 2 * outcomes / 2**count)
+    dropped, results = 0, 1  # of the 2**count, those with at most `dropped` values below the median
+    while 2 * (more := results + math.comb(count, dropped + 1)) / 2**count <= 1 - _CONFIDENCE:
+        dropped, results = dropped + 1, more
+    return Interval(ordered[dropped], ordered[-1 - dropped], 1 - 2 * results / 2**count)

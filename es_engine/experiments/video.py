@@ -13,13 +13,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from es_engine.cluster.local import LocalPool
+from es_engine.cluster import LocalPool
 from es_engine.errors import UsageError, missing_extra
 from es_engine.experiments import opengl
 from es_engine.experiments.film import Frame, film
-from es_engine.rollouts import simulator
+from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.evaluation import evaluate
-from es_engine.rollouts.jobs import Worker
+from es_engine.rollouts.worker import RolloutWorker
 from es_engine.training.problem import Problem
 
 _MODE = "rgb_array"
@@ -29,7 +29,7 @@ _HEADLESS = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HID
 
 def record(problem: Problem, seed: int, path: Path) -> None:
     """The film runs in the environment's own time. Where that has over 50 steps a second, some are not drawn."""
-    name = problem.setup.source.name
+    name = problem.runner_spec.env_factory.name
     with contextlib.ExitStack() as stack:
         stack.enter_context(_variables({key: os.environ.get(key, value) for key, value in _HEADLESS.items()}))
         worker = _drawing_worker(problem)
@@ -38,7 +38,7 @@ def record(problem: Problem, seed: int, path: Path) -> None:
         env = worker.runner(problem.runner).env
         if not hasattr(env, "render"):
             raise _cannot_draw(name, "it has no render()")
-        if simulator.is_robot(env):
+        if mujoco_library.is_robot(env):
             stack.enter_context(_variables({opengl.VARIABLE: opengl.opengl_backend()}))
             quality = env.unwrapped.model.vis.quality  # without a GPU, this draws three times as fast
             quality.shadowsize, quality.offsamples = min(quality.shadowsize, 1024), 0
@@ -58,21 +58,21 @@ def record(problem: Problem, seed: int, path: Path) -> None:
             return call
 
         env.reset, env.step = filmed(env.reset), filmed(env.step)  # no one wrapper fits every kind of environment
-        evaluate(pool, worker.setup, problem.runner, problem.team, 1, problem.limit, seed, None)
+        evaluate(pool, worker.runner_spec, problem.runner, problem.policies, 1, problem.limit, seed, None)
 
 
-def _drawing_worker(problem: Problem) -> Worker:
+def _drawing_worker(problem: Problem) -> RolloutWorker:
     """Drawing is slow, so the episode has no time limit."""
-    source = problem.setup.source
-    settings = dataclasses.replace(problem.setup.settings, timeout=0.0, on_error="stop")
-    plain = dataclasses.replace(problem.setup, settings=settings)
-    asked = dataclasses.replace(source, arguments=source.arguments | {"render_mode": _MODE})
+    env_factory = problem.runner_spec.env_factory
+    settings = dataclasses.replace(problem.runner_spec.settings, timeout=0.0, on_error="stop")
+    plain = dataclasses.replace(problem.runner_spec, settings=settings)
+    asked = dataclasses.replace(env_factory, arguments=env_factory.arguments | {"render_mode": _MODE})
     try:
-        worker = Worker(dataclasses.replace(plain, source=asked))
+        worker = RolloutWorker(dataclasses.replace(plain, env_factory=asked))
         with warnings.catch_warnings(action="ignore"):  # of a mode that it lacks, which the first frame will show
             worker.runner(problem.runner)
     except UsageError:  # it takes no such argument; most environments look at the attribute only when they draw
-        worker = Worker(plain)
+        worker = RolloutWorker(plain)
         env = worker.runner(problem.runner).env
         with contextlib.suppress(AttributeError):
             getattr(env, "unwrapped", env).render_mode = _MODE

@@ -12,12 +12,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from es_engine.optimizers import checks
+from es_engine import validation
+from es_engine.arrays import Array
 from es_engine.optimizers.base import LARGEST_POPULATION, Optimizer
 from es_engine.optimizers.candidates import Candidates
-from es_engine.optimizers.checks import LARGEST, Array
 from es_engine.optimizers.convergence import SMALLEST, Convergence, came_to_rest
 from es_engine.storage import Tree
+from es_engine.validation import LARGEST
 from es_native.ranking import by_ranking
 
 
@@ -43,7 +44,7 @@ class CovarianceAdaptation(Optimizer):
     def __init__(self, x0: ArrayLike, *, restarts: int = 0, **options: Any) -> None:
         super().__init__(x0, **options)
         self._check_size()
-        self.restarts = checks.whole("restarts", restarts, 0, 10**9)
+        self.restarts = validation.whole("restarts", restarts, 0, 10**9)
         self.restarted = 0
         self._start = self.centre if self.bounds is None else self.bounds.unfold(self.centre)
         self._first_sigma = self.sigma

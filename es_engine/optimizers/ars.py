@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from es_engine.optimizers import checks
+from es_engine import validation
+from es_engine.arrays import Array
 from es_engine.optimizers.candidates import Candidates
-from es_engine.optimizers.checks import Array
 from es_engine.optimizers.gradient import GradientOptimizer
 
 
@@ -33,7 +33,7 @@ class ARS(GradientOptimizer):
         super().__init__(x0, shaping=shaping, step_rule=step_rule, momentum=momentum, **options)
         directions = self.population // 2
         top = (directions + 1) // 2 if top is None else top
-        self.top = checks.whole(f"top (of the {directions} directions in this population)", top, 1, directions)
+        self.top = validation.whole(f"top (of the {directions} directions in this population)", top, 1, directions)
         self._resolved(top=self.top)
         self._schedule("sigma", sigma_final)
 

@@ -11,20 +11,21 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from es_engine import validation
+from es_engine.arrays import Array
 from es_engine.cluster import Recipe
 from es_engine.errors import UsageError
-from es_engine.optimizers import checks
 from es_engine.optimizers.blas import one_thread
 from es_engine.optimizers.bounds import Bounds
 from es_engine.optimizers.candidates import Candidates, MatrixPlan, Plan
-from es_engine.optimizers.checks import LARGEST, Array
-from es_engine.optimizers.noise import Spread
+from es_engine.optimizers.noise import ParallelMap
 from es_engine.optimizers.options import call_options, option_names, plain, unknown_option
 from es_engine.optimizers.results import ordered_results
 from es_engine.optimizers.shaping import finite_scores
 from es_engine.optimizers.stateful import Stateful
 from es_engine.optimizers.streams import generator
 from es_engine.storage import Tree, save_tree
+from es_engine.validation import LARGEST
 
 LARGEST_POPULATION = 10_000_000
 _PATIENCE = 10  # generations without information, in a row, before `stop` says so
@@ -71,13 +72,13 @@ class Optimizer(Stateful, ABC):
         self.centre = _starting_point(x0)  # float64, whatever the type of the candidates
         self.dimension = len(self.centre)
         self.dtype = np.dtype(np.float32 if np.asarray(x0).dtype == np.float32 else np.float64)
-        self.sigma = checks.positive("sigma", sigma)
+        self.sigma = validation.positive("sigma", sigma)
         size = self._default_population() if population is None else population
-        self.population = size = checks.whole("population", size, 2, LARGEST_POPULATION)
+        self.population = size = validation.whole("population", size, 2, LARGEST_POPULATION)
         if self.mirrored and size % 2:
             raise UsageError(f"population must be even for mirrored sampling, got {size}; use {size - 1} or {size + 1}")
-        self.seed = secrets.randbits(63) if seed is None else checks.whole("seed", seed, 0, 2**64 - 1)
-        self.direction = checks.choice("direction", direction, ("min", "max"))
+        self.seed = secrets.randbits(63) if seed is None else validation.whole("seed", seed, 0, 2**64 - 1)
+        self.direction = validation.choice("direction", direction, ("min", "max"))
         self.bounds = None if bounds is None else Bounds(bounds, self.dimension, self.dtype)
         self._resolved(sigma=self.sigma, population=size)
         if self.bounds is not None:
@@ -88,7 +89,7 @@ class Optimizer(Stateful, ABC):
         self.evaluations = 0
         self.best_fitness = math.inf if self.direction == "min" else -math.inf
         self.behaviours = np.empty((0, 0))  # during `update`: one row a candidate
-        self.spread: Spread | None = None  # runs large sums on other ranks
+        self.parallel_map: ParallelMap | None = None  # runs large sums on other ranks
         self._best: Array | None = None
         self._candidates: Candidates | None = None
         self._batches = 0  # asked for and not yet told
@@ -249,7 +250,7 @@ class Optimizer(Stateful, ABC):
 
 
 def _starting_point(x0: ArrayLike) -> Array:
-    centre = checks.real_array("x0", x0)
+    centre = validation.real_array("x0", x0)
     if centre.ndim != 1 or not len(centre):
         raise UsageError(f"x0 must be a vector of at least one number, got shape {centre.shape}; np.ravel makes one")
     if not (np.abs(centre) <= LARGEST).all():

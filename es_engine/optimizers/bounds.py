@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.optimizers.checks import Array, real_array, shown
+from es_engine.validation import real_array, shown
 
 
 class Bounds:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from es_engine.arrays import Array
 from es_engine.cluster import shared_array
-from es_engine.optimizers.checks import Array
 from es_engine.optimizers.noise import NoiseTable
 from es_native.perturbation import perturb
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from es_engine.arrays import Array
 from es_engine.errors import UsageError
 from es_engine.optimizers.adaptation import CovarianceAdaptation
 from es_engine.optimizers.blas import one_thread
-from es_engine.optimizers.checks import Array
 
 _LARGEST_DIMENSION = 4096  # C and its root then take 270 MB, and a decomposition some seconds
 _LARGEST_MATRIX = 1 << 25  # population × parameters

@@ -8,8 +8,9 @@ from statistics import median
 
 import numpy as np
 
-from es_engine.optimizers.checks import LARGEST, Array
+from es_engine.arrays import Array
 from es_engine.optimizers.stateful import Stateful
+from es_engine.validation import LARGEST
 
 SMALLEST = 1e-200  # of a step size, so that a search that goes on after its end stays finite
 _LONGEST_WINDOW = 2000  # generations

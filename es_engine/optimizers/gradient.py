@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 
+from es_engine import validation
+from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.optimizers import checks
-from es_engine.optimizers.checks import Array
 from es_engine.optimizers.schedules import SHAPES, Schedule
 from es_engine.optimizers.shaping import SHAPINGS
 from es_engine.optimizers.step_rules import SGD, Adam, ClipUp, StepRule
@@ -37,14 +37,14 @@ class GradientOptimizer(TableOptimizer):
         **options: Any,
     ) -> None:
         super().__init__(x0, **options)
-        shaping = checks.choice("shaping", shaping, SHAPINGS)
-        step_rule = checks.choice("step_rule", step_rule, ("adam", "sgd", "clipup"))
-        momentum = checks.between("momentum", momentum, 0, 0.9999)
-        speed = None if max_speed is None else checks.positive("max_speed", max_speed)
+        shaping = validation.choice("shaping", shaping, SHAPINGS)
+        step_rule = validation.choice("step_rule", step_rule, ("adam", "sgd", "clipup"))
+        momentum = validation.between("momentum", momentum, 0, 0.9999)
+        speed = None if max_speed is None else validation.positive("max_speed", max_speed)
         if learning_rate is None:
             learning_rate = speed / 2 if speed and step_rule == "clipup" else self._default_learning_rate(step_rule)
-        self.learning_rate = checks.positive("learning_rate", learning_rate)
-        self.weight_decay = checks.between("weight_decay", weight_decay, 0, checks.LARGEST)
+        self.learning_rate = validation.positive("learning_rate", learning_rate)
+        self.weight_decay = validation.between("weight_decay", weight_decay, 0, validation.LARGEST)
         self._shape = SHAPINGS[shaping]
         self._rule: StepRule
         if step_rule == "clipup":
@@ -54,10 +54,10 @@ class GradientOptimizer(TableOptimizer):
         self._resolved(learning_rate=self.learning_rate, shaping=shaping, step_rule=step_rule, momentum=momentum)
 
         self._schedules: dict[str, Schedule] = {}
-        self._schedule_shape = checks.choice("schedule", schedule, SHAPES)
+        self._schedule_shape = validation.choice("schedule", schedule, SHAPES)
         self._horizon = schedule_generations
         if schedule_generations is not None:
-            self._horizon = checks.whole("schedule_generations", schedule_generations, 1, 10**12)
+            self._horizon = validation.whole("schedule_generations", schedule_generations, 1, 10**12)
         self._resolved(schedule=self._schedule_shape, schedule_generations=self._horizon)
         self._schedule("learning_rate", learning_rate_final)
 
@@ -69,7 +69,7 @@ class GradientOptimizer(TableOptimizer):
         """Move the attribute `name` to `final` over the schedule's horizon."""
         if final is None:
             return
-        final = checks.positive(f"{name}_final", final)
+        final = validation.positive(f"{name}_final", final)
         if self._horizon is None:
             raise UsageError(f"{name}_final needs schedule_generations: the number of generations in which to reach it")
         self._schedules[name] = Schedule(getattr(self, name), final, self._horizon, self._schedule_shape)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from es_engine.arrays import Array
 from es_engine.cluster import shared_array
-from es_engine.optimizers.checks import Array
 from es_native.weighted_sum import ROWS, add_windows
 
-Spread = Callable[[Callable[[int, int], Any], int], list[Any]]
-"""`spread(job, count)` returns `job(start, stop)` for contiguous ranges that cover `count` items, in order."""
+ParallelMap = Callable[[Callable[[int, int], Any], int], list[Any]]
+"""`parallel_map(job, count)` returns `job(start, stop)` for contiguous ranges that cover `count` items, in order."""
 
 LARGEST_TABLE = 250_000_000
 _TABLE_SEED = 0x7AB1E  # the same for every run: a run's seed chooses the windows
@@ -44,7 +44,13 @@ class NoiseTable:
         rng.standard_normal(dtype=np.float32, out=array[block * _BLOCK : (block + 1) * _BLOCK])
 
     def weighted_sum(
-        self, offsets: Array, weights: Array, size: int, *, squared: bool = False, spread: Spread | None = None
+        self,
+        offsets: Array,
+        weights: Array,
+        size: int,
+        *,
+        squared: bool = False,
+        parallel_map: ParallelMap | None = None,
     ) -> Array:
         """Σ weights[i] * window[i] in float64, or the same sum of squares, over windows of `size` entries."""
         order = offsets.argsort(kind="stable")
@@ -54,10 +60,10 @@ class NoiseTable:
         job.offsets[: len(order)] = offsets[order]
         job.weights[: len(order)] = weights[order] / unit
         slices = -(-size // _SLICE)
-        if spread is None or len(order) * size < _WORTH_SPREADING:
+        if parallel_map is None or len(order) * size < _WORTH_SPREADING:
             total = job(0, slices)
         else:
-            total = np.concatenate(spread(job, slices))
+            total = np.concatenate(parallel_map(job, slices))
         return np.multiply(total, unit, dtype=np.float64)
 
 

@@ -5,14 +5,15 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from es_engine import validation
+from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.optimizers import checks
 from es_engine.optimizers.candidates import Candidates
-from es_engine.optimizers.checks import LARGEST, Array
 from es_engine.optimizers.openai import OpenAIES
 from es_engine.optimizers.shaping import finite_scores
 from es_engine.optimizers.streams import generator
 from es_engine.storage import Tree
+from es_engine.validation import LARGEST
 
 _DISTANCES = 1 << 20  # held at once
 
@@ -31,9 +32,9 @@ class NSES(OpenAIES):
         self, x0: ArrayLike, *, neighbours: int = 10, agents: int = 1, archive_size: int = 10_000, **options: Any
     ) -> None:
         super().__init__(x0, **options)
-        self.neighbours = checks.whole("neighbours", neighbours, 1, 10_000)
-        self.agents = checks.whole("agents", agents, 1, 100)
-        self.archive_size = checks.whole("archive_size", archive_size, 1, 1_000_000)
+        self.neighbours = validation.whole("neighbours", neighbours, 1, 10_000)
+        self.agents = validation.whole("agents", agents, 1, 100)
+        self.archive_size = validation.whole("archive_size", archive_size, 1, 1_000_000)
         self.archive = np.empty((0, 0))  # a row a generation, oldest first
         self._agent = 0  # whose centre and step rule are in use
         self._resting: list[Tree] = [self._current_agent()] * self.agents if self.agents > 1 else []
@@ -96,7 +97,7 @@ class NSRES(NSES):
 
     def __init__(self, x0: ArrayLike, *, fitness_weight: float = 0.5, **options: Any) -> None:
         super().__init__(x0, **options)
-        self.fitness_weight = checks.between("fitness_weight", fitness_weight, 0, 1)
+        self.fitness_weight = validation.between("fitness_weight", fitness_weight, 0, 1)
 
     def _utilities(self, scores: Array, novelty: Array) -> Array:
         return self.fitness_weight * self._shape(scores) + (1 - self.fitness_weight) * self._shape(novelty)

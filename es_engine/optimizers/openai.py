@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 
+from es_engine.arrays import Array
 from es_engine.optimizers.candidates import Candidates
-from es_engine.optimizers.checks import Array
 from es_engine.optimizers.gradient import GradientOptimizer
 
 

@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from es_engine.optimizers import checks
+from es_engine import validation
+from es_engine.arrays import Array
 from es_engine.optimizers.candidates import Candidates
-from es_engine.optimizers.checks import LARGEST, Array
 from es_engine.optimizers.gradient import GradientOptimizer
+from es_engine.validation import LARGEST
 
 
 class PGPE(GradientOptimizer):
@@ -30,8 +31,8 @@ class PGPE(GradientOptimizer):
         **options: Any,
     ) -> None:
         super().__init__(x0, step_rule=step_rule, **options)
-        self.sigma_learning_rate = checks.between("sigma_learning_rate", sigma_learning_rate, 0, LARGEST)
-        self.sigma_max_change = checks.between("sigma_max_change", sigma_max_change, 0, 0.99)
+        self.sigma_learning_rate = validation.between("sigma_learning_rate", sigma_learning_rate, 0, LARGEST)
+        self.sigma_max_change = validation.between("sigma_max_change", sigma_max_change, 0, 0.99)
         self.sigmas = np.full(self.dimension, self.sigma)
 
     def update(self, candidates: Candidates, scores: Array) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from es_engine import validation
 from es_engine.errors import UsageError
-from es_engine.optimizers import checks
 from es_engine.optimizers.ars import ARS
 from es_engine.optimizers.base import Optimizer
 from es_engine.optimizers.cma import CMAES
@@ -36,7 +36,7 @@ ALGORITHMS = tuple(_CLASSES)
 def optimizer_class(name: str | type[Optimizer]) -> type[Optimizer]:
     """The class for an algorithm's name in any letter case, for `module:Class`, or for the class itself."""
     if isinstance(name, str) and ":" not in name:
-        return _CLASSES[checks.choice("algorithm", name, ALGORITHMS)]
+        return _CLASSES[validation.choice("algorithm", name, ALGORITHMS)]
     found = load_reference(name) if isinstance(name, str) else name
     if not (isinstance(found, type) and issubclass(found, Optimizer)):
         raise UsageError(f"algorithm must be a name or a subclass of es_engine.Optimizer, and {name!r} is neither")

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.optimizers.checks import Array, real_array, shown
+from es_engine.validation import real_array, shown
 
 
 def ordered_results(count: int, fitness: Any, indices: Any, behaviours: Any) -> tuple[Array, Array | None]:

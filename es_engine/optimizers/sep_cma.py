@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from es_engine.arrays import Array
 from es_engine.cluster import shared_array
 from es_engine.optimizers.adaptation import CovarianceAdaptation
-from es_engine.optimizers.checks import Array
 from es_engine.optimizers.table import TableOptimizer
 from es_native.weighted_sum import squared_lengths
 

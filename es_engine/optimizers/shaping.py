@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from es_engine.optimizers.checks import LARGEST, Array
+from es_engine.arrays import Array
+from es_engine.validation import LARGEST
 from es_native.ranking import centred_ranks
 
 

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from es_engine.optimizers import checks
+from es_engine import validation
+from es_engine.arrays import Array
 from es_engine.optimizers.candidates import Candidates
-from es_engine.optimizers.checks import Array
 from es_engine.optimizers.convergence import Convergence
 from es_engine.optimizers.shaping import SHAPINGS
 from es_engine.optimizers.table import TableOptimizer
@@ -48,9 +48,9 @@ class SNES(TableOptimizer):
         super().__init__(x0, **options)
         if sigma_learning_rate is None:
             sigma_learning_rate = (3 + math.log(self.dimension)) / (5 * math.sqrt(self.dimension))
-        self.learning_rate = checks.positive("learning_rate", learning_rate)
-        self.sigma_learning_rate = checks.between("sigma_learning_rate", sigma_learning_rate, 0, checks.LARGEST)
-        self._shape = _SHAPINGS[checks.choice("shaping", shaping, _SHAPINGS)]
+        self.learning_rate = validation.positive("learning_rate", learning_rate)
+        self.sigma_learning_rate = validation.between("sigma_learning_rate", sigma_learning_rate, 0, validation.LARGEST)
+        self._shape = _SHAPINGS[validation.choice("shaping", shaping, _SHAPINGS)]
         self._resolved(sigma_learning_rate=self.sigma_learning_rate)
         self.sigmas = np.full(self.dimension, self.sigma)
         self._convergence = Convergence(self.dimension, self.sigma)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from es_engine.optimizers.checks import Array
+from es_engine.arrays import Array
 from es_engine.optimizers.stateful import Stateful
 from es_native.adam import adam_step
 

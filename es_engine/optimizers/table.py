@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from es_engine import validation
+from es_engine.arrays import Array
 from es_engine.cluster import Recipe
 from es_engine.errors import UsageError
-from es_engine.optimizers import checks
 from es_engine.optimizers.base import Optimizer
 from es_engine.optimizers.candidates import Plan, TablePlan
-from es_engine.optimizers.checks import Array
 from es_engine.optimizers.convergence import SMALLEST
 from es_engine.optimizers.noise import LARGEST_TABLE, NoiseTable, default_table_size, table_checksum
 from es_engine.storage import Tree
@@ -25,7 +25,7 @@ class TableOptimizer(Optimizer):
         if 2 * self.dimension > LARGEST_TABLE:
             raise UsageError(f"x0 has {self.dimension:,} parameters, and the limit is {LARGEST_TABLE // 2:,}")
         size = default_table_size(self.dimension) if table_size is None else table_size
-        self._table = NoiseTable(checks.whole("table_size", size, max(2 * self.dimension, 1000), LARGEST_TABLE))
+        self._table = NoiseTable(validation.whole("table_size", size, max(2 * self.dimension, 1000), LARGEST_TABLE))
         self._offsets = np.empty(0, np.int64)  # of this generation's directions
         self._resolved(table_size=self._table.length)
 
@@ -50,7 +50,7 @@ class TableOptimizer(Optimizer):
 
     def _limit(self, sigmas: Array) -> float:
         """Keep a standard deviation for each parameter positive, finite and within the box. Return their mean."""
-        np.clip(sigmas, SMALLEST, checks.LARGEST, out=sigmas)
+        np.clip(sigmas, SMALLEST, validation.LARGEST, out=sigmas)
         if self.bounds is not None:
             np.minimum(sigmas, self.bounds.width, out=sigmas)
         return float(sigmas.sum() / len(sigmas))
@@ -68,5 +68,5 @@ class TableOptimizer(Optimizer):
         if not len(used):
             return np.zeros(self.dimension)
         return self._table.weighted_sum(
-            self._offsets[used], weights[used], self.dimension, squared=squared, spread=self.spread
+            self._offsets[used], weights[used], self.dimension, squared=squared, parallel_map=self.parallel_map
         )

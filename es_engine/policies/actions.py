@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from es_engine.errors import UsageError
 from es_engine.policies.spaces import Path, Space, assembler, categories, describe, leaves
-from es_native.lanes import Component, Rounding
+from es_native.kernel_spec import Component, Rounding
 
 LARGEST_ACTION = 100_000
 _EXACT_INTEGERS = 2.0**53

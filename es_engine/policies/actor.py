@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.filter import ObservationFilter
-from es_native.acting import BEGIN, DECIDE, FINISH, SENSE, THINK, stepper
+from es_native.acting import BEGIN, DECODE, FINISH, FORWARD, NORMALIZE, stepper
 
 
 class Actor:
@@ -19,19 +19,19 @@ class Actor:
 
     def __init__(self, architecture: Architecture, count: int = 1) -> None:
         self.architecture = architecture
-        self.lanes = architecture.blueprint.allocate(count)
+        self.lanes = architecture.kernel_spec.allocate(count)
         self.address: int = self.lanes.ctypes.data
         self.write = [architecture.observations.writer(vector) for vector in self.lanes["observation"]]
         self.read = [architecture.actions.reader(numbers) for numbers in self.lanes["action"]]
         self._weights, self._noise_streams = self.lanes["weights"], self.lanes["noise_stream"]
         self._configured: tuple[ObservationFilter, float] | None = None
         network = architecture.network
-        self._thinkers = [] if network.layers else [network.thinker() for _ in range(count)]
+        self._thinkers = [] if network.layers else [network.external_forward() for _ in range(count)]
 
     @functools.cached_property
     def step(self) -> Callable[[int, int, int], int | None]:
         """See `es_native.acting.stepper`."""
-        kernel = stepper(self.architecture.blueprint)
+        kernel = stepper(self.architecture.kernel_spec)
         return functools.partial(self._step_around_thinkers, kernel) if self._thinkers else kernel
 
     def configure(self, observation_filter: ObservationFilter, noise: float = 0.0) -> None:
@@ -54,20 +54,20 @@ class Actor:
         else:
             self._weights[slot] = complete
 
-    def forget(self, slot: int) -> None:
+    def reset_memory(self, slot: int) -> None:
         """Clear the memory of a network that the kernels cannot run."""
-        self._thinkers[slot].forget()
+        self._thinkers[slot].reset_memory()
 
     def think(self, slot: int) -> None:
         """Fill a lane's outputs from its inputs, for a network that the kernels cannot run."""
         self.lanes["outputs"][slot] = self._thinkers[slot](self.lanes["inputs"][slot])
 
-    def recall(self, slot: int) -> NDArray[np.float32]:
+    def get_memory(self, slot: int) -> NDArray[np.float32]:
         """A copy of a lane's recurrent memory."""
         return np.array(self._thinkers[slot].memory if self._thinkers else self.lanes["memory"][slot])
 
-    def remind(self, slot: int, memory: NDArray[np.float32]) -> None:
-        """Give a lane that has begun the memory from `recall`."""
+    def set_memory(self, slot: int, memory: NDArray[np.float32]) -> None:
+        """Give a lane that has begun the memory from `get_memory`."""
         if self._thinkers:
             self._thinkers[slot].memory = memory
         else:
@@ -76,12 +76,12 @@ class Actor:
     def _step_around_thinkers(
         self, kernel: Callable[[int, int, int], int | None], address: int, count: int, stages: int
     ) -> int | None:
-        sound = kernel(address, count, stages & (BEGIN | SENSE)) is not None
+        sound = kernel(address, count, stages & (BEGIN | NORMALIZE)) is not None
         lanes, first = self.lanes, (address - self.address) // self.lanes.itemsize
         for slot in range(first, first + count):
             if stages & BEGIN:
-                self.forget(slot)
-            if stages & THINK and lanes["live"][slot]:
+                self.reset_memory(slot)
+            if stages & FORWARD and lanes["live"][slot]:
                 self.think(slot)
-        choice = kernel(address, count, stages & (DECIDE | FINISH))
+        choice = kernel(address, count, stages & (DECODE | FINISH))
         return choice if sound else None

@@ -12,7 +12,7 @@ from es_engine.policies.observations import ObservationCodec
 from es_engine.policies.pixels import PixelNetwork
 from es_engine.policies.spaces import space_from_tree, space_tree
 from es_engine.storage import Tree
-from es_native.lanes import Blueprint
+from es_native.kernel_spec import KernelSpec
 
 _NETWORKS: dict[str, type[Network]] = {kind.__name__: kind for kind in (Network, PixelNetwork, TracedNetwork)}
 
@@ -26,8 +26,8 @@ class Architecture:
     agents: tuple[str, ...] = ()  # those that it plays, where the environment has several
 
     @functools.cached_property
-    def blueprint(self) -> Blueprint:
-        return Blueprint(self.observations.size, self.network.layers, self.actions.components, self.filter.enabled)
+    def kernel_spec(self) -> KernelSpec:
+        return KernelSpec(self.observations.size, self.network.layers, self.actions.components, self.filter.enabled)
 
     def tree(self) -> Tree:
         return {

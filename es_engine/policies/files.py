@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from es_engine.errors import UsageError
-from es_engine.policies.team import Team
+from es_engine.policies.policy_set import PolicySet
+from es_engine.search.folder import POLICY_FILE
 from es_engine.storage import Tree, load_tree
-
-POLICY_FILE = "policy.h5"
 
 
 def read_policy_file(path: str | os.PathLike[str]) -> Tree:
-    """The tree of a run folder's policy, a policy file or a checkpoint. Each has a `team` and its run's `settings`."""
+    """The tree of a run folder's policy, a policy file or a checkpoint. Each has a `policies` and its run's `settings`."""
     file = Path(path).expanduser()
     if file.is_dir():
         file /= POLICY_FILE
@@ -23,4 +22,4 @@ def read_policy_file(path: str | os.PathLike[str]) -> Tree:
 
 def load_policy(path: str | os.PathLike[str]) -> Any:
     """Load a `Policy`, or a team of them for several agents. A folder means its policy.h5. Runs no user code."""
-    return Team.from_tree(read_policy_file(path)["team"]).for_users()
+    return PolicySet.from_tree(read_policy_file(path)["team"]).for_users()

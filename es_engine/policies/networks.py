@@ -55,7 +55,7 @@ class Network:
         return sum(layer.size for layer in self.layers) if self.fixed is None else int(self._free.sum())
 
     @property
-    def obstacle(self) -> str | None:
+    def fallback_reason(self) -> str | None:
         """Why the kernels cannot run it."""
         return None
 
@@ -75,14 +75,14 @@ class Network:
     def fits(self, inputs: int, outputs: int) -> bool:
         """Whether the layers lead from that many numbers to this many. The kernels check no bounds."""
         if not self.layers:
-            return self.obstacle is not None
+            return self.fallback_reason is not None
         joined = [inputs, *(layer.outputs for layer in self.layers)] == [
             *(each.inputs for each in self.layers),
             outputs,
         ]
         return joined and all(map(_is_sound, self.layers)) and isinstance(self.layers[-1], Dense | GRU | LSTM)
 
-    def thinker(self) -> "Thinker":
+    def external_forward(self) -> "ExternalForward":
         """For a network without layers: what computes one lane's outputs in their place."""
         raise NotImplementedError
 
@@ -119,7 +119,7 @@ class Network:
         return np.isnan(self.fixed)
 
 
-class Thinker:
+class ExternalForward:
     """Stands in for the layers on one lane."""
 
     memory: object
@@ -127,7 +127,7 @@ class Thinker:
     def load(self, complete: Floats) -> None:
         """Take the weights of the next episode."""
 
-    def forget(self) -> None:
+    def reset_memory(self) -> None:
         """Clear the memory."""
 
     def __call__(self, inputs: Floats) -> Floats:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from es_engine import validation
 from es_engine.errors import UsageError
-from es_engine.optimizers import checks
 from es_engine.policies.actions import ActionCodec, ActionSettings
 from es_engine.policies.actor import Actor
 from es_engine.policies.architecture import Architecture
@@ -37,7 +37,7 @@ class Policy:
         if (name := network_name(str(network))).startswith((CNN, KERAS)):
             raise UsageError(f"only a run can make the policy {name}; train one, and load it with es.load_policy")
         layers = build_network(name, observations.size, actions.outputs, NetworkSettings())
-        weights = layers.initial_weights(np.random.default_rng(checks.whole("seed", seed, 0, 2**63 - 1)))
+        weights = layers.initial_weights(np.random.default_rng(validation.whole("seed", seed, 0, 2**63 - 1)))
         return cls(Architecture(observations, FilterSettings(), layers, actions), weights)
 
     @property

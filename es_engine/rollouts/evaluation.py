@@ -8,10 +8,11 @@ import numpy as np
 
 from es_engine.cluster import Pool
 from es_engine.optimizers.candidates import MatrixPlan
-from es_engine.policies.team import Team
-from es_engine.rollouts.jobs import Episodes, Purpose
-from es_engine.rollouts.outcomes import Conditions, mean_and_deviation
-from es_engine.rollouts.runner import Setup
+from es_engine.policies.policy_set import PolicySet
+from es_engine.rollouts.job import RolloutJob
+from es_engine.rollouts.results import EpisodeOptions, mean_and_std
+from es_engine.rollouts.runners.base import RunnerSpec
+from es_engine.rollouts.seeds import Purpose
 from es_engine.storage import Tree
 
 
@@ -28,20 +29,20 @@ class Evaluation:
 
     @property
     def mean(self) -> float | None:
-        return mean_and_deviation(np.array(self.returns))[0] if self.returns else None
+        return mean_and_std(np.array(self.returns))[0] if self.returns else None
 
     @property
     def std(self) -> float | None:
-        return mean_and_deviation(np.array(self.returns))[1] if self.returns else None
+        return mean_and_std(np.array(self.returns))[1] if self.returns else None
 
     @property
-    def merit(self) -> tuple[float, float]:
+    def sort_key(self) -> tuple[float, float]:
         """Fewer failed episodes come before a higher return."""
         mean = self.mean
         return -self.failed / self.episodes, -math.inf if mean is None else mean
 
     def reaches(self, target: float) -> bool:
-        return self.merit >= (0, target)
+        return self.sort_key >= (0, target)
 
     def tree(self) -> Tree:
         return dataclasses.asdict(self)
@@ -54,12 +55,21 @@ class Evaluation:
 
 
 def evaluate(
-    pool: Pool, setup: Setup, runner: str, team: Team, episodes: int, limit: int, seed: int, purpose: Purpose | None
+    pool: Pool,
+    runner_spec: RunnerSpec,
+    runner: str,
+    policies: PolicySet,
+    episodes: int,
+    limit: int,
+    seed: int,
+    purpose: Purpose | None,
 ) -> Evaluation:
     """The same seed and purpose give the same starts, so that two policies meet the same test."""
-    plan = MatrixPlan(team.weights[None], False)
-    outcomes = Episodes(runner, plan, episodes, Conditions(team.filters, limit), seed, purpose).map(pool, setup)
-    sound = ~outcomes.failed
-    means = outcomes.policy_returns[sound].mean(axis=0).tolist() if sound.any() else []
-    by_policy = dict(zip(team, means, strict=False))
-    return Evaluation(outcomes.returns[sound].tolist(), int((~sound).sum()), int(outcomes.lengths.sum()), by_policy)
+    plan = MatrixPlan(policies.weights[None], False)
+    results = RolloutJob(runner, plan, episodes, EpisodeOptions(policies.filters, limit), seed, purpose).map(
+        pool, runner_spec
+    )
+    sound = ~results.failed
+    means = results.policy_returns[sound].mean(axis=0).tolist() if sound.any() else []
+    by_policy = dict(zip(policies, means, strict=False))
+    return Evaluation(results.returns[sound].tolist(), int((~sound).sum()), int(results.lengths.sum()), by_policy)

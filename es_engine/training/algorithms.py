@@ -6,13 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from es_engine.optimizers import ALGORITHMS, checks, optimizer_class, option_names
+from es_engine import validation
+from es_engine.optimizers import ALGORITHMS, optimizer_class, option_names
 from es_engine.references import reference_to
+from es_engine.rl.registry import LEARNERS
+from es_engine.training.config.schema import Flat, Settings
 from es_engine.training.evolution import Evolution
-from es_engine.training.learning import LEARNERS
 from es_engine.training.problem import Problem
-from es_engine.training.settings import Flat, Settings
-from es_engine.training.trainer import Trainer
+from es_engine.training.trainer import PolicyTrainer
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,14 @@ class Algorithm:
     name: str
     defaults: Flat  # workable on any environment
     options: list[str]  # the keys that it takes under [optimizer]
-    trainer: Callable[[Problem, Settings], Trainer]
+    trainer: Callable[[Problem, Settings], PolicyTrainer]
     is_learner: bool = False
 
 
 def find_algorithm(given: Any) -> Algorithm:
     """From a name in any letter case, `module:Class`, or the class itself."""
     if isinstance(given, str) and ":" not in given:
-        given = checks.choice("algorithm", given, [*ALGORITHMS, *LEARNERS])
+        given = validation.choice("algorithm", given, [*ALGORITHMS, *LEARNERS])
         if learner := LEARNERS.get(given):
             options = [field.name for field in dataclasses.fields(learner.options)]
             return Algorithm(given, learner.defaults, options, learner.make, is_learner=True)

@@ -7,13 +7,12 @@ import sys
 import time
 from typing import Any
 
-from es_engine.cluster import Pool
-from es_engine.cluster.launchers import current_launch
-from es_engine.policies.files import POLICY_FILE
-from es_engine.training.callbacks import Callback
-from es_engine.training.interruption import Interruption
+from es_engine.cluster import Pool, current_launch
+from es_engine.quantities import clock, counted
+from es_engine.search.callbacks import Callback
+from es_engine.search.folder import POLICY_FILE
+from es_engine.search.stopping import StopRequests
 from es_engine.training.preparation import Prepared
-from es_engine.training.quantities import clock, counted
 from es_engine.training.run import Run
 
 _LIVE_SECONDS = 0.1
@@ -23,8 +22,8 @@ _LINE_SECONDS = (2.0, 60.0)  # between plain lines: a tenth of the time so far, 
 class Display(Callback):
     """A live bar on a terminal, and plain lines anywhere else."""
 
-    def __init__(self, prepared: Prepared, pool: Pool, interruption: Interruption) -> None:
-        self._prepared, self._pool, self._interruption = prepared, pool, interruption
+    def __init__(self, prepared: Prepared, pool: Pool, stop_requests: StopRequests) -> None:
+        self._prepared, self._pool, self._interruption = prepared, pool, stop_requests
         self._bar: Any = None
         self._evaluated: float | None = None
         self._failed = self._printed = 0
@@ -94,13 +93,13 @@ class Display(Callback):
         stops += [counted(settings.timesteps, "step")] if settings.timesteps else []
         stops += [] if settings.target_return is None else [f"a return of {settings.target_return:g}"]
         capped = " (the default; set rollout.max_steps)" * (
-            not (problem.survey.step_limit or settings.rollout.max_steps)
+            not (problem.env_info.step_limit or settings.rollout.max_steps)
         )
-        several = f"{len(problem.team)} × " * (len(problem.team) > 1)
+        several = f"{len(problem.policies)} × " * (len(problem.policies) > 1)
         return [
             ("task", f"{settings.env}, up to {problem.limit:,} steps an episode{capped}"),
             *problem.summary(),
-            ("policy", f"{several}{settings.policy}, {len(problem.team.weights):,} parameters"),
+            ("policy", f"{several}{settings.policy}, {len(problem.policies.weights):,} parameters"),
             ("algorithm", f"{', '.join(algorithm)}, seed {settings.seed}"),
             ("until", " or ".join(stops)),
             ("ranks", _ranks(pool.ranks_per_node) + (f" ({pool.advice})" if pool.advice else "")),

@@ -12,24 +12,26 @@ from es_engine.cluster import Pool
 from es_engine.errors import EngineError, UsageError
 from es_engine.optimizers import Optimizer
 from es_engine.optimizers.base import LARGEST_POPULATION
+from es_engine.optimizers.restarts import Stall
 from es_engine.policies.filter import ObservationFilter
-from es_engine.policies.team import Team
-from es_engine.rollouts.jobs import Episodes, Purpose, keys
-from es_engine.rollouts.outcomes import Conditions, Outcomes, episode_metrics
+from es_engine.policies.policy_set import PolicySet
+from es_engine.rollouts.job import RolloutJob
+from es_engine.rollouts.results import EpisodeOptions, EpisodeResults, episode_metrics
+from es_engine.rollouts.seeds import Purpose, keys
+from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
+from es_engine.training.config.schema import Settings
 from es_engine.training.problem import Problem
-from es_engine.training.restarts import Stall
-from es_engine.training.settings import Settings
-from es_engine.training.trainer import Metrics, Trainer
+from es_engine.training.trainer import PolicyTrainer
 
 MOST_FAILED_GENERATIONS = 5
 MOST_BATCHES = 64  # of a population that grows
 
 
-class Evolution(Trainer):
+class Evolution(PolicyTrainer):
     def __init__(self, algorithm: type[Optimizer], problem: Problem, settings: Settings) -> None:
         self._algorithm, self._problem, self._settings = algorithm, problem, settings
-        self._filters = problem.team.filters
+        self._filters = problem.policies.filters
         self._generation = self._timesteps = self._restarts = 0
         self._failures = 0  # generations in a row without a sound episode
         self._begin_search()
@@ -37,44 +39,46 @@ class Evolution(Trainer):
         self.width = self._optimizer.population * settings.rollout.episodes
         if self.width > LARGEST_POPULATION:
             raise UsageError(f"a generation may have {LARGEST_POPULATION:,} episodes, got {self.width:,}")
-        if settings.rollout.behaviour and not callable(problem.setup.source.find(settings.rollout.behaviour)):
+        if settings.rollout.behaviour and not callable(
+            problem.runner_spec.env_factory.find(settings.rollout.behaviour)
+        ):
             raise UsageError(f"rollout.behaviour must name a function, and {settings.rollout.behaviour} is none")
         if settings.rollout.min_steps and not algorithm.can_grow:
             raise UsageError(f"rollout.min_steps needs a population that can grow, and {settings.algorithm} has none")
 
     @property
-    def team(self) -> Team:
-        return self._problem.team.at(self._optimizer.mean, self._filters)
+    def policies(self) -> PolicySet:
+        return self._problem.policies.at(self._optimizer.mean, self._filters)
 
     def start(self, pool: Pool) -> None:
         for table in self._optimizer.tables:
             pool.share(table)
 
-    def collect(self, pool: Pool) -> Outcomes:
+    def collect(self, pool: Pool) -> EpisodeResults:
         rollout, optimizer = self._settings.rollout, self._optimizer
         limit = rollout.training_limit(self._problem.limit, self._timesteps)
         rules = (limit, rollout.reward_shift, rollout.reward_clip, self._settings.actions.noise)
-        conditions = Conditions(self._filters, *rules, optimizer.uses_behaviour)
+        options = EpisodeOptions(self._filters, *rules, optimizer.uses_behaviour)
         job = functools.partial(
-            Episodes,
+            RolloutJob,
             self._problem.runner,
             repeats=rollout.episodes,
-            conditions=conditions,
+            options=options,
             seed=self._settings.seed,
             purpose=Purpose.TRAINING,
             generation=self._generation,
             shared_seed=rollout.shared_seed,
             share=self._settings.filter.share,
         )
-        outcomes = job(optimizer.ask().plan).map(pool, self._problem.setup)
-        while outcomes.lengths.sum() < rollout.min_steps and len(outcomes) < MOST_BATCHES * self.width:
-            more = job(optimizer.grow().plan, first=len(outcomes)).map(pool, self._problem.setup)
-            outcomes = Outcomes.join([outcomes, more])
-        return outcomes
+        results = job(optimizer.ask().plan).map(pool, self._problem.runner_spec)
+        while results.lengths.sum() < rollout.min_steps and len(results) < MOST_BATCHES * self.width:
+            more = job(optimizer.grow().plan, first=len(results)).map(pool, self._problem.runner_spec)
+            results = EpisodeResults.join([results, more])
+        return results
 
-    def update(self, pool: Pool, collected: Outcomes) -> Metrics:
+    def update(self, pool: Pool, collected: EpisodeResults) -> Metrics:
         optimizer, before = self._optimizer, self._optimizer.centre.copy()
-        metrics = episode_metrics(collected, list(self._problem.team))
+        metrics = episode_metrics(collected, list(self._problem.policies))
         metrics |= {"population": len(optimizer.ask()), "sigma": float(optimizer.sigma)}
         fitness, behaviours = self._by_candidate(collected)
         if np.isnan(fitness).all():
@@ -84,7 +88,7 @@ class Evolution(Trainer):
             optimizer.skip()
         else:
             self._failures = 0
-            optimizer.spread = (lambda job, count: pool.map(_Sum(job), count)) if pool.size > 1 else None
+            optimizer.parallel_map = (lambda job, count: pool.map(_Sum(job), count)) if pool.size > 1 else None
             optimizer.tell(fitness, behaviours=behaviours)
             self._filters = tuple(old.merged(rows) for old, rows in zip(self._filters, collected.moments, strict=True))
         metrics["update_size"] = math.sqrt(np.square(optimizer.centre - before).sum())
@@ -123,7 +127,7 @@ class Evolution(Trainer):
         seed = self._settings.seed
         if self._restarts:
             seed = int(keys(seed, Purpose.RESTART, self._restarts, [0])[0])
-        start = self._problem.team.weights
+        start = self._problem.policies.weights
         self._optimizer = self._algorithm(start, seed=seed, direction="max", **self._settings.optimizer)
         self._stall = Stall(self._settings.restart)
 
@@ -133,10 +137,10 @@ class Evolution(Trainer):
             mean *= full / self._settings.rollout.training_limit(full, self._timesteps)
         return self._stall.stalled(mean, metrics["timesteps"])
 
-    def _by_candidate(self, outcomes: Outcomes) -> tuple[Any, Any]:
+    def _by_candidate(self, results: EpisodeResults) -> tuple[Any, Any]:
         """Each candidate's fitness, which is NaN if any of its episodes failed, and its mean behaviour."""
         rollout, wanted = self._settings.rollout, self._optimizer.uses_behaviour
-        fitness, behaviours = np.where(outcomes.failed, np.nan, outcomes.fitness), outcomes.behaviours
+        fitness, behaviours = np.where(results.failed, np.nan, results.fitness), results.behaviours
         if rollout.episodes > 1:
             grouped = fitness.reshape(-1, rollout.episodes)
             fitness = grouped.min(axis=1) if rollout.combine == "min" else grouped.mean(axis=1)

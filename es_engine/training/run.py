@@ -5,25 +5,25 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from es_engine.policies.team import Team
+from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.evaluation import Evaluation
+from es_engine.search.metrics_reader import MetricsReader
+from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
-from es_engine.training.metrics_reader import MetricsReader
-from es_engine.training.trainer import Metrics
 
 
 class Run:
     """What was trained, and how it went. docs/experiments.md lists the attributes."""
 
-    def __init__(self, folder: Path, settings: Tree, current: Callable[[], Team]) -> None:
+    def __init__(self, folder: Path, settings: Tree, current: Callable[[], PolicySet]) -> None:
         self.folder = folder
         self.settings = settings
         self.finished = False  # a stop of the settings was reached
         self.reason: str | None = None  # why it ended
         self.closing: Evaluation | None = None  # of `policy`, in the environment itself
         self._latest: Metrics = {}
-        self._best: Team | None = None
-        self._current: Callable[[], Team] | Team = current
+        self._best: PolicySet | None = None
+        self._current: Callable[[], PolicySet] | PolicySet = current
         self._reader = MetricsReader(folder.absolute())
         self._stopping = False
         self._short_of_target: Evaluation | None = None  # a confirmation that failed, until the display has told of it
@@ -50,8 +50,8 @@ class Run:
     @property
     def centre(self) -> Any:
         """A copy of the latest policy."""
-        team = self._current if isinstance(self._current, Team) else self._current()
-        return team.at(team.weights, team.filters).for_users()
+        policies = self._current if isinstance(self._current, PolicySet) else self._current()
+        return policies.at(policies.weights, policies.filters).for_users()
 
     @property
     def eval_return(self) -> float | None:

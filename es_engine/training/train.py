@@ -2,22 +2,18 @@
 
 import contextlib
 import math
-import signal
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from es_engine.cluster import open_pool
-from es_engine.cluster.launchers import current_launch
-from es_engine.training.callbacks import as_callbacks
-from es_engine.training.interruption import Interruption
-from es_engine.training.quantities import counted
+from es_engine.cluster import current_launch, open_pool
+from es_engine.quantities import counted
+from es_engine.search.callbacks import as_callbacks
+from es_engine.search.stopping import StopRequests, pass_on_signal
 
 if TYPE_CHECKING:
     from es_engine.training.preparation import Prepared
     from es_engine.training.run import Run
-
-RESUMABLE = 75  # the exit status of a run that stopped early
 
 
 def train(env: Any = None, *, callbacks: Any = None, comm: Any = None, **settings: Any) -> "Run":
@@ -27,24 +23,16 @@ def train(env: Any = None, *, callbacks: Any = None, comm: Any = None, **setting
     A table of settings is a dict, as in `optimizer={"top": 4}`. Under `mpirun`, every rank calls this and gets the run.
     Ctrl-C saves the run and raises KeyboardInterrupt; SIGTERM and SIGUSR1 save it and exit with status 75.
     """
-    with Interruption() as interruption:
-        run = execute(env, settings, interruption, callbacks, comm)
-    pass_on_signal(interruption)
+    with StopRequests() as stop_requests:
+        run = execute(env, settings, stop_requests, callbacks, comm)
+    pass_on_signal(stop_requests)
     with contextlib.suppress(ValueError):  # this rank may not see the master's disk
         _ = run.metrics  # read now, as the caller may remove the folder
     return run
 
 
-def pass_on_signal(interruption: Interruption) -> None:
-    """Once all is saved, end the caller's script as the signal would have."""
-    if interruption.signal == signal.SIGINT:
-        raise KeyboardInterrupt
-    if interruption.signal is not None:
-        raise SystemExit(RESUMABLE)
-
-
 def execute(
-    target: Any, keywords: Mapping[str, Any], interruption: Interruption, callbacks: Any = None, comm: Any = None
+    target: Any, keywords: Mapping[str, Any], stop_requests: StopRequests, callbacks: Any = None, comm: Any = None
 ) -> "Run":
     with contextlib.ExitStack() as stack:
         pool = None
@@ -55,18 +43,18 @@ def execute(
                 return served
 
         # Imported late: the other ranks need none of this, and a signal is handled from the start.
+        from es_engine.training.config.parse import read_request
         from es_engine.training.display import Display
-        from es_engine.training.loop import Loop
+        from es_engine.training.policy_search import Loop
         from es_engine.training.preparation import prepare
-        from es_engine.training.request import read_request
 
         request, listeners = read_request(target, keywords), as_callbacks(callbacks)
-        interruption.limit(request.max_time)
+        stop_requests.limit(request.max_time)
         pool = pool or stack.enter_context(open_pool(request.workers))
         prepared = prepare(request)
         _warn_of_idle_ranks(prepared, pool.size)
-        shown = [] if request.quiet else [Display(prepared, pool, interruption)]
-        pool.result = run = Loop(prepared, pool, interruption, [*shown, *listeners]).run()
+        shown = [] if request.quiet else [Display(prepared, pool, stop_requests)]
+        pool.result = run = Loop(prepared, pool, stop_requests, [*shown, *listeners]).run()
     return run
 
 

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from es_engine.cluster import Pool
-from es_engine.policies.team import Team
+from es_engine.policies.policy_set import PolicySet
+from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
 
-Metrics = dict[str, Any]
 
-
-class Trainer(ABC):
+class PolicyTrainer(ABC):
     """A generation is `collect`, which may be abandoned at any moment, and then `update`, which is not interrupted."""
 
     options: dict[str, Any]  # the resolved settings under [optimizer]
@@ -19,11 +18,11 @@ class Trainer(ABC):
 
     @property
     @abstractmethod
-    def team(self) -> Team:
+    def policies(self) -> PolicySet:
         """The policies as they are now."""
 
     def start(self, pool: Pool) -> None:  # noqa: B027
-        """Called once, on a pool that has the problem's `Worker`."""
+        """Called once, on a pool that has the problem's `RolloutWorker`."""
 
     @abstractmethod
     def collect(self, pool: Pool) -> Any:

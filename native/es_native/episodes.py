@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 from es_native.acting import stages
 from es_native.addresses import copy_bytes
+from es_native.failure import Failure
 from es_native.jit import kernel, part
-from es_native.lanes import Blueprint, Failure
+from es_native.kernel_spec import KernelSpec
 from es_native.randomness import stream
 
 ROW, SEED, NOISE_KEY = range(3)  # the columns of `episodes`
@@ -46,7 +47,7 @@ class Dynamics(NamedTuple):
 
 
 @functools.cache
-def episode_loop(dynamics: Dynamics, blueprint: Blueprint) -> Callable[..., int]:
+def episode_loop(dynamics: Dynamics, kernel_spec: KernelSpec) -> Callable[..., int]:
     """The kernel that runs episodes to their ends, on one lane for each of `states`.
 
     `weights` has a row for each candidate; `scores`, `moments` and `last` have one for each of `episodes`. Without
@@ -55,11 +56,11 @@ def episode_loop(dynamics: Dynamics, blueprint: Blueprint) -> Callable[..., int]
     It returns FINISHED, or pauses after so many `rounds` of steps, with the networks' inputs in place. It then returns
     how many episodes have `started`. Give that to the next call to go on, and 0 to the first.
     """
-    at, begin, sense, think, decide, finish = stages(blueprint)
+    at, begin, sense, think, decide, finish = stages(kernel_spec)
     reset, step, control, advance = dynamics.reset, dynamics.step, dynamics.control, dynamics.advance
-    weight_bytes = 4 * blueprint.size
+    weight_bytes = 4 * kernel_spec.size
 
-    @kernel(key=(dynamics.name or id(step), blueprint), cache=dynamics.name is not None, _nrt=dynamics.name is None)
+    @kernel(key=(dynamics.name or id(step), kernel_spec), cache=dynamics.name is not None, _nrt=dynamics.name is None)
     def run(
         address: int,
         states: Any,

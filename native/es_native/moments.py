@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from es_native.jit import intrinsic, kernel, part
-from es_native.lanes import Blueprint
+from es_native.kernel_spec import KernelSpec
 from es_native.vectors import Index, Vector, repeat, width_for
 
 _FIRST_UNIT = 2.0**1000
@@ -31,13 +31,13 @@ class Filtering(NamedTuple):
     finish: Callable[..., Any]  # fill `moments`; false if the last observation is not finite
 
 
-def filtering(blueprint: Blueprint) -> Filtering:
-    inputs, measured = blueprint.inputs, blueprint.moments
+def filtering(kernel_spec: KernelSpec) -> Filtering:
+    inputs, measured = kernel_spec.inputs, kernel_spec.moments
     width = width_for(inputs, 8)
 
     def for_vectors(builder: Any, lane: Any, body: Callable[..., None]) -> None:
         def visit(index: int | Index) -> None:
-            body(lambda name: blueprint.pointer(builder, lane, name) + index * width)
+            body(lambda name: kernel_spec.pointer(builder, lane, name) + index * width)
 
         repeat(builder, -(-inputs // width), visit)
 
@@ -64,7 +64,7 @@ def filtering(blueprint: Blueprint) -> Filtering:
     @intrinsic
     def take_in(_: Any, lane: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-            clip = blueprint.pointer(builder, values[0], "clip").repeat(width)
+            clip = kernel_spec.pointer(builder, values[0], "clip").repeat(width)
 
             def normalise(field: Callable[..., Any]) -> None:
                 x = (field("observation").load(width) - field("mean").load(width)) * field("gain").load(width)
@@ -78,7 +78,7 @@ def filtering(blueprint: Blueprint) -> Filtering:
 
         return types.void(lane), emit
 
-    @part(key=blueprint)
+    @part(key=kernel_spec)
     def begin(lane: Any) -> None:
         lane.steps = 0
         for k in range(inputs * measured):
@@ -86,7 +86,7 @@ def filtering(blueprint: Blueprint) -> Filtering:
             lane.unit[k] = _FIRST_UNIT
             lane.sums[k] = lane.squares[k] = 0.0
 
-    @part(key=blueprint)
+    @part(key=kernel_spec)
     def sense(lane: Any) -> bool:
         if not ordinary(lane):
             if not _finite(lane.observation[:]):
@@ -96,7 +96,7 @@ def filtering(blueprint: Blueprint) -> Filtering:
         lane.steps += 1
         return True
 
-    @part(key=blueprint)
+    @part(key=kernel_spec)
     def finish(lane: Any) -> bool:
         lane.moments[0] = lane.steps
         for k in range(inputs * measured):

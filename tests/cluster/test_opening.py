@@ -6,8 +6,7 @@ import sys
 
 import pytest
 
-from es_engine.cluster import RankError, describe_mpi, launcher_rank, open_pool
-from es_engine.cluster.threads import one_thread_variables
+from es_engine.cluster import RankError, describe_mpi, launcher_rank, one_thread_variables, open_pool
 from es_engine.errors import UsageError
 
 

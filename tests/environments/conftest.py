@@ -6,10 +6,11 @@ import pytest
 from es_engine.cluster import open_pool
 from es_engine.optimizers.candidates import MatrixPlan
 from es_engine.references import load_module
-from es_engine.rollouts.jobs import Episodes, Worker
-from es_engine.rollouts.outcomes import Conditions
+from es_engine.rollouts.job import RolloutJob
+from es_engine.rollouts.results import EpisodeOptions
+from es_engine.rollouts.worker import RolloutWorker
+from es_engine.training.config.parse import read_request
 from es_engine.training.preparation import prepare
-from es_engine.training.request import read_request
 
 WORLDS = str(Path(__file__).with_name("worlds.py"))
 
@@ -36,13 +37,15 @@ def play(problem_of):
 
     def run(env, count=8, noise=0.0, limit=None, workers=None, **settings):
         problem = problem_of(env, **settings)
-        team = problem.team
-        weights = np.random.default_rng(0).standard_normal((count, len(team.weights)), np.float32)
-        conditions = Conditions(team.filters, limit or problem.limit, noise=noise, behaviours=True)
+        policies = problem.policies
+        weights = np.random.default_rng(0).standard_normal((count, len(policies.weights)), np.float32)
+        options = EpisodeOptions(policies.filters, limit or problem.limit, noise=noise, behaviours=True)
         with open_pool(workers) as pool:
-            pool.install(Worker(problem.setup))
-            job = Episodes(problem.runner, MatrixPlan(weights), 1, conditions, 0, None, share=1)
-            return job.map(pool, problem.setup), [team.at(row, team.filters).for_users() for row in weights]
+            pool.install(RolloutWorker(problem.runner_spec))
+            job = RolloutJob(problem.runner, MatrixPlan(weights), 1, options, 0, None, share=1)
+            return job.map(pool, problem.runner_spec), [
+                policies.at(row, policies.filters).for_users() for row in weights
+            ]
 
     return run
 

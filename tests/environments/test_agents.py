@@ -7,64 +7,64 @@ import pytest
 from mpe2 import simple_adversary_v3
 
 import es_engine as es
-from es_engine.policies.players import Cast, Player
+from es_engine.policies.agent_actors import AgentActor, AgentActors
 
 ADVERSARY = "mpe2.simple_adversary_v3:parallel_env"
 
 
-def plain_loop(env, team, seed):
+def plain_loop(env, policies, seed):
     """Each agent's return, and the observations that it acted on."""
-    team.reset()
+    policies.reset()
     observations, _ = env.reset(seed=seed)
     returns, seen = collections.Counter(), collections.defaultdict(list)
     while env.agents:
         for agent in env.agents:
             seen[agent].append(observations[agent])
-        observations, rewards, *_ = env.step(team.act({agent: observations[agent] for agent in env.agents}))
+        observations, rewards, *_ = env.step(policies.act({agent: observations[agent] for agent in env.agents}))
         returns.update(rewards)
     return returns, seen
 
 
 def test_mpe_returns_are_reported_by_policy(play):
-    outcomes, teams = play(ADVERSARY, 3, policy="linear")
+    results, teams = play(ADVERSARY, 3, policy="linear")
     assert list(teams[0]) == ["adversary", "agent"]
-    for seed, team in enumerate(teams):
-        returns, _ = plain_loop(simple_adversary_v3.parallel_env(), team, seed)
+    for seed, policies in enumerate(teams):
+        returns, _ = plain_loop(simple_adversary_v3.parallel_env(), policies, seed)
         expected = [returns["adversary_0"], returns["agent_0"] + returns["agent_1"]]
-        assert outcomes.policy_returns[seed] == pytest.approx(expected, rel=1e-12)
-        assert outcomes.returns[seed] == pytest.approx(sum(expected), rel=1e-12)
-    assert outcomes.lengths.tolist() == [25] * 3
+        assert results.policy_returns[seed] == pytest.approx(expected, rel=1e-12)
+        assert results.returns[seed] == pytest.approx(sum(expected), rel=1e-12)
+    assert results.lengths.tolist() == [25] * 3
 
 
 @pytest.mark.parametrize(("mapping", "groups"), [({}, [[0, 1, 2]]), ({"1": "odd", "*": "even"}, [[0, 2], [1]])])
 def test_agents_join_late_finish_early_and_have_their_own_memory(mapping, groups, play, world, worlds):
-    outcomes, teams = play(world("Crowd"), agents=mapping)
-    for seed, team in enumerate(teams):
-        returns, seen = plain_loop(worlds.Crowd(), team, seed)
-        assert outcomes.returns[seed] == pytest.approx(sum(returns.values()), rel=1e-12)
-        assert outcomes.lengths[seed] == max(len(seen[0]), len(seen[1]), 1 + len(seen[2]))
-        for moments, group in zip(outcomes.moments, groups, strict=True):
+    results, teams = play(world("Crowd"), agents=mapping)
+    for seed, policies in enumerate(teams):
+        returns, seen = plain_loop(worlds.Crowd(), policies, seed)
+        assert results.returns[seed] == pytest.approx(sum(returns.values()), rel=1e-12)
+        assert results.lengths[seed] == max(len(seen[0]), len(seen[1]), 1 + len(seen[2]))
+        for moments, group in zip(results.moments, groups, strict=True):
             places = np.array([each["place"][0] for agent in group for each in seen[agent]])
             first = 1 + 7 * (next(iter(worlds.OBSERVATIONS)) == "more")
             assert moments[seed, 0] == len(places)
             assert moments[seed, first : first + 2] == pytest.approx(places.mean(axis=0))
             assert moments[seed, first + 9 : first + 11] == pytest.approx(places.std(axis=0))
-    assert outcomes.behaviours.shape == (8, 3 * 9)
+    assert results.behaviours.shape == (8, 3 * 9)
 
 
 def test_a_team_acts_with_the_weights_last_assigned(play, world, worlds):
-    (team, other), env = play(world("Crowd"), 2)[1], worlds.Crowd()
-    before = plain_loop(env, team, 0)[0]
-    team["default"].weights = other.weights
-    assert before != plain_loop(env, team, 0)[0] == plain_loop(env, other, 0)[0]
+    (policies, other), env = play(world("Crowd"), 2)[1], worlds.Crowd()
+    before = plain_loop(env, policies, 0)[0]
+    policies["default"].weights = other.weights
+    assert before != plain_loop(env, policies, 0)[0] == plain_loop(env, other, 0)[0]
     with pytest.raises(es.UsageError, match="unknown agent '7'"):
-        team.act({7: None})
+        policies.act({7: None})
 
 
 def test_agents_of_one_policy_get_different_noise(problem_of, world, worlds):
-    team = problem_of(world("Crowd")).team
-    cast, observation = Cast(team.architectures, Player), worlds.Walk().reset(seed=0)[0]
-    cast.load(team.weights, team.filters, 0.1, 5)
+    policies = problem_of(world("Crowd")).policies
+    cast, observation = AgentActors(policies.architectures, AgentActor), worlds.Walk().reset(seed=0)[0]
+    cast.load(policies.weights, policies.filters, 0.1, 5)
     actions = cast.act(dict.fromkeys(range(3), observation), range(3))
     assert len({action[0].tobytes() for action in actions.values()}) == 3
 
@@ -85,7 +85,7 @@ def test_the_step_limit_cuts_an_episode(play, world):
 def test_a_name_beats_a_pattern_and_a_longer_pattern_a_shorter(problem_of):
     mapping = {"*": "Rest", "agent_*": "Good", "agent_1": "Lone.One"}
     problem = problem_of(ADVERSARY, env_args={"N": 3}, set={f"agents.{key}": name for key, name in mapping.items()})
-    found = {name: each.agents for name, each in problem.team.architectures.items()}
+    found = {name: each.agents for name, each in problem.policies.architectures.items()}
     assert found == {"Rest": ("adversary_0",), "Good": ("agent_0", "agent_2"), "Lone.One": ("agent_1",)}
 
 

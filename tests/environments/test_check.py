@@ -6,7 +6,7 @@ import pytest
 
 from es_engine.cluster import open_pool
 from es_engine.experiments.check import check_run
-from es_engine.training.request import read_request
+from es_engine.training.config.parse import read_request
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ def test_the_manuals_settings_are_valid(repository, problem_of):
     for text in blocks(repository, "toml"):
         Path("settings.toml").write_text(text)
         problems.append(problem_of("settings.toml"))
-    assert problems[0].team.for_users().observation_space.shape == (4, 9)
-    assert list(problems[1].team) == ["adversary", "leader", "follower"]
+    assert problems[0].policies.for_users().observation_space.shape == (4, 9)
+    assert list(problems[1].policies) == ["adversary", "leader", "follower"]
 
 
 def test_the_manuals_episode_function_learns(repository):

@@ -38,10 +38,10 @@ def test_reset_clears_the_memory_and_all_steps_feed_the_filter(play, episode, st
         policy.reset()
         return (policy.act(start)[0] == first).all() + 10 * (second != first).any()
 
-    outcomes, _ = play(episode(twice))
-    assert set(outcomes.returns) <= {1, 11}  # an action at its bounds hides the memory
-    assert 11 in outcomes.returns
-    assert outcomes.lengths.tolist() == outcomes.moments[0][:, 0].tolist() == [3] * 8
+    results, _ = play(episode(twice))
+    assert set(results.returns) <= {1, 11}  # an action at its bounds hides the memory
+    assert 11 in results.returns
+    assert results.lengths.tolist() == results.moments[0][:, 0].tolist() == [3] * 8
 
 
 def test_a_factory_may_return_a_function_that_reads_only_the_weights(episode):

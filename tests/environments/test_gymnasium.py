@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import es_engine as es
-from es_engine.rollouts.jobs import Purpose, keys
+from es_engine.rollouts.seeds import Purpose, keys
 
 QUICK = {"generations": 1, "population": 4, "eval_every": 0, "policy": "linear", "quiet": True, "out": "run"}
 
@@ -13,10 +13,10 @@ QUICK = {"generations": 1, "population": 4, "eval_every": 0, "policy": "linear",
 @pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")  # Box2D's
 @pytest.mark.parametrize("name", ["Blackjack-v1", "FrozenLake-v1", "LunarLander-v3"])
 def test_the_runner_agrees_with_a_plain_loop(name, play, by_hand):
-    outcomes, policies = play(name, policy="linear")
+    results, policies = play(name, policy="linear")
     rewards = [by_hand(gymnasium.make(name), policy, seed) for seed, policy in enumerate(policies)]
-    assert outcomes.returns.tolist() == [np.sum(each) for each in rewards]
-    assert outcomes.lengths.tolist() == list(map(len, rewards))
+    assert results.returns.tolist() == [np.sum(each) for each in rewards]
+    assert results.lengths.tolist() == list(map(len, rewards))
 
 
 def test_blackjack_is_learned_from_its_tuple_of_categories(by_hand):
@@ -33,14 +33,14 @@ def test_the_slippery_lake_is_crossed():
 def test_wrappers_apply_innermost_first(play, world):
     bonus, clip = {"name": world("Bonus"), "amount": 10}, {"name": "ClipReward", "max_reward": 2}
     for wrappers, reward in [([bonus, clip], 2), ([clip, bonus], 11)]:
-        outcomes, _ = play("CartPole-v1", policy="linear", wrappers=wrappers)
-        assert outcomes.returns.tolist() == (reward * outcomes.lengths).tolist()
+        results, _ = play("CartPole-v1", policy="linear", wrappers=wrappers)
+        assert results.returns.tolist() == (reward * results.lengths).tolist()
 
 
 def test_a_wrapper_sets_the_spaces_and_the_limit(problem_of):
     wrappers = [{"name": "FrameStackObservation", "stack_size": 3}, {"name": "TimeLimit", "max_episode_steps": 7}]
     problem = problem_of("CartPole-v1", wrappers=wrappers)
-    assert (problem.team.for_users().observation_space.shape, problem.limit) == ((3, 4), 7)
+    assert (problem.policies.for_users().observation_space.shape, problem.limit) == ((3, 4), 7)
     assert problem.reason == "the wrapper FrameStackObservation has no compiled form"
 
 
@@ -75,8 +75,8 @@ def test_an_environment_without_a_limit_gets_the_stated_default(world, capsys):
 
 @pytest.mark.parametrize("steps", [3, 12_000])
 def test_max_steps_replaces_the_default(steps, play, world):
-    outcomes, _ = play(world("Endless"), 1, policy="linear", rollout={"max_steps": steps})
-    assert outcomes.lengths.tolist() == [steps]
+    results, _ = play(world("Endless"), 1, policy="linear", rollout={"max_steps": steps})
+    assert results.lengths.tolist() == [steps]
 
 
 @pytest.mark.parametrize("name", ["FourValues", "BareReset", "SeedlessReset"])

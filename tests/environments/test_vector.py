@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 import es_engine as es
-from es_engine.rollouts.outcomes import Conditions
-from es_engine.rollouts.runner import time_limit
-from es_engine.rollouts.vector import VectorRunner
+from es_engine.rollouts.results import EpisodeOptions
+from es_engine.rollouts.runners.base import time_limit
+from es_engine.rollouts.runners.vector_env import VectorRunner
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 
 
-def bits(outcomes):
-    sound = ~outcomes.failed
-    return [each.tobytes() for each in (outcomes.scores, outcomes.behaviours[sound], *outcomes.moments)]
+def bits(results):
+    sound = ~results.failed
+    return [each.tobytes() for each in (results.scores, results.behaviours[sound], *results.moments)]
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -58,13 +58,13 @@ def test_a_block_that_kills_its_rank_fails_whole(play, world):
 
 def test_an_interrupted_block_leaves_no_trace_in_the_next(problem_of, world):
     problem = problem_of(world("walks"), env_args={"fault": "hang", "faulty": [0], "slots": 2, "parallel": True})
-    weights, conditions = problem.team.weights[None], Conditions(problem.team.filters, 20)
+    weights, options = problem.policies.weights[None], EpisodeOptions(problem.policies.filters, 20)
     hanging, sound = np.array([[0, 0, 0]]), np.array([[0, 1, 0], [0, 2, 0]])
-    with contextlib.closing(VectorRunner(problem.setup)) as runner:
-        expected = runner.run(weights, sound, conditions)
+    with contextlib.closing(VectorRunner(problem.runner_spec)) as runner:
+        expected = runner.run(weights, sound, options)
         with pytest.raises(TimeoutError), time_limit(0.2):  # as the pool abandons work that another rank has finished
-            runner.run(weights, hanging, conditions)
-        assert bits(runner.run(weights, sound, conditions)) == bits(expected)
+            runner.run(weights, hanging, options)
+        assert bits(runner.run(weights, sound, options)) == bits(expected)
 
 
 def test_an_exception_stops_the_run_with_the_seeds_of_its_block(play, world):
@@ -74,7 +74,7 @@ def test_an_exception_stops_the_run_with_the_seeds_of_its_block(play, world):
 
 def test_an_environment_with_one_seed_gets_that_of_the_first_slot(play):
     arguments = {"id": "CartPole-v1", "num_envs": 3}
-    outcomes, policies = play("gymnasium:make_vec", 6, policy="linear", env_args=arguments)
+    results, policies = play("gymnasium:make_vec", 6, policy="linear", env_args=arguments)
     env, lengths = gymnasium.make_vec(**arguments), []
     for first in (0, 3):
         observations, running, steps = env.reset(seed=first)[0], np.ones(3, bool), np.zeros(3)
@@ -83,7 +83,7 @@ def test_an_environment_with_one_seed_gets_that_of_the_first_slot(play):
             observations, _, terminated, truncated, _ = env.step(np.array(actions))
             steps, running = steps + running, running & ~(terminated | truncated)
         lengths += steps.tolist()
-    assert outcomes.lengths.tolist() == outcomes.returns.tolist() == lengths
+    assert results.lengths.tolist() == results.returns.tolist() == lengths
 
 
 @pytest.mark.parametrize("slots", [2, 5])
@@ -102,8 +102,8 @@ def test_the_limit_of_the_slots_is_found(kind, problem_of):
 
 
 def test_wrappers_are_gymnasiums_vector_wrappers(play, world):
-    outcomes, _ = play(world("walks"), wrappers=[{"name": "ClipReward", "min_reward": 1}])
-    assert outcomes.returns.tolist() == outcomes.lengths.tolist()
+    results, _ = play(world("walks"), wrappers=[{"name": "ClipReward", "min_reward": 1}])
+    assert results.returns.tolist() == results.lengths.tolist()
 
 
 @pytest.mark.parametrize(

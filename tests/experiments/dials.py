@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from es_engine.rollouts.jobs import SEED_BITS, Purpose, keys
+from es_engine.rollouts.seeds import SEED_BITS, Purpose, keys
 
 _FIRST_STARTS = {int(keys(seed, Purpose.EVALUATION, 0, [0])[0]) & SEED_BITS for seed in range(3)}
 _EPISODES = itertools.count(1)  # of this process

@@ -4,8 +4,8 @@ import re
 import tomllib
 from pathlib import Path
 
-from es_engine.experiments.tuning.design import design_study
-from es_engine.training.request import read_request
+from es_engine.experiments.tuning.config import study_config
+from es_engine.training.config.parse import read_request
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "experiments.md").read_text(encoding="utf-8")
 
@@ -24,6 +24,6 @@ def test_the_snippets_run_and_every_attribute_is_described():
 
 
 def test_the_example_space_is_one():
-    design = design_study(read_request("CartPole-v1", {}), tomllib.loads(blocks("toml")[0]), {})
+    design = study_config(read_request("CartPole-v1", {}), tomllib.loads(blocks("toml")[0]), {})
     assert design.space["rollout.reward_shift"].values == [0, 1]
     assert isinstance(design.space["rollout.reward_shift"].low, float)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import es_engine as es
 from es_engine.experiments.scores import final_score, median_interval
-from es_engine.training.settings_files import toml_text
+from es_engine.training.config.files import toml_text
 
 
 def write_run(folder, returns, more=None, **settings):

@@ -6,10 +6,10 @@ import pytest
 
 import es_engine as es
 from es_engine.experiments.scores import final_score
-from es_engine.experiments.tuning.design import design_study
+from es_engine.experiments.tuning.config import study_config
 from es_engine.optimizers import ALGORITHMS
+from es_engine.training.config.parse import read_request
 from es_engine.training.preparation import prepare
-from es_engine.training.request import read_request
 
 SMALL = {"algorithm": "ars", "population": 4, "generations": 4, "eval_every": 1, "eval_episodes": 1}
 DIAL = {"env_args.dial": {"low": -5.0, "high": 5.0}, "env_args.sound": [0, 1, 2]}
@@ -97,7 +97,7 @@ def test_options_are_searched_only_under_the_algorithms_that_have_them(tune):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_the_ends_of_every_default_space_make_a_run(dials, algorithm):
-    design = design_study(read_request(f"{dials}:Dial", {"algorithm": algorithm, "policy": "linear"}), None, {})
+    design = study_config(read_request(f"{dials}:Dial", {"algorithm": algorithm, "policy": "linear"}), None, {})
     for end in (0, -1):
         changes = {key: dimension.values[end] for key, dimension in design.space.items()}
         assert changes.items() <= prepare(design.runs(1, changes, range(1))[0]).settings.flat().items()

@@ -2,8 +2,8 @@
 
 import re
 
-from es_engine.training.request import read_request
-from es_engine.training.resolution import resolve
+from es_engine.training.config.parse import read_request
+from es_engine.training.config.resolve import resolve
 
 
 def test_each_example_names_a_preset_that_covers_its_task(repository):

@@ -11,7 +11,7 @@ import pytest
 
 import es_engine
 import es_native
-from es_engine.cluster.threads import one_thread_variables
+from es_engine.cluster import one_thread_variables
 
 slow = pytest.mark.slow
 PRIVATE = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]

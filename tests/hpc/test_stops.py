@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from es_engine.search.stopping import StopRequested, StopRequests
 from es_engine.storage import load_tree
-from es_engine.training.interruption import Interrupt, Interruption
 
 slow = pytest.mark.slow
 REQUESTS = ("SIGUSR1", "SIGTERM", "SIGINT", "STOP")
@@ -43,20 +43,20 @@ def test_a_stop_saves_the_last_generation_at_once_and_exits_75(runs, is_open_mpi
 def test_a_signal_waits_for_work_that_can_be_abandoned(name):
     number = getattr(signal, name)
     before = signal.getsignal(number)
-    with Interruption() as interruption:
+    with StopRequests() as stop_requests:
         signal.raise_signal(number)
-        assert interruption.signal == number
-        with pytest.raises(Interrupt), interruption.allowed():
+        assert stop_requests.signal == number
+        with pytest.raises(StopRequested), stop_requests.allowed():
             time.sleep(30)
     assert signal.getsignal(number) == before
 
 
 def test_the_time_limit_ends_a_sleep():
-    with Interruption() as interruption:
-        interruption.limit(0.2)
-        with pytest.raises(Interrupt), interruption.allowed():
+    with StopRequests() as stop_requests:
+        stop_requests.limit(0.2)
+        with pytest.raises(StopRequested), stop_requests.allowed():
             time.sleep(30)
-    assert (interruption.reason, interruption.signal) == ("the time limit", None)
+    assert (stop_requests.reason, stop_requests.signal) == ("the time limit", None)
 
 
 @slow

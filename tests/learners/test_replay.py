@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import es_engine as es
-from es_engine.learners.replay import Replay, transitions
+from es_engine.rl.replay import Replay, transitions
 from es_native.sum_tree import add_up, assign, find
 
 

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 import es_engine as es
+from es_engine.rl.registry import LEARNERS
 from es_engine.training.algorithms import find_algorithm
-from es_engine.training.learning import LEARNERS
+from es_engine.training.config.parse import read_request
+from es_engine.training.config.resolve import resolve
 from es_engine.training.presets import list_presets
-from es_engine.training.problem import new_problem, source_of
-from es_engine.training.request import read_request
-from es_engine.training.resolution import resolve
+from es_engine.training.problem import env_factory_of, new_problem
 
 AIM = f"{Path(__file__).with_name('aiming.py')}:Aim"
 SMALL = {"critic": "mlp:24", "batch_size": 32, "gamma": 0.5, "steps": 120, "critic_learning_rate": 0.01}
@@ -134,7 +134,7 @@ def test_no_default_preset_hands_a_learner_the_settings_of_an_evolution_strategy
 @pytest.mark.parametrize("given", [{}, {"compile": True}])
 def test_a_learner_is_the_reason_for_the_gymnasium_runner(given):
     settings, _ = resolve(read_request("CartPole-v1", {"algorithm": "ppo", **given}))
-    problem = new_problem(settings, source_of(settings, ()))
+    problem = new_problem(settings, env_factory_of(settings, ()))
     assert problem.runner == "gymnasium"
     assert problem.reason.startswith("ppo needs each transition")
 
@@ -147,4 +147,4 @@ def test_the_manual_lists_every_option(repository):
 def test_an_es_run_imports_neither_tensorflow_nor_the_sampler():
     code = "import es_engine as es, json, sys; es.train(generations=1, quiet=True); print(json.dumps([*sys.modules]))"
     modules = json.loads(subprocess.check_output([sys.executable, "-c", code]))
-    assert not [name for name in modules if name.startswith(("tensorflow", "es_engine.rollouts.sampling"))]
+    assert not [name for name in modules if name.startswith(("tensorflow", "es_engine.rl.sampling"))]

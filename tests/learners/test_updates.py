@@ -5,19 +5,19 @@ import pytest
 from gymnasium import spaces
 
 import es_engine as es
-from es_engine.learners import cem
-from es_engine.learners.ddpg import ActorCritic, action_noise
-from es_engine.learners.descent import Descent
-from es_engine.learners.diagnostics import critic_metrics
-from es_engine.learners.networks import forward, shapes_of, unflatten
-from es_engine.learners.options import CEMOptions, DDPGOptions, PPOOptions, TD3Options
-from es_engine.learners.ppo import PPO
 from es_engine.policies.actions import ActionCodec, ActionSettings
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.filter import FilterSettings, ObservationFilter
 from es_engine.policies.keras.runtime import tensorflow
 from es_engine.policies.networks import NetworkSettings, build_network
 from es_engine.policies.observations import ObservationCodec
+from es_engine.rl import cem
+from es_engine.rl.ddpg import ActorCritic, action_noise
+from es_engine.rl.descent import Descent
+from es_engine.rl.diagnostics import critic_metrics
+from es_engine.rl.networks import forward, shapes_of, unflatten
+from es_engine.rl.options import CEMOptions, DDPGOptions, PPOOptions, TD3Options
+from es_engine.rl.ppo import PPO
 
 SEEN, UNIT = spaces.Box(-np.inf, np.inf, (2,), np.float64), spaces.Box(-1.0, 1.0, (1,), np.float32)
 PLAIN = ObservationFilter.empty(FilterSettings(), 2)

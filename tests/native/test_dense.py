@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from es_native.acting import BEGIN, THINK, stepper
-from es_native.lanes import Blueprint, Component, Rounding
+from es_native.acting import BEGIN, FORWARD, stepper
+from es_native.kernel_spec import Component, KernelSpec, Rounding
 from es_native.layers import Dense
 
 ACTIVATIONS = {"linear": lambda x: x, "tanh": np.tanh, "relu": lambda x: np.maximum(x, 0)}
@@ -13,9 +13,9 @@ ACTIVATIONS["sigmoid"] = lambda x: 1 / (1 + np.exp(-x))
 
 def network(layers, lanes=1):
     free = Component(0, False, 0.0, 1.0, -1e30, 1e30, Rounding.NONE, False)
-    blueprint = Blueprint(layers[0].inputs, tuple(layers), (free,) * layers[-1].outputs, False)
-    memory = blueprint.allocate(lanes)
-    return memory, lambda: stepper(blueprint)(memory.ctypes.data, lanes, BEGIN | THINK)
+    kernel_spec = KernelSpec(layers[0].inputs, tuple(layers), (free,) * layers[-1].outputs, False)
+    memory = kernel_spec.allocate(lanes)
+    return memory, lambda: stepper(kernel_spec)(memory.ctypes.data, lanes, BEGIN | FORWARD)
 
 
 def reference(layers, weights, x):

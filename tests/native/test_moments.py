@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 
-from es_native.acting import BEGIN, FINISH, SENSE, stepper
-from es_native.lanes import Blueprint, Component, Rounding
+from es_native.acting import BEGIN, FINISH, NORMALIZE, stepper
+from es_native.kernel_spec import Component, KernelSpec, Rounding
 from es_native.moments import merge_moments
 
-BLUEPRINT = Blueprint(11, (), (Component(0, False, 0.0, 1.0, -1.0, 1.0, Rounding.NONE, False),), True)
+BLUEPRINT = KernelSpec(11, (), (Component(0, False, 0.0, 1.0, -1.0, 1.0, Rounding.NONE, False),), True)
 
 
 def episode_moments(observations):
     lanes = BLUEPRINT.allocate(1)
     for step, observation in enumerate(observations):
         lanes["observation"] = observation
-        assert stepper(BLUEPRINT)(lanes.ctypes.data, 1, SENSE | BEGIN * (step == 0)) is not None
+        assert stepper(BLUEPRINT)(lanes.ctypes.data, 1, NORMALIZE | BEGIN * (step == 0)) is not None
     stepper(BLUEPRINT)(lanes.ctypes.data, 1, FINISH)
     return lanes["moments"][0].copy()
 
@@ -43,6 +43,6 @@ def test_the_filter_normalises_and_clips():
     for name in ("observation", "mean", "gain"):
         lanes[name] = rng.standard_normal(11) * 3
     lanes["clip"] = 5
-    stepper(BLUEPRINT)(lanes.ctypes.data, 1, BEGIN | SENSE)
+    stepper(BLUEPRINT)(lanes.ctypes.data, 1, BEGIN | NORMALIZE)
     expected = ((lanes["observation"] - lanes["mean"]) * lanes["gain"]).clip(-5, 5)
     np.testing.assert_array_equal(lanes["inputs"], expected.astype(np.float32))

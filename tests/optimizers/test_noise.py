@@ -31,14 +31,14 @@ def test_the_weighted_sum_takes_any_count_and_scale(unit):
 def test_a_large_generation_is_small_and_may_be_spread_over_ranks(cls):
     counts = []
 
-    def spread(job, count):
+    def parallel_map(job, count):
         counts.append(count)
         return [pickle.loads(pickle.dumps(job))(start, min(start + 7, count)) for start in range(0, count, 7)]
 
     means = []
-    for hook in (None, spread):
+    for hook in (None, parallel_map):
         optimizer = cls(np.zeros(80_001, np.float32), population=16_000, table_size=1 << 20)
-        optimizer.spread = hook
+        optimizer.parallel_map = hook
         optimizer.ask()[0]
         tracemalloc.start()
         optimizer.tell(np.random.default_rng(0).normal(size=16_000))

@@ -60,9 +60,9 @@ def test_ars(top, batches):
         optimizer.grow()
     matrix, fitness = next(generations(optimizer))
     kept = sorted(range(0, len(matrix), 2), key=lambda i: -max(fitness[i], fitness[i + 1]))[: top * batches]
-    spread = np.std([fitness[i : i + 2] for i in kept])
+    parallel_map = np.std([fitness[i : i + 2] for i in kept])
     total = sum((fitness[i] - fitness[i + 1]) * (matrix[i] - X0) / 0.03 for i in kept)
-    assert_allclose(optimizer.mean, X0 + 0.02 / (len(kept) * spread) * total, atol=1e-7)
+    assert_allclose(optimizer.mean, X0 + 0.02 / (len(kept) * parallel_map) * total, atol=1e-7)
 
 
 @pytest.mark.parametrize("rate", [0.1, 5.0])  # the second meets the cap

@@ -4,7 +4,7 @@ import gymnasium
 import pytest
 
 from es_engine.references import load_module
-from es_engine.rollouts import simulator
+from es_engine.rollouts.envs import mujoco_library
 
 ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 
@@ -13,7 +13,7 @@ ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 def _quiet_mujoco():
     import mujoco  # noqa: F401
 
-    simulator.silence()
+    mujoco_library.silence()
 
 
 @pytest.fixture(scope="session")

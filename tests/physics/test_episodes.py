@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from es_engine.rollouts.choice import RUNNERS
-from es_engine.rollouts.outcomes import Conditions
-from es_engine.rollouts.simd.runner import SimdRunner
+from es_engine.rollouts.results import EpisodeOptions
+from es_engine.rollouts.runners.choice import RUNNERS
+from es_engine.rollouts.runners.simd import SimdRunner
+from es_engine.training.config.parse import read_request
 from es_engine.training.preparation import prepare
-from es_engine.training.request import read_request
 from es_native.episodes import FAILURE
-from es_native.lanes import Failure
+from es_native.failure import Failure
 from es_native.physics.compiler import Processor
 
 
@@ -19,12 +19,12 @@ def problem_of(env, **settings):
 
 def candidates(problem, count, sigma):
     """Random weights, and an episode for each."""
-    weights = sigma * np.random.default_rng(0).standard_normal((count, len(problem.team.weights)), np.float32)
+    weights = sigma * np.random.default_rng(0).standard_normal((count, len(problem.policies.weights)), np.float32)
     return weights, np.repeat(np.arange(count)[:, None], 3, axis=1)
 
 
-def bits(outcomes):
-    return np.hstack([outcomes.scores, outcomes.moments[0], outcomes.behaviours]).view(np.int64)
+def bits(results):
+    return np.hstack([results.scores, results.moments[0], results.behaviours]).view(np.int64)
 
 
 @pytest.mark.parametrize(
@@ -34,15 +34,15 @@ def bits(outcomes):
 def test_an_episode_does_not_depend_on_its_lane_its_neighbours_or_those_before_it(env, policy, sigma):
     problem = problem_of(env, policy=policy)
     weights, episodes = candidates(problem, 40, sigma)
-    conditions = Conditions(problem.team.filters, 150, noise=0.05, behaviours=True)
-    runner = SimdRunner(problem.setup)
-    together = runner.run(weights, episodes, conditions)
+    options = EpisodeOptions(problem.policies.filters, 150, noise=0.05, behaviours=True)
+    runner = SimdRunner(problem.runner_spec)
+    together = runner.run(weights, episodes, options)
     assert len(set(together.lengths)) > 4
     assert not together.failed.any()
     order = np.random.default_rng(1).permutation(40)
     for rows in np.split(order, [1, 4, 15]):
-        for each in (runner, SimdRunner(problem.setup)):
-            np.testing.assert_array_equal(bits(each.run(weights, episodes[rows], conditions)), bits(together)[rows])
+        for each in (runner, SimdRunner(problem.runner_spec)):
+            np.testing.assert_array_equal(bits(each.run(weights, episodes[rows], options)), bits(together)[rows])
 
 
 def test_an_unstable_lane_fails_and_leaves_the_others_alone(edited):
@@ -52,20 +52,20 @@ def test_an_unstable_lane_fails_and_leaves_the_others_alone(edited):
     weights, episodes = candidates(problem, 20, 0.1)
     first_action = np.arange(weights.shape[1]) % 6 == 0
     weights[np.ix_(np.arange(20) % 3 > 0, first_action)] = 0
-    conditions, runner = Conditions(problem.team.filters, 50), SimdRunner(problem.setup)
-    outcomes = runner.run(weights, episodes, conditions)
-    assert outcomes.scores[:, FAILURE].tolist() == [Failure.NONE if row % 3 else Failure.UNSTABLE for row in range(20)]
-    sound = ~outcomes.failed
-    np.testing.assert_array_equal(bits(runner.run(weights, episodes[sound], conditions)), bits(outcomes)[sound])
+    options, runner = EpisodeOptions(problem.policies.filters, 50), SimdRunner(problem.runner_spec)
+    results = runner.run(weights, episodes, options)
+    assert results.scores[:, FAILURE].tolist() == [Failure.NONE if row % 3 else Failure.UNSTABLE for row in range(20)]
+    sound = ~results.failed
+    np.testing.assert_array_equal(bits(runner.run(weights, episodes[sound], options)), bits(results)[sound])
 
 
 @pytest.mark.parametrize(("env", "policy"), [("Hopper-v5", "gru:4"), ("Swimmer-v5", "mlp:5"), ("Ant-v5", "linear")])
 def test_from_the_same_start_an_episode_is_gymnasiums(env, policy):
     problem = problem_of(env, policy=policy, env_args={"reset_noise_scale": 0})
     weights, episodes = candidates(problem, 3, 0.03)
-    conditions = Conditions(problem.team.filters, 12, shift=0.25, clip=(-1.0, 0.9), behaviours=True)
+    options = EpisodeOptions(problem.policies.filters, 12, shift=0.25, clip=(-1.0, 0.9), behaviours=True)
     found, expected = (
-        RUNNERS[name](problem.setup).run(weights, episodes, conditions) for name in ("simd", "gymnasium")
+        RUNNERS[name](problem.runner_spec).run(weights, episodes, options) for name in ("simd", "gymnasium")
     )
     np.testing.assert_allclose(found.scores, expected.scores, rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(found.moments[0], expected.moments[0], atol=2e-3)
@@ -76,11 +76,11 @@ def test_a_network_that_the_kernels_cannot_run_still_trains_in_the_lanes():
     keras = pytest.importorskip("keras")
     layers = [keras.Input((None, 11)), keras.layers.GRU(4, reset_after=False), keras.layers.Dense(3)]
     problem = problem_of("Hopper-v5", policy=keras.Sequential(layers), env_args={"reset_noise_scale": 0})
-    assert next(iter(problem.setup.architectures.values())).network.obstacle
+    assert next(iter(problem.runner_spec.architectures.values())).network.fallback_reason
     weights, episodes = candidates(problem, 20, 0.1)
-    conditions = Conditions(problem.team.filters, 12)
+    options = EpisodeOptions(problem.policies.filters, 12)
     found, expected = (
-        RUNNERS[name](problem.setup).run(weights, episodes, conditions) for name in ("simd", "gymnasium")
+        RUNNERS[name](problem.runner_spec).run(weights, episodes, options) for name in ("simd", "gymnasium")
     )
     np.testing.assert_allclose(found.scores, expected.scores, rtol=1e-4)
 
@@ -95,9 +95,9 @@ def test_each_rank_gets_few_long_ranges(vectors, ranks, each):
 def test_a_processor_with_sixteen_lanes_gives_the_same_episodes(monkeypatch):
     problem = problem_of("Hopper-v5")
     weights, episodes = candidates(problem, 40, 0.3)
-    conditions = Conditions(problem.team.filters, 150)
-    expected = bits(SimdRunner(problem.setup).run(weights, episodes, conditions))
+    options = EpisodeOptions(problem.policies.filters, 150)
+    expected = bits(SimdRunner(problem.runner_spec).run(weights, episodes, options))
     monkeypatch.setattr(Processor, "width", 16)
-    runner = SimdRunner(problem.setup)
+    runner = SimdRunner(problem.runner_spec)
     for count in (5, 40, 3):  # a narrow vector, and then the wide one
-        np.testing.assert_array_equal(bits(runner.run(weights, episodes[:count], conditions)), expected[:count])
+        np.testing.assert_array_equal(bits(runner.run(weights, episodes[:count], options)), expected[:count])

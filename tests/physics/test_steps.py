@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from es_engine.rollouts.simd.agreement import Steps, random_steps, simulated_results, step_errors
-from es_engine.rollouts.simd.choice import simd_obstacle
+from es_engine.rollouts.simd.choice import simd_fallback_reason
 from es_engine.rollouts.simd.task import SimdTask
 from es_native.physics import body_contacts, compiler, solver
 from es_native.physics.tracing import Kind
@@ -78,7 +78,7 @@ def test_random_models_agree_in_float64(seed, random_model, model_file):
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))])
 def test_random_models_pass_the_check_at_the_start(seed, random_model, model_file):
-    assert simd_obstacle(any_robot(model_file(random_model(seed))), print) is None
+    assert simd_fallback_reason(any_robot(model_file(random_model(seed))), print) is None
 
 
 def test_parallel_capsules_touch_at_two_points(model_file):

@@ -10,8 +10,8 @@ import pytest
 
 import es_engine as es
 from es_engine.rollouts.evaluation import Evaluation
-from es_engine.rollouts.simd.runner import SimdRunner
-from es_engine.rollouts.stepped import GymnasiumRunner
+from es_engine.rollouts.runners.gymnasium_env import GymnasiumRunner
+from es_engine.rollouts.runners.simd import SimdRunner
 from es_engine.training.confirmation import warn_of_gap
 from es_native.episodes import RETURN
 
@@ -37,9 +37,9 @@ def flattering_lanes(monkeypatch):
     run = SimdRunner.run
 
     def flatter(*given):
-        outcomes = run(*given)
-        outcomes.scores[:, RETURN] += 1000
-        return outcomes
+        results = run(*given)
+        results.scores[:, RETURN] += 1000
+        return results
 
     monkeypatch.setattr(SimdRunner, "run", flatter)
 
@@ -141,10 +141,10 @@ def test_one_failed_confirmation_does_not_hide_a_target_that_is_well_passed(monk
     run_episodes, calls = GymnasiumRunner.run, []
 
     def unlucky_at_first(*given):
-        outcomes = run_episodes(*given)
-        calls.append(len(outcomes))
-        outcomes.scores[:, RETURN] -= 1000 * (sum(calls) == len(outcomes))
-        return outcomes
+        results = run_episodes(*given)
+        calls.append(len(results))
+        results.scores[:, RETURN] -= 1000 * (sum(calls) == len(results))
+        return results
 
     monkeypatch.setattr(GymnasiumRunner, "run", unlucky_at_first)
     run = es.train("Hopper-v5", target_return=70, generations=100, out="run", **SMALL | {"quiet": False})

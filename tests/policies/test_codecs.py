@@ -12,7 +12,7 @@ from es_engine.policies.actions import ActionCodec, ActionSettings
 from es_engine.policies.observations import ObservationCodec
 from es_engine.policies.spaces import leaves, space_from_tree, space_tree
 from es_engine.storage import load_tree, save_tree
-from es_native.lanes import Rounding
+from es_native.kernel_spec import Rounding
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 shapes = st.lists(st.integers(1, 3), max_size=3).map(tuple)

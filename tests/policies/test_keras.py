@@ -91,7 +91,7 @@ def as_policy(model, observations, outputs):
 def test_outputs_are_those_of_keras(keras, shape, make, lacking):
     model = shaken(keras.Sequential([keras.Input(shape), *make(keras.layers), keras.layers.Dense(3)]))
     policy = as_policy(model, box(*shape), 3)
-    assert lacking in policy.architecture.network.obstacle if lacking else policy.architecture.network.layers
+    assert lacking in policy.architecture.network.fallback_reason if lacking else policy.architecture.network.layers
     assert len(policy.weights) == sum(np.prod(variable.shape) for variable in model.trainable_weights)
     batch = np.random.default_rng(0).normal(size=(20, *shape)).astype(np.float32)
     np.testing.assert_allclose([policy.act(row) for row in batch], model(batch), atol=1e-5)
@@ -102,7 +102,7 @@ def test_a_traced_loop_outlives_the_trace_that_made_it(keras):
     gc.disable()
     try:
         policy = as_policy(model, box(6, 2), 3)
-        policy.architecture.network.thinker()
+        policy.architecture.network.external_forward()
     finally:
         gc.enable()
     gc.collect()
@@ -122,7 +122,7 @@ def test_recurrent_layers_step_through_what_keras_takes_as_a_sequence(keras, tra
     y = layers.LSTM(18, return_sequences=True)(layers.GRU(7, return_sequences=True, reset_after=not traced)(x))
     model = shaken(keras.Model(x, layers.Dense(3)(y)))
     policy = as_policy(model, box(5), 3)
-    assert bool(policy.architecture.network.obstacle) == traced
+    assert bool(policy.architecture.network.fallback_reason) == traced
     episodes = np.random.default_rng(0).normal(size=(2, 30, 5)).astype(np.float32)
     for episode, expected in zip(episodes, np.asarray(model(episodes)), strict=True):
         policy.reset()

@@ -13,7 +13,7 @@ from es_engine.policies.filter import FilterSettings
 from es_engine.policies.networks import NetworkSettings
 from es_engine.policies.observations import ObservationCodec
 from es_engine.policies.pixels import pixel_network
-from es_engine.policies.team import Team
+from es_engine.policies.policy_set import PolicySet
 from es_engine.storage import load_tree, save_tree
 
 
@@ -44,8 +44,8 @@ def test_layers_that_would_overrun_a_kernels_memory_are_refused(index, change):
     codecs = ObservationCodec(spaces.Box(0, 1, (2, 6, 6))), ActionCodec(spaces.Discrete(2), ActionSettings())
     network = pixel_network(codecs[0].space, 2, NetworkSettings())
     policy = es.Policy(Architecture(codecs[0], FilterSettings(False), network, codecs[1]), [0] * network.size)
-    tree = Team({"default": policy}).tree()
-    assert Team.from_tree(tree)["default"].architecture.network.layers == network.layers
+    tree = PolicySet({"default": policy}).tree()
+    assert PolicySet.from_tree(tree)["default"].architecture.network.layers == network.layers
     tree["policies"][0]["architecture"]["network"]["layers"][index] |= change
     save_tree("policy.h5", {"team": tree}, kind="policy")
     with pytest.raises(es.UsageError, match="damaged"):

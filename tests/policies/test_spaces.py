@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from es_engine.errors import UsageError
 from es_engine.policies.actions import ActionCodec, ActionSettings
+from es_engine.policies.agent_actors import AgentActor
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.filter import FilterSettings, ObservationFilter
 from es_engine.policies.networks import NetworkSettings, build_network
 from es_engine.policies.observations import ObservationCodec
-from es_engine.policies.players import Player
 
 FLOATS = spaces.Tuple(
     [
@@ -38,7 +38,7 @@ EVERY_KIND = spaces.Dict(floats=FLOATS, exact=EXACT)
 def act():
     observations, actions = ObservationCodec(spaces.Discrete(1)), ActionCodec(EVERY_KIND, ActionSettings())
     network = build_network("linear", 1, actions.outputs, NetworkSettings())
-    player = Player(Architecture(observations, FilterSettings(), network, actions))
+    player = AgentActor(Architecture(observations, FilterSettings(), network, actions))
 
     def run(seed, scale, noise=0.0):
         weights = (np.random.default_rng(seed).uniform(-1, 1, network.size) * scale).astype(np.float32)

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import es_engine as es
-from es_engine.rollouts.choice import RUNNERS
-from es_engine.rollouts.outcomes import Conditions
+from es_engine.rollouts.results import EpisodeOptions
+from es_engine.rollouts.runners.choice import RUNNERS
 from es_engine.rollouts.tasks import compiled_task
 from es_engine.rollouts.tasks.custom import python_stepper
-from es_engine.training.problem import new_problem, source_of
-from es_engine.training.settings import validate
-from es_native.lanes import Failure
+from es_engine.training.config.schema import validate
+from es_engine.training.problem import env_factory_of, new_problem
+from es_native.failure import Failure
 
 ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 EQUATIONS = [
@@ -38,7 +38,7 @@ ROBOTS = [(f"{name}-v5", {}) for name in [*NAMES.split(), "Reacher", "Pusher"]] 
 
 def problem_of(env, **settings):
     settings = validate({"env": env, "physics": "mujoco"} | settings)
-    return new_problem(settings, source_of(settings, ()))
+    return new_problem(settings, env_factory_of(settings, ()))
 
 
 def swinging(env, observation):
@@ -102,30 +102,30 @@ def test_robots_follow_gymnasium(name, arguments):
 @pytest.mark.parametrize("policy", ["linear", "mlp:5,3", "lstm:3"])
 def test_a_return_does_not_depend_on_the_other_lanes(policy):
     problem = problem_of("CartPole-v1", policy=policy)
-    runner = RUNNERS[problem.runner](problem.setup)
+    runner = RUNNERS[problem.runner](problem.runner_spec)
     assert runner.width > 1
-    weights = np.random.default_rng(0).standard_normal((40, len(problem.team.weights))).astype(np.float32)
+    weights = np.random.default_rng(0).standard_normal((40, len(problem.policies.weights))).astype(np.float32)
     weights[::5] = np.nan  # would show in whatever a lane keeps from its last episode
     episodes = np.repeat(np.arange(40)[:, None], 3, axis=1)
-    conditions = Conditions(problem.team.filters, 500)
-    together = runner.run(weights, episodes, conditions)
+    options = EpisodeOptions(problem.policies.filters, 500)
+    together = runner.run(weights, episodes, options)
     assert len(set(together.lengths)) > 4
     for row in range(40):
-        alone = RUNNERS[problem.runner](problem.setup).run(weights, episodes[row : row + 1], conditions)
+        alone = RUNNERS[problem.runner](problem.runner_spec).run(weights, episodes[row : row + 1], options)
         assert alone.scores.tobytes() == together.scores[row].tobytes()
         assert alone.moments[0].tobytes() == together.moments[0][row].tobytes()
 
 
 def test_both_runners_shift_and_clip_the_fitness_alone():
     problem = problem_of("Hopper-v5")
-    weights, episodes = np.zeros((1, len(problem.team.weights)), np.float32), np.array([[0, 5, 0]])
-    conditions = Conditions(problem.team.filters, 30, shift=0.25, clip=(-1.0, 0.5))
+    weights, episodes = np.zeros((1, len(problem.policies.weights)), np.float32), np.array([[0, 5, 0]])
+    options = EpisodeOptions(problem.policies.filters, 30, shift=0.25, clip=(-1.0, 0.5))
     env = gymnasium.make("Hopper-v5")
     env.reset(seed=5)
     paid = sum(env.step(np.zeros(3, np.float32))[1] for _ in range(30))
     for runner in ("compiled", "gymnasium"):
-        outcomes = RUNNERS[runner](problem.setup).run(weights, episodes, conditions)
-        np.testing.assert_allclose(outcomes.scores[0], [paid, 30 * (0.5 - 0.25), 30, 0])
+        results = RUNNERS[runner](problem.runner_spec).run(weights, episodes, options)
+        np.testing.assert_allclose(results.scores[0], [paid, 30 * (0.5 - 0.25), 30, 0])
 
 
 @pytest.mark.parametrize("runner", ["compiled", "gymnasium"])
@@ -137,9 +137,11 @@ def test_a_broken_simulation_is_a_quiet_failure(runner, change, tmp_path, capfd)
     (tmp_path / "robot.xml").write_text((ASSETS / "half_cheetah.xml").read_text().replace(*change, 1))
     problem = problem_of("HalfCheetah-v5", **{"env_args.xml_file": "./robot.xml"})
     assert problem.runner == "compiled"
-    weights = np.ones((1, len(problem.team.weights)), np.float32)
-    outcomes = RUNNERS[runner](problem.setup).run(weights, np.zeros((2, 3), int), Conditions(problem.team.filters, 300))
-    assert outcomes.scores[:, 3].tolist() == [Failure.UNSTABLE] * 2
+    weights = np.ones((1, len(problem.policies.weights)), np.float32)
+    results = RUNNERS[runner](problem.runner_spec).run(
+        weights, np.zeros((2, 3), int), EpisodeOptions(problem.policies.filters, 300)
+    )
+    assert results.scores[:, 3].tolist() == [Failure.UNSTABLE] * 2
     assert capfd.readouterr() == ("", "")
     assert [path.name for path in tmp_path.iterdir()] == ["robot.xml"]
 

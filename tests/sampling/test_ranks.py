@@ -7,8 +7,8 @@ import pytest
 
 import es_engine as es
 from es_engine.optimizers.candidates import MatrixPlan
-from es_engine.rollouts.jobs import Worker
-from es_engine.rollouts.sampling.jobs import Sampling
+from es_engine.rl.sampling.job import SamplingJob
+from es_engine.rollouts.worker import RolloutWorker
 
 SCRIPT = """
 import sys
@@ -48,12 +48,12 @@ def test_under_mpirun_the_master_alone_gets_the_batches(sampler, counting, colum
 def test_any_worker_can_take_an_episode_over_or_run_it_again(sampler, columns, seeded):
     made = sampler(policy="gru:3", steps=3, env_args={"seeded": seeded})
     rules = (MatrixPlan(made.policy.weights[None]), made._conditions(10), made._explorations(), 1, 3, 0)
-    workers, cursors = [Worker(made._setup) for _ in range(3)], ()
+    workers, cursors = [RolloutWorker(made._setup) for _ in range(3)], ()
     for turn in np.random.default_rng(0).integers(3, size=12):
-        job = Sampling(*rules, whole=False, cursors=cursors, travels=True)
+        job = SamplingJob(*rules, whole=False, cursors=cursors, travels=True)
         if cursors and not seeded:
             with pytest.raises(es.UsageError, match="does not repeat an episode"):
-                Worker(made._setup)(job, 0, 1)
+                RolloutWorker(made._setup)(job, 0, 1)
             return
         (harvest,), (again,) = workers[turn](job, 0, 1), workers[turn // 2](job, 0, 1)
         assert not seeded or columns(harvest.batches[0]) == columns(again.batches[0]) == columns(made.sample())

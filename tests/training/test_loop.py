@@ -12,7 +12,7 @@ import pytest
 
 import es_engine as es
 from es_engine.storage import load_tree
-from es_engine.training.request import read_request
+from es_engine.training.config.parse import read_request
 
 LINE = f"{Path(__file__).with_name('toys.py')}:Line"
 

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 import es_engine as es
 from es_engine.optimizers import ALGORITHMS
+from es_engine.quantities import assignment, count, duration
+from es_engine.training.config.files import read_toml, toml_text
+from es_engine.training.config.parse import read_request
+from es_engine.training.config.resolve import resolve
+from es_engine.training.config.schema import TYPES
 from es_engine.training.preparation import prepare
 from es_engine.training.presets import list_presets, preset
-from es_engine.training.quantities import assignment, count, duration
-from es_engine.training.request import read_request
-from es_engine.training.resolution import resolve
-from es_engine.training.settings import TYPES
-from es_engine.training.settings_files import read_toml, toml_text
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 leaves = st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(allow_nan=False) | st.text(max_size=9)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from es_engine.experiments.plots.records import Record
 from es_engine.experiments.tables import setting_name, setting_text
-from es_engine.training.settings import FREE
+from es_engine.training.config.schema import MUTABLE_ON_RESUME
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -38,7 +38,9 @@ def _partition(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def _groups(records: list[Record], always: list[str]) -> list[Group]:
-    keys = sorted({key for record in records for key in record.settings} - FREE - {"seed"}, key=_importance)
+    keys = sorted(
+        {key for record in records for key in record.settings} - MUTABLE_ON_RESUME - {"seed"}, key=_importance
+    )
     groups = []
     for family in sorted(_split(records, ["algorithm"]), key=lambda family: str(family[0].settings["algorithm"])):
         differing = [key for key in keys if len(_split(family, [key])) > 1]

@@ -14,8 +14,8 @@ from es_engine.experiments.plots.series import progress_column
 from es_engine.experiments.plots.sheet import draw_sheet
 from es_engine.experiments.scores import median_interval
 from es_engine.experiments.tables import text_table
+from es_engine.quantities import clock, counted
 from es_engine.training.display import return_text, say, short_count
-from es_engine.training.quantities import clock, counted
 
 
 def plot(

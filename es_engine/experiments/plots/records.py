@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from es_engine.errors import UsageError
 from es_engine.experiments.scores import final_score
 from es_engine.rollouts.evaluation import Evaluation
-from es_engine.training.folder import CONFIG_FILE, METRICS_FILE, RunFolder
-from es_engine.training.metrics_reader import load_metrics
-from es_engine.training.settings import Flat
-from es_engine.training.settings_files import VERSION_KEY, read_toml, with_added_settings
+from es_engine.search.folder import CONFIG_FILE, METRICS_FILE, RunFolder
+from es_engine.search.metrics_reader import load_metrics
+from es_engine.training.config.files import VERSION_KEY, read_toml, with_added_settings
+from es_engine.training.config.schema import Flat
 
 Column = NDArray[np.float64]
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

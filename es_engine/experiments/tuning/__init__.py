@@ -1,1 +1,1 @@
-"""Searching for good settings. Only `ledger` imports Optuna."""
+"""Searching for good settings. Only `store` imports Optuna."""

@@ -6,10 +6,10 @@ from typing import Any
 
 from es_engine.experiments.plots import canvas
 from es_engine.experiments.tables import setting_name, setting_text
-from es_engine.experiments.tuning.design import PICTURE_FILE, Design
-from es_engine.experiments.tuning.ledger import Trial
+from es_engine.experiments.tuning.config import PICTURE_FILE, StudyConfig
 from es_engine.experiments.tuning.report import best_trial, values_of
 from es_engine.experiments.tuning.space import Choices
+from es_engine.experiments.tuning.trial_store import Trial
 
 _MARKS: dict[str, dict[str, Any]] = {
     "first settings": {"marker": "s", "color": "black", "s": 18, "zorder": 4},
@@ -21,14 +21,14 @@ _MARKS: dict[str, dict[str, Any]] = {
 }
 
 
-def draw_study(design: Design, trials: list[Trial]) -> None:
+def draw_study(design: StudyConfig, trials: list[Trial]) -> None:
     """For a study in which some trial has finished."""
     best = best_trial(trials)
     finished = [trial for trial in trials if trial.state == "finished"]
     pruned, failed = ([trial for trial in trials if trial.state == state] for state in ("pruned", "failed"))
     first = [trial for trial in finished if trial.number == 0]
-    winners = [dataclasses.replace(best, score=best.merit)] if best else []
-    finalists = [dataclasses.replace(trial, score=trial.merit) for trial in finished if trial.final_scores]
+    winners = [dataclasses.replace(best, score=best.sort_key)] if best else []
+    finalists = [dataclasses.replace(trial, score=trial.sort_key) for trial in finished if trial.final_scores]
     kinds = dict(zip(_MARKS, [first, winners, finalists, finished, pruned, failed], strict=True))
     with canvas.styled():
         figure, (history, *panels) = canvas.panels(1 + len(design.space))
@@ -49,7 +49,9 @@ def draw_study(design: Design, trials: list[Trial]) -> None:
         canvas.save(figure, design.folder / PICTURE_FILE)
 
 
-def _against_setting(axes: Any, design: Design, key: str, kinds: dict[str, list[Trial]], trials: list[Trial]) -> None:
+def _against_setting(
+    axes: Any, design: StudyConfig, key: str, kinds: dict[str, list[Trial]], trials: list[Trial]
+) -> None:
     dimension = design.space[key]
     values = {trial.number: found[key] for trial in trials if key in (found := values_of(design, trial))}
     axes.set_xlabel(setting_name(key))

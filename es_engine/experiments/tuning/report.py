@@ -4,12 +4,12 @@ import shlex
 from collections import Counter
 
 from es_engine.experiments.tables import setting_name, setting_text, text_table
-from es_engine.experiments.tuning.design import BEST_FILE, PICTURE_FILE, Design
-from es_engine.experiments.tuning.ledger import Trial
+from es_engine.experiments.tuning.config import BEST_FILE, PICTURE_FILE, StudyConfig
 from es_engine.experiments.tuning.space import Choices, Range
+from es_engine.experiments.tuning.trial_store import Trial
+from es_engine.quantities import counted
+from es_engine.training.config.schema import Flat
 from es_engine.training.display import return_text
-from es_engine.training.quantities import counted
-from es_engine.training.settings import Flat
 
 _ROWS = 10
 
@@ -18,7 +18,7 @@ def ranking(trials: list[Trial]) -> list[Trial]:
     """The best first: finalists, other finished trials, pruned ones, and failed ones."""
     ended = [trial for trial in trials if trial.state != "running"]
     return sorted(
-        ended, key=lambda each: (each.state == "failed", not each.final_scores, -each.share, -(each.merit or 0))
+        ended, key=lambda each: (each.state == "failed", not each.final_scores, -each.share, -(each.sort_key or 0))
     )
 
 
@@ -26,12 +26,12 @@ def best_trial(trials: list[Trial]) -> Trial | None:
     return next((trial for trial in ranking(trials) if trial.state == "finished"), None)
 
 
-def values_of(design: Design, trial: Trial) -> Flat:
+def values_of(design: StudyConfig, trial: Trial) -> Flat:
     """The searched settings, also for the first trial, which changed none."""
     return trial.changes if trial.number else {key: design.first[key] for key in design.space if key in design.first}
 
 
-def opening(design: Design, trials: list[Trial], ranks: int) -> str:
+def opening(design: StudyConfig, trials: list[Trial], ranks: int) -> str:
     first, ended = design.first, len(ranking(trials))
     budget = " or ".join(f"{total:,} {key.removeprefix('time')}" for key, total in design.budget.items())
     seeds = f"{counted(design.seeds, 'seed')} of its own"
@@ -48,7 +48,7 @@ def opening(design: Design, trials: list[Trial], ranks: int) -> str:
     return "\n".join(f"{label:<10} {text}" for label, text in rows)
 
 
-def progress(design: Design, trial: Trial) -> str:
+def progress(design: StudyConfig, trial: Trial) -> str:
     values = ", ".join(f"{setting_name(key)} {setting_text(value)}" for key, value in values_of(design, trial).items())
     outcome = f"failed: {trial.failure}" if trial.failure else f"{_state(trial)} with {return_text(trial.score)}"
     if trial.final_scores:
@@ -56,7 +56,7 @@ def progress(design: Design, trial: Trial) -> str:
     return f"trial {trial.number} ({values or 'the first settings'}) {outcome}"
 
 
-def closing(design: Design, trials: list[Trial]) -> str:
+def closing(design: StudyConfig, trials: list[Trial]) -> str:
     """The best trials and the first, and what to do with the result."""
     ranked, rows = ranking(trials), []
     final = any(trial.final_scores for trial in trials)

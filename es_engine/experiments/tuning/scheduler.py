@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Callable
 
 from es_engine.cluster import Handle, Pool
-from es_engine.experiments.tuning.design import Design
-from es_engine.experiments.tuning.ledger import Ledger, Trial
-from es_engine.experiments.tuning.stages import Result, Stage, run_stage, work
-from es_engine.training.interruption import Interruption
+from es_engine.experiments.tuning.config import StudyConfig
+from es_engine.experiments.tuning.stages import Stage, StageResult, run_stage, work
+from es_engine.experiments.tuning.trial_store import Trial, TrialStore
+from es_engine.search.stopping import StopRequests
 
 ERROR_FILE = "error.txt"
 _TURN_SECONDS = 0.005
@@ -19,10 +19,15 @@ _RANKS_PER_SPARE = 4  # stages wait in the pool for a rank that comes free while
 
 class Scheduler:
     def __init__(
-        self, design: Design, ledger: Ledger, pool: Pool, interruption: Interruption, ended: Callable[[Trial], None]
+        self,
+        design: StudyConfig,
+        store: TrialStore,
+        pool: Pool,
+        stop_requests: StopRequests,
+        ended: Callable[[Trial], None],
     ) -> None:
-        self._design, self._ledger, self._pool = design, ledger, pool
-        self._interruption, self._ended = interruption, ended
+        self._design, self._ledger, self._pool = design, store, pool
+        self._interruption, self._ended = stop_requests, ended
         self._waiting: deque[Stage] = deque()
         self._away: list[tuple[Stage, Handle]] = []
         self._scores: dict[int, dict[int, float]] = {}  # by running trial, then by seed
@@ -83,7 +88,7 @@ class Scheduler:
         runs = self._design.runs(trial.number, trial.changes, self._ledger.seeds(trial.number))
         self._waiting += [Stage(trial.number, run, share) for run in runs]
 
-    def _record(self, stage: Stage, result: Result) -> None:
+    def _record(self, stage: Stage, result: StageResult) -> None:
         self._busy_seconds += result.seconds
         if (scores := self._scores.get(stage.trial)) is None:  # another of its seeds has failed
             return
@@ -105,8 +110,8 @@ class Scheduler:
             self._ended(trial)
 
 
-def _lost(_: int) -> Result:
-    return Result(-math.inf, "it killed the processes that ran it")
+def _lost(_: int) -> StageResult:
+    return StageResult(-math.inf, "it killed the processes that ran it")
 
 
 def _gist(failure: str) -> str:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from es_engine import validation
 from es_engine.errors import UsageError, unknown
-from es_engine.optimizers import checks
-from es_engine.training.request import dotted
-from es_engine.training.settings import FREE, OPEN_TABLES, TYPES, Flat
-from es_engine.training.settings_files import read_toml
+from es_engine.training.config.files import read_toml
+from es_engine.training.config.parse import dotted
+from es_engine.training.config.schema import MUTABLE_ON_RESUME, OPEN_TABLES, TYPES, Flat
 
 MOST_CHOICES = 1000
 _DEFAULTS = Path(__file__).with_name("spaces.toml")
@@ -59,7 +59,7 @@ def read_space(given: Any) -> Flat:
     if not isinstance(tree, Mapping) or not (written := dotted(dict(tree))):
         raise UsageError(f"space must be a TOML file or a dict that names at least one setting, got {given!r:.200}")
     for key in written:
-        if key in (*FREE, "seed") or not (key in TYPES or key.partition(".")[0] in OPEN_TABLES):
+        if key in (*MUTABLE_ON_RESUME, "seed") or not (key in TYPES or key.partition(".")[0] in OPEN_TABLES):
             raise UsageError(f"{key} is the same for every trial, so that they can be compared; give it as a flag")
     return written
 
@@ -89,14 +89,14 @@ def parse_space(written: Flat, settings: Flat) -> Space:
 def _dimension(key: str, written: Any, real: bool) -> Choices | Range:
     if not isinstance(written, dict):
         values = written if isinstance(written, list) else [written]
-        checks.whole(f"the number of choices for {key}", len(values), 1, MOST_CHOICES)
+        validation.whole(f"the number of choices for {key}", len(values), 1, MOST_CHOICES)
         return Choices(values)
     for name in written.keys() - {"low", "high", "log", "step"}:
         raise unknown(f"field in the range of {key}", name, ["low", "high", "log", "step"])
     if not {"low", "high"} <= written.keys():
         raise UsageError(f"the range of {key} needs both ends, as in {{low = 0.01, high = 1.0}}, got {written}")
     names = [name for name in ("low", "high", "step") if name in written]
-    numbers = {name: checks.between(f"{name} of {key}", written[name], -_LARGEST, _LARGEST) for name in names}
+    numbers = {name: validation.between(f"{name} of {key}", written[name], -_LARGEST, _LARGEST) for name in names}
     counted = key in ("optimizer.population", "optimizer.top") or TYPES.get(key) is int
     if not real and all(isinstance(written[name], int) or (counted and numbers[name] % 1 == 0) for name in names):
         numbers = {name: int(number) for name, number in numbers.items()}

@@ -7,16 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from es_engine.cluster.failures import portable_error
-from es_engine.cluster.launchers import launcher_rank
-from es_engine.cluster.local import LocalPool
+from es_engine.cluster import LocalPool, launcher_rank, portable_error
 from es_engine.errors import EngineError
 from es_engine.experiments.scores import final_score
-from es_engine.training.callbacks import Callback
-from es_engine.training.interruption import Interruption
-from es_engine.training.loop import Loop
+from es_engine.search.callbacks import Callback
+from es_engine.search.stopping import StopRequests
+from es_engine.training.config.parse import Request
+from es_engine.training.policy_search import Loop
 from es_engine.training.preparation import prepare
-from es_engine.training.request import Request
 from es_engine.training.run import Run
 
 
@@ -29,23 +27,23 @@ class Stage:
     share: float
 
 
-class Result(NamedTuple):
+class StageResult(NamedTuple):
     score: float
     failure: str | None = None
     seconds: float = 0.0
 
 
-def work(stage: Stage, start: int, stop: int) -> Result:
+def work(stage: Stage, start: int, stop: int) -> StageResult:
     """The pool's worker. Signals are the master's business."""
-    return run_stage(stage, Interruption(), lambda: True)
+    return run_stage(stage, StopRequests(), lambda: True)
 
 
-def run_stage(stage: Stage, interruption: Interruption, go_on: Callable[[], bool]) -> Result:
-    """`go_on` is asked after each generation. The result of a stage that it or `interruption` cut short is void."""
+def run_stage(stage: Stage, stop_requests: StopRequests, go_on: Callable[[], bool]) -> StageResult:
+    """`go_on` is asked after each generation. The result of a stage that it or `stop_requests` cut short is void."""
     began, pause, loop = time.monotonic(), _Pause(stage.share, go_on), None
     try:
         with LocalPool() as pool:
-            loop = Loop(prepare(stage.request), pool, _Within(interruption), [pause])
+            loop = Loop(prepare(stage.request), pool, _Within(stop_requests), [pause])
             score, failure = _judge(loop.run())
     except (Exception, SystemExit) as error:
         # A folder that is full or taken says nothing about the settings, and would fail every trial.
@@ -53,7 +51,7 @@ def run_stage(stage: Stage, interruption: Interruption, go_on: Callable[[], bool
             raise
         score = -math.inf
         failure = str(error if isinstance(error, EngineError) else portable_error(error, launcher_rank()))
-    return Result(score, failure, time.monotonic() - began)
+    return StageResult(score, failure, time.monotonic() - began)
 
 
 def _judge(run: Run) -> tuple[float, str | None]:
@@ -84,10 +82,10 @@ class _Pause(Callback):
             run.stop()
 
 
-class _Within(Interruption):
+class _Within(StopRequests):
     """A run inside a study has a clock of its own, and stops when the study does."""
 
-    def __init__(self, study: Interruption) -> None:
+    def __init__(self, study: StopRequests) -> None:
         super().__init__()
         self.allowed = study.allowed  # type: ignore[method-assign]
 

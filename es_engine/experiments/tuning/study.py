@@ -8,16 +8,16 @@ from typing import Any
 from es_engine.cluster import Pool
 from es_engine.errors import EngineError, UsageError
 from es_engine.experiments.tuning import report
-from es_engine.experiments.tuning.design import BEST_FILE, Design
-from es_engine.experiments.tuning.ledger import Ledger, Trial
+from es_engine.experiments.tuning.config import BEST_FILE, StudyConfig
 from es_engine.experiments.tuning.picture import draw_study
 from es_engine.experiments.tuning.scheduler import ERROR_FILE, Scheduler
+from es_engine.experiments.tuning.trial_store import Trial, TrialStore
+from es_engine.search.folder import STOP_FILE
+from es_engine.search.lock import RunLock
+from es_engine.search.stopping import StopRequests
 from es_engine.storage import atomic_write
-from es_engine.training.claim import Claim
+from es_engine.training.config.files import toml_text
 from es_engine.training.display import say
-from es_engine.training.folder import STOP_FILE
-from es_engine.training.interruption import Interruption
-from es_engine.training.settings_files import toml_text
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Study:
     trials: list[dict[str, Any]] = field(repr=False)
 
 
-def conduct(design: Design, pool: Pool, interruption: Interruption) -> Study:
+def run_study(design: StudyConfig, pool: Pool, stop_requests: StopRequests) -> Study:
     show = (lambda _: None) if design.start.quiet else say
 
     def save_best(trial: Trial) -> None:
@@ -40,7 +40,7 @@ def conduct(design: Design, pool: Pool, interruption: Interruption) -> Study:
 
     def ended(trial: Trial) -> None:
         show(report.progress(design, trial))
-        best = report.best_trial(ledger.trials)
+        best = report.best_trial(store.trials)
         if best is None:  # the only one may have failed in the final
             (design.folder / BEST_FILE).unlink(missing_ok=True)
         elif trial.share == 1:
@@ -53,31 +53,31 @@ def conduct(design: Design, pool: Pool, interruption: Interruption) -> Study:
     if pool.size > (runs := design.trials * design.seeds):
         message = f"there are {pool.size} ranks but only {runs} runs, so some will idle; raise --trials or --seeds"
         warnings.warn(message, RuntimeWarning, stacklevel=4)
-    with Claim(design.folder.absolute()):
+    with RunLock(design.folder.absolute()):
         design.save()
-        interruption.watch(design.folder.absolute() / STOP_FILE)
-        ledger = Ledger(design)
-        show(report.opening(design, ledger.trials, pool.size))
-        busy = Scheduler(design, ledger, pool, interruption, ended).run()
-        if best := report.best_trial(ledger.trials):
+        stop_requests.watch(design.folder.absolute() / STOP_FILE)
+        store = TrialStore(design)
+        show(report.opening(design, store.trials, pool.size))
+        busy = Scheduler(design, store, pool, stop_requests, ended).run()
+        if best := report.best_trial(store.trials):
             save_best(best)
-            draw_study(design, ledger.trials)
-        interruption.acknowledge()
-    finished = not (ledger.running or ledger.has_more)
+            draw_study(design, store.trials)
+        stop_requests.acknowledge()
+    finished = not (store.running or store.has_more)
     if finished and best is None:
-        last = next(trial for trial in reversed(ledger.trials) if trial.failure)
+        last = next(trial for trial in reversed(store.trials) if trial.failure)
         where = design.trial_folder(last.number) / ERROR_FILE
         raise EngineError(f"no trial finished. Trial {last.number} failed: {last.failure} (see {where})")
-    if report.ranking(ledger.trials):
-        show(report.closing(design, ledger.trials))
+    if report.ranking(store.trials):
+        show(report.closing(design, store.trials))
     if not finished:
-        show(f"Saved the study: stopped by {interruption.reason}. The same command resumes it.")
+        show(f"Saved the study: stopped by {stop_requests.reason}. The same command resumes it.")
     elif pool.size > 1 and busy:
         show(f"The ranks spent {busy:.0%} of their time on runs.")
     rows = [
         {"trial": trial.number, "state": trial.state, "score": trial.score, "final": trial.final_score}
         | report.values_of(design, trial)
-        for trial in ledger.trials
+        for trial in store.trials
     ]
-    values, score = (report.values_of(design, best), best.merit) if best else (None, None)
+    values, score = (report.values_of(design, best), best.sort_key) if best else (None, None)
     return Study(design.folder, finished, values, score, rows)

@@ -10,7 +10,7 @@ from es_engine.policies.actions import ActionCodec
 from es_engine.policies.observations import is_one_hot
 from es_engine.policies.policy import Policy
 from es_engine.policies.spaces import Path, Space, categories, describe
-from es_native.lanes import Component, Rounding
+from es_native.kernel_spec import Component, Rounding
 from es_native.layers import GRU, LSTM
 
 Part = dict[str, Any]

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
-from es_engine.cluster.threads import one_thread_variables
+from es_engine.cluster import one_thread_variables
 from es_engine.errors import UsageError, require
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from es_engine.errors import UsageError
 from es_engine.policies.keras.runtime import tensorflow
-from es_engine.policies.networks import Floats, Network, Thinker
+from es_engine.policies.networks import ExternalForward, Floats, Network
 
 FEEDS = ("weights", "inputs", "memory")  # the graph's placeholders, each a float32 vector
 _STATEFUL_BUT_PURE = {"While", "If", "Case", "StatefulPartitionedCall", "Assert", "CheckNumerics"}
@@ -29,11 +29,11 @@ class TracedNetwork(Network):
     feeding: tuple[Any, ...]  # for each input of the model: its start and stop among the inputs, its shape and dtype
 
     @property
-    def obstacle(self) -> str:
+    def fallback_reason(self) -> str:
         return self.reason
 
-    def thinker(self) -> Thinker:
-        return _Thinker(self)
+    def external_forward(self) -> ExternalForward:
+        return _TracedForward(self)
 
     def apply(self, *feeds: Any) -> Any:
         """Within a TensorFlow function: the outputs and the next memory, from a tensor for each of `FEEDS`."""
@@ -61,7 +61,7 @@ class TracedNetwork(Network):
         return tf.function(lambda *feeds: self.apply(*feeds), autograph=False).get_concrete_function(*vectors)
 
 
-class _Thinker(Thinker):
+class _TracedForward(ExternalForward):
     def __init__(self, network: TracedNetwork) -> None:
         self._function, self._tensor = network.function, tensorflow().constant
         self._blank = self.memory = self._tensor(np.zeros(network.memory, np.float32))
@@ -69,7 +69,7 @@ class _Thinker(Thinker):
     def load(self, complete: Floats) -> None:
         self._weights = self._tensor(complete)
 
-    def forget(self) -> None:
+    def reset_memory(self) -> None:
         self.memory = self._blank
 
     def __call__(self, inputs: Floats) -> Floats:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from es_engine.rollouts import simulator
+from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.simd.task import SimdTask
 from es_native.physics.batches import place_robots, step_robots
 
@@ -55,9 +55,9 @@ def random_steps(env: Any, count: int, episode_steps: int = _STEPS, seed: int = 
                 robot.data.qpos.copy(), robot.data.qvel.copy()
             )  # so that xpos and the like are of this state
             observation, reward, terminated, _, _ = robot.step(action)
-            is_sound = not simulator.was_unstable(env)
+            is_sound = not mujoco_library.was_unstable(env)
         except Exception as error:
-            if not simulator.is_fatal(error):
+            if not mujoco_library.is_fatal(error):
                 raise
             is_sound = False
         if is_sound:

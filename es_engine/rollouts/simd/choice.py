@@ -14,7 +14,7 @@ Physics = Literal["auto", "simd", "mujoco"]
 Announce = Callable[[str], None] | None  # shows a line that says why the start takes long
 
 
-def simd_obstacle(env: Any, announce: Announce) -> str | None:
+def simd_fallback_reason(env: Any, announce: Announce) -> str | None:
     """Why the SIMD simulator cannot run this environment, or None."""
     try:
         task = SimdTask(env)
@@ -30,5 +30,5 @@ def announce_on_stderr(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def refusal(name: str, obstacle: str) -> UsageError:
-    return UsageError(f"physics simd cannot run {name}: {obstacle}. Use physics auto or mujoco")
+def refusal(name: str, fallback_reason: str) -> UsageError:
+    return UsageError(f"physics simd cannot run {name}: {fallback_reason}. Use physics auto or mujoco")

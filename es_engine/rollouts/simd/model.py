@@ -22,7 +22,7 @@ from es_native.physics.model import (
 )
 
 JOINT_TYPES = {
-    int(mujoco.mjtJoint.mjJNT_FREE): JointType.FREE,
+    int(mujoco.mjtJoint.mjJNT_FREE): JointType.MUTABLE_ON_RESUME,
     int(mujoco.mjtJoint.mjJNT_SLIDE): JointType.SLIDE,
     int(mujoco.mjtJoint.mjJNT_HINGE): JointType.HINGE,
 }
@@ -69,7 +69,7 @@ def _body(model: Any, index: int) -> Body:
 def _joint(model: Any, index: int) -> Joint:
     qpos, dof = int(model.jnt_qposadr[index]), int(model.jnt_dofadr[index])
     kind = JOINT_TYPES[model.jnt_type[index]]
-    is_limited = model.jnt_limited[index] and kind != JointType.FREE
+    is_limited = model.jnt_limited[index] and kind != JointType.MUTABLE_ON_RESUME
     softness = Softness(
         solref=_floats(model.jnt_solref[index]),
         solimp=_floats(model.jnt_solimp[index]),

@@ -11,12 +11,12 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
+from es_engine import validation
 from es_engine.errors import UsageError, unknown
-from es_engine.optimizers import checks
-from es_engine.rollouts import simulator
-from es_engine.rollouts.choice import survey
-from es_engine.rollouts.environments import Source, close, own_step_limit
-from es_engine.rollouts.simd.choice import Physics, announce_on_stderr, refusal, simd_obstacle
+from es_engine.rollouts.envs import mujoco_library
+from es_engine.rollouts.envs.factory import EnvFactory, close, own_step_limit
+from es_engine.rollouts.inspection import inspect_env
+from es_engine.rollouts.simd.choice import Physics, announce_on_stderr, refusal, simd_fallback_reason
 from es_engine.rollouts.simd.task import SimdTask
 from es_native.physics.batches import place_robots, reset_robots, step_robots
 from es_native.physics.compiler import this_processor
@@ -42,25 +42,27 @@ def make_vec(
     """
     if not isinstance(env, str):
         raise UsageError(f"env must be the id of a task, such as 'Humanoid-v5', got {env!r:.80}")
-    count = checks.whole("num_envs", num_envs, 1, MOST_ENVS)
+    count = validation.whole("num_envs", num_envs, 1, MOST_ENVS)
     if physics not in typing.get_args(Physics):
         raise unknown("physics", physics, typing.get_args(Physics))
     if autoreset_mode not in [*AutoresetMode, *(mode.value for mode in AutoresetMode)]:
         raise unknown("autoreset_mode", autoreset_mode, [mode.value for mode in AutoresetMode])
     mode = AutoresetMode(autoreset_mode)
 
-    source = Source(env, env_args)
-    survey(source)  # names a bad argument or model
+    source = EnvFactory(env, env_args)
+    inspect_env(source)  # names a bad argument or model
     single = source.make()
     try:
         if physics != "mujoco":
-            obstacle = "render_mode is set" if single.render_mode else simd_obstacle(single, announce_on_stderr)
-            if obstacle is None:
+            fallback_reason = (
+                "render_mode is set" if single.render_mode else simd_fallback_reason(single, announce_on_stderr)
+            )
+            if fallback_reason is None:
                 return SimdVectorEnv(single, count, mode)
             if physics == "simd":
-                raise refusal(env, obstacle)
-            if simulator.is_robot(single):
-                warnings.warn(f"{env} runs on MuJoCo itself, as {obstacle}", RuntimeWarning, stacklevel=2)
+                raise refusal(env, fallback_reason)
+            if mujoco_library.is_robot(single):
+                warnings.warn(f"{env} runs on MuJoCo itself, as {fallback_reason}", RuntimeWarning, stacklevel=2)
     finally:
         close(single)
     return MujocoVectorEnv([source.make] * count, autoreset_mode=mode)
@@ -160,11 +162,11 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
         if seed is None:
             return [None] * self.num_envs
         if np.ndim(seed) == 0:
-            first = checks.whole("seed", seed, 0, 2**64)
+            first = validation.whole("seed", seed, 0, 2**64)
             return list(range(first, first + self.num_envs))
         if len(seed) != self.num_envs:
             raise UsageError(f"seed must be one number or a list of {self.num_envs}, got {len(seed)}")
-        return [None if each is None else checks.whole("seed", each, 0, 2**64) for each in seed]
+        return [None if each is None else validation.whole("seed", each, 0, 2**64) for each in seed]
 
     def _new_observations(self) -> Array:
         return np.empty(self.observation_space.shape or ())

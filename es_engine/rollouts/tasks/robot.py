@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from es_engine.rollouts import simulator
+from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.tasks.base import CompiledTask, UnstableStart
 from es_native.physics.simulator import Draw
 from es_native.tasks.robot import PLAIN, PROBE, ROBOT, ROBOTICS, TERM
@@ -57,8 +57,8 @@ class RobotTask(CompiledTask):
     resets = False
 
     def __init__(self, env: Any, describe: Callable[[Any], Description]) -> None:
-        simulator.is_robot(env)
-        self._env, self._faults = env, simulator.fault_counts(env.data)
+        mujoco_library.is_robot(env)
+        self._env, self._faults = env, mujoco_library.fault_counts(env.data)
         self.description = task = describe(env)  # kept, like the tables, because the kernel holds their addresses
         groups = [_probes(task.observation), _probes(task.health), *(_probes([t.read], t.weights) for t in task.terms)]
         if env.observation_space.shape != (len(groups[0]),):
@@ -71,11 +71,11 @@ class RobotTask(CompiledTask):
         self._fields = {
             "model": env.model._address,
             "data": env.data._address,
-            "mj_step": simulator.symbol("mj_step"),
-            "mj_forces": simulator.symbol("mj_rnePostConstraint") * task.needs_forces,
-            "error_hook": simulator.symbol("mju_user_error"),
+            "mj_step": mujoco_library.symbol("mj_step"),
+            "mj_forces": mujoco_library.symbol("mj_rnePostConstraint") * task.needs_forces,
+            "error_hook": mujoco_library.symbol("mju_user_error"),
             "controls": env.data.ctrl.ctypes.data,
-            "warnings": simulator.instability_counts(env.data).ctypes.data,
+            "warnings": mujoco_library.instability_counts(env.data).ctypes.data,
             "probes": self._probes.ctypes.data,
             "terms": self._terms.ctypes.data,
             "frame_skip": env.frame_skip,
@@ -95,7 +95,7 @@ class RobotTask(CompiledTask):
         try:
             return self._env.reset(seed=seed)[0]
         except Exception as error:
-            if simulator.is_fatal(error):
+            if mujoco_library.is_fatal(error):
                 raise UnstableStart from error
             raise
 

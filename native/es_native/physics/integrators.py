@@ -94,7 +94,7 @@ def _displacement_rate(model: Model, displacement: Array, qvel: Array) -> Array:
 def _displaced(model: Model, qpos: Array, displacement: Array) -> Array:
     moved = qpos.copy()
     for joint in model.joints:
-        if joint.type == JointType.FREE:
+        if joint.type == JointType.MUTABLE_ON_RESUME:
             position = slice(joint.qpos, joint.qpos + 3)
             orientation = slice(joint.qpos + 3, joint.qpos + 7)
             moved[position] += displacement[joint.dof : joint.dof + 3]

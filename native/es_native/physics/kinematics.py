@@ -93,7 +93,7 @@ def _place(body: Body, parent: Frame, is_root: bool, qpos: Array) -> tuple[Frame
     axes = []
     moves_origin = is_root
     for joint in body.joints:
-        if joint.type == JointType.FREE:
+        if joint.type == JointType.MUTABLE_ON_RESUME:
             origin = qpos[joint.qpos : joint.qpos + 3]
             rotation = quaternion_rotation(normalised(qpos[joint.qpos + 3 : joint.qpos + 7]))
             axes += [join(zeros(3), axis) for axis in np.eye(3)]
@@ -120,7 +120,7 @@ def _rigid_groups(body: Body) -> list[range]:
     """The body's degrees of freedom, in groups whose axes do not move each other."""
     groups = []
     for joint in body.joints:
-        groups += [joint.dofs[:3], joint.dofs[3:]] if joint.type == JointType.FREE else [joint.dofs]
+        groups += [joint.dofs[:3], joint.dofs[3:]] if joint.type == JointType.MUTABLE_ON_RESUME else [joint.dofs]
     return groups
 
 
@@ -129,7 +129,7 @@ def _turn_free_joints(model: Model, values: Array, rotations: list[Array]) -> Ar
     values = values.copy()
     for body, rotation in zip(model.bodies, rotations, strict=True):
         for joint in body.joints:
-            if joint.type == JointType.FREE:
+            if joint.type == JointType.MUTABLE_ON_RESUME:
                 angular = slice(joint.dof + 3, joint.dof + 6)
                 values[angular] = rotation @ values[angular]
     return values

@@ -10,7 +10,7 @@ WORLD = 0  # the index of the world body
 
 
 class JointType(enum.Enum):
-    FREE = enum.auto()
+    MUTABLE_ON_RESUME = enum.auto()
     SLIDE = enum.auto()
     HINGE = enum.auto()
 
@@ -46,7 +46,7 @@ class Joint:
 
     @property
     def dofs(self) -> range:
-        return range(self.dof, self.dof + (6 if self.type == JointType.FREE else 1))
+        return range(self.dof, self.dof + (6 if self.type == JointType.MUTABLE_ON_RESUME else 1))
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class Model:
 
     @functools.cached_property
     def free_joints(self) -> list[Joint]:
-        return [joint for joint in self.joints if joint.type == JointType.FREE]
+        return [joint for joint in self.joints if joint.type == JointType.MUTABLE_ON_RESUME]
 
     @property
     def plane_pairs(self) -> list[Pair]:

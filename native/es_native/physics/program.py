@@ -121,7 +121,7 @@ def _working_precision(model: Model, qpos: Array) -> Array:
     """What can grow without bound stays float64: where a robot is, and the angle of a wheel."""
     working = narrowed(qpos)
     for joint in model.joints:
-        if joint.type == JointType.FREE:
+        if joint.type == JointType.MUTABLE_ON_RESUME:
             working[joint.qpos : joint.qpos + 3] = qpos[joint.qpos : joint.qpos + 3]
         elif joint.type == JointType.SLIDE or joint.limits is None:
             working[joint.qpos] = qpos[joint.qpos]

@@ -1,0 +1,1 @@
+"""Making the user's environment, and what can be read from it."""

@@ -1,0 +1,1 @@
+"""The search loop that `train` and `minimize` share, with its stops, run folder, metrics and callbacks."""

@@ -1,0 +1,1 @@
+"""The settings of a run: parse, merge the layers, derive the defaults, validate."""
