@@ -1,8 +1,8 @@
 """Measuring a policy: plain episodes that feed no filter and have no noise."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,10 +14,13 @@ from es_engine.rollouts.results import EpisodeOptions, mean_and_std
 from es_engine.rollouts.runners.base import RunnerSpec
 from es_engine.rollouts.seeds import Purpose
 from es_engine.storage import Tree
+from es_engine.storage.records import Stored, stored_attributes, stored_values
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    stored: ClassVar[Stored] = {"returns": "returns", "failed": "failed", "steps": "steps", "by_policy": "by_policy"}
+
     returns: list[float]  # of the episodes that did not fail
     failed: int
     steps: int
@@ -45,7 +48,11 @@ class Evaluation:
         return self.sort_key >= (0, target)
 
     def tree(self) -> Tree:
-        return dataclasses.asdict(self)
+        return stored_values(self, self.stored)
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> "Evaluation":
+        return cls(**stored_attributes(tree, cls.stored))
 
     def __str__(self) -> str:
         if not self.returns:

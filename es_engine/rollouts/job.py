@@ -36,7 +36,12 @@ class RolloutJob:
     generation: int = 0
     first: int = 0
     shared_seed: bool = False
-    share: float = 0.0  # of the episodes that feed the filter
+    filter_fraction: float = 0.0  # of the episodes that feed the filter
+    share: float = 0.0  # the same, until all callers say `filter_fraction`
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "filter_fraction", self.filter_fraction or self.share)
+        object.__setattr__(self, "share", self.filter_fraction)
 
     def map(self, pool: Pool, runner_spec: RunnerSpec) -> EpisodeResults:
         """Run them all on a pool that has a `RolloutWorker` for this setup."""

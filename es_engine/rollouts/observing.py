@@ -97,3 +97,7 @@ class _Random(Network, ExternalForward):
 
     def __call__(self, inputs: Floats) -> Floats:
         return self.rng.uniform(-1, 1, self.outputs).astype(np.float32)
+
+
+collect_observations = watch
+random_policies = at_random

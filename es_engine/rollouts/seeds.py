@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from es_native.randomness import fill_keys
 
-SEED_BITS = 2**31 - 1  # what every simulator accepts
+SEED_MASK = 2**31 - 1  # every simulator accepts a seed of 31 bits
+SEED_BITS = SEED_MASK
 
 
 class Purpose(enum.IntEnum):
@@ -18,6 +19,7 @@ class Purpose(enum.IntEnum):
     TRAINING = 1
     ACTION_NOISE = 2
     EVALUATION = 3
+    FINAL_EVALUATION = 4
     CLOSING = 4
     RESTART = 5
 

@@ -33,6 +33,7 @@ class Stochastic(Exploration):
         self.groups = [slice(start, start + count) for start, count in zip(starts, counts, strict=False) if count]
         self.reals = np.array([start for start, count in zip(starts, counts, strict=False) if not count], np.int64)
         self.deviation = np.broadcast_to(np.asarray(deviation, np.float64), self.reals.shape)
+        self.std = self.deviation
 
     def perturb(self, outputs: Array, drift: Array, rng: np.random.Generator) -> None:
         if len(self.reals):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from es_engine.cluster import Pool
-from es_engine.errors import UsageError
+from es_engine.errors import EngineError, UsageError
 from es_engine.optimizers import Plan
 from es_engine.rl.sampling.batch import Batch
 from es_engine.rl.sampling.exploration import Exploration
@@ -41,6 +41,7 @@ class SampleResult:
     results: EpisodeResults  # the scores of the episodes that ended, and the moments of all that the batches hold
     steps: int  # of the environment, in the batches
     cursor: Cursor = Cursor()
+    summary: Any = None  # what the job's `summarise` made of it
 
     @classmethod
     def join(cls, parts: Sequence["SampleResult"]) -> "SampleResult":
@@ -62,6 +63,11 @@ class SamplingJob:
     shared_seed: bool = False
     cursors: Sequence[Cursor] = ()
     travels: bool = False  # an episode may go on on another rank
+    only_env: int | None = None
+    summarise: Callable[[RunnerSpec, SampleResult], Any] | None = None
+
+    def submit(self, pool: Pool, runner_spec: RunnerSpec) -> Any:
+        return pool.submit(self, 1, **guards(runner_spec, self.steps, self.lost))
 
     @property
     def pauses(self) -> bool:
@@ -79,7 +85,12 @@ class SamplingJob:
         keys(self.seed, Purpose.TRAINING, 0, [0])
 
     def run(self, worker: RolloutWorker, start: int, stop: int) -> list[SampleResult]:
-        return [self._sample(worker, env) for env in range(start, stop)]
+        envs = range(start, stop) if self.only_env is None else [self.only_env]
+        results = [self._sample(worker, env) for env in envs]
+        for result in results:
+            if self.summarise and result.steps:
+                result.summary = self.summarise(worker.runner_spec, result)
+        return results
 
     def _runner(self, worker: RolloutWorker, env: int) -> Any:
         return worker.runner(f"{SamplingRunner.name} {env * self.pauses}", SamplingRunner)
@@ -158,3 +169,7 @@ def _next_episode(course: EpisodeState) -> EpisodeState:
     for trace in course.traces.values():
         trace.step = 0
     return replace(course, earnings=EpisodeRewards())
+
+
+def too_many_failures(results: EpisodeResults) -> EngineError:
+    return EngineError(shortfall(results))
