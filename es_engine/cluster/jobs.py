@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from es_engine.cluster.costs import RANGE_SECONDS, Cost
 from es_engine.cluster.failures import LostItemError
+from es_engine.cluster.interrupts import InterruptScope
 from es_engine.cluster.messages import Notice
 
 _MESSAGE_SECONDS = 50e-6  # of the master's time for one range
@@ -63,6 +64,7 @@ class Job:
         self.timeout = timeout
         self.guarded = lenient or timeout is not None
         self.offers: SimpleQueue[Piece | None] = SimpleQueue()  # None ends the master's wait
+        self.scope = InterruptScope()
         self.master_works = False
         self.pinned = False
         self.master_busy = False

@@ -2,33 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
+from concurrent.futures import Future
 from time import perf_counter
 from typing import Any
 
 from es_engine.cluster.costs import RANGE_SECONDS, Cost
 from es_engine.cluster.failures import portable_error
-from es_engine.cluster.pool import Handle, Lost, Pool, Usage, Worker, call_hook, check_map
+from es_engine.cluster.pool import Isolation, Lost, Pool, Usage, Worker, call_hook, check_map
 from es_engine.cluster.shared import Recipe, release, shared_array
 from es_engine.errors import UsageError
-
-
-class _Finished:
-    """The handle of a map that has already run."""
-
-    def __init__(self, parts: list[Any], error: Exception | None = None) -> None:
-        self._parts = parts
-        self._error = error
-
-    def done(self) -> bool:
-        return True
-
-    def result(self) -> list[Any]:
-        if self._error is not None:
-            raise self._error
-        return self._parts
-
-    def cancel(self) -> None:
-        pass
 
 
 class LocalPool(Pool):
@@ -65,7 +47,10 @@ class LocalPool(Pool):
         timeout: float | None = None,
         kind: Hashable = None,
         pinned: bool = False,
+        isolation: Isolation | None = None,
     ) -> list[Any]:
+        if isolation is not None:
+            timeout = isolation.timeout
         check_map(self._worker, count, grain, timeout)
         cost = self._cost(snapshot, kind)
         parts = []
@@ -106,12 +91,17 @@ class LocalPool(Pool):
         lost: Lost | None = None,
         timeout: float | None = None,
         kind: Hashable = None,
-    ) -> Handle:
+        isolation: Isolation | None = None,
+    ) -> Future[list[Any]]:
+        if isolation is not None:
+            lost, timeout = isolation.on_lost, isolation.timeout
         check_map(self._worker, count, grain, timeout)
+        future: Future[list[Any]] = Future()
         try:
-            return _Finished(self.map(snapshot, count, grain, lost, timeout, kind))
+            future.set_result(self.map(snapshot, count, grain, lost, timeout, kind))
         except Exception as error:
-            return _Finished([], error)
+            future.set_exception(error)
+        return future
 
     def usage(self) -> Usage:
         return Usage(self._map_seconds, self._busy_seconds)

@@ -5,6 +5,7 @@ import pickle
 import signal
 import sys
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import partial
 from queue import Empty
@@ -13,14 +14,15 @@ from typing import Any
 
 from es_engine.cluster.coordinator import MOST_RANKS_WITH_MASTER, Coordinator
 from es_engine.cluster.failures import portable_error
+from es_engine.cluster.interrupts import Interrupt
 from es_engine.cluster.jobs import Hole, Job, Piece
 from es_engine.cluster.link import Link
 from es_engine.cluster.local import LocalPool
 from es_engine.cluster.memory import arena_bytes, notice_for
 from es_engine.cluster.messages import Close, Setup, pack
-from es_engine.cluster.pool import Handle, Lost, Usage, Worker, check_map
+from es_engine.cluster.pool import Isolation, Lost, Usage, Worker, check_map
 from es_engine.cluster.shared import Recipe
-from es_engine.cluster.signals import Interrupted, Interrupter, ignore_stop_signals
+from es_engine.cluster.signals import ignore_stop_signals
 from es_engine.cluster.standin import StandIn
 from es_engine.errors import EngineError, UsageError
 
@@ -43,14 +45,12 @@ class MasterPool(LocalPool):
         self._offsets: dict[Recipe, int] = {}
         self._stand_in: StandIn | None = None
         self._closed = False
-        self._interrupter = Interrupter()
         self._undo = ExitStack()
-        self._undo.callback(self._interrupter.close)
         self._undo.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(_SWITCH_SECONDS)
         if self.usr1_means_fault and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
             ignore_stop_signals([signal.SIGUSR1])  # for good: a rank may die after the pool has closed
-        self._coordinator = Coordinator(link, self._interrupter.interrupt)
+        self._coordinator = Coordinator(link, lambda job: job.scope.interrupt())
         self._coordinator.thread.start()
 
     def share(self, recipe: Recipe) -> None:
@@ -94,7 +94,10 @@ class MasterPool(LocalPool):
         timeout: float | None = None,
         kind: Hashable = None,
         pinned: bool = False,
+        isolation: Isolation | None = None,
     ) -> list[Any]:
+        if isolation is not None:
+            lost, timeout = isolation.on_lost, isolation.timeout
         cost = self._cost(snapshot, kind)
         tiny = cost.measured and cost.per_item * count < _TINY_SECONDS
         if tiny and lost is None and timeout is None and self._coordinator.error is None:
@@ -115,7 +118,10 @@ class MasterPool(LocalPool):
         lost: Lost | None = None,
         timeout: float | None = None,
         kind: Hashable = None,
-    ) -> Handle:
+        isolation: Isolation | None = None,
+    ) -> Future[list[Any]]:
+        if isolation is not None:
+            lost, timeout = isolation.on_lost, isolation.timeout
         handle = self._handle(snapshot, count, grain, lost, timeout, kind)
         self._coordinator.post(self._coordinator.begin, handle.job)
         return handle
@@ -142,8 +148,12 @@ class MasterPool(LocalPool):
             if job.guarded or piece.original is not None:
                 self._coordinator.post(self._coordinator.report, piece, self._delegate(piece))
                 continue
-            with suppress(Interrupted):
-                self._interrupter.call(job, self._run_piece, piece, snapshot)
+            try:
+                with job.scope:
+                    self._run_piece(piece, snapshot)
+            except Interrupt as interrupt:
+                if interrupt.scope is not job.scope:
+                    raise
         if not job.guarded:
             self._drop_stand_in()
 
@@ -211,10 +221,11 @@ class MasterPool(LocalPool):
                 self._coordinator.thread.join()
 
 
-class _Running:
+class _Running(Future[list[Any]]):
     """The handle of a map that the coordinator is running."""
 
     def __init__(self, pool: MasterPool, job: Job, snapshot: Any, lost: Lost | None) -> None:
+        super().__init__()
         self.job = job
         self._pool = pool
         self._coordinator = pool._coordinator
@@ -230,15 +241,16 @@ class _Running:
                 self.result()
         return job.finished
 
-    def result(self) -> list[Any]:
+    def result(self, timeout: float | None = None) -> list[Any]:
         if self._parts is None:
             if not self.job.finished:  # the caller may have changed its snapshot since `submit`
                 self._snapshot = pickle.loads(self.job.snapshot)
             self._parts = self.wait(self._coordinator.attend)
         return self._parts
 
-    def cancel(self) -> None:
+    def cancel(self) -> bool:
         self._coordinator.post(self._coordinator.cancel, self.job)
+        return True
 
     def wait(self, announce: Callable[[Job], None]) -> list[Any]:
         job = self.job

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from es_engine.cluster.ending import abort
 from es_engine.cluster.failures import portable_error, print_on_master_only
+from es_engine.cluster.interrupts import Interrupt, InterruptScope
 from es_engine.cluster.link import MpiLink
 from es_engine.cluster.messages import (
     Alive,
@@ -33,7 +34,7 @@ from es_engine.cluster.messages import (
 )
 from es_engine.cluster.pool import Pool, Usage, Worker, call_hook
 from es_engine.cluster.shared import Recipe, release
-from es_engine.cluster.signals import Interrupted, Interrupter, ignore_stop_signals
+from es_engine.cluster.signals import ignore_stop_signals
 from es_engine.errors import UsageError
 
 _TICK_SECONDS = 0.1
@@ -77,7 +78,6 @@ class MemberPool(Pool):
 
     def _serve(self, greeting: Message) -> Any:
         self._served = True
-        self._interrupter = Interrupter()
         stopping = threading.Event()
         watcher = threading.Thread(target=self._watch, args=(stopping,), name="es-engine watcher", daemon=True)
         watcher.start()
@@ -88,7 +88,6 @@ class MemberPool(Pool):
         finally:
             stopping.set()
             watcher.join()
-            self._interrupter.close()
         return self._leave()
 
     def _leave(self) -> Any:
@@ -134,6 +133,7 @@ class MemberPool(Pool):
 
     def _obey(self, order: Setup | Task) -> None:
         self._began = self._reported = time.monotonic()
+        self._scope = InterruptScope()
         reply: Message
         try:
             if isinstance(order, Setup):
@@ -142,7 +142,7 @@ class MemberPool(Pool):
                 reply = Ready(order.version)
             else:
                 reply = self._run(order)
-        except Interrupted:
+        except Interrupt:
             reply = Answer(time.monotonic() - self._began)
         except BaseException as caught:  # even sys.exit() in an item must reach the master
             error = portable_error(caught, self._link.rank)
@@ -178,13 +178,15 @@ class MemberPool(Pool):
             self._running = task
             self._snapshot = None if data is None else (pickle.loads(data),)
             if self._snapshot is not None and task.limit is not None:
-                self._interrupter.call(task, call_hook, self._worker, "warm", *self._snapshot)
+                with self._scope:
+                    call_hook(self._worker, "warm", *self._snapshot)
         if self._snapshot is None:
             return Answer(0.0)
         assert self._worker is not None
         began = time.monotonic()
         self._running, self._expires = task, None if task.limit is None else began + task.limit
-        value = self._interrupter.call(task, self._worker, self._snapshot[0], task.start, task.stop)
+        with self._scope:
+            value = self._worker(self._snapshot[0], task.start, task.stop)
         self._expires = None
         return Answer(time.monotonic() - began, pack(value, "a worker's result"))
 
@@ -223,11 +225,11 @@ class MemberPool(Pool):
         now, expires = time.monotonic(), self._expires
         # A setup is left to finish, because an interrupted import breaks a library for the rest of the script.
         if self._closing is not None and (isinstance(order, Task) or now - self._began > _SETUP_SECONDS):
-            self._interrupter.interrupt(order)
+            self._scope.interrupt()
         elif expires is not None and now > expires:
             self._expires = None
             self._link.send(0, Expired())
-            self._interrupter.interrupt(order)
+            self._scope.interrupt()
         elif now - self._reported > _REPORT_SECONDS:
             self._reported = now
             self._link.send(0, Alive())

@@ -13,7 +13,7 @@ from es_engine.errors import UsageError
 MOST_WORKERS = 1024
 
 
-def open_pool(workers: int | None = None, comm: Any = None) -> Pool:
+def open_pool(workers: int | None = None, comm: Any = None, *, isolate: bool = False) -> Pool:
     """Open a pool, to be used as a context manager.
 
     Under a launcher, or with an mpi4py communicator as `comm`, every rank must call this, and all but the master then

@@ -3,6 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from types import TracebackType
@@ -30,6 +31,18 @@ class Usage:
     ranks_ready: int = 1  # ranks that have prepared the installed worker, the master included
 
 
+@dataclass(frozen=True)
+class Isolation:
+    """Asks a map to run the master's items in a child process, so that no item can kill or hang the master.
+
+    An item is lost if it kills that child, or takes more than `timeout` seconds anywhere. `on_lost(index)` then gives
+    the result of the range [index, index + 1). Without `on_lost`, the map raises `LostItemError`.
+    """
+
+    on_lost: Lost | None = None
+    timeout: float | None = None
+
+
 class Handle(Protocol):
     """A map that runs while the master does something else."""
 
@@ -38,7 +51,7 @@ class Handle(Protocol):
     def result(self) -> list[Any]:
         """Wait for the map, then return or raise what `Pool.map` would."""
 
-    def cancel(self) -> None:
+    def cancel(self) -> bool:
         """Hand out no more of the map, and discard its results."""
 
 
@@ -86,6 +99,7 @@ class Pool(ABC):
         timeout: float | None = None,
         kind: Hashable = None,
         pinned: bool = False,
+        isolation: Isolation | None = None,
     ) -> list[Any]:
         """Run items 0 to `count` - 1, and return the results of contiguous ranges in index order.
 
@@ -105,7 +119,8 @@ class Pool(ABC):
         lost: Lost | None = None,
         timeout: float | None = None,
         kind: Hashable = None,
-    ) -> Handle:
+        isolation: Isolation | None = None,
+    ) -> Future[list[Any]]:
         """Start a map on the other ranks and return at once. Without other ranks, the master runs it itself."""
 
     @abstractmethod

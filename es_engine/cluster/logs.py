@@ -1,0 +1,37 @@
+"""Turns on the log of the `es_engine` loggers, which are silent by default."""
+
+import logging
+import socket
+import sys
+
+from es_engine.cluster.launchers import launcher_rank
+from es_engine.errors import unknown
+
+LOG_LEVELS = ("debug", "info", "warning", "error")
+
+_root = logging.getLogger("es_engine")
+_root.addHandler(logging.NullHandler())  # Without any handler, Python prints warnings by itself.
+_handler = logging.StreamHandler()
+
+
+def configure_logging(level: str, rank: int | None = None) -> None:
+    """Write the log to stderr from this level up, with the time, the host and the rank (by default the launcher's).
+
+    The child processes of a pool that is opened later do the same.
+    """
+    if level.lower() not in LOG_LEVELS:
+        raise unknown("log level", level, LOG_LEVELS)
+    origin = {"host": socket.gethostname(), "rank": launcher_rank() if rank is None else rank}
+    layout = "%(asctime)s %(host)s rank %(rank)s %(levelname)s %(name)s: %(message)s"
+    _handler.setFormatter(logging.Formatter(layout, defaults=origin))
+    _handler.stream = sys.stderr
+    _root.addHandler(_handler)
+    _root.setLevel(level.upper())
+    _root.propagate = False  # A handler on the root logger would print each line a second time.
+
+
+def configured_level() -> str | None:
+    """The level that `configure_logging` was last given, if it was called."""
+    if _handler not in _root.handlers:
+        return None
+    return str(logging.getLevelName(_root.level))
