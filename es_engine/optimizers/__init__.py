@@ -4,6 +4,7 @@ from es_engine.optimizers.ars import ARS
 from es_engine.optimizers.base import Optimizer
 from es_engine.optimizers.candidates import Candidates, Plan
 from es_engine.optimizers.cma import CMAES
+from es_engine.optimizers.convergence import came_to_rest
 from es_engine.optimizers.novelty import NSES, NSRES
 from es_engine.optimizers.openai import OpenAIES
 from es_engine.optimizers.options import option_names
@@ -25,6 +26,7 @@ __all__ = [
     "Optimizer",
     "Plan",
     "SepCMAES",
+    "came_to_rest",
     "load_optimizer",
     "optimizer_class",
     "option_names",

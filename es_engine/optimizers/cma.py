@@ -1,28 +1,68 @@
 """CMA-ES with a full covariance matrix."""
 
 from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
 from es_engine.optimizers.adaptation import CovarianceAdaptation
+from es_engine.optimizers.base import StoredClass
 from es_engine.optimizers.blas import one_thread
+from es_engine.optimizers.candidates import Candidates, Plan
+from es_engine.storage.records import Stored
 
 _LARGEST_DIMENSION = 4096  # C and its root then take 270 MB, and a decomposition some seconds
 _LARGEST_MATRIX = 1 << 25  # population × parameters
 _WORST_CONDITION = 1e15
 
 
+class _Steps(NamedTuple):
+    """The random part of the candidates centre + σy. Both have the shape (population, parameters)."""
+
+    z: Array  # standard normal
+    y: Array  # C^½ z
+
+
+class _GaussianCandidates(Candidates):
+    """Candidates with the steps that made them. The steps stay outside the plan, which is sent to the workers."""
+
+    def __init__(self, plan: Plan, steps: _Steps) -> None:
+        super().__init__(plan)
+        self.steps = steps
+
+
 class CMAES(CovarianceAdaptation):
     """The covariance matrix adaptation evolution strategy, with the active update (Hansen 2016)."""
 
-    saved = ("covariance", "_root", "_staleness", "_condition")
+    stored_as = StoredClass("es_engine.optimizers.cma", "CMAES")
+    stored: ClassVar[Stored] = {
+        "covariance": "covariance",
+        "_root": "_root",
+        "_staleness": "_staleness",
+        "_condition": "_condition",
+    }
+    _sampled_steps: list[_Steps] | None = None  # a list only while `_draw` runs
 
     def sample(self, rng: np.random.Generator) -> Array:
-        self._z = rng.standard_normal((self.population, self.dimension))
-        self._y = self._z @ self._root
-        return self.centre + self.sigma * self._y
+        z = rng.standard_normal((self.population, self.dimension))
+        y = z @ self._root
+        if self._sampled_steps is not None:
+            self._sampled_steps.append(_Steps(z, y))
+        return self.centre + self.sigma * y
+
+    def _draw(self, rngs: list[np.random.Generator]) -> Candidates:
+        """A subclass may wrap `sample`, which returns only a matrix. So `sample` hands its steps over in a list."""
+        sampled: list[_Steps] = []
+        self._sampled_steps = sampled
+        try:
+            candidates = super()._draw(rngs)
+        finally:
+            self._sampled_steps = None
+        if not sampled:  # a subclass has replaced `sample`, so it has its own `update`
+            return candidates
+        return _GaussianCandidates(candidates.plan, sampled[-1])
 
     def _learning_rates(self, mu_eff: float) -> tuple[float, float, float]:
         n = self.dimension
@@ -31,22 +71,26 @@ class CMAES(CovarianceAdaptation):
         c_mu = 2 * (0.25 + mu_eff + 1 / mu_eff - 2) / ((n + 2) ** 2 + mu_eff)  # (58)
         return c_c, c_1, c_mu
 
-    def _reset_covariance(self) -> None:
+    def _init_covariance(self) -> None:
         self.covariance = np.eye(self.dimension)
         self._root = np.eye(self.dimension)  # the symmetric C^½, as of the last decomposition
-        self._staleness = 0.0  # the share of C that has been replaced since then
+        self._staleness = 0.0  # the fraction of C that has been replaced since then
         self._condition = 1.0
 
-    def _recombine(self, weights: Array) -> tuple[Array, Array]:
-        return weights @ self._z, weights @ self._y
+    def _recombine(self, candidates: Candidates, weights: Array) -> tuple[Array, Array]:
+        steps = _steps_of(candidates)
+        return weights @ steps.z, weights @ steps.y
 
-    def _squared_lengths(self) -> Array:
-        return np.asarray(np.vecdot(self._z, self._z))
+    def _squared_lengths(self, candidates: Candidates) -> Array:
+        z = _steps_of(candidates).z
+        return np.asarray(np.vecdot(z, z))
 
-    def _adapt(self, decay: float, c_1: float, weights: Array) -> None:
-        steps, weights = np.concatenate([self._y, self._path_c[None]]), np.concatenate([weights, [c_1]])
+    def _adapt(self, candidates: Candidates, decay: float, c_1: float, weights: Array) -> None:
+        # The path joins the steps as one more row, so that one matrix product makes both updates.
+        rows = np.concatenate([_steps_of(candidates).y, self._path_c[None]])
+        row_weights = np.concatenate([weights, [c_1]])
         self.covariance *= decay
-        self.covariance += (steps.T * weights) @ steps
+        self.covariance += (rows.T * row_weights) @ rows
         self._staleness += c_1 + self._constants.c_mu
         if self._staleness * self.dimension > 0.5:  # below 1, the negative weights cannot make C indefinite
             self._decompose()
@@ -56,12 +100,13 @@ class CMAES(CovarianceAdaptation):
 
     def _stretch(self, factors: Array) -> None:
         self.covariance *= np.outer(factors, factors)
-        with one_thread:  # also reached from the constructor
+        with one_thread:  # the constructor gets here too, and is not inside the limit that `tell` sets
             self._decompose()
 
     def _decompose(self) -> None:
         values, vectors = np.linalg.eigh(self.covariance)
-        if (shortfall := values[-1] / _WORST_CONDITION - values[0]) > 0:  # rounding must not make C indefinite
+        shortfall = values[-1] / _WORST_CONDITION - values[0]
+        if shortfall > 0:  # rounding must not make C indefinite
             self.covariance[np.diag_indices(self.dimension)] += shortfall
             values += shortfall
         self._root = (vectors * np.sqrt(values)) @ vectors.T
@@ -88,3 +133,9 @@ class CMAES(CovarianceAdaptation):
         yield from super()._stop_reasons()
         if self._condition > _WORST_CONDITION / 10:
             yield f"ill-conditioned: the covariance has condition {self._condition:.0e}; rescale the parameters"
+
+
+def _steps_of(candidates: Candidates) -> _Steps:
+    if not isinstance(candidates, _GaussianCandidates):
+        raise UsageError("CMAES.update needs the candidates that CMAES.sample drew; call super().sample in your own")
+    return candidates.steps

@@ -5,8 +5,10 @@ from typing import Any, ClassVar
 from numpy.typing import ArrayLike
 
 from es_engine.arrays import Array
+from es_engine.optimizers.base import StoredClass
 from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.gradient import GradientOptimizer
+from es_engine.optimizers.options import forwards_options
 
 
 class OpenAIES(GradientOptimizer):
@@ -19,14 +21,18 @@ class OpenAIES(GradientOptimizer):
         "weight_decay": 0.005,
     }
     default_policy = "mlp:32,32"
+    stored_as = StoredClass("es_engine.optimizers.openai", "OpenAIES")
 
+    @forwards_options
     def __init__(self, x0: ArrayLike, *, sigma_final: float | None = None, **options: Any) -> None:
         super().__init__(x0, **options)
-        self._schedule("sigma", sigma_final)
+        self._add_schedule("sigma", sigma_final)
 
     def update(self, candidates: Candidates, scores: Array) -> None:
-        self._follow(self._shape(scores))
+        self._follow(candidates, self._shape(scores))
 
-    def _follow(self, utilities: Array) -> None:
+    def _follow(self, candidates: Candidates, utilities: Array) -> None:
         """g = Σ(u⁺ - u⁻)ε / 2N. As in the authors' experiments, it is not divided by σ."""
-        self._ascend(self._weighted_sum((utilities[0::2] - utilities[1::2]) / len(utilities)))
+        plus, minus = utilities[0::2], utilities[1::2]
+        gradient = self._weighted_sum(candidates, (plus - minus) / len(utilities))
+        self._ascend(gradient)

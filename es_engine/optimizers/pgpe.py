@@ -7,8 +7,11 @@ from numpy.typing import ArrayLike
 
 from es_engine import validation
 from es_engine.arrays import Array
+from es_engine.optimizers.base import StoredClass
 from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.gradient import GradientOptimizer
+from es_engine.optimizers.options import forwards_options
+from es_engine.storage.records import Stored
 from es_engine.validation import LARGEST
 
 
@@ -19,8 +22,10 @@ class PGPE(GradientOptimizer):
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {"population": 64, "sigma": 0.05}
-    saved = ("sigmas",)
+    stored_as = StoredClass("es_engine.optimizers.pgpe", "PGPE")
+    stored: ClassVar[Stored] = {"sigmas": "sigmas"}
 
+    @forwards_options
     def __init__(
         self,
         x0: ArrayLike,
@@ -38,14 +43,17 @@ class PGPE(GradientOptimizer):
     def update(self, candidates: Candidates, scores: Array) -> None:
         utilities = self._shape(scores)
         plus, minus = utilities[0::2], utilities[1::2]
-        self._ascend(self.sigmas * self._weighted_sum((plus - minus) / len(utilities)))  # mean of δ(u⁺ - u⁻)/2
+        gradient = self.sigmas * self._weighted_sum(candidates, (plus - minus) / len(utilities))  # mean of δ(u⁺ - u⁻)/2
+        self._ascend(gradient)
 
         # With δ = σε, the mean of b(δ² - σ²)/σ is σ times the mean of bε², because the advantages b sum to zero.
-        pairs = (plus + minus) / 2
-        if self.sigma_learning_rate and pairs.min() < pairs.max():
-            change = self.sigma_learning_rate * self._weighted_sum((pairs - pairs.mean()) / len(pairs), squared=True)
+        pair_means = (plus + minus) / 2
+        if self.sigma_learning_rate and pair_means.min() < pair_means.max():
+            advantages = pair_means - pair_means.mean()
+            sigma_gradient = self._weighted_sum(candidates, advantages / len(advantages), squared=True)
+            change = self.sigma_learning_rate * sigma_gradient
             self.sigmas *= 1 + change.clip(-self.sigma_max_change, self.sigma_max_change)
-            self.sigma = self._limit(self.sigmas)
+            self.sigma = self._clip_sigmas(self.sigmas)
 
     def _default_learning_rate(self, step_rule: str) -> float:
         return 1.0 if step_rule == "sgd" else super()._default_learning_rate(step_rule)  # the gradient holds σ already

@@ -10,7 +10,7 @@ import numpy as np
 from es_engine import validation
 from es_engine.errors import UsageError
 from es_engine.optimizers.ars import ARS
-from es_engine.optimizers.base import Optimizer
+from es_engine.optimizers.base import Optimizer, stored_class
 from es_engine.optimizers.cma import CMAES
 from es_engine.optimizers.novelty import NSES, NSRES
 from es_engine.optimizers.openai import OpenAIES
@@ -55,9 +55,9 @@ def load_optimizer(path: str | os.PathLike[str]) -> Optimizer:
 
 
 def _known_class(tree: Tree) -> type[Optimizer]:
-    named = [cls for cls in _subclasses(Optimizer) if cls.__qualname__ == tree["class"]]
+    named = [cls for cls in _subclasses(Optimizer) if stored_class(cls).name == tree["class"]]
     # A class moves between modules when its script is imported instead of run. The newest definition wins.
-    found = [cls for cls in named if cls.__module__ == tree["module"]] or named
+    found = [cls for cls in named if stored_class(cls).module == tree["module"]] or named
     if not found:
         raise UsageError(f"this file holds a {tree['class']} from {tree['module']}; import that class, then load it")
     return found[-1]

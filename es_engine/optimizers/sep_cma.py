@@ -1,46 +1,53 @@
 """CMA-ES with a diagonal covariance matrix."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
 from es_engine.arrays import Array
 from es_engine.cluster import shared_array
 from es_engine.optimizers.adaptation import CovarianceAdaptation
-from es_engine.optimizers.table import TableOptimizer
+from es_engine.optimizers.base import StoredClass
+from es_engine.optimizers.candidates import Candidates
+from es_engine.optimizers.table import TableOptimizer, table_offsets
+from es_engine.storage.records import Stored
 from es_native.weighted_sum import squared_lengths
 
 
 class SepCMAES(CovarianceAdaptation, TableOptimizer):
     """Separable CMA-ES (Ros and Hansen 2008), with the active update. Time and memory are linear in the parameters."""
 
-    saved = ("variances",)
+    stored_as = StoredClass("es_engine.optimizers.sep_cma", "SepCMAES")
+    stored: ClassVar[Stored] = {"variances": "variances"}
 
     def _learning_rates(self, mu_eff: float) -> tuple[float, float, float]:
         """With n unknowns instead of n², C can be learnt about n times as fast. These are pycma's rates."""
-        n, root = self.dimension, math.sqrt(self.dimension)
+        n = self.dimension
+        root = math.sqrt(n)
         c_c = (1 + (1 + mu_eff) / n) / (root + (1 + 2 * mu_eff) / n)
         c_1 = 1 / (n + 2 * root + mu_eff / n)
         c_mu = (0.25 + mu_eff + 1 / mu_eff - 2) / (n + 4 * root + mu_eff / 2)
         return c_c, c_1, c_mu
 
-    def _reset_covariance(self) -> None:
+    def _init_covariance(self) -> None:
         self.variances = np.ones(self.dimension)
 
     def _scale(self) -> Array:
         return self.sigma * np.sqrt(self.variances)
 
-    def _recombine(self, weights: Array) -> tuple[Array, Array]:
-        z = self._weighted_sum(weights)
+    def _recombine(self, candidates: Candidates, weights: Array) -> tuple[Array, Array]:
+        z = self._weighted_sum(candidates, weights)
         return z, np.sqrt(self.variances) * z
 
-    def _squared_lengths(self) -> Array:
-        lengths = np.empty(len(self._offsets))
-        squared_lengths(shared_array(self._table), self._offsets, self.dimension, lengths)
+    def _squared_lengths(self, candidates: Candidates) -> Array:
+        offsets = table_offsets(candidates)
+        lengths = np.empty(len(offsets))
+        squared_lengths(shared_array(self._table), offsets, self.dimension, lengths)
         return lengths
 
-    def _adapt(self, decay: float, c_1: float, weights: Array) -> None:
-        self.variances *= decay + self._weighted_sum(weights, squared=True)
+    def _adapt(self, candidates: Candidates, decay: float, c_1: float, weights: Array) -> None:
+        self.variances *= decay + self._weighted_sum(candidates, weights, squared=True)
         self.variances += c_1 * self._path_c**2
         np.maximum(self.variances, 1e-60 * self.variances.max(), out=self.variances)
 

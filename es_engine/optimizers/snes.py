@@ -9,10 +9,13 @@ from numpy.typing import ArrayLike
 
 from es_engine import validation
 from es_engine.arrays import Array
+from es_engine.optimizers.base import StoredClass
 from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.convergence import Convergence
+from es_engine.optimizers.options import forwards_options
 from es_engine.optimizers.shaping import SHAPINGS
 from es_engine.optimizers.table import TableOptimizer
+from es_engine.storage.records import Stored
 from es_native.ranking import by_ranking
 
 
@@ -34,8 +37,10 @@ class SNES(TableOptimizer):
 
     training_defaults: ClassVar[dict[str, Any]] = {"population": 32, "sigma": 0.1}
     can_grow = True
-    saved = ("sigmas", "_convergence")
+    stored_as = StoredClass("es_engine.optimizers.snes", "SNES")
+    stored: ClassVar[Stored] = {"sigmas": "sigmas", "_convergence": "_convergence"}
 
+    @forwards_options
     def __init__(
         self,
         x0: ArrayLike,
@@ -51,7 +56,7 @@ class SNES(TableOptimizer):
         self.learning_rate = validation.positive("learning_rate", learning_rate)
         self.sigma_learning_rate = validation.between("sigma_learning_rate", sigma_learning_rate, 0, validation.LARGEST)
         self._shape = _SHAPINGS[validation.choice("shaping", shaping, _SHAPINGS)]
-        self._resolved(sigma_learning_rate=self.sigma_learning_rate)
+        self._record_options(sigma_learning_rate=self.sigma_learning_rate)
         self.sigmas = np.full(self.dimension, self.sigma)
         self._convergence = Convergence(self.dimension, self.sigma)
 
@@ -60,10 +65,11 @@ class SNES(TableOptimizer):
             return
         utilities = self._shape(scores)
         weights = (utilities - utilities.mean()) / len(scores)
-        self.centre += self.learning_rate * self.sigmas * self._weighted_sum(weights)
-        gradient = self._weighted_sum(weights, squared=True)  # equals Σu(ε² - 1), as the weights sum to zero
-        self.sigmas *= np.exp((self.sigma_learning_rate / 2 * gradient).clip(-10, 10))  # raw fitness could overflow
-        self.sigma = self._limit(self.sigmas)
+        self.centre += self.learning_rate * self.sigmas * self._weighted_sum(candidates, weights)
+        gradient = self._weighted_sum(candidates, weights, squared=True)  # Σu(ε² - 1), as the weights sum to zero
+        log_change = self.sigma_learning_rate / 2 * gradient
+        self.sigmas *= np.exp(log_change.clip(-10, 10))  # without the clip, raw fitness could overflow
+        self.sigma = self._clip_sigmas(self.sigmas)
 
     def _default_population(self) -> int:
         return 4 + int(3 * math.log(self.dimension))

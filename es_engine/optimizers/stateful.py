@@ -1,36 +1,51 @@
-"""State as a plain tree, from a list of attribute names."""
+"""Saving and restoring the attributes that change during a run, as a plain tree."""
 
 import copy
 from typing import ClassVar
 
 from es_engine.errors import UsageError
 from es_engine.storage import Tree
+from es_engine.storage.records import Stored, stored_values
 
 
 class Stateful:
-    """A class lists in `saved` the attributes that change during a run. Its subclasses list only their own."""
+    """An object whose class names the attributes that change during a run. A subclass names only its own.
+
+    A user's class lists them in `saved`, and their names are also their keys in a file. A class of this package
+    declares `stored = {"key in the file": "attribute"}`, so that renaming an attribute cannot change a file.
+    """
 
     saved: ClassVar[tuple[str, ...]] = ()
+    stored: ClassVar[Stored] = {}
 
     def state(self) -> Tree:
         """A copy of all that changes during a run, as arrays, numbers, strings, lists and dicts."""
-        values = {name: getattr(self, name) for name in self._saved_names()}
+        values = stored_values(self, self._attributes_by_key())
         return {
-            name: value.state() if isinstance(value, Stateful) else copy.deepcopy(value)
-            for name, value in values.items()
+            key: value.state() if isinstance(value, Stateful) else copy.deepcopy(value) for key, value in values.items()
         }
 
     def load_state(self, tree: Tree) -> None:
         """Continue from what `state` returned, on an object that was made with the same arguments."""
-        names = self._saved_names()
-        if missing := [name for name in names if name not in tree]:
+        attributes = self._attributes_by_key()
+        missing = [key for key in attributes if key not in tree]
+        if missing:
             raise UsageError(f"the saved state lacks {', '.join(missing)}, which {type(self).__name__} needs")
-        for name in names:
-            part = getattr(self, name, None)
-            if isinstance(part, Stateful):
-                part.load_state(tree[name])
+        for key, attribute in attributes.items():
+            current = getattr(self, attribute, None)
+            if isinstance(current, Stateful):
+                current.load_state(tree[key])
             else:
-                setattr(self, name, copy.deepcopy(tree[name]))
+                setattr(self, attribute, copy.deepcopy(tree[key]))
 
-    def _saved_names(self) -> list[str]:
-        return [name for cls in reversed(type(self).__mro__) for name in vars(cls).get("saved", ())]
+    def _attributes_by_key(self) -> Stored:
+        attributes = dict(self._declared_as_stored())
+        for cls in reversed(type(self).__mro__):
+            attributes.update({name: name for name in vars(cls).get("saved", ())})
+        return attributes
+
+    def _declared_as_stored(self) -> Stored:
+        attributes: dict[str, str] = {}
+        for cls in reversed(type(self).__mro__):
+            attributes.update(vars(cls).get("stored", {}))
+        return attributes
