@@ -1,7 +1,7 @@
 """A task whose reward leads into a dead end, after the trap of Conti et al. (2018).
 
-A point (o) starts in a cup that opens downwards, and is paid for getting nearer to the flag (F) on the finishing line.
-The cup's lid is worth 1. The line is worth 3 to 5, and the way there begins with a step back.
+A point (o) starts in a cup that opens downwards. It is rewarded for moving nearer to the flag (F) on the finishing
+line. Moving up to the cup's lid returns 1. Reaching the line returns 3 to 5, but the point must first move away.
 
     +- - - F - - -+
     |             |
@@ -20,36 +20,60 @@ import math
 import gymnasium
 import numpy as np
 
-SIDE, FLOOR, LINE = 2.0, -1.5, 5.0
-CUP_SIDE, CUP_RIM, CUP_LID = 1.0, -0.25, 1.0
-SPEED = 0.4  # along each axis, a step
-STEPS = 40
+SIDE = 2.0  # the maze runs from x = -SIDE to x = SIDE
+FLOOR = -1.5
+FINISHING_LINE = 5.0
+CUP_SIDE = 1.0
+CUP_RIM = -0.25
+CUP_LID = 1.0
+SPEED = 0.4  # the longest move along each axis in one step
+MAX_STEPS = 40
+
+
+def distance_to_flag(x, y):
+    return math.hypot(x, FINISHING_LINE - y)
 
 
 class Maze(gymnasium.Env):
-    """The observation is the position, so the last one is the behaviour that novelty search needs."""
+    """The observation is the position. Novelty search uses the last one as the episode's behaviour."""
 
     def __init__(self):
-        self.observation_space = gymnasium.spaces.Box(np.float32([-SIDE, FLOOR]), np.float32([SIDE, LINE]))
+        self.observation_space = gymnasium.spaces.Box(np.float32([-SIDE, FLOOR]), np.float32([SIDE, FINISHING_LINE]))
         self.action_space = gymnasium.spaces.Box(-1, 1, (2,), np.float32)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.x = self.y = 0.0
+        self.x = 0.0
+        self.y = 0.0
         return np.float32([self.x, self.y]), {}
 
     def step(self, action):
         across, up = action.tolist()
+        distance_before = distance_to_flag(self.x, self.y)
+        self._move_across(across)
+        self._move_up(up)
+        reward = distance_before - distance_to_flag(self.x, self.y)
+        has_finished = self.y == FINISHING_LINE
+        return np.float32([self.x, self.y]), reward, has_finished, False, {}
+
+    def _move_across(self, across):
         x = min(max(self.x + SPEED * across, -SIDE), SIDE)
-        if CUP_RIM < self.y < CUP_LID and (abs(x) < CUP_SIDE) != (abs(self.x) < CUP_SIDE):
-            x = self.x  # against a side of the cup
-        y = min(max(self.y + SPEED * up, FLOOR), LINE)
-        if abs(x) < CUP_SIDE and (y < CUP_LID) != (self.y < CUP_LID):
-            y = CUP_LID - 0.001 if self.y < CUP_LID else CUP_LID  # against its lid
-        reward = math.hypot(self.x, LINE - self.y) - math.hypot(x, LINE - y)
-        self.x, self.y = x, y
-        return np.float32([x, y]), reward, y == LINE, False, {}
+        is_level_with_cup = CUP_RIM < self.y < CUP_LID
+        crosses_cup_side = (abs(x) < CUP_SIDE) != (abs(self.x) < CUP_SIDE)
+        if not (is_level_with_cup and crosses_cup_side):
+            self.x = x
+
+    def _move_up(self, up):
+        y = min(max(self.y + SPEED * up, FLOOR), FINISHING_LINE)
+        was_below_lid = self.y < CUP_LID
+        hits_lid = abs(self.x) < CUP_SIDE and (y < CUP_LID) != was_below_lid
+        if not hits_lid:
+            self.y = y
+        elif was_below_lid:
+            self.y = CUP_LID - 0.001
+        else:
+            self.y = CUP_LID
 
 
 def make():
-    return gymnasium.wrappers.TimeLimit(Maze(), STEPS)
+    return gymnasium.wrappers.TimeLimit(Maze(), MAX_STEPS)

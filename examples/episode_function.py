@@ -12,11 +12,13 @@ POWER = spaces.Box(0.0, 1.0, ())
 
 @es.episode(READINGS, POWER, max_steps=HOURS)
 def heat_room(policy, seed, wanted=20.0):
-    """Minus the mean distance, in degrees, of the room's temperature from the wanted one."""
+    """Run one episode. The return is minus the mean error of the room's temperature, in degrees."""
     rng = np.random.default_rng(seed)
-    inside, climate, error = rng.uniform(10, 25), rng.uniform(-5, 10), 0.0
+    inside = rng.uniform(10, 25)
+    mean_outside = rng.uniform(-5, 10)
+    error = 0.0
     for hour in range(HOURS):
-        outside = climate + 4 * np.sin(2 * np.pi * hour / 24)
+        outside = mean_outside + 4 * np.sin(2 * np.pi * hour / 24)
         power = policy.act({"inside": inside, "outside": outside})
         inside += 4 * power - 0.1 * (inside - outside)
         error += abs(inside - wanted)

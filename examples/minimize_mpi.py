@@ -1,4 +1,4 @@
-"""Fit a damped oscillation to data. Both commands print the same answer; the second spreads the evaluations.
+"""Fit a damped oscillation to data. Both commands find the same answer. The second one uses four cores.
 
 python examples/minimize_mpi.py
 mpirun -n 4 python examples/minimize_mpi.py
@@ -22,6 +22,11 @@ def misfit(parameters, data):
 
 if __name__ == "__main__":
     data = oscillation([2.0, 0.3, 4.0, 1.0])
-    bounds = ([0, 0, 0, -np.pi], [5, 2, 10, np.pi])
-    result = es.minimize(misfit, [1, 1, 1, 0], args=(data,), sigma=2.0, bounds=bounds, population=16, target=1e-14)
-    print(f"{result.nfev} evaluations, misfit {result.fun:.3e}, parameters {result.x.round(4)}\n", end="")  # every rank
+    lower = [0, 0, 0, -np.pi]
+    upper = [5, 2, 10, np.pi]
+    x0 = [1, 1, 1, 0]
+    result = es.minimize(misfit, x0, args=(data,), sigma=2.0, bounds=(lower, upper), population=16, target=1e-14)
+
+    # Every rank gets the result and prints it. The line is written in one piece, so that lines do not mix.
+    line = f"{result.nfev} evaluations, misfit {result.fun:.3e}, parameters {result.x.round(4)}\n"
+    print(line, end="")

@@ -7,16 +7,21 @@ import es_engine as es
 
 DELAY = 10
 
+# The positions of the two numbers in the state.
+CUE = 0
+STEPS_TAKEN = 1
+
 
 def reset(state, observation, random):
-    state[0] = 1.0 if random.uniform(0.0, 1.0) < 0.5 else 0.0  # the cue; state[1] counts the steps
-    observation[0] = 2 * state[0] - 1
+    state[CUE] = 1.0 if random.uniform(0.0, 1.0) < 0.5 else 0.0
+    observation[0] = 2 * state[CUE] - 1
 
 
 def step(state, action, observation, random):
-    if state[1] == DELAY:
-        return (1.0 if action[0] == state[0] else 0.0), True
-    state[1] += 1
+    if state[STEPS_TAKEN] == DELAY:
+        reward = 1.0 if action[0] == state[CUE] else 0.0
+        return reward, True
+    state[STEPS_TAKEN] += 1
     observation[0] = 0.0
     observation[1] = random.uniform(-1.0, 1.0)  # a distraction
     return 0.0, False
