@@ -1,59 +1,66 @@
-"""Code that a run calls as it goes. Its own logging and display are callbacks too."""
+"""Code that a search calls as it goes. The metrics log and the progress display are callbacks too."""
 
 import warnings
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from es_engine.errors import UsageError, unknown
 
-if TYPE_CHECKING:
-    from es_engine.training.run import Run
-
 
 class Callback:
-    """Override what you need. Each method is called on the master rank alone, and may call `run.stop()`."""
+    """Override the methods that you need. Each is called on the master rank alone, and may call `run.stop()`.
 
-    def on_start(self, run: "Run") -> None:
+    `run` is an `es.Run` in `es.train`. In `es.minimize` it has the `optimizer` in place of the policies.
+    """
+
+    def on_start(self, run: Any) -> None:
         """Before the first generation of this start. On a resume, `run.generation` is that of the checkpoint."""
 
-    def on_generation(self, run: "Run") -> None:
+    def on_generation(self, run: Any) -> None:
         """After each generation. `run.latest` is its line of metrics."""
 
-    def on_evaluation(self, run: "Run") -> None:
-        """After `on_generation`, for a generation that was evaluated."""
+    def on_evaluation(self, run: Any) -> None:
+        """After `on_generation`, for a generation whose policy was evaluated."""
 
-    def on_checkpoint(self, run: "Run") -> None:
-        """After the checkpoint and the policy have been written."""
+    def on_checkpoint(self, run: Any) -> None:
+        """After the checkpoint, and the policy if there is one, have been written."""
 
-    def on_end(self, run: "Run") -> None:
+    def on_end(self, run: Any) -> None:
         """Last of all, also after an error. `run.reason` says why the run ended."""
 
 
-class _Function(Callback):
-    def __init__(self, function: Callable[["Run"], object]) -> None:
+class _FunctionCallback(Callback):
+    """Calls a plain function of the run after each generation."""
+
+    def __init__(self, function: Callable[[Any], object]) -> None:
         self._function = function
 
-    def on_generation(self, run: "Run") -> None:
+    def on_generation(self, run: Any) -> None:
         self._function(run)
 
 
-def _warn_of_stray_methods(callback: Callback) -> None:
+def as_callbacks(given: Any) -> list[Callback]:
+    """From what a user passes as `callbacks`: nothing, one callback or function, or several."""
+    if given is None:
+        return []
+    if isinstance(given, Iterable):
+        return [_as_callback(each) for each in given]
+    return [_as_callback(given)]
+
+
+def _as_callback(given: Any) -> Callback:
+    if isinstance(given, Callback):
+        _warn_of_unknown_events(given)
+        return given
+    if isinstance(given, type) or not callable(given):
+        raise UsageError(f"a callback must be a function of the run or an instance of es.Callback, got {given!r:.80}")
+    return _FunctionCallback(given)
+
+
+def _warn_of_unknown_events(callback: Callback) -> None:
     """A misspelt method, or one named as in another library, would never be called."""
     events = [name for name in vars(Callback) if name.startswith("on_")]
     for name in dir(type(callback)):
         if name.startswith("on_") and name not in events:
             message = f"no run calls {type(callback).__name__}.{name}: {unknown('event', name, events)}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-
-def as_callbacks(given: Any) -> list[Callback]:
-    """From one or several. A plain function is called after each generation."""
-    listed = list(given) if isinstance(given, Iterable) else [] if given is None else [given]
-    for each in listed:
-        if isinstance(each, type) or not (isinstance(each, Callback) or callable(each)):
-            raise UsageError(
-                f"a callback must be a function of the run or an instance of es.Callback, got {each!r:.80}"
-            )
-        if isinstance(each, Callback):
-            _warn_of_stray_methods(each)
-    return [each if isinstance(each, Callback) else _Function(each) for each in listed]

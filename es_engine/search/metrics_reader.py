@@ -10,7 +10,7 @@ from es_engine.search.trainer import Metrics
 
 
 class MetricsReader:
-    """Each call of `read` parses only what is new."""
+    """Keeps the lines of a run's metrics. Each call of `read` parses only those that are new."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / METRICS_FILE
@@ -45,9 +45,12 @@ class MetricsReader:
 def load_metrics(run: str | os.PathLike[str]) -> list[Metrics]:
     """A dict for each generation that the run in this folder has finished. It may still be running."""
     folder = Path(run).expanduser()
-    folder = folder.parent if folder.name == METRICS_FILE else folder
+    if folder.name == METRICS_FILE:
+        folder = folder.parent
+    if not os.path.exists(folder):
+        raise UsageError(f"{folder} does not exist")
+    if not os.path.isdir(folder):
+        raise UsageError(f"{folder} is not a run folder")
     if not os.path.exists(folder / METRICS_FILE):
-        if not os.path.isdir(folder):
-            raise UsageError(f"{folder} {'is not a run folder' if os.path.exists(folder) else 'does not exist'}")
         raise UsageError(f"{folder} has no {METRICS_FILE}: it is not a run folder, or its run has not begun")
     return MetricsReader(folder).read()

@@ -1,4 +1,4 @@
-"""Requests to stop early: signals, the STOP file and the time limit."""
+"""Requests to stop a search early: signals, the STOP file and the time limit."""
 
 import contextlib
 import math
@@ -7,101 +7,121 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import FrameType
 from typing import Self
 
-from es_engine.cluster import STOP_SIGNALS, announces_deaths, handle
+from es_engine.cluster import STOP_SIGNALS, InterruptScope, announces_deaths, handle_signals
 
+RESUMABLE = 75  # the exit status of a run that stopped early
+TIME_LIMIT = "the time limit"
 _POLL_SECONDS = 0.1
 
 
-class StopRequested(BaseException):  # not an Exception, which an environment might swallow
-    """Abandons the work in a block that `StopRequests.allowed` opened."""
-
-
 class StopRequests:
-    """Notes a request at any time, and raises `StopRequested` only where the work can be abandoned."""
+    """Listens for a request to stop, for the length of a `with` block.
 
-    def __init__(self) -> None:
+    A request may come at any time, and `reason` then names it. It interrupts only the work inside
+    `with stop_requests.interruptible:`, so that it never leaves an update or a file half done.
+    """
+
+    def __init__(self, signals: Iterable[int] = STOP_SIGNALS) -> None:
         self.began = time.monotonic()
         self.deadline = math.inf
         self.reason: str | None = None
         self.signal: int | None = None
+        self.interruptible = InterruptScope()
+        self._signals = list(signals)
         self._stop_file: Path | None = None
-        self._allowed = False
-        self._on_main_thread = threading.current_thread() is threading.main_thread()
+        self._restore_handlers: Callable[[], None] | None = None
         self._process = multiprocessing.current_process()
-        self._closing = threading.Event()
-        self._watcher = threading.Thread(target=self._watch, name="es-engine stops", daemon=True)
+        self._closed = threading.Event()
+        self._watcher: threading.Thread | None = None
 
     def __enter__(self) -> Self:
-        numbers = [number for number in STOP_SIGNALS if not (number == signal.SIGUSR1 and announces_deaths())]
-        self._restore = handle(numbers, self._on_signal)
-        self._watcher.start()
+        if signal.SIGUSR1 in self._signals and announces_deaths():  # this launcher sends it when a rank has died
+            self._signals.remove(signal.SIGUSR1)
+        if self._signals:
+            self._restore_handlers = handle_signals(self._signals, self._on_signal)
+            self._start_watcher()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closing.set()
-        self._watcher.join()
-        self._restore()
+        self._closed.set()
+        if self._watcher is not None:
+            self._watcher.join()
+        if self._restore_handlers is not None:
+            self._restore_handlers()
 
     def outlast(self) -> None:
         """Keep the handlers after the block, so that a launcher's repeated signal cannot change the exit status."""
-        self._restore = lambda: None
+        self._restore_handlers = None
 
     def limit(self, seconds: float | None) -> None:
-        self.deadline = math.inf if seconds is None else self.began + seconds
+        """Stop this many seconds after the block began."""
+        if seconds is not None:
+            self.deadline = self.began + seconds
+            self._start_watcher()
 
     def watch(self, stop_file: Path) -> None:
-        """A file that is there already stops the run too: it may have come while the job was queued."""
+        """Stop when this file appears. If it is there already, stop now: it may have come while the job was queued."""
         self._stop_file = stop_file
-        self._look()
+        self._check()
+        self._start_watcher()
 
     def acknowledge(self) -> None:
-        """Remove the STOP file, once the run has been saved."""
-        stop_file, self._stop_file = self._stop_file, None
-        with contextlib.suppress(OSError):
-            if stop_file is not None:
+        """Remove the STOP file. Call this once the search has been saved."""
+        stop_file = self._stop_file
+        self._stop_file = None
+        if stop_file is not None:
+            with contextlib.suppress(OSError):
                 stop_file.unlink(missing_ok=True)
 
-    @contextlib.contextmanager
-    def allowed(self) -> Iterator[None]:
-        try:
-            self._allowed = True
-            if self.reason is not None:
-                raise StopRequested
-            yield
-        finally:
-            self._allowed = False
-
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if multiprocessing.current_process() is not self._process:  # an environment's child has inherited the handler
+        if multiprocessing.current_process() is not self._process:  # a child of the user's has inherited the handler
             if number == signal.SIGTERM:
                 os._exit(128 + number)
             return
         if self.reason is None:
-            self.reason, self.signal = "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name, number
-        if self._allowed:
-            raise StopRequested
+            self.reason = "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name
+            self.signal = number
+        self.interruptible.interrupt()
 
-    def _look(self) -> None:
-        stop_file = self._stop_file
+    def _start_watcher(self) -> None:
+        if self._watcher is None:
+            self._watcher = threading.Thread(target=self._keep_checking, name="es-engine stops", daemon=True)
+            self._watcher.start()
+
+    def _keep_checking(self) -> None:
+        while not self._closed.wait(_POLL_SECONDS):
+            self._check()
+
+    def _check(self) -> None:
         if self.reason is None and time.monotonic() >= self.deadline:
-            self.reason = "the time limit"
-        with contextlib.suppress(OSError):
-            if self.reason is None and stop_file is not None and stop_file.exists():
-                self.reason = f"the {stop_file.name} file"
-
-    def _watch(self) -> None:
-        while not self._closing.wait(_POLL_SECONDS):
-            self._look()
-            if self.reason is not None and self._allowed and self._on_main_thread:  # again, if it was swallowed
-                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            self.reason = TIME_LIMIT
+        stop_file = self._stop_file
+        if self.reason is None and stop_file is not None and os.path.exists(stop_file):
+            self.reason = f"the {stop_file.name} file"
+        if self.reason is not None:
+            self.interruptible.interrupt()  # every time, because the user's code may have swallowed the last one
 
 
-RESUMABLE = 75  # the exit status of a run that stopped early
+class NestedStopRequests(StopRequests):
+    """For a run inside a study. It has a clock of its own and no STOP file, and stops when the study does."""
+
+    def __init__(self, outer: StopRequests) -> None:
+        super().__init__(signals=())
+        self.interruptible = outer.interruptible
+
+    def watch(self, stop_file: Path) -> None:
+        pass
+
+
+def unhandled_stop_signals() -> list[int]:
+    """The stop signals for which the program has set no handler of its own."""
+    defaults = (signal.SIG_DFL, signal.default_int_handler)
+    return [number for number in STOP_SIGNALS if signal.getsignal(number) in defaults]
 
 
 def pass_on_signal(stop_requests: StopRequests) -> None:

@@ -1,6 +1,6 @@
-"""When the centre is evaluated, and which policy is the best so far."""
+"""When the policy is evaluated during training, and which one is the best so far."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from es_engine.cluster import Pool
 from es_engine.policies.policy_set import PolicySet
@@ -12,150 +12,189 @@ from es_engine.training.config.schema import Settings
 from es_engine.training.confirmation import SIMD_EPISODES, Confirmation, is_affordable, warn_of_gap
 from es_engine.training.problem import Problem
 
-_TRAINING_STEPS = 10  # for each step of automatic evaluation
-# An evaluation idles most ranks of a large job, so a wide generation is evaluated less often, whatever its ranks.
-_WIDE_EPISODES, _LONGEST_PAUSE = 500, 10  # one more generation between evaluations for so many episodes, up to this
-_WIDE_SIMD_EPISODES = 100  # an evaluation in the lanes is about one vector, so it idles even a second rank
+# The rules of `eval_every = "auto"`. They go by steps and episodes, never by ranks or time, so that a run repeats.
+_TRAINING_STEPS_PER_EVALUATION_STEP = 10
+# An evaluation leaves most ranks of a large job idle. So for every so many episodes in a generation, one more
+# generation passes between two evaluations. In the SIMD simulator an evaluation is one vector, on one rank.
+_EPISODES_PER_SKIP = {"mujoco": 500, "simd": 100}
+_LONGEST_INTERVAL = 10  # generations
 
 
-class EvaluatedPolicy(NamedTuple):
+@dataclass(frozen=True)
+class EvaluatedPolicy:
+    """The policies after some generation, and how well they did."""
+
     policies: PolicySet
     generation: int
     evaluation: Evaluation
 
+    def stored(self) -> list[object]:
+        return [self.policies.tree(), self.generation, self.evaluation.tree()]
+
 
 class PolicyEvaluator:
-    """Every evaluation has the same seeds, so that policies differ by their merit and not by their starts."""
+    """Evaluates policies and keeps the best. Every evaluation has the same seeds, so that they can be compared."""
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
-        self._problem, self._settings = problem, settings
+        self._problem = problem
+        self._settings = settings
         self.enabled = settings.eval_every != 0
         self.best: EvaluatedPolicy | None = None
-        self.last_generation = -1  # that was evaluated
-        self._steps = 0
+        self._last_generation = -1  # the last that was evaluated
+        self._steps = 0  # of all evaluations so far
         self._confirmation: Confirmation | None = None  # the last one
 
     def is_due(self, latest: Metrics) -> bool:
-        """Whether to evaluate after the generation that follows `latest`."""
+        """Whether to evaluate after the next generation. `latest` is the last line of metrics."""
         every = self._settings.eval_every
-        if every != "auto":
-            return self.enabled and (latest.get("generation", 0) + 1) % every == 0
-        generation = latest.get("generation", 0)
-        episodes = latest.get("episodes", 0) // max(1, generation)
-        wide = _WIDE_SIMD_EPISODES if self._problem.physics == "simd" else _WIDE_EPISODES
-        if generation + 1 - self.last_generation < min(1 + episodes // wide, _LONGEST_PAUSE):
+        if every == "auto":
+            return self._has_waited(latest) and self._can_afford(latest)
+        next_generation: int = latest.get("generation", 0) + 1
+        return self.enabled and next_generation % every == 0
+
+    def evaluate(self, pool: Pool, policies: PolicySet, generation: int) -> EvaluatedPolicy:
+        """Changes nothing; `record` does."""
+        evaluation = self._run(pool, policies, self._problem.runner, Purpose.EVALUATION, self._settings.eval_episodes)
+        return EvaluatedPolicy(policies, generation, evaluation)
+
+    def record(self, evaluated: EvaluatedPolicy) -> None:
+        self.best = self._better(evaluated)
+        self._last_generation = evaluated.generation
+        self._steps += evaluated.evaluation.steps
+
+    @property
+    def is_best_outdated(self) -> bool:
+        """Whether `eval_episodes` has changed on a resume, so that new evaluations cannot be compared with the best."""
+        if self.best is None or not self.enabled:
             return False
-        longest = self._problem.limit
-        if not (self._problem.env_info.step_limit or self._settings.rollout.max_steps):  # the default cap says nothing
-            longest = min(longest, 2 * latest.get("length_mean", longest))
-        return bool(
-            _TRAINING_STEPS * (self._steps + self._settings.eval_episodes * longest) <= latest.get("timesteps", 0)
-        )
+        return self.best.evaluation.episodes != self._settings.eval_episodes
 
-    def verdict(self, pool: Pool, policies: PolicySet, generation: int) -> EvaluatedPolicy:
-        found = self._evaluate(pool, policies, self._problem.runner, Purpose.EVALUATION, self._settings.eval_episodes)
-        return EvaluatedPolicy(policies, generation, found)
-
-    def record(self, verdict: EvaluatedPolicy) -> None:
-        self.best, self.last_generation = self.better(verdict), verdict.generation
-        self._steps += verdict.evaluation.steps
-
-    def outdated(self) -> EvaluatedPolicy | None:
-        """The best verdict, if `eval_episodes` has changed since, so that later ones cannot be compared with it."""
-        best = self.best if self.enabled else None
-        return best if best and best.evaluation.episodes != self._settings.eval_episodes else None
-
-    def better(self, verdict: EvaluatedPolicy) -> EvaluatedPolicy:
-        """A tie goes to the later policy, which has trained for longer."""
-        if self.best is None or verdict.evaluation.sort_key >= self.best.evaluation.sort_key:
-            return verdict
-        failed = self._confirmation_of(self.best)  # then it owes its place to luck, and must not keep others out
-        if failed and not self.has_reached(failed.target) and verdict.evaluation.reaches(failed.target):
-            return verdict
-        return self.best
+    def evaluate_best_again(self, pool: Pool) -> None:
+        assert self.best is not None
+        self.best = self.evaluate(pool, self.best.policies, self.best.generation)
 
     def has_reached(self, target: float | None) -> bool:
-        """Whether the best policy has. The SIMD simulator's word is not enough."""
+        """Whether the best policy has reached the target. In the SIMD simulator, Gymnasium must have confirmed it."""
         if target is None or self.best is None or not self.best.evaluation.reaches(target):
             return False
         if self._problem.physics != "simd":
             return True
-        confirmed = self._confirmed(self.best)
-        return confirmed is not None and confirmed.reaches(target)
+        in_gymnasium = self._gymnasium_evaluation(self.best)
+        return in_gymnasium is not None and in_gymnasium.reaches(target)
 
     def needs_confirmation(self, target: float, training_steps: int) -> bool:
-        """Whether the best policy has reached the target in the lanes, and is due to be tested in Gymnasium."""
+        """Whether the best policy has reached the target in the SIMD simulator, and is due for a test in Gymnasium."""
         best = self.best
         if self._problem.physics != "simd" or best is None or not best.evaluation.reaches(target):
             return False
-        last = self._confirmation_of(best)
-        if (last and last.target == target) or self._confirmed(best):
+        earlier = self._confirmation_of(best)
+        if earlier is not None and (earlier.target == target or earlier.gymnasium is not None):
             return False
         return is_affordable(self._confirmation_costs(), training_steps, best.evaluation, target)
 
     def confirm(self, pool: Pool, target: float) -> Evaluation | None:
-        """Return Gymnasium's evaluation. New seeds in the lanes come first, and may show cheaply there is no need."""
+        """Test the best policy in Gymnasium, and return that evaluation.
+
+        A cheap test on new seeds in the SIMD simulator comes first. If the policy fails it, the result is None.
+        """
         best = self.best
         assert best is not None
-        simd = self._on_new_seeds(pool, best.policies)
-        gymnasium = self._in_environment(pool, best.policies, simd) if simd.reaches(target) else None
-        costs = self._confirmation_costs() + ([gymnasium.steps] if gymnasium else [])
-        self._confirmation = Confirmation(best.generation, target, gymnasium, costs)
-        return gymnasium
+        costs = self._confirmation_costs()
+        in_simd = self._run_on_new_seeds(pool, best.policies)
+        in_gymnasium = None
+        if in_simd.reaches(target):
+            in_gymnasium = self._run_in_environment(pool, best.policies, in_simd)
+            costs = [*costs, in_gymnasium.steps]
+        self._confirmation = Confirmation(best.generation, target, in_gymnasium, costs)
+        return in_gymnasium
 
-    def closing(self, pool: Pool, verdict: EvaluatedPolicy) -> Evaluation:
-        """In the environment itself, on seeds that training and evaluation never had."""
-        if confirmed := self._confirmed(verdict):
-            return confirmed
-        simd = self._on_new_seeds(pool, verdict.policies) if self._problem.physics == "simd" else None
-        return self._in_environment(pool, verdict.policies, simd)
+    def final_choice(self, pool: Pool, last: PolicySet, generation: int) -> EvaluatedPolicy:
+        """The run's best policy. The last one may be better still, so it is evaluated if it has not been."""
+        if self.best is not None:
+            is_confirmed = self._problem.physics == "simd" and self.has_reached(self._settings.target_return)
+            if self._last_generation == generation or is_confirmed:
+                return self.best
+        return self._better(self.evaluate(pool, last, generation))
+
+    def final_evaluation(self, pool: Pool, chosen: EvaluatedPolicy) -> Evaluation:
+        """In the environment itself, and on new seeds: the best policy's own score is partly the luck of its seeds."""
+        in_gymnasium = self._gymnasium_evaluation(chosen)
+        if in_gymnasium is not None:
+            return in_gymnasium
+        in_simd = None
+        if self._problem.physics == "simd":
+            in_simd = self._run_on_new_seeds(pool, chosen.policies)
+        return self._run_in_environment(pool, chosen.policies, in_simd)
 
     def state(self) -> Tree:
-        best = self.best and [self.best.policies.tree(), self.best.generation, self.best.evaluation.tree()]
         return {
-            "best": best,
-            "last_generation": self.last_generation,
+            "best": None if self.best is None else self.best.stored(),
+            "last_generation": self._last_generation,
             "steps": self._steps,
-            "confirmation": self._confirmation and self._confirmation.tree(),
+            "confirmation": None if self._confirmation is None else self._confirmation.tree(),
         }
 
     def load_state(self, tree: Tree) -> None:
-        self.last_generation, self._steps = tree["last_generation"], tree["steps"]
+        self._last_generation = tree["last_generation"]
+        self._steps = tree["steps"]
         if tree["best"]:
             policies, generation, evaluation = tree["best"]
-            self.best = EvaluatedPolicy(PolicySet.from_tree(policies), generation, Evaluation(**evaluation))
+            self.best = EvaluatedPolicy(PolicySet.from_tree(policies), generation, Evaluation.from_tree(evaluation))
         if tree.get("confirmation"):
             self._confirmation = Confirmation.from_tree(tree["confirmation"])
 
-    def _confirmation_costs(self) -> list[int]:
-        return self._confirmation.costs if self._confirmation else []
+    def _has_waited(self, latest: Metrics) -> bool:
+        generation: int = latest.get("generation", 0)
+        episodes_per_generation: int = latest.get("episodes", 0) // max(1, generation)
+        skips = episodes_per_generation // _EPISODES_PER_SKIP[self._problem.physics]
+        interval = min(1 + skips, _LONGEST_INTERVAL)
+        return generation + 1 - self._last_generation >= interval
 
-    def _confirmation_of(self, verdict: EvaluatedPolicy) -> Confirmation | None:
+    def _can_afford(self, latest: Metrics) -> bool:
+        """Whether evaluation keeps to its fraction of the steps, even if each episode of the next is a long one."""
+        length = self._problem.limit
+        if self._problem.has_default_limit:  # that limit says nothing about how long the episodes are
+            length = min(length, 2 * latest.get("length_mean", length))
+        steps = self._steps + self._settings.eval_episodes * length
+        return bool(_TRAINING_STEPS_PER_EVALUATION_STEP * steps <= latest.get("timesteps", 0))
+
+    def _better(self, new: EvaluatedPolicy) -> EvaluatedPolicy:
+        """The better of `new` and the best so far. A tie goes to `new`, which has trained for longer."""
+        if self.best is None or new.evaluation.sort_key >= self.best.evaluation.sort_key:
+            return new
+        # A best policy that failed its confirmation was lucky. It must not keep out one that may pass.
+        confirmation = self._confirmation_of(self.best)
+        if confirmation is None or self.has_reached(confirmation.target):
+            return self.best
+        return new if new.evaluation.reaches(confirmation.target) else self.best
+
+    def _confirmation_costs(self) -> list[int]:
+        return [] if self._confirmation is None else self._confirmation.costs
+
+    def _confirmation_of(self, evaluated: EvaluatedPolicy) -> Confirmation | None:
         last = self._confirmation
-        if last is None or last.generation != verdict.generation:
+        if last is None or last.generation != evaluated.generation:
             return None
         is_outdated = last.gymnasium is not None and last.gymnasium.episodes != self._settings.eval_episodes
         return None if is_outdated else last
 
-    def _confirmed(self, verdict: EvaluatedPolicy) -> Evaluation | None:
-        """The policy's evaluation in Gymnasium, if it has had one."""
-        confirmation = self._confirmation_of(verdict)
-        return confirmation.gymnasium if confirmation else None
+    def _gymnasium_evaluation(self, evaluated: EvaluatedPolicy) -> Evaluation | None:
+        """None if this policy has not been tested in Gymnasium."""
+        confirmation = self._confirmation_of(evaluated)
+        return None if confirmation is None else confirmation.gymnasium
 
-    def _on_new_seeds(self, pool: Pool, policies: PolicySet) -> Evaluation:
+    def _run_on_new_seeds(self, pool: Pool, policies: PolicySet) -> Evaluation:
         episodes = max(self._settings.eval_episodes, SIMD_EPISODES)
-        return self._evaluate(pool, policies, self._problem.runner, Purpose.CLOSING, episodes)
+        return self._run(pool, policies, self._problem.runner, Purpose.FINAL_EVALUATION, episodes)
 
-    def _in_environment(self, pool: Pool, policies: PolicySet, simd: Evaluation | None) -> Evaluation:
-        found = self._evaluate(
-            pool, policies, self._problem.env_info.runner, Purpose.CLOSING, self._settings.eval_episodes
-        )
-        if simd is not None:
-            warn_of_gap(simd, found)
-        return found
+    def _run_in_environment(self, pool: Pool, policies: PolicySet, in_simd: Evaluation | None) -> Evaluation:
+        runner = self._problem.env_info.runner
+        evaluation = self._run(pool, policies, runner, Purpose.FINAL_EVALUATION, self._settings.eval_episodes)
+        if in_simd is not None:
+            warn_of_gap(in_simd, evaluation)
+        return evaluation
 
-    def _evaluate(self, pool: Pool, policies: PolicySet, runner: str, purpose: Purpose, episodes: int) -> Evaluation:
+    def _run(self, pool: Pool, policies: PolicySet, runner: str, purpose: Purpose, episodes: int) -> Evaluation:
         problem = self._problem
-        return evaluate(
-            pool, problem.runner_spec, runner, policies, episodes, problem.limit, self._settings.seed, purpose
-        )
+        seed = self._settings.seed
+        return evaluate(pool, problem.runner_spec, runner, policies, episodes, problem.limit, seed, purpose)

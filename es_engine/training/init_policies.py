@@ -8,101 +8,73 @@ import numpy as np
 from es_engine.errors import UsageError
 from es_engine.policies.actions import ActionCodec
 from es_engine.policies.architecture import Architecture
-from es_engine.policies.files import read_policy_file
 from es_engine.policies.keras.models import keras_network
 from es_engine.policies.networks import CNN, KERAS, Network, build_network
 from es_engine.policies.observations import ObservationCodec
 from es_engine.policies.pixels import pixel_network
 from es_engine.policies.policy import Policy
 from es_engine.policies.policy_set import PolicySet
-from es_engine.references import search_in
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.info import EnvInfo
 from es_engine.rollouts.envs.policy_specs import PolicySpec
-from es_engine.rollouts.observing import at_random, watch
+from es_engine.rollouts.observing import collect_observations, random_policies
 from es_engine.rollouts.runners.base import RunnerSpec
 from es_engine.rollouts.seeds import Purpose, keys
 from es_engine.training.config.schema import Settings
+from es_engine.training.warm_start import saved_policies
 
-_STEPS_A_REFERENCE = 16  # so that the batch spans much of an episode
+_STEPS_PER_REFERENCE = 16  # between two observations of a reference batch, so that it spans much of an episode
 
 
-def init_policies(settings: Settings, env_factory: EnvFactory, found: EnvInfo, model: Any = None) -> PolicySet:
+def init_policies(settings: Settings, env_factory: EnvFactory, env_info: EnvInfo, model: Any = None) -> PolicySet:
     """`model` is the Keras model or its factory, if Python passed one."""
     if settings.warm_start:
-        return _saved_team(settings, env_factory, found)
-    seeds = keys(settings.seed, Purpose.WEIGHTS, 0, range(len(found.policy_specs))).tolist()
-    policy_specs = zip(found.policy_specs.items(), seeds, strict=True)
-    policies = PolicySet(
-        {name: _new_policy(role, settings, env_factory, model, seed) for (name, role), seed in policy_specs}
-    )
-    if settings.policy != CNN or not settings.network.reference_batch:
-        return policies
-    runner_spec = RunnerSpec(env_factory, policies.architectures, settings.rollout, found.slots)
-    named = zip(policies, map(np.random.default_rng, seeds), strict=True)
-    return PolicySet({name: _normalised(runner_spec, found, policies, name, settings, rng) for name, rng in named})
+        return saved_policies(settings, env_factory, env_info)
+    names = list(env_info.policy_specs)
+    seed_list = keys(settings.seed, Purpose.WEIGHTS, 0, range(len(names))).tolist()
+    seeds = dict(zip(names, seed_list, strict=True))
+    policies = {}
+    for name, policy_spec in env_info.policy_specs.items():
+        policies[name] = _new_policy(policy_spec, settings, env_factory, model, seeds[name])
+    if settings.policy == CNN and settings.network.reference_batch:
+        return _with_reference_batches(PolicySet(policies), settings, env_factory, env_info, seeds)
+    return PolicySet(policies)
 
 
-def _new_policy(role: PolicySpec, settings: Settings, env_factory: EnvFactory, model: Any, seed: int) -> Policy:
-    observations, actions = ObservationCodec(role.observation_space), ActionCodec(role.action_space, settings.actions)
+def _new_policy(policy_spec: PolicySpec, settings: Settings, env_factory: EnvFactory, model: Any, seed: int) -> Policy:
+    observations = ObservationCodec(policy_spec.observation_space)
+    actions = ActionCodec(policy_spec.action_space, settings.actions)
     network: Network
     if settings.policy.startswith(KERAS):
         network, weights = keras_network(settings.policy, model, env_factory.folders, observations, actions, seed)
     else:
-        if settings.policy != CNN:
-            network = build_network(settings.policy, observations.size, actions.outputs, settings.network)
-        elif settings.filter.enabled:
-            raise UsageError("policy cnn normalises its own layers, and takes no filter; set filter.enabled to false")
-        else:
-            network = pixel_network(observations.space, actions.outputs, settings.network)
+        network = _built_in_network(settings, observations, actions)
         weights = network.initial_weights(np.random.default_rng(seed))
-    return Policy(Architecture(observations, settings.filter, network, actions, role.agents), weights)
+    return Policy(Architecture(observations, settings.filter, network, actions, policy_spec.agents), weights)
 
 
-def _normalised(
-    runner_spec: RunnerSpec,
-    found: EnvInfo,
-    policies: PolicySet,
-    name: str,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> Policy:
-    """The `cnn` policy with a reference batch from random play."""
-    architecture = policies[name].architecture
-    seen = watch(
-        runner_spec, found, at_random(policies, rng), name, settings.network.reference_batch, _STEPS_A_REFERENCE
-    )
-    reference = np.array(seen, np.uint8 if architecture.observations.space.dtype == np.uint8 else np.float32)
-    network = dataclasses.replace(architecture.network, reference=reference)  # type: ignore[call-arg]
-    return Policy(dataclasses.replace(architecture, network=network), network.initial_weights(rng))
+def _built_in_network(settings: Settings, observations: ObservationCodec, actions: ActionCodec) -> Network:
+    if settings.policy != CNN:
+        return build_network(settings.policy, observations.size, actions.outputs, settings.network)
+    if settings.filter.enabled:
+        raise UsageError("policy cnn normalises its own layers, and takes no filter; set filter.enabled to false")
+    return pixel_network(observations.space, actions.outputs, settings.network)
 
 
-def _saved_team(settings: Settings, env_factory: EnvFactory, found: EnvInfo) -> PolicySet:
-    """The saved networks, weights and filters, on spaces that may differ from theirs in bounds and types."""
-    path = settings.warm_start
-    saved = PolicySet.from_tree(search_in(env_factory.folders, read_policy_file, path)["team"])
-    if len(saved) > 1 and set(found.policy_specs) - set(saved):
-        raise UsageError(
-            f"{env_factory.name} needs the policies {list(found.policy_specs)}, and {path} holds {list(saved)}"
-        )
-    policies = {}
-    for name, role in found.policy_specs.items():
-        old = saved[name] if len(saved) > 1 else next(iter(saved.values()))
-        codecs = ObservationCodec(role.observation_space), ActionCodec(role.action_space, settings.actions)
-        new = Architecture(codecs[0], settings.filter, old.architecture.network, codecs[1], role.agents)
-        for kind, before, after in zip(("observation", "action"), _form(old.architecture), _form(new), strict=True):
-            if before != after:
-                now, then = (getattr(each, f"{kind}_space") for each in (role, old))
-                raise UsageError(
-                    f"warm_start needs spaces of the same form: the {kind} space of {env_factory.name} is {now!s:.200}, "
-                    f"and that of {path} is {then!s:.200}"
-                )
-        policies[name] = Policy(new, old.weights, old.filter.moments)
-    return PolicySet(policies)
-
-
-def _form(architecture: Architecture) -> tuple[Any, Any]:
-    """What gives each of the network's inputs and outputs its meaning."""
-    observations, actions = architecture.observations, architecture.actions
-    seen, done = ([(path, leaf.shape) for path, leaf in codec.leaves] for codec in (observations, actions))
-    return (seen, observations.sizes), (done, [component.options for component in actions.components])
+def _with_reference_batches(
+    policies: PolicySet, settings: Settings, env_factory: EnvFactory, env_info: EnvInfo, seeds: dict[str, int]
+) -> PolicySet:
+    """Give each `cnn` policy the observations for its virtual batch normalisation, collected with random actions."""
+    runner_spec = RunnerSpec(env_factory, policies.architectures, settings.rollout, env_info.slots)
+    count = settings.network.reference_batch
+    normalised = {}
+    for name, policy in policies.items():
+        rng = np.random.default_rng(seeds[name])
+        at_random = random_policies(policies, rng)
+        observations = collect_observations(runner_spec, env_info, at_random, name, count, _STEPS_PER_REFERENCE)
+        dtype = np.uint8 if policy.observation_space.dtype == np.uint8 else np.float32
+        reference = np.array(observations, dtype)
+        network = dataclasses.replace(policy.architecture.network, reference=reference)  # type: ignore[call-arg]
+        architecture = dataclasses.replace(policy.architecture, network=network)
+        normalised[name] = Policy(architecture, network.initial_weights(rng))
+    return PolicySet(normalised)

@@ -1,249 +1,239 @@
-"""The one run loop: stops, evaluation, metrics, callbacks and checkpoints around any trainer."""
+"""The search loop as `train` runs it: with evaluations, a best policy and the file policy.h5."""
 
-import contextlib
-import dataclasses
-import time
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
-from es_engine.cluster import Pool, Usage
-from es_engine.errors import EngineError
+from es_engine.cluster import Pool
 from es_engine.policies.policy_set import PolicySet
-from es_engine.quantities import counted
 from es_engine.rollouts.evaluation import Evaluation
 from es_engine.rollouts.worker import RolloutWorker
 from es_engine.search.callbacks import Callback
-from es_engine.search.folder import STOP_FILE
-from es_engine.search.metrics import MetricsLog, WriteError
-from es_engine.search.stopping import StopRequested, StopRequests
-from es_engine.search.tensorboard import TensorBoardLog
+from es_engine.search.loop import SearchLoop
+from es_engine.search.stopping import StopRequests
 from es_engine.search.trainer import Metrics
-from es_engine.storage import Tree
+from es_engine.storage import Tree, keys
 from es_engine.training.config.files import upgraded
-from es_engine.training.config.schema import STOPS, Settings
 from es_engine.training.evaluator import EvaluatedPolicy, PolicyEvaluator
-from es_engine.training.preparation import Prepared, library_versions
-from es_engine.training.run import Run
+from es_engine.training.preparation import Prepared
+from es_engine.training.run import PolicyRunState, Run
+from es_engine.training.stops import stop_reached, without_passed_stops
+from es_engine.training.tensorboard import TensorBoardLog
+from es_engine.training.trainer import PolicyTrainer
+from es_engine.training.versions import library_versions, warn_of_other_versions
 
 
-class Loop:
+def run_prepared(
+    prepared: Prepared,
+    pool: Pool,
+    stop_requests: StopRequests,
+    callbacks: Sequence[Callback],
+    report: Callable[[str], None] | None = None,
+) -> Run:
+    """Train to the end or to a stop request. `report` shows the user a line of news."""
+    search = PolicySearch(prepared, pool, stop_requests, callbacks, report)
+    search.run()
+    return search.result()
+
+
+class PolicySearch(SearchLoop):
+    """Trains policies until one of the settings' stops is reached."""
+
+    totals = ("timesteps", "episodes")
+    rate_key = "steps_per_second"
+    without_evaluation: ClassVar[Metrics] = {"eval_return": None}
+    _trainer: PolicyTrainer
+    _state: PolicyRunState
+    _run: Run
+
     def __init__(
-        self, prepared: Prepared, pool: Pool, stop_requests: StopRequests, callbacks: Sequence[Callback]
+        self,
+        prepared: Prepared,
+        pool: Pool,
+        stop_requests: StopRequests,
+        callbacks: Sequence[Callback],
+        report: Callable[[str], None] | None = None,
     ) -> None:
-        self._settings, self._folder, self._trainer = prepared.settings, prepared.folder, prepared.trainer
-        self._problem, self._pool, self._interruption = prepared.problem, pool, stop_requests
         self._prepared = prepared
-        self._asked = prepared.asked
-        self._judge = PolicyEvaluator(self._problem, self._settings)
-        self._log = MetricsLog(self._folder.path)
-        board = [TensorBoardLog(self._folder.path)] if self._settings.tensorboard else []
-        self._callbacks = [self._log, *board, *callbacks]
-        self._run = Run(self._folder.name, self._settings.tree(), lambda: self._trainer.policies)
-        self._saved: int | None = None  # the generation of the checkpoint, if it has these settings
-        self._most_lost = 0
-        self._sound = True  # the trainer is at the end of the last logged generation
-        if (checkpoint := prepared.checkpoint) is not None:
-            self._judge.load_state(checkpoint["judge"])
-            self._run._latest, self._run._best = checkpoint["latest"], self._best_team()
-            self._drop_passed_stops(checkpoint["settings"])
-            self._saved = self._run.generation if self._has_settings(checkpoint) else None
-            _compare_versions(checkpoint["versions"])
-        self._time_before = self._run.latest.get("wall_time", 0.0)
-        self._last_save = time.monotonic()
+        self._settings = prepared.settings
+        self._folder = prepared.folder
+        self._problem = prepared.problem
+        self._report = report
+        self._evaluator = PolicyEvaluator(prepared.problem, prepared.settings)
+        self._is_evaluation_due = False
+        self._rewind: Callable[[], None] | None = None  # takes the trainer back to the start of this generation
 
-    def run(self) -> Run:
-        run = self._run
-        with self._folder.locked(), contextlib.ExitStack() as stack:
-            stack.callback(self._log.close)
-            self._folder.save_config(self._prepared.config_text(self._settings))
-            self._interruption.watch(self._folder.path / STOP_FILE)
-            self._pool.install(RolloutWorker(self._problem.runner_spec))
-            self._trainer.start(self._pool)
-            stack.callback(self._trainer.close, self._pool)
-            stack.callback(self._tell, "on_end")
-            try:
-                self._tell("on_start")
-                self._train()
-            except StopRequested:
-                run.reason = f"stopped by {self._interruption.reason}"
-                self._save()
-            except (Exception, SystemExit) as error:
-                run.reason = "failed"
-                if self._sound and run.generation and not isinstance(error, WriteError):
-                    with contextlib.suppress(EngineError):  # the first error is the one to report
-                        self._save()
-                raise
-            self._interruption.acknowledge()
-        run._current = self._trainer.policies
-        return run
+        checkpoint = prepared.checkpoint
+        latest = {} if checkpoint is None else self._resume(checkpoint)
+        state = PolicyRunState(generation=latest.get("generation", 0), latest=latest, best=self._best_policies())
+        self._latest_policies = _LatestPolicies(prepared.trainer)
+        if self._settings.tensorboard:
+            callbacks = [TensorBoardLog(self._folder.path), *callbacks]
+        super().__init__(
+            prepared.trainer,
+            state,
+            Run(self._folder.name, self._settings.tree(), self._latest_policies, state),
+            pool=pool,
+            stop_requests=stop_requests,
+            store=self._folder,
+            checkpoint_every=self._settings.checkpoint_every,
+            callbacks=callbacks,
+        )
+        if checkpoint is not None and self._has_these_settings(checkpoint):
+            self._saved_generation = state.generation
 
-    def _train(self) -> None:
-        run = self._run
-        if old := self._judge.outdated():
-            with self._interruption.allowed():
-                self._judge.best = self._judge.verdict(self._pool, old.policies, old.generation)
+    def result(self) -> Run:
+        """Call after `run`."""
+        self._latest_policies.freeze()
+        return self._run
+
+    def _resume(self, checkpoint: Tree) -> Metrics:
+        """Return the last line of metrics."""
+        latest: Metrics = checkpoint["latest"]
+        self._evaluator.load_state(checkpoint[keys.EVALUATOR])
+        self._settings = without_passed_stops(self._settings, checkpoint["settings"], latest, self._evaluator)
+        warn_of_other_versions(checkpoint["versions"])
+        return latest
+
+    # The steps of the loop, in their order.
+
+    def _start(self) -> None:
+        self._pool.install(RolloutWorker(self._problem.runner_spec))
+        super()._start()
+
+    def _before_search(self) -> None:
+        if self._evaluator.is_best_outdated:
+            with self._stop_requests.interruptible:
+                self._evaluator.evaluate_best_again(self._pool)
         self._confirm_target()
-        while (reached := self._stop_reached(self._settings)) is None and not run._stopping:
-            self._generation()
-            self._confirm_target()
-            if run.generation == 1 or time.monotonic() - self._last_save >= self._settings.checkpoint_every:
-                self._save()
-        self._save()
-        self._close()
-        run.finished, run.reason = reached is not None, reached or "stopped by a callback"
 
-    def _confirm_target(self) -> None:
-        target = self._settings.target_return
-        if target is not None and self._judge.needs_confirmation(target, self._run.latest.get("timesteps", 0)):
-            self._saved = None
-            with self._interruption.allowed():
-                found = self._judge.confirm(self._pool, target)
-            if found and not found.reaches(target):
-                self._run._short_of_target = found
+    def _finish_reason(self) -> str | None:
+        return stop_reached(self._settings, self._state.latest, self._evaluator)
 
-    def _drop_passed_stops(self, stored: Tree) -> None:
-        """New stops that the run has passed already would make its config.toml repeat a shorter run."""
-        settings, run = self._settings, self._run
-        stops: Tree = {key: stored.get(key) for key in STOPS}
-        counts = dataclasses.replace(settings, target_return=None)  # the best policy may yet be measured again
-        if stops == {key: getattr(settings, key) for key in STOPS} or not self._stop_reached(counts):
-            return
-        if settings.eval_episodes != stored["eval_episodes"] or not self._judge.enabled:
-            stops["target_return"] = None
-        if not self._stop_reached(dataclasses.replace(settings, **stops)):
-            stops = dict.fromkeys(STOPS) | {"generations": run.generation}
-        self._settings = dataclasses.replace(settings, **stops)
-        run.settings = self._settings.tree()
+    def _before_generation(self) -> None:
+        self._is_evaluation_due = self._evaluator.is_due(self._state.latest)
+        self._rewind = self._trainer.mark() if self._is_evaluation_due else None
 
-    def _stop_reached(self, settings: Settings) -> str | None:
-        latest = self._run.latest
-        if self._judge.has_reached(settings.target_return):
-            return f"reached the target return of {settings.target_return:g}"
-        if settings.generations is not None and latest.get("generation", 0) >= settings.generations:
-            return f"reached {counted(settings.generations, 'generation')}"
-        if settings.timesteps is not None and latest.get("timesteps", 0) >= settings.timesteps:
-            return f"reached {counted(settings.timesteps, 'step')}"
-        return None
+    def _evaluate(self) -> Metrics | None:
+        if not self._is_evaluation_due:
+            return None
+        evaluated = self._evaluate_or_rewind()
+        self._evaluator.record(evaluated)
+        self._state.best = self._best_policies()
+        evaluation = evaluated.evaluation
+        metrics = {"eval_return": evaluation.mean, "eval_failed_episodes": evaluation.failed}
+        return metrics | {f"eval_return/{name}": mean for name, mean in evaluation.by_policy.items()}
 
-    def _generation(self) -> None:
-        run, pool, trainer = self._run, self._pool, self._trainer
-        began, usage = time.perf_counter(), pool.usage()
-        due = self._judge.is_due(run._latest)
-        rewind = trainer.mark() if due else None
-        with self._interruption.allowed():
-            collected = trainer.collect(pool)
-        self._sound = False
-        metrics = trainer.update(pool, collected)
-        timings = _timings(metrics["timesteps"], time.perf_counter() - began, usage, pool.usage(), pool.size)
-        verdict = None
-        if due:
-            try:
-                with self._interruption.allowed() if rewind else contextlib.nullcontext():
-                    verdict = self._judge.verdict(pool, trainer.policies, run.generation + 1)
-            except BaseException:
-                if rewind:  # a generation is finished only with its evaluation
-                    rewind()
-                    self._sound = True
-                raise
-            self._judge.record(verdict)
-        run._latest, run._best, self._sound = self._line(metrics, verdict) | timings, self._best_team(), True
-        self._folder.check_lock()
-        self._warn_of_lost_ranks()
-        self._tell("on_generation")
-        if verdict:
-            self._tell("on_evaluation")
+    def _after_generation(self) -> None:
+        self._confirm_target()
 
-    def _warn_of_lost_ranks(self) -> None:
-        if (lost := self._pool.usage().ranks_lost) > self._most_lost:
-            self._most_lost = lost
-            message = f"{lost} of {self._pool.size} ranks died or fell silent; the others take over their work"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-    def _line(self, metrics: Metrics, verdict: EvaluatedPolicy | None) -> Metrics:
-        latest = self._run.latest
-        line: Metrics = {"generation": self._run.generation + 1}
-        line |= {total: latest.get(total, 0) + metrics.pop(total) for total in ("timesteps", "episodes")}
-        line["wall_time"] = round(self._time_before + time.monotonic() - self._interruption.began, 4)
-        line["eval_return"] = verdict.evaluation.mean if verdict else None
-        if verdict:
-            line["eval_failed_episodes"] = verdict.evaluation.failed
-            line |= {f"eval_return/{name}": mean for name, mean in verdict.evaluation.by_policy.items()}
-        return line | metrics
-
-    def _close(self) -> None:
-        """Give the last centre its chance, and measure the winner. A run that is extended forgets both."""
-        run, judge = self._run, self._judge
+    def _after_search(self) -> None:
         saved = self._folder.load_policy() or {}
-        if saved.get("closed_at") == run.generation and self._has_settings(saved):
-            run._best, run.closing = PolicySet.from_tree(saved["team"]), Evaluation(**saved["closing"])
-        elif judge.enabled:
-            with self._interruption.allowed():
-                best = judge.best
-                is_confirmed = self._problem.physics == "simd" and judge.has_reached(self._settings.target_return)
-                if best is None or (judge.last_generation != run.generation and not is_confirmed):
-                    best = judge.better(judge.verdict(self._pool, self._trainer.policies, run.generation))
-                run._best, run.closing = best.policies, judge.closing(self._pool, best)
-            closing = {"closing": run.closing.tree(), "closed_at": run.generation}
-            self._folder.save_policy(self._header(best.policies, best.generation) | closing)
-        elif saved.get("generation") != run.generation:
+        generation = self._state.generation
+        if saved.get(keys.FINAL_GENERATION) == generation and self._has_these_settings(upgraded(saved)):
+            self._state.best = PolicySet.from_tree(saved[keys.POLICIES])
+            self._state.final_evaluation = Evaluation.from_tree(saved[keys.FINAL_EVALUATION])
+        elif self._evaluator.enabled:
+            self._make_final_evaluation()
+        elif saved.get("generation") != generation:
             self._save_policy()
 
-    def _save(self) -> None:
-        run = self._run
-        if self._saved == run.generation:
-            return
-        self._log.sync()
-        parts = {"problem": self._problem.tree(), "trainer": self._trainer.state(), "judge": self._judge.state()}
-        parts |= {"latest": run._latest, "asked": self._asked}
-        self._folder.save_checkpoint(self._header(self._trainer.policies, run.generation) | parts)
+    def _write_checkpoint(self) -> None:
+        checkpoint = self._header(self._trainer.policies, self._state.generation)
+        checkpoint["problem"] = self._problem.tree()
+        checkpoint["trainer"] = self._trainer.state()
+        checkpoint[keys.EVALUATOR] = self._evaluator.state()
+        checkpoint["latest"] = self._state.latest
+        checkpoint[keys.RAW_OPTIONS] = self._prepared.asked
+        self._folder.save_checkpoint(checkpoint)
         self._save_policy()
-        self._saved, self._last_save = run.generation, time.monotonic()
-        self._tell("on_checkpoint")
+
+    def _config_text(self) -> str:
+        return self._prepared.config_text(self._settings)
+
+    # Evaluation.
+
+    def _evaluate_or_rewind(self) -> EvaluatedPolicy:
+        """A generation is finished only with its evaluation, so an evaluation that is cut short undoes the update."""
+        policies = self._trainer.policies
+        generation = self._state.generation + 1
+        if self._rewind is None:  # then a stop must wait for the evaluation
+            return self._evaluator.evaluate(self._pool, policies, generation)
+        try:
+            with self._stop_requests.interruptible:
+                return self._evaluator.evaluate(self._pool, policies, generation)
+        except BaseException:
+            self._rewind()
+            self._can_save = True
+            raise
+
+    def _confirm_target(self) -> None:
+        """A target that was reached in the SIMD simulator counts only once it is reached in Gymnasium too."""
+        target = self._settings.target_return
+        timesteps = self._state.latest.get("timesteps", 0)
+        if target is None or not self._evaluator.needs_confirmation(target, timesteps):
+            return
+        self._saved_generation = None
+        with self._stop_requests.interruptible:
+            in_gymnasium = self._evaluator.confirm(self._pool, target)
+        if self._report is not None and in_gymnasium is not None and not in_gymnasium.reaches(target):
+            self._report(f"The target was reached in the SIMD simulator, but not yet in Gymnasium: {in_gymnasium}")
+
+    def _make_final_evaluation(self) -> None:
+        """Its result goes into policy.h5 and not into the checkpoint, so it cannot change a run that is extended."""
+        generation = self._state.generation
+        with self._stop_requests.interruptible:
+            best = self._evaluator.final_choice(self._pool, self._trainer.policies, generation)
+            evaluation = self._evaluator.final_evaluation(self._pool, best)
+        self._state.best = best.policies
+        self._state.final_evaluation = evaluation
+        final = {keys.FINAL_EVALUATION: evaluation.tree(), keys.FINAL_GENERATION: generation}
+        self._folder.save_policy(self._header(best.policies, best.generation) | final)
+
+    def _best_policies(self) -> PolicySet | None:
+        best = self._evaluator.best
+        return best.policies if best is not None and self._evaluator.enabled else None
+
+    # Files.
 
     def _save_policy(self) -> None:
-        best = self._judge.best if self._judge.enabled else None
-        policies, generation = (
-            (best.policies, best.generation) if best else (self._trainer.policies, self._run.generation)
-        )
-        self._folder.save_policy(self._header(policies, generation))
+        best = self._evaluator.best
+        if best is not None and self._evaluator.enabled:
+            self._folder.save_policy(self._header(best.policies, best.generation))
+        else:
+            self._folder.save_policy(self._header(self._trainer.policies, self._state.generation))
 
     def _header(self, policies: PolicySet, generation: int) -> Tree:
-        """What a policy file and a checkpoint both begin with."""
-        origin = {"settings": self._settings.tree(), "folders": self._problem.runner_spec.env_factory.folders}
-        return {"team": policies.tree(), "generation": generation, **origin, "versions": library_versions()}
+        """The entries that a policy file and a checkpoint both have."""
+        return {
+            keys.POLICIES: policies.tree(),
+            "generation": generation,
+            "settings": self._settings.tree(),
+            "folders": self._problem.runner_spec.env_factory.folders,
+            "versions": library_versions(),
+        }
 
-    def _has_settings(self, file: Tree) -> bool:
-        return bool(_as_stored(self._settings.tree()) == upgraded(file)["settings"])
-
-    def _best_team(self) -> PolicySet | None:
-        return self._judge.best.policies if self._judge.best and self._judge.enabled else None
-
-    def _tell(self, event: str) -> None:
-        for callback in self._callbacks:
-            getattr(callback, event)(self._run)
+    def _has_these_settings(self, file: Tree) -> bool:
+        return bool(_as_stored(self._settings.tree()) == file["settings"])
 
 
-def _as_stored(node: object) -> object:
+class _LatestPolicies:
+    """Gives a `Run` the trainer's policies."""
+
+    def __init__(self, trainer: PolicyTrainer) -> None:
+        self._source: PolicyTrainer | PolicySet = trainer
+
+    def __call__(self) -> PolicySet:
+        return self._source if isinstance(self._source, PolicySet) else self._source.policies
+
+    def freeze(self) -> None:
+        """Let go of the trainer, so that the finished run is small and can be sent to the other ranks."""
+        self._source = self()
+
+
+def _as_stored(node: Any) -> Any:
+    """A file gives tuples back as lists."""
     if isinstance(node, dict):
         return {key: _as_stored(value) for key, value in node.items()}
-    return [_as_stored(each) for each in node] if isinstance(node, list | tuple) else node
-
-
-def _timings(steps: int, seconds: float, before: Usage, after: Usage, ranks: int) -> Metrics:
-    busy = (after.busy_seconds - before.busy_seconds) / (seconds * max(1, ranks - after.ranks_lost))
-    return {
-        "steps_per_second": round(steps / seconds, 1),
-        "idle_share": round(max(0.0, 1 - busy), 4),
-        "serial_time": round(max(0.0, seconds - (after.map_seconds - before.map_seconds)), 6),
-    }
-
-
-def _compare_versions(stored: dict[str, str]) -> None:
-    now = library_versions()
-    if changes := [f"{name} {old} is now {now[name]}" for name, old in stored.items() if now.get(name, old) != old]:
-        message = f"{', '.join(changes)}: the run goes on, but may not repeat to the bit"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-
-def run_prepared(prepared: Prepared, pool: Pool, stop_requests: StopRequests, callbacks: Sequence[Callback]) -> Run:
-    return Loop(prepared, pool, stop_requests, callbacks).run()
+    if isinstance(node, list | tuple):
+        return [_as_stored(each) for each in node]
+    return node

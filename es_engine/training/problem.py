@@ -14,7 +14,7 @@ from es_engine.rollouts.runners.choice import RUNNERS, choose_runner, simd_runne
 from es_engine.rollouts.runners.compiled import CompiledRunner
 from es_engine.rollouts.runners.simd import SimdRunner
 from es_engine.rollouts.simd.choice import Announce, Physics, refusal
-from es_engine.storage import Tree
+from es_engine.storage import Tree, keys
 from es_engine.training.config.schema import Settings
 from es_engine.training.init_policies import init_policies
 from es_native.physics.compiler import this_processor
@@ -22,11 +22,13 @@ from es_native.physics.compiler import this_processor
 
 @dataclass(frozen=True)
 class Problem:
+    """An environment with the policies that a search on it starts from, and the runner for its episodes."""
+
     runner_spec: RunnerSpec
-    policies: PolicySet  # at the start of the search
+    policies: PolicySet
     env_info: EnvInfo
-    runner: str  # for training
-    reason: str | None  # why it is not the compiled one
+    runner: str  # the name of the one that training uses
+    reason: str | None  # why that is not a compiled one
     simd_fallback_reason: str | None = None  # why `physics = "auto"` took MuJoCo itself for a robot
 
     @property
@@ -39,16 +41,21 @@ class Problem:
         return self.runner_spec.settings.limit(self.env_info.step_limit)
 
     @property
+    def has_default_limit(self) -> bool:
+        """Whether neither the environment nor the settings limit an episode's steps."""
+        return not (self.env_info.step_limit or self.runner_spec.settings.max_steps)
+
+    @property
     def block(self) -> int:
-        """The episodes that always go to a rank together."""
+        """How many episodes always go to a rank together."""
         return RUNNERS[self.runner].block(self.runner_spec)
 
     def tree(self) -> Tree:
         return {
-            "first_team": self.policies.tree(),
+            keys.FIRST_POLICIES: self.policies.tree(),
             "runner": self.runner,
             "reason": self.reason,
-            "simd_obstacle": self.simd_fallback_reason,
+            keys.SIMD_FALLBACK_REASON: self.simd_fallback_reason,
         }
 
     def summary(self) -> list[tuple[str, str]]:
@@ -66,73 +73,70 @@ def _with_reason(text: str, reason: str | None) -> str:
 
 
 def env_factory_of(settings: Settings, folders: tuple[str, ...], factory: Any = None) -> EnvFactory:
+    """`folders` are searched for the user's modules. `factory` is the user's function, if Python passed one."""
     return EnvFactory(settings.env, settings.env_args, settings.wrappers, factory, folders, settings.agents)
 
 
 def new_problem(settings: Settings, env_factory: EnvFactory, model: Any = None, announce: Announce = None) -> Problem:
-    found = inspect_env(env_factory)
-    policies = init_policies(settings, env_factory, found, model)
-    runner_spec = RunnerSpec(env_factory, policies.architectures, settings.rollout, found.slots)
-    learner_fallback_reason = None
+    """Make the first policies, and choose the fastest runner that the environment and the settings allow."""
+    env_info = inspect_env(env_factory)
+    policies = init_policies(settings, env_factory, env_info, model)
+    spec = RunnerSpec(env_factory, policies.architectures, settings.rollout, env_info.slots)
+    learner_reason = None
     if settings.algorithm in LEARNERS:
-        learner_fallback_reason = f"{settings.algorithm} needs each transition, which a compiled task does not keep"
+        learner_reason = f"{settings.algorithm} needs each transition, which a compiled task does not keep"
 
-    fallback_reason = None
+    simd_reason = None
     if settings.physics != "mujoco":
-        fallback_reason = learner_fallback_reason or simd_runner_fallback_reason(
-            runner_spec, found, settings.compile, announce
-        )
-        if fallback_reason is None:
-            return Problem(runner_spec, policies, found, SimdRunner.name, None)
+        simd_reason = learner_reason or simd_runner_fallback_reason(spec, env_info, settings.compile, announce)
+        if simd_reason is None:
+            return Problem(spec, policies, env_info, SimdRunner.name, None)
         if settings.physics == "simd":
-            raise refusal(env_factory.name, fallback_reason)
-    if learner_fallback_reason:
-        return Problem(
-            runner_spec,
-            policies,
-            found,
-            found.runner,
-            found.fallback_reason or learner_fallback_reason,
-            fallback_reason,
-        )
-    return Problem(runner_spec, policies, found, *choose_runner(runner_spec, found, settings.compile), fallback_reason)
+            raise refusal(env_factory.name, simd_reason)
+
+    if learner_reason is None:
+        runner, reason = choose_runner(spec, env_info, settings.compile)
+    else:
+        runner = env_info.runner
+        reason = env_info.fallback_reason or learner_reason
+    return Problem(spec, policies, env_info, runner, reason, simd_reason)
 
 
 def stored_problem(settings: Settings, env_factory: EnvFactory, tree: Tree, announce: Announce = None) -> Problem:
     """A resumed run keeps its policies' architecture and its runner."""
-    problem = problem_for(PolicySet.from_tree(tree["first_team"]), settings, env_factory)
-    if tree["reason"] is None and problem.env_info.fallback_reason:
-        raise UsageError(
-            f"this run trained on the compiled task, and cannot go on with it: {problem.env_info.fallback_reason}"
-        )
+    problem = problem_for(PolicySet.from_tree(tree[keys.FIRST_POLICIES]), settings, env_factory)
+    env_info = problem.env_info
+    was_compiled = tree["reason"] is None
+    if was_compiled and env_info.fallback_reason:
+        raise UsageError(f"this run trained on the compiled task, and cannot go on with it: {env_info.fallback_reason}")
     if tree["runner"] == SimdRunner.name:
-        fallback_reason = simd_runner_fallback_reason(problem.runner_spec, problem.env_info, settings.compile, announce)
-        if fallback_reason:
-            raise UsageError(f"this run trained on physics simd, and cannot go on with it: {fallback_reason}")
+        simd_reason = simd_runner_fallback_reason(problem.runner_spec, env_info, settings.compile, announce)
+        if simd_reason:
+            raise UsageError(f"this run trained on physics simd, and cannot go on with it: {simd_reason}")
     return replace(
-        problem, runner=tree["runner"], reason=tree["reason"], simd_fallback_reason=tree.get("simd_obstacle")
+        problem, runner=tree["runner"], reason=tree["reason"], simd_fallback_reason=tree.get(keys.SIMD_FALLBACK_REASON)
     )
 
 
 def problem_for(policies: PolicySet, settings: Settings, env_factory: EnvFactory) -> Problem:
-    """For policies that exist already, on the environment itself."""
-    found = inspect_env(env_factory)
-    if list(found.policy_specs) != list(policies):
-        raise UsageError(
-            f"{env_factory.name} needs the policies {list(found.policy_specs)}, and the saved ones are {list(policies)}"
-        )
-    for role, policy in zip(found.policy_specs.values(), policies.values(), strict=True):
-        for name in ("observation_space", "action_space"):
-            if (now := getattr(role, name)) != (saved := getattr(policy, name)):
-                raise UsageError(f"the {name} of {env_factory.name} is {now}, and the saved policy's is {saved}")
-    recast = {
-        name: replace(policies[name].architecture, agents=role.agents) for name, role in found.policy_specs.items()
-    }
-    runner_spec = RunnerSpec(env_factory, recast, settings.rollout, found.slots)
-    return Problem(
-        runner_spec,
-        policies,
-        found,
-        found.runner,
-        found.fallback_reason or "a saved policy runs on the environment itself",
-    )
+    """For policies that exist already. They run on the environment itself."""
+    env_info = inspect_env(env_factory)
+    _check_spaces(policies, env_info, env_factory.name)
+    architectures = {}
+    for name, policy_spec in env_info.policy_specs.items():
+        architectures[name] = replace(policies[name].architecture, agents=policy_spec.agents)
+    spec = RunnerSpec(env_factory, architectures, settings.rollout, env_info.slots)
+    reason = env_info.fallback_reason or "a saved policy runs on the environment itself"
+    return Problem(spec, policies, env_info, env_info.runner, reason)
+
+
+def _check_spaces(policies: PolicySet, env_info: EnvInfo, env_name: str) -> None:
+    needed = list(env_info.policy_specs)
+    if needed != list(policies):
+        raise UsageError(f"{env_name} needs the policies {needed}, and the saved ones are {list(policies)}")
+    for name, policy_spec in env_info.policy_specs.items():
+        for space in ("observation_space", "action_space"):
+            now = getattr(policy_spec, space)
+            saved = getattr(policies[name], space)
+            if now != saved:
+                raise UsageError(f"the {space} of {env_name} is {now}, and the saved policy's is {saved}")

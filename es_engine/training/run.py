@@ -1,70 +1,61 @@
-"""A run as callbacks and the caller of `train` see it."""
+"""A run as the callbacks and the caller of `train` see it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.evaluation import Evaluation
-from es_engine.search.metrics_reader import MetricsReader
-from es_engine.search.trainer import Metrics
+from es_engine.search.run import RunState, SearchRun
 from es_engine.storage import Tree
 
 
-class Run:
-    """What was trained, and how it went. docs/experiments.md lists the attributes."""
+@dataclass
+class PolicyRunState(RunState):
+    """The loop's record of a training run."""
 
-    def __init__(self, folder: Path, settings: Tree, current: Callable[[], PolicySet]) -> None:
-        self.folder = folder
-        self.settings = settings
-        self.finished = False  # a stop of the settings was reached
-        self.reason: str | None = None  # why it ended
-        self.closing: Evaluation | None = None  # of `policy`, in the environment itself
-        self._latest: Metrics = {}
-        self._best: PolicySet | None = None
-        self._current: Callable[[], PolicySet] | PolicySet = current
-        self._reader = MetricsReader(folder.absolute())
-        self._stopping = False
-        self._short_of_target: Evaluation | None = None  # a confirmation that failed, until the display has told of it
+    best: PolicySet | None = None
+    final_evaluation: Evaluation | None = None
 
-    @property
-    def generation(self) -> int:
-        return int(self._latest.get("generation", 0))
 
-    @property
-    def latest(self) -> Mapping[str, Any]:
-        """The last generation's line of metrics."""
-        return MappingProxyType(self._latest)
+class Run(SearchRun):
+    """What was trained, and how it went. It also stands for its folder wherever a path is taken."""
 
-    @property
-    def metrics(self) -> list[Metrics]:
-        """Every line of metrics, those before a resume included."""
-        return list(self._reader.read() if len(self._reader.lines) < self.generation else self._reader.lines)
+    folder: Path
+    _state: PolicyRunState
+
+    def __init__(
+        self, folder: Path, settings: Tree, current: Callable[[], PolicySet], state: PolicyRunState | None = None
+    ) -> None:
+        """`current` gives the latest policies. They are built only on demand, because that takes time."""
+        super().__init__(folder, settings, state or PolicyRunState())
+        self._current = current
 
     @property
     def policy(self) -> Any:
         """A copy of the best evaluated policy, or of the latest one before any evaluation."""
-        return self.centre if self._best is None else self._best.at(self._best.weights, self._best.filters).for_users()
+        best = self._state.best
+        return self.centre if best is None else _copy_for_users(best)
 
     @property
     def centre(self) -> Any:
         """A copy of the latest policy."""
-        policies = self._current if isinstance(self._current, PolicySet) else self._current()
-        return policies.at(policies.weights, policies.filters).for_users()
+        return _copy_for_users(self._current())
+
+    @property
+    def closing(self) -> Evaluation | None:
+        """The final evaluation: of `policy`, in the environment itself, on new seeds. None until the run ends."""
+        return self._state.final_evaluation
 
     @property
     def eval_return(self) -> float | None:
-        """The mean return of the closing evaluation, once there is one."""
-        return self.closing.mean if self.closing else None
-
-    def stop(self) -> None:
-        """End the run after this generation. It can be resumed."""
-        self._stopping = True
+        """The mean return of the final evaluation, once there is one."""
+        return None if self.closing is None else self.closing.mean
 
     def __fspath__(self) -> str:
-        """A run stands for its folder wherever a path is taken."""
         return str(self.folder)
 
-    def __repr__(self) -> str:
-        return f"<Run {str(self.folder)!r} at generation {self.generation:,}: {self.reason or 'running'}>"
+
+def _copy_for_users(policies: PolicySet) -> Any:
+    return policies.at(policies.weights, policies.filters).for_users()

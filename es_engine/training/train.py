@@ -1,4 +1,4 @@
-"""`train`: from a request to a finished run, on whatever ranks there are."""
+"""`train`: from the caller's arguments to a finished run, on whatever ranks there are."""
 
 import contextlib
 import math
@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from es_engine.cluster import current_launch, open_pool
+from es_engine.cluster import configure_logging, current_launch, open_pool
+from es_engine.errors import UsageError
 from es_engine.quantities import counted
 from es_engine.search.callbacks import as_callbacks
 from es_engine.search.stopping import StopRequests, pass_on_signal
@@ -16,45 +17,57 @@ if TYPE_CHECKING:
     from es_engine.training.run import Run
 
 
-def train(env: Any = None, *, callbacks: Any = None, comm: Any = None, **settings: Any) -> "Run":
+def train(
+    env: Any = None, *, callbacks: Any = None, comm: Any = None, log_level: str | None = None, **settings: Any
+) -> "Run":
     """Train a policy, or resume the run in `out`. The keywords are the flags and settings of `es-train`.
 
     `env` is a registered id, `module:factory`, a function that makes the environment, a settings file or a run folder.
     A table of settings is a dict, as in `optimizer={"top": 4}`. Under `mpirun`, every rank calls this and gets the run.
     Ctrl-C saves the run and raises KeyboardInterrupt; SIGTERM and SIGUSR1 save it and exit with status 75.
     """
+    if log_level is not None:
+        configure_logging(log_level)
     with StopRequests() as stop_requests:
         run = execute(env, settings, stop_requests, callbacks, comm)
     pass_on_signal(stop_requests)
-    with contextlib.suppress(ValueError):  # this rank may not see the master's disk
-        _ = run.metrics  # read now, as the caller may remove the folder
+    with contextlib.suppress(UsageError):  # this rank may not see the master's disk
+        _ = run.metrics  # read them now, because the caller may remove the folder
     return run
 
 
 def execute(
     target: Any, keywords: Mapping[str, Any], stop_requests: StopRequests, callbacks: Any = None, comm: Any = None
 ) -> "Run":
+    """The part of `train` that the command shares."""
     with contextlib.ExitStack() as stack:
         pool = None
-        if comm is not None or current_launch() is not None:  # first, so that the master alone can find a mistake
+        # Under a launcher the pool opens first, so that only the master reads the settings and reports a mistake.
+        if comm is not None or current_launch() is not None:
             pool = stack.enter_context(open_pool(keywords.get("workers"), comm))
             if not pool.is_master:
-                served: Run = pool.serve()
-                return served
+                masters_run: Run = pool.serve()
+                return masters_run
 
-        # Imported late: the other ranks need none of this, and a signal is handled from the start.
+        # These imports are slow. The other ranks need none of them, and signals are already handled while they load.
         from es_engine.training.config.parse import read_request
-        from es_engine.training.display import Display
-        from es_engine.training.policy_search import Loop
+        from es_engine.training.display import Display, say
+        from es_engine.training.policy_search import run_prepared
         from es_engine.training.preparation import prepare
 
-        request, listeners = read_request(target, keywords), as_callbacks(callbacks)
+        request = read_request(target, keywords)
+        listeners = as_callbacks(callbacks)
         stop_requests.limit(request.max_time)
-        pool = pool or stack.enter_context(open_pool(request.workers))
+        if pool is None:
+            pool = stack.enter_context(open_pool(request.workers))
         prepared = prepare(request)
         _warn_of_idle_ranks(prepared, pool.size)
-        shown = [] if request.quiet else [Display(prepared, pool, stop_requests)]
-        pool.result = run = Loop(prepared, pool, stop_requests, [*shown, *listeners]).run()
+        if request.quiet:
+            run = run_prepared(prepared, pool, stop_requests, listeners)
+        else:
+            display = Display(prepared, pool, stop_requests)
+            run = run_prepared(prepared, pool, stop_requests, [display, *listeners], report=say)
+        pool.result = run
     return run
 
 

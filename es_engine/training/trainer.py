@@ -1,47 +1,37 @@
-"""What the run loop drives."""
+"""What `train` needs of a trainer beyond what the search loop does: its policies and its state."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from es_engine.cluster import Pool
 from es_engine.policies.policy_set import PolicySet
-from es_engine.search.trainer import Metrics
+from es_engine.search.trainer import Trainer
 from es_engine.storage import Tree
 
 
-class PolicyTrainer(ABC):
-    """A generation is `collect`, which may be abandoned at any moment, and then `update`, which is not interrupted."""
+class PolicyTrainer(Trainer):
+    """Trains policies. Each generation's metrics must hold its `timesteps` and `episodes`.
 
-    options: dict[str, Any]  # the resolved settings under [optimizer]
-    width: int  # the most ranks that a generation can keep busy
+    By the time of `start`, every rank of the pool has a `RolloutWorker` for the problem.
+    """
+
+    options: dict[str, Any]  # the settings under [optimizer], with every default filled in
+    width: int  # how many episodes of a generation can run at the same time
 
     @property
     @abstractmethod
     def policies(self) -> PolicySet:
         """The policies as they are now."""
 
-    def start(self, pool: Pool) -> None:  # noqa: B027
-        """Called once, on a pool that has the problem's `RolloutWorker`."""
+    @abstractmethod
+    def state(self) -> Tree:
+        """All that a checkpoint must hold to continue from this generation."""
 
     @abstractmethod
-    def collect(self, pool: Pool) -> Any:
-        """Run the generation's episodes. Until `update`, the state must still lead to this same generation."""
-
-    @abstractmethod
-    def update(self, pool: Pool, collected: Any) -> Metrics:
-        """Learn from what was collected. The metrics hold this generation's `timesteps` and `episodes`."""
-
-    @abstractmethod
-    def state(self) -> Tree: ...
-
-    @abstractmethod
-    def load_state(self, tree: Tree) -> None: ...
+    def load_state(self, tree: Tree) -> None:
+        """Continue from what `state` returned."""
 
     def mark(self) -> Callable[[], None] | None:
         """A function that returns the trainer to this moment, or None if that would cost too much."""
         state = self.state()
         return lambda: self.load_state(state)
-
-    def close(self, pool: Pool) -> None:  # noqa: B027
-        """Called once after `start`, however the run ends."""

@@ -26,7 +26,7 @@ def test_a_live_job_keeps_its_folder_and_a_dead_one_does_not(runs):
 
 @pytest.mark.usefixtures("namespaces")
 def test_a_live_job_on_another_host_keeps_its_folder(launch, tmp_path):
-    hold = "from es_engine.search.lock import *; Claim(Path()).__enter__(); time.sleep(1000)"
+    hold = "from es_engine.search.lock import *; RunLock(Path()).__enter__(); time.sleep(1000)"
     launch([sys.executable, "-c", hold], how="alone", within=ELSEWHERE).wait_until((tmp_path / LOCK_FILE).exists)
     with pytest.raises(UsageError, match="in use by process 1 on"):
         RunLock(tmp_path).__enter__()
@@ -52,7 +52,7 @@ def test_a_killed_job_that_is_still_freeing_its_memory_is_dead(launch, tmp_path)
     """The job has no heartbeat thread: with two threads, the other one may do the freeing, unseen."""
     hold = (
         "from es_engine.search.lock import *; memory = b'x' * 500_000_000; "
-        "Claim(Path())._create(); Path('held').touch(); time.sleep(1000)"
+        "RunLock(Path())._create(); Path('held').touch(); time.sleep(1000)"
     )
     job = launch([sys.executable, "-c", hold], how="alone")
     job.wait_until((tmp_path / "held").exists)

@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from es_engine.search.stopping import StopRequested, StopRequests
+from es_engine.cluster import Interrupt
+from es_engine.search.stopping import StopRequests
 from es_engine.storage import load_tree
 
 slow = pytest.mark.slow
@@ -30,7 +31,10 @@ def test_a_stop_saves_the_last_generation_at_once_and_exits_75(runs, is_open_mpi
         pytest.skip("Open MPI kills its ranks just after passing these on")
     job = runs.start_stuck(how=how, ranks=2, variables={"CALM_EPISODES": "50"})
     asked = time.time()
-    (runs.folder / "STOP").touch() if request_ == "STOP" else job.process.send_signal(getattr(signal, request_))
+    if request_ == "STOP":
+        (runs.folder / "STOP").touch()
+    else:
+        job.process.send_signal(getattr(signal, request_))
     assert job.finish(5 * seconds) == 75, job.output
     assert (runs.folder / "policy.h5").stat().st_mtime - asked < seconds
     assert saved_generation(runs) == len(runs.lines()) > 1
@@ -46,7 +50,7 @@ def test_a_signal_waits_for_work_that_can_be_abandoned(name):
     with StopRequests() as stop_requests:
         signal.raise_signal(number)
         assert stop_requests.signal == number
-        with pytest.raises(StopRequested), stop_requests.allowed():
+        with pytest.raises(Interrupt), stop_requests.interruptible:
             time.sleep(30)
     assert signal.getsignal(number) == before
 
@@ -54,7 +58,7 @@ def test_a_signal_waits_for_work_that_can_be_abandoned(name):
 def test_the_time_limit_ends_a_sleep():
     with StopRequests() as stop_requests:
         stop_requests.limit(0.2)
-        with pytest.raises(StopRequested), stop_requests.allowed():
+        with pytest.raises(Interrupt), stop_requests.interruptible:
             time.sleep(30)
     assert (stop_requests.reason, stop_requests.signal) == ("the time limit", None)
 

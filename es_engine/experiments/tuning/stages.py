@@ -1,75 +1,97 @@
-"""The unit of a study's work: one seed of one trial, trained on one rank up to a share of its budget."""
+"""The unit of a study's work: one seed of one trial, trained on one rank up to a fraction of its budget."""
 
 import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from es_engine.cluster import LocalPool, launcher_rank, portable_error
 from es_engine.errors import EngineError
 from es_engine.experiments.scores import final_score
 from es_engine.search.callbacks import Callback
-from es_engine.search.stopping import StopRequests
+from es_engine.search.stopping import NestedStopRequests, StopRequests
+from es_engine.search.trainer import Metrics
 from es_engine.training.config.parse import Request
-from es_engine.training.policy_search import Loop
+from es_engine.training.policy_search import PolicySearch
 from es_engine.training.preparation import prepare
 from es_engine.training.run import Run
 
 
 @dataclass(frozen=True)
 class Stage:
-    """It resumes from the run's checkpoint, so any rank can take it, and taking it twice does no harm."""
+    """A piece of one run. It resumes from the run's checkpoint, so any rank can take it, even a second time."""
 
     trial: int
     request: Request
-    share: float
+    budget_fraction: float
 
 
 class StageResult(NamedTuple):
+    """The run's score after a stage, or why it failed."""
+
     score: float
     failure: str | None = None
     seconds: float = 0.0
 
 
 def work(stage: Stage, start: int, stop: int) -> StageResult:
-    """The pool's worker. Signals are the master's business."""
-    return run_stage(stage, StopRequests(), lambda: True)
+    """What the pool calls on the other ranks. Only the master acts on signals."""
+    return run_stage(stage, StopRequests(signals=()), lambda: True)
 
 
 def run_stage(stage: Stage, stop_requests: StopRequests, go_on: Callable[[], bool]) -> StageResult:
-    """`go_on` is asked after each generation. The result of a stage that it or `stop_requests` cut short is void."""
-    began, pause, loop = time.monotonic(), _Pause(stage.share, go_on), None
+    """`go_on` is asked after each generation. If it or a stop request cuts the stage short, ignore the result."""
+    began = time.monotonic()
+    pause = _PauseAtBudget(stage.budget_fraction, go_on)
+    search = None
     try:
         with LocalPool() as pool:
-            loop = Loop(prepare(stage.request), pool, _Within(stop_requests), [pause])
-            score, failure = _judge(loop.run())
-    except (Exception, SystemExit) as error:
-        # A folder that is full or taken says nothing about the settings, and would fail every trial.
-        if isinstance(error, EngineError) and (isinstance(error.__cause__, OSError) or (loop and not pause.started)):
+            search = PolicySearch(prepare(stage.request), pool, NestedStopRequests(stop_requests), [pause])
+            search.run()
+            score, failure = _score(search.result())
+    except EngineError as error:
+        # A full disk or a locked folder says nothing about the trial's settings, and would fail every other trial too.
+        is_disk_fault = isinstance(error.__cause__, OSError)
+        is_folder_refused = search is not None and not pause.started
+        if is_disk_fault or is_folder_refused:
             raise
         score = -math.inf
-        failure = str(error if isinstance(error, EngineError) else portable_error(error, launcher_rank()))
+        failure = str(error)
+    except (Exception, SystemExit) as error:
+        score = -math.inf
+        failure = str(portable_error(error, launcher_rank()))
     return StageResult(score, failure, time.monotonic() - began)
 
 
-def _judge(run: Run) -> tuple[float, str | None]:
-    """An evaluation with a failed episode is the worst: the mean of the others would reward falling over early."""
+def _score(run: Run) -> tuple[float, str | None]:
+    """The run's score, and why it failed if it did."""
     evaluated = [line for line in run.metrics if "eval_failed_episodes" in line]
-    values = [None if line["eval_failed_episodes"] else line["eval_return"] for line in evaluated]
-    # The budget was too short for an evaluation along the way, or those were not in the environment itself.
-    if run.closing and (not values or run.settings["physics"] == "simd"):
-        values = [None if run.closing.failed else run.closing.mean]
-    score = final_score([-math.inf if value is None else value for value in values or [None]])
-    if not math.isfinite(score) or (evaluated and evaluated[-1]["eval_return"] is None):
+    returns = [_return_or_worst(line["eval_return"], line["eval_failed_episodes"]) for line in evaluated]
+    # Use the final evaluation if the budget was too short for any other, or if the others were not in Gymnasium.
+    if run.closing is not None and (not returns or run.settings["physics"] == "simd"):
+        returns = [_return_or_worst(run.closing.mean, run.closing.failed)]
+    score = final_score(returns or [-math.inf])
+    if not math.isfinite(score) or _last_failed_entirely(evaluated):
         return -math.inf, "diverged: episodes of its last evaluations failed"
     return score, None
 
 
-class _Pause(Callback):
-    def __init__(self, share: float, go_on: Callable[[], bool]) -> None:
-        self._share, self._go_on = share, go_on
+def _return_or_worst(mean_return: float | None, failed_episodes: int) -> float:
+    """One failed episode spoils an evaluation: the mean of the others would reward falling over early."""
+    return -math.inf if failed_episodes or mean_return is None else mean_return
+
+
+def _last_failed_entirely(evaluated: list[Metrics]) -> bool:
+    return bool(evaluated) and evaluated[-1]["eval_return"] is None
+
+
+class _PauseAtBudget(Callback):
+    """Stops a run once it has spent a fraction of its generations or steps."""
+
+    def __init__(self, budget_fraction: float, go_on: Callable[[], bool]) -> None:
+        self._budget_fraction = budget_fraction
+        self._go_on = go_on
         self.started = False
 
     def on_start(self, run: Run) -> None:
@@ -77,17 +99,8 @@ class _Pause(Callback):
         self.on_generation(run)
 
     def on_generation(self, run: Run) -> None:
-        spent = {"generations": run.generation, "timesteps": run.latest.get("timesteps", 0)}
-        if any(spent[key] >= self._share * run.settings.get(key, math.inf) for key in spent) or not self._go_on():
+        generations = self._budget_fraction * run.settings.get("generations", math.inf)
+        timesteps = self._budget_fraction * run.settings.get("timesteps", math.inf)
+        is_spent = run.generation >= generations or run.latest.get("timesteps", 0) >= timesteps
+        if is_spent or not self._go_on():
             run.stop()
-
-
-class _Within(StopRequests):
-    """A run inside a study has a clock of its own, and stops when the study does."""
-
-    def __init__(self, study: StopRequests) -> None:
-        super().__init__()
-        self.allowed = study.allowed  # type: ignore[method-assign]
-
-    def watch(self, stop_file: Path) -> None:
-        pass

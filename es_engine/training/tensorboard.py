@@ -16,13 +16,17 @@ _FLUSH_SECONDS = 2.0
 
 
 class TensorBoardLog(Callback):
-    """Each start writes the history anew from metrics.jsonl, so a kill leaves neither a gap nor a doubled step."""
+    """Writes each line of metrics as an event.
+
+    Each start writes the whole history again from metrics.jsonl, so a kill leaves neither a gap nor a doubled step.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._library = require("tensorboardX.event_file_writer", "tensorboard")
         self._folder = folder / FOLDER
         self._writer: Any = None
-        self._flushed = 0.0
+        self._flushed_at = 0.0
+        self._origin = 0.0  # the clock time at which `wall_time` was 0
 
     def on_start(self, run: Run) -> None:
         events = self._library.event_pb2
@@ -52,9 +56,9 @@ class TensorBoardLog(Callback):
                 event.summary.value.add(tag=name, simple_value=value)
         with self._writing():
             self._writer.write_event(event)
-            if time.monotonic() - self._flushed > _FLUSH_SECONDS:
+            if time.monotonic() - self._flushed_at > _FLUSH_SECONDS:
                 self._writer.flush()
-                self._flushed = time.monotonic()
+                self._flushed_at = time.monotonic()
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

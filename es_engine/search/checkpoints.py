@@ -1,0 +1,106 @@
+"""A search's checkpoint file, with its lock and, in a run folder, the checkpoint before it."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from es_engine.errors import UsageError
+from es_engine.search.lock import RunLock
+from es_engine.storage import DamagedFileError, Tree, load_tree, save_tree
+
+
+class CheckpointStore:
+    """Reads and writes one search's checkpoint, and keeps other jobs away from it.
+
+    `minimize(checkpoint=...)` uses it as it is. `RunFolder` adds the other files of a run.
+    """
+
+    def __init__(self, file: Path, kind: str, *, previous: Path | None = None, lock: RunLock | None = None) -> None:
+        """`kind` is that of the stored tree. Each checkpoint moves the one before it to `previous`, if given."""
+        self.checkpoint_name = file  # as the user wrote it, for messages
+        self._file = file.absolute()  # the user's code may change the current folder
+        self._previous = None if previous is None else previous.absolute()
+        self._kind = kind
+        self._lock = lock or RunLock(self._file, is_file=True)
+        self._is_damaged = False
+        self._first_modified = self._modified()
+        self._created: list[Path] = []  # what to remove if the search is refused before its first checkpoint
+
+    def load_checkpoint(self) -> Tree | None:
+        """The newest intact checkpoint, or None if there is none yet."""
+        damage = []
+        for file in (self._file, self._previous):
+            if file is None or not file.exists():
+                continue
+            try:
+                tree = load_tree(self.checkpoint_name.with_name(file.name), kind=self._kind)
+            except DamagedFileError as error:
+                damage.append(str(error))
+                continue
+            if damage:
+                self._is_damaged = True
+                warnings.warn(f"{damage[0]}. Resuming from the checkpoint before it", RuntimeWarning, stacklevel=2)
+            return tree
+        if damage:
+            raise self._cannot_resume("; ".join(damage))
+        return None
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Create the folder and take the lock. A search that is refused before its first checkpoint leaves nothing."""
+        new_folders = self._create_folder()
+        try:
+            with self._lock:
+                if self._modified() != self._first_modified:
+                    raise UsageError(
+                        f"another job wrote to {self.checkpoint_name} as this one started; give the command again"
+                    )
+                self._created = self._prepare_folder() + new_folders
+                yield
+        except UsageError:  # some faults of an environment show only in its first episode
+            self._remove_created()
+            raise
+
+    def check_lock(self) -> None:
+        self._lock.check()
+
+    def save_checkpoint(self, tree: Tree) -> None:
+        self.check_lock()
+        previous = None if self._is_damaged else self._previous  # a damaged file must not replace an intact one
+        save_tree(self._file, tree, kind=self._kind, previous=previous)
+        self._is_damaged = False
+        self._created = []
+
+    def _prepare_folder(self) -> list[Path]:
+        """Called once the lock is held. Return the files that this search is about to create."""
+        return []
+
+    def _cannot_resume(self, problem: str) -> UsageError:
+        return UsageError(f"{problem}. The search cannot resume; give another checkpoint path, or remove the file")
+
+    def _cannot_create(self, error: OSError) -> UsageError:
+        return UsageError(f"cannot make a folder for the checkpoint {self.checkpoint_name}: {error.strerror}")
+
+    def _modified(self) -> int | None:
+        try:
+            return self._file.stat().st_mtime_ns
+        except OSError:
+            return None
+
+    def _create_folder(self) -> list[Path]:
+        """Return the folders that did not exist, innermost first."""
+        missing = [folder for folder in self._file.parents if not folder.exists()]
+        try:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise self._cannot_create(error) from None
+        return missing
+
+    def _remove_created(self) -> None:
+        for path in self._created:
+            with contextlib.suppress(OSError):
+                if path.is_dir():
+                    path.rmdir()
+                else:
+                    path.unlink()

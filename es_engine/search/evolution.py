@@ -1,0 +1,73 @@
+"""One generation of an optimizer on an objective: ask, evaluate, tell."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from es_engine.cluster import Pool
+from es_engine.optimizers import Optimizer
+from es_engine.search.objective import Objective, Results
+from es_engine.search.trainer import Metrics, Trainer
+
+
+class Evolution(Trainer):
+    """The trainer for every ask/tell optimizer, in `train` and in `minimize`."""
+
+    def __init__(self, optimizer: Optimizer, objective: Objective, *, reports_metrics: bool = True) -> None:
+        self.optimizer = optimizer
+        self._objective = objective
+        self.reports_metrics = reports_metrics
+        self._parallel_map: Callable[[Callable[[int, int], Any], int], list[Any]] | None = None
+
+    def start(self, pool: Pool) -> None:
+        self._objective.start(pool)
+        for table in self.optimizer.tables:
+            pool.share(table)
+        if pool.size > 1:
+            self._parallel_map = lambda compute, count: pool.map(_ArithmeticJob(compute), count)
+
+    def collect(self, pool: Pool) -> Results:
+        results = self._objective.evaluate(pool, self.optimizer.ask().plan, None)
+        while self._objective.wants_more(results):
+            results = self._objective.evaluate(pool, self.optimizer.grow().plan, results)
+        return results
+
+    def update(self, pool: Pool, collected: Results) -> Metrics:
+        if not self.reports_metrics:
+            self._tell(collected)
+            return {}
+        metrics = self._objective.metrics(collected)
+        metrics["population"] = len(collected.fitness)
+        metrics["sigma"] = float(self.optimizer.sigma)
+        old_centre = self.optimizer.centre.copy()
+        self._tell(collected)
+        metrics["update_size"] = math.sqrt(np.square(self.optimizer.centre - old_centre).sum())
+        return metrics
+
+    def close(self, pool: Pool) -> None:
+        self.optimizer.parallel_map = None  # the caller may keep the optimizer after the pool has closed
+        for table in self.optimizer.tables:
+            pool.unshare(table)
+
+    def _tell(self, results: Results) -> None:
+        optimizer = self.optimizer
+        optimizer.parallel_map = self._parallel_map  # each time, because a restart clears it
+        if not self._objective.record(results):
+            optimizer.skip()
+        elif results.behaviours is None:
+            optimizer.tell(results.fitness)
+        else:
+            optimizer.tell(results.fitness, behaviours=results.behaviours)
+
+
+@dataclass(frozen=True)
+class _ArithmeticJob:
+    """A part of the optimizer's own arithmetic, such as a large weighted sum, as a job for the ranks."""
+
+    compute: Callable[[int, int], Any]
+
+    def run(self, worker: object, start: int, stop: int) -> Any:
+        return self.compute(start, stop)

@@ -1,0 +1,148 @@
+"""The search loop as `minimize` runs it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from es_engine.cluster import Pool
+from es_engine.optimizers import Optimizer
+from es_engine.search.callbacks import Callback
+from es_engine.search.checkpoints import CheckpointStore
+from es_engine.search.evolution import Evolution
+from es_engine.search.folder import RunFolder
+from es_engine.search.limits import Ending, Limits, Result, Status, make_result
+from es_engine.search.loop import SearchLoop
+from es_engine.search.objective import Objective
+from es_engine.search.optimizer_checkpoint import checkpoint_tree
+from es_engine.search.progress import ProgressBar
+from es_engine.search.run import RunState, SearchRun
+from es_engine.search.stopping import TIME_LIMIT, StopRequests
+from es_engine.search.trainer import Metrics
+from es_engine.storage import FORMAT_VERSION, Tree
+
+
+@dataclass(frozen=True)
+class FunctionProblem:
+    """What `minimize` searches, and where the search stands."""
+
+    optimizer: Optimizer  # new, or from the checkpoint
+    objective: Objective
+    limits: Limits
+    settings: Tree  # for config.toml
+    store: CheckpointStore | None
+    checkpoint: Tree | None  # from which the search resumes
+    x0_hash: str
+
+
+class FunctionRun(SearchRun):
+    """The run that the callbacks of `minimize` get."""
+
+    def __init__(self, folder: Path | None, settings: Tree, state: RunState, optimizer: Optimizer) -> None:
+        super().__init__(folder, settings, state)
+        self.optimizer = optimizer
+
+
+class FunctionSearch(SearchLoop):
+    """Minimises an objective until a limit is reached."""
+
+    totals = ("evaluations",)
+    rate_key = "evaluations_per_second"
+
+    def __init__(
+        self,
+        problem: FunctionProblem,
+        pool: Pool,
+        stop_requests: StopRequests,
+        *,
+        checkpoint_every: float,
+        callbacks: Sequence[Callback] = (),
+        scipy_callback: Callable[[Optimizer], object] | None = None,
+        progress: bool = False,
+    ) -> None:
+        self._problem = problem
+        self._optimizer = problem.optimizer
+        self._ending: Ending | None = None
+        folder = problem.store.name if isinstance(problem.store, RunFolder) else None
+        state = RunState(problem.optimizer.generation, _latest_metrics(problem))
+        reports_metrics = folder is not None or bool(callbacks)
+        all_callbacks = [ProgressBar(problem.limits), *callbacks] if progress else list(callbacks)
+        if scipy_callback is not None:
+            all_callbacks.append(_SciPyCallback(scipy_callback, self, stop_requests))
+        super().__init__(
+            Evolution(problem.optimizer, problem.objective, reports_metrics=reports_metrics),
+            state,
+            FunctionRun(folder, problem.settings, state, problem.optimizer),
+            pool=pool,
+            stop_requests=stop_requests,
+            store=problem.store,
+            checkpoint_every=checkpoint_every,
+            callbacks=all_callbacks,
+        )
+
+    def result(self) -> Result:
+        """Call after `run`."""
+        return make_result(self._optimizer, self._problem.limits, self._ending or self._early_ending())
+
+    def _early_ending(self) -> Ending:
+        if self._state.stop_wanted:
+            return Ending(Status.STOPPED, "the callback ended the search")
+        status = Status.BUDGET_SPENT if self._stop_requests.reason == TIME_LIMIT else Status.STOPPED
+        return Ending(status, f"stopped by {self._stop_requests.reason}")
+
+    def _before_search(self) -> None:
+        if self._problem.checkpoint is None:
+            self.save()  # a path that cannot be written fails now, and not after a generation of hours
+
+    def _finish_reason(self) -> str | None:
+        if self._state.stop_wanted:  # the status says so even if this was the last generation anyway
+            return None
+        self._ending = self._problem.limits.ending(self._optimizer)
+        return None if self._ending is None else self._ending.message
+
+    def _line_of_metrics(self, metrics: Metrics, evaluation: Metrics | None) -> Metrics:
+        metrics["value_best"] = self._optimizer.best_fitness
+        return super()._line_of_metrics(metrics, evaluation)
+
+    def _write_checkpoint(self) -> None:
+        assert self._store is not None
+        self._store.save_checkpoint(checkpoint_tree(self._optimizer, self._problem.x0_hash, self._state.latest))
+
+    def _config_text(self) -> str:
+        return tomli_w.dumps({"format_version": FORMAT_VERSION, "kind": "minimize", **self._problem.settings})
+
+
+def _latest_metrics(problem: FunctionProblem) -> Metrics:
+    """A search without a run folder keeps no metrics, so the totals come from the optimizer."""
+    if problem.checkpoint is None:
+        return {}
+    totals = {"generation": problem.optimizer.generation, "evaluations": problem.optimizer.evaluations}
+    return dict(problem.checkpoint.get("latest", {})) | totals
+
+
+class _SciPyCallback(Callback):
+    """The `callback` of `minimize`: it gets the optimizer, and returns true or raises StopIteration to stop."""
+
+    def __init__(self, function: Callable[[Optimizer], object], loop: SearchLoop, stop_requests: StopRequests) -> None:
+        self._function = function
+        self._loop = loop
+        self._stop_requests = stop_requests
+
+    def on_generation(self, run: Any) -> None:
+        self._loop.save_if_due()  # the function may read the checkpoint, and expects this generation there
+        if self._stop_requests.reason is None:
+            with self._stop_requests.interruptible:  # Ctrl-C must end a function that waits, as for a plot's window
+                self._call(run)
+        else:
+            self._call(run)
+
+    def _call(self, run: FunctionRun) -> None:
+        try:
+            answer = self._function(run.optimizer)
+        except StopIteration:
+            answer = True
+        if isinstance(answer, bool | np.bool_) and answer:  # not just any number, such as `file.write` returns
+            run.stop()

@@ -1,0 +1,140 @@
+"""Episodes as an objective: a candidate is a policy's weights, and its fitness comes from the rewards."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from es_engine.arrays import Array
+from es_engine.cluster import Pool
+from es_engine.errors import EngineError
+from es_engine.optimizers import Plan
+from es_engine.policies.filter import ObservationFilter
+from es_engine.rollouts.job import RolloutJob
+from es_engine.rollouts.results import EpisodeOptions, EpisodeResults, episode_metrics
+from es_engine.rollouts.seeds import Purpose
+from es_engine.search.objective import Objective, Results
+from es_engine.search.trainer import Metrics
+from es_engine.storage import Tree
+from es_engine.training.config.schema import Settings
+from es_engine.training.problem import Problem
+
+MOST_FAILED_GENERATIONS = 5  # in a row
+MOST_BATCHES = 64  # of a population that grows
+
+
+@dataclass(slots=True, kw_only=True)
+class CandidateEpisodes(Results):
+    """Each candidate's fitness, and the episodes that it comes from."""
+
+    episodes: EpisodeResults
+
+
+class EpisodeObjective(Objective):
+    """Runs each candidate's episodes, and keeps the observation filters, which are frozen within a generation."""
+
+    def __init__(self, problem: Problem, settings: Settings, *, batch_episodes: int, wants_behaviours: bool) -> None:
+        """`batch_episodes` is the number of episodes for one population."""
+        self._problem = problem
+        self._settings = settings
+        self._batch_episodes = batch_episodes
+        self._wants_behaviours = wants_behaviours
+        self.filters = problem.policies.filters
+        self.failed_generations = 0  # in a row, in which every candidate failed
+        self._generation = 0
+        self._timesteps = 0
+
+    @property
+    def step_limit(self) -> int:
+        """The most steps of an episode in the next generation. It may grow during a run."""
+        return self._settings.rollout.training_limit(self._problem.limit, self._timesteps)
+
+    def evaluate(self, pool: Pool, plan: Plan, earlier: Results | None) -> CandidateEpisodes:
+        if earlier is None:
+            episodes = self._run_episodes(pool, plan, first=0)
+        else:
+            done = _episodes_of(earlier)
+            episodes = EpisodeResults.join([done, self._run_episodes(pool, plan, first=len(done))])
+        return CandidateEpisodes(self._fitness(episodes), self._behaviours(episodes), episodes=episodes)
+
+    def wants_more(self, results: Results) -> bool:
+        episodes = _episodes_of(results)
+        has_room = len(episodes) < MOST_BATCHES * self._batch_episodes
+        return has_room and bool(episodes.lengths.sum() < self._settings.rollout.min_steps)
+
+    def record(self, results: Results) -> bool:
+        episodes = _episodes_of(results)
+        self._generation += 1
+        self._timesteps += int(episodes.lengths.sum())
+        if np.isnan(results.fitness).all():
+            self.failed_generations += 1
+            if self.failed_generations >= MOST_FAILED_GENERATIONS:
+                raise EngineError(
+                    f"every candidate failed for {self.failed_generations} generations: {episodes.cause()}"
+                )
+            return False
+        self.failed_generations = 0
+        pairs = zip(self.filters, episodes.moments, strict=True)
+        self.filters = tuple(old.merged(moments) for old, moments in pairs)
+        return True
+
+    def metrics(self, results: Results) -> Metrics:
+        return episode_metrics(_episodes_of(results), list(self._problem.policies))
+
+    def state(self) -> Tree:
+        moments = [each.moments for each in self.filters]
+        return {"moments": moments, "generation": self._generation, "timesteps": self._timesteps}
+
+    def load_state(self, tree: Tree) -> None:
+        self._generation = tree["generation"]
+        self._timesteps = tree["timesteps"]
+        pairs = zip(self.filters, tree["moments"], strict=True)
+        self.filters = tuple(ObservationFilter(old.settings, moments) for old, moments in pairs)
+
+    def _run_episodes(self, pool: Pool, plan: Plan, first: int) -> EpisodeResults:
+        """Run the plan's episodes from number `first` on."""
+        settings = self._settings
+        options = EpisodeOptions(
+            filters=self.filters,
+            limit=self.step_limit,
+            shift=settings.rollout.reward_shift,
+            clip=settings.rollout.reward_clip,
+            noise=settings.actions.noise,
+            behaviours=self._wants_behaviours,
+        )
+        job = RolloutJob(
+            runner=self._problem.runner,
+            plan=plan,
+            repeats=settings.rollout.episodes,
+            options=options,
+            seed=settings.seed,
+            purpose=Purpose.TRAINING,
+            generation=self._generation,
+            first=first,
+            shared_seed=settings.rollout.shared_seed,
+            filter_fraction=settings.filter.share,
+        )
+        return job.map(pool, self._problem.runner_spec)
+
+    def _fitness(self, episodes: EpisodeResults) -> Array:
+        """A candidate's fitness is NaN if any of its episodes failed."""
+        rollout = self._settings.rollout
+        fitness: Array = np.where(episodes.failed, np.nan, episodes.fitness)
+        if rollout.episodes > 1:
+            by_candidate = fitness.reshape(-1, rollout.episodes)
+            fitness = by_candidate.min(axis=1) if rollout.combine == "min" else by_candidate.mean(axis=1)
+        return fitness
+
+    def _behaviours(self, episodes: EpisodeResults) -> Array | None:
+        """A candidate's behaviour is the mean over its episodes."""
+        if not self._wants_behaviours:
+            return None
+        repeats = self._settings.rollout.episodes
+        behaviours: Array = episodes.behaviours
+        if repeats > 1 and behaviours.size:
+            behaviours = behaviours.reshape(len(episodes) // repeats, repeats, -1).mean(axis=1)
+        return behaviours
+
+
+def _episodes_of(results: Results) -> EpisodeResults:
+    assert isinstance(results, CandidateEpisodes)
+    return results.episodes
