@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+_MOST_LISTED = 16  # choices in a message
+
 
 class EngineError(Exception):
     """A failure whose message says all there is to say. Commands print it without a traceback and exit 1."""
@@ -18,12 +20,13 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> UsageError:
     """The error for a name that is not among `choices`, with the nearest one."""
     by_lower = {choice.lower(): choice for choice in choices}
     text = str(name)[:200]
-    listed = len(by_lower) <= 16
-    nearest = difflib.get_close_matches(text.lower(), by_lower, n=1, cutoff=0.4 if listed else 0.0)
+    lists_choices = len(by_lower) <= _MOST_LISTED
+    least_similarity = 0.4 if lists_choices else 0.0  # without a list, even a poor guess is some help
+    nearest = difflib.get_close_matches(text.lower(), by_lower, n=1, cutoff=least_similarity)
     message = f"unknown {kind} {text!r}"
     if nearest:
         message += f"; did you mean {by_lower[nearest[0]]!r}?"
-    if listed and by_lower:
+    if lists_choices and by_lower:
         message += f" (choices: {', '.join(by_lower.values())})"
     return UsageError(message)
 

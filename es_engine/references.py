@@ -37,16 +37,14 @@ def load_module(location: str) -> ModuleType:
         return _load_file(Path(location).expanduser().resolve())
     if not all(part.isidentifier() for part in location.split(".")):
         raise UsageError(f"{location!r} is neither a module name nor a path that ends in .py")
-    _search(os.getcwd())
+    _add_to_import_path(os.getcwd())
     try:
         return importlib.import_module(location)
     except ModuleNotFoundError as error:
-        if not f"{location}.".startswith(f"{error.name}."):
-            raise  # the module exists, and lacks something of its own
-        package = str(error.name).rpartition(".")[0]
-        folders = getattr(sys.modules.get(package), "__path__", []) if package else [os.getcwd()]
-        siblings = [found.name for found in pkgutil.iter_modules(folders, package and f"{package}.")]
-        raise unknown("module", location, siblings) from None
+        is_this_module_missing = f"{location}.".startswith(f"{error.name}.")
+        if not is_this_module_missing:  # it exists, and one of its own imports is missing
+            raise
+        raise unknown("module", location, _modules_beside(str(error.name))) from None
 
 
 def search_in(folders: Sequence[str], load: Callable[[Any], T], reference: Any) -> T:
@@ -72,12 +70,22 @@ def is_loadable(reference: str) -> bool:
     return not reference.startswith("__main__:") and "<" not in reference.rpartition(":")[2]
 
 
+def _modules_beside(missing: str) -> list[str]:
+    """The modules in the same package as a missing one, or in the current folder."""
+    package = missing.rpartition(".")[0]
+    if not package:
+        return [module.name for module in pkgutil.iter_modules([os.getcwd()])]
+    folders = getattr(sys.modules.get(package), "__path__", [])
+    return [module.name for module in pkgutil.iter_modules(folders, f"{package}.")]
+
+
 def _load_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise unknown("Python file", path, [str(other) for other in path.parent.glob("*.py")])
-    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    path_hash = hashlib.sha256(bytes(path)).hexdigest()[:8]
+    name = f"{path.stem}_{path_hash}"  # files of one name in two folders are two modules
     if name not in sys.modules:
-        _search(str(path.parent))  # as for a script, its neighbours can be imported
+        _add_to_import_path(str(path.parent))  # as for a script, its neighbours can be imported
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
         assert spec.loader is not None
@@ -90,7 +98,7 @@ def _load_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def _search(folder: str) -> None:
+def _add_to_import_path(folder: str) -> None:
     if folder not in sys.path:
         sys.path.append(folder)  # last, so that a stray file cannot shadow an installed package
     importlib.invalidate_caches()

@@ -24,9 +24,9 @@ class Evolution(Trainer):
 
     def start(self, pool: Pool) -> None:
         self._objective.start(pool)
-        for table in self.optimizer.tables:
-            pool.share(table)
-        if pool.size > 1:
+        if pool.size > 1:  # one rank builds a table on first use, and keeps it a while for the next search
+            for table in self.optimizer.tables:
+                pool.share(table)
             self._parallel_map = lambda compute, count: pool.map(_ArithmeticJob(compute), count)
 
     def collect(self, pool: Pool) -> Results:
@@ -49,8 +49,9 @@ class Evolution(Trainer):
 
     def close(self, pool: Pool) -> None:
         self.optimizer.parallel_map = None  # the caller may keep the optimizer after the pool has closed
-        for table in self.optimizer.tables:
-            pool.unshare(table)
+        if pool.size > 1:
+            for table in self.optimizer.tables:
+                pool.unshare(table)
 
     def _tell(self, results: Results) -> None:
         optimizer = self.optimizer

@@ -8,6 +8,8 @@ import hashlib
 import io
 import json
 import os
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -52,26 +54,32 @@ def load_tree(path: str | os.PathLike[str], *, kind: str | tuple[str, ...]) -> T
         content = Path(path).read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    arrays: dict[str, np.ndarray] = {}
-
-    def restore(node: dict[str, Any]) -> Any:
-        if node.keys() != {_ARRAY}:
-            return node
-        arrays[node[_ARRAY]] = np.asarray(file["arrays"][node[_ARRAY]])
-        return arrays[node[_ARRAY]]
-
+    kinds = (kind,) if isinstance(kind, str) else kind
     try:
         with h5py.File(io.BytesIO(content), "r") as file:
             attributes = {name: _text(value) for name, value in file.attrs.items()}
-            _check_header(path, attributes, (kind,) if isinstance(kind, str) else kind)
-            text = bytes(file["tree"][()])
-            tree: Tree = json.loads(text, object_hook=restore)
-            if _checksum(text, arrays) != attributes["sha256"]:
-                raise ValueError("its checksum does not match")
+            _check_header(path, attributes, kinds)
+            return _read_tree(file, attributes["sha256"])
     except UsageError:
         raise
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise DamagedFileError(f"{path} is damaged, or is not an HDF5 file: {error}") from error
+
+
+def _read_tree(file: Any, checksum: str) -> Tree:
+    arrays: dict[str, np.ndarray] = {}
+
+    def restore_array(node: dict[str, Any]) -> Any:
+        if node.keys() != {_ARRAY}:
+            return node
+        label = node[_ARRAY]
+        arrays[label] = np.asarray(file["arrays"][label])
+        return arrays[label]
+
+    text = bytes(file["tree"][()])
+    tree: Tree = json.loads(text, object_hook=restore_array)
+    if _checksum(text, arrays) != checksum:
+        raise ValueError("its checksum does not match")
     return tree
 
 
@@ -96,9 +104,7 @@ def _without_arrays(node: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(node, np.ndarray):
         if node.dtype.kind not in "biuf":
             raise TypeError(f"cannot store {name}: an array of {node.dtype}")
-        label = "".join(letter if letter.isalnum() or letter in "._" else "_" for letter in name[1:]).strip(".")
-        while not label or label in arrays:
-            label += "_"
+        label = _new_label(name, arrays)
         arrays[label] = node
         return {_ARRAY: label}
     if isinstance(node, dict):
@@ -112,6 +118,14 @@ def _without_arrays(node: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     if node is None or isinstance(node, bool | int | float | str):
         return node
     raise TypeError(f"cannot store {name}: a {type(node).__name__}")
+
+
+def _new_label(name: str, taken: Collection[str]) -> str:
+    """A name for an array's dataset that HDF5 accepts and that no other array has."""
+    label = re.sub(r"[^\w.]", "_", name).strip(".")
+    while not label or label in taken:
+        label += "_"
+    return label
 
 
 def _checksum(text: bytes, arrays: dict[str, np.ndarray]) -> str:
