@@ -14,7 +14,7 @@ import es_engine as es
 train = functools.partial(es.train, "CartPole-v1", algorithm="ars", eval_every=2, out="run", quiet=True)
 
 
-class Diary(es.Callback):
+class EventLog(es.Callback):
     def __init__(self):
         self.entries = []
         for event in ("start", "generation", "evaluation", "checkpoint", "end"):
@@ -31,8 +31,8 @@ class Diary(es.Callback):
 
 
 def test_the_events_come_in_order_and_see_what_is_on_the_disk():
-    train(generations=3, callbacks=[first := Diary()])
-    train(generations=4, callbacks=(second := Diary()))
+    train(generations=3, callbacks=[first := EventLog()])
+    train(generations=4, callbacks=(second := EventLog()))
     assert ", ".join(first.entries) == (
         "start 0, generation 1, checkpoint 1, generation 2, evaluation 2, generation 3, checkpoint 3, end 3"
     )
@@ -64,11 +64,11 @@ def test_a_callback_cannot_change_the_run(outcome):
 
 def test_a_callback_that_raises_loses_nothing():
     with pytest.raises(ZeroDivisionError):
-        train(generations=4, callbacks=[diary := Diary(), lambda run: 1 / (3 - run.generation)])
-    assert (diary.entries[-2:], diary.reason) == (["checkpoint 3", "end 3"], "failed")
+        train(generations=4, callbacks=[log := EventLog(), lambda run: 1 / (3 - run.generation)])
+    assert (log.entries[-2:], log.reason) == (["checkpoint 3", "end 3"], "failed")
 
 
-@pytest.mark.parametrize("given", [Diary, [3], "print"])
+@pytest.mark.parametrize("given", [EventLog, [3], "print"])
 def test_what_is_no_callback_is_refused(given):
     with pytest.raises(es.UsageError, match="a callback must be"):
         train(callbacks=given)

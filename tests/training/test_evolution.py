@@ -35,7 +35,7 @@ def test_the_filter_counts_every_training_observation_at_any_scale(scale):
     assert (seen.mean[1] / scale, seen.std[1] / scale) == pytest.approx((4.5, np.arange(10).std()))
 
 
-def test_a_share_of_the_episodes_feeds_the_filter():
+def test_a_fraction_of_the_episodes_feeds_the_filter():
     assert train(filter={"share": 0.25}).centre.filter.count == 4 * 4 * 10
 
 
@@ -47,7 +47,7 @@ def test_a_reused_observation_buffer_changes_nothing(outcome):
 
 @pytest.mark.parametrize("fault", ["reward", "huge reward", "observation"])
 def test_a_failed_episode_is_counted_and_feeds_nothing(fault):
-    run = train(env_args={"fault": fault, "share": 0.3})
+    run = train(env_args={"fault": fault, "chance": 0.3})
     failed = sum(line["failed_episodes"] for line in run.metrics)
     assert 0 < failed < 64
     assert run.centre.filter.count == (64 - failed) * 10
