@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 
 from es_engine import validation
 from es_engine.arrays import Array
-from es_engine.cluster import Recipe
+from es_engine.cluster import Recipe, one_thread
 from es_engine.errors import UsageError
-from es_engine.optimizers.blas import one_thread
 from es_engine.optimizers.bounds import Bounds
 from es_engine.optimizers.candidates import Candidates, MatrixPlan
 from es_engine.optimizers.convergence import FailureReason

@@ -6,10 +6,10 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from es_engine.arrays import Array
+from es_engine.cluster import one_thread
 from es_engine.errors import UsageError
 from es_engine.optimizers.adaptation import CovarianceAdaptation
 from es_engine.optimizers.base import StoredClass
-from es_engine.optimizers.blas import one_thread
 from es_engine.optimizers.candidates import Candidates, Plan
 from es_engine.storage.records import Stored
 

@@ -9,7 +9,7 @@ from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
 from es_engine.optimizers.options import forwards_options
-from es_engine.optimizers.schedules import SHAPES, Schedule
+from es_engine.optimizers.schedules import SCHEDULE_SHAPES, Schedule
 from es_engine.optimizers.shaping import SHAPINGS
 from es_engine.optimizers.step_rules import SGD, Adam, ClipUp, StepRule
 from es_engine.optimizers.table import TableOptimizer
@@ -59,7 +59,7 @@ class GradientOptimizer(TableOptimizer):
         self._record_options(learning_rate=self.learning_rate, shaping=shaping, step_rule=step_rule, momentum=momentum)
 
         self._schedules: dict[str, Schedule] = {}  # by the attribute that each one moves
-        self._schedule_shape = validation.choice("schedule", schedule, SHAPES)
+        self._schedule_shape = validation.choice("schedule", schedule, SCHEDULE_SHAPES)
         if schedule_generations is not None:
             schedule_generations = validation.whole("schedule_generations", schedule_generations, 1, 10**12)
         self._schedule_generations = schedule_generations

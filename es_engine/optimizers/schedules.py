@@ -1,25 +1,28 @@
-"""A value that moves from its first to its final size over a set number of generations, and then stays."""
+"""A value that moves from a first to a final size over a set time, and then stays there."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal, get_args
 
-SHAPES: dict[str, Callable[[float, float, float], float]] = {
-    "exponential": lambda first, final, t: first ** (1 - t) * final**t,
-    "linear": lambda first, final, t: first * (1 - t) + final * t,
-    "cosine": lambda first, final, t: final + (first - final) * (1 + math.cos(math.pi * t)) / 2,
-}
+ScheduleShape = Literal["exponential", "linear", "cosine"]
+SCHEDULE_SHAPES: tuple[str, ...] = get_args(ScheduleShape)
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """Moves from `first` to `final`. The unit of time is the caller's: generations, or sampled steps."""
+
     first: float
     final: float
-    generations: int
+    duration: int
     shape: str
 
-    def at(self, generation: int) -> float:
-        """The value after this many generations."""
-        if generation >= self.generations:
+    def at(self, time: int) -> float:
+        if time >= self.duration:
             return self.final
-        return SHAPES[self.shape](self.first, self.final, generation / self.generations)
+        progress = time / self.duration
+        if self.shape == "linear":
+            return self.first * (1 - progress) + self.final * progress
+        if self.shape == "cosine":
+            return self.final + (self.first - self.final) * (1 + math.cos(math.pi * progress)) / 2
+        return float(self.first ** (1 - progress) * self.final**progress)

@@ -1,38 +1,138 @@
-"""The trainer for CEM-RL (Pourchot and Sigaud 2019): evolution that reuses its population's experience."""
+"""CEM-RL (Pourchot and Sigaud 2019): the cross-entropy method, in which half of the candidates take TD3's steps.
+
+It is not an ask/tell optimizer, because its candidates change between being drawn and being ranked. The losses and the
+gradient step are in actor_critic.py.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar
 
 import numpy as np
+from annotated_types import Interval
 
+from es_engine.arrays import Array
 from es_engine.cluster import Pool
-from es_engine.rl.cem import draw_candidates, first_search, next_search
-from es_engine.rl.options import CEMOptions
-from es_engine.rl.replaying import AT_RANDOM, Replaying
+from es_engine.rl.actor_critic import ActorCriticOptions, CriticCount, UpdateRatio
+from es_engine.rl.learner import join_samples
+from es_engine.rl.off_policy import OffPolicyLearner, OffPolicyState
+from es_engine.rl.options import AboveZero, UpToThousand, ZeroOrMore, ZeroToOne
 from es_engine.rl.sampling.exploration import Exploration
 from es_engine.rl.sampling.job import SampleResult
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
+from es_engine.storage.records import Stored
+from es_engine.training.config.schema import Flat, Settings
+from es_engine.training.problem import Problem
 
 
-class CEMRL(Replaying[CEMOptions]):
-    """Each of the first half of the candidates is in turn TD3's actor, for its share of the gradient steps."""
+@dataclass(frozen=True)
+class CEMRLOptions(ActorCriticOptions):
+    """CEM-RL's settings under [optimizer]. Those of the gradient step have TD3's defaults."""
 
-    def _begin(self, rng: np.random.Generator) -> Tree:
-        return super()._begin(rng) | {"search": first_search(self._problem.policies.weights, self._options)}
+    updates: UpdateRatio = 0.5
+    critics: CriticCount = 2
+    policy_delay: UpToThousand = 2
+    target_noise: ZeroOrMore = 0.2
+    priority_exponent: ZeroToOne = 0.0
 
-    def _advance(self, pool: Pool, state: Tree, rng: np.random.Generator) -> tuple[SampleResult, Metrics]:
-        options, due, half = self._options, self._open_buffer(state), self._options.population // 2
-        candidates = draw_candidates(state["search"], options.population, rng)
-        for k in range(half if due else 0):
-            state["networks"] = self._learner.with_actor(state["networks"], candidates[k].copy())
-            self._learn(state, (due + k) // half, rng)
-            candidates[k] = state["networks"]["actor"]
-        job = self._job(state, candidates, [AT_RANDOM if self._is_random(state) else Exploration()])
-        parts = job.map(pool, self._problem.runner_spec)
-        harvest = self._joined(parts)
-        fitness = np.array([-np.inf if part.results.failed.any() else part.results.fitness.mean() for part in parts])
-        elites = np.argsort(-fitness, kind="stable")[: min(half, np.isfinite(fitness).sum())]
-        if len(elites) and not self._is_random(state):
-            state["search"] = next_search(state["search"], candidates[elites], options)
-        state["weights"] = state["search"]["centre"]
-        metrics = {"population": options.population, "sigma": float(np.sqrt(state["search"]["variance"].mean()))}
-        metrics["gradient_elites"] = int((elites < half).sum()) if due else 0
-        return harvest, metrics | self._close_buffer(state, harvest)
+    population: Annotated[int, Interval(ge=2, le=10_000)] = 10
+    """Candidates in a generation. Each has an environment of its own."""
+    sigma: AboveZero = 0.03
+    """The first std of each weight. Its square is also the first floor that is added to the variances."""
+    sigma_final: AboveZero = 0.003
+    """The floor decays towards the square of this."""
+    floor_decay: ZeroToOne = 0.95
+    """The fraction of the floor's way that is left after each generation."""
+
+
+@dataclass
+class CEMRLState(OffPolicyState):
+    """Adds the distribution of the candidates."""
+
+    stored: ClassVar[Stored] = {**OffPolicyState.stored, "search": "distribution"}
+
+    distribution: Tree = field(default_factory=dict)
+
+
+class CEMRL(OffPolicyLearner[CEMRLOptions, CEMRLState]):
+    """A generation draws candidates, trains the first half of them, runs them all, and moves towards the better half.
+
+    The episodes of all candidates fill the replay buffer.
+    """
+
+    options_class = CEMRLOptions
+    state_class = CEMRLState
+    default_settings: ClassVar[Flat] = {**OffPolicyLearner.default_settings, "eval_every": 3}
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        super().__init__(problem, settings)
+        self._state.distribution = first_distribution(problem.policies.weights, self._options)
+
+    @property
+    def _envs(self) -> int:
+        return self._options.population
+
+    def _run_generation(self, pool: Pool, state: CEMRLState, rng: np.random.Generator) -> tuple[SampleResult, Metrics]:
+        options = self._options
+        half = options.population // 2
+        steps_due = self._begin_generation(state)
+        candidates = draw_candidates(state.distribution, options.population, rng)
+        trained = half if steps_due else 0
+        losses = self._train_candidates(state, candidates[:trained], steps_due, rng)
+
+        results = self._sample(pool, state, candidates, [self._exploration(state, Exploration())])
+        sampled = join_samples(results)
+        elites = _best_candidates(results, half)
+        if len(elites) and not self._acts_at_random(state):
+            state.distribution = next_distribution(state.distribution, candidates[elites], options)
+        state.weights = state.distribution["centre"]
+
+        return sampled, {
+            "population": options.population,
+            "sigma": float(np.sqrt(state.distribution["variance"].mean())),
+            "gradient_elites": int(np.count_nonzero(elites < trained)),
+            **self._end_generation(state, sampled, self._transitions(sampled), losses),
+        }
+
+    def _train_candidates(
+        self, state: CEMRLState, candidates: Array, steps: int, rng: np.random.Generator
+    ) -> list[float]:
+        """Make each candidate the actor in turn, for its part of the gradient steps. They change in place."""
+        losses: list[float] = []
+        for index in range(len(candidates)):
+            state.networks = self._actor_critic.with_actor(state.networks, candidates[index].copy())
+            own_steps = (steps + index) // len(candidates)  # these parts add up to `steps`
+            losses += self._learn(state, own_steps, rng)
+            candidates[index] = state.networks["actor"]
+        return losses
+
+
+def first_distribution(weights: Array, options: CEMRLOptions) -> Tree:
+    """A normal distribution with a variance for each weight (section 3.2). Checkpoints hold these keys."""
+    return {"centre": weights, "variance": np.full(len(weights), options.sigma**2), "floor": options.sigma**2}
+
+
+def draw_candidates(distribution: Tree, population: int, rng: np.random.Generator) -> Array:
+    noise = rng.standard_normal((population, len(distribution["centre"])))
+    candidates: Array = distribution["centre"] + np.sqrt(distribution["variance"]) * noise
+    return candidates.astype(np.float32)
+
+
+def next_distribution(distribution: Tree, elites: Array, options: CEMRLOptions) -> Tree:
+    """Fit the distribution to the best candidates, which come best first."""
+    weights = np.log((len(elites) + 1) / np.arange(1, len(elites) + 1))
+    weights /= weights.sum()
+    final_floor = min(options.sigma, options.sigma_final) ** 2
+    floor = options.floor_decay * distribution["floor"] + (1 - options.floor_decay) * final_floor
+    variance = weights @ np.square(elites - distribution["centre"]) + floor  # about the old centre
+    return {"centre": (weights @ elites).astype(np.float32), "variance": variance, "floor": floor}
+
+
+def _best_candidates(results: list[SampleResult], count: int) -> Array:
+    """The indices of up to `count` candidates, best first. One with a failed episode is never among them."""
+    fitness = np.full(len(results), -np.inf)
+    for index, result in enumerate(results):
+        if not result.results.failed.any():
+            fitness[index] = result.results.fitness.mean()
+    valid = np.count_nonzero(np.isfinite(fitness))
+    return np.argsort(-fitness, kind="stable")[: min(count, valid)]

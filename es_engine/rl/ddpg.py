@@ -1,117 +1,69 @@
-"""DDPG (Lillicrap et al. 2016), and by its options TD3 (Fujimoto et al. 2018). Actions run from -1 to 1 here."""
+"""Deep deterministic policy gradient (Lillicrap et al. 2016), with n-step returns and prioritised replay.
 
-import functools
-from typing import Any
+The losses and the gradient step are in actor_critic.py.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from es_engine.optimizers.schedules import Schedule
-from es_engine.policies.architecture import Architecture
-from es_engine.policies.filter import ObservationFilter
-from es_engine.rl.descent import Arrays, descend, fresh
-from es_engine.rl.diagnostics import critic_metrics
-from es_engine.rl.networks import critic_network, forward, shapes_of, unflatten
-from es_engine.rl.options import DDPGOptions, ReplayOptions
-from es_engine.rl.replay import Rows
-from es_engine.rl.sampling.batch import Batch
+from es_engine.cluster import Pool
+from es_engine.optimizers.schedules import Schedule, ScheduleShape
+from es_engine.rl.actor_critic import ActorCriticOptions
+from es_engine.rl.learner import join_samples
+from es_engine.rl.off_policy import OffPolicyLearner, OffPolicyState
+from es_engine.rl.options import AboveZero, AboveZeroToOne, EnvCount
 from es_engine.rl.sampling.exploration import ActionNoise
+from es_engine.rl.sampling.job import SampleResult
+from es_engine.search.trainer import Metrics
+
+NoiseKind = Literal["ou", "gaussian"]
 
 
-class ActorCritic:
-    """The networks and their losses. Only `step` needs TensorFlow, so any rank can compute `errors`."""
+@dataclass(frozen=True)
+class DDPGOptions(ActorCriticOptions):
+    """DDPG's settings under [optimizer]. The noise is in units where an action runs from -1 to 1."""
 
-    def __init__(self, architecture: Architecture, options: ReplayOptions) -> None:
-        self._options, self._actor = options, architecture.network
-        self._critic = critic_network(options, architecture.observations.size + architecture.actions.outputs)
-        self._actor_shapes, self._critic_shapes = shapes_of(self._actor), shapes_of(self._critic)
+    envs: EnvCount = 1
+    """Environments that sample."""
+    noise: NoiseKind = "ou"
+    """Ornstein-Uhlenbeck noise on the actions, or independent Gaussian noise."""
+    theta: AboveZeroToOne = 0.15
+    """The fraction of its value that Ornstein-Uhlenbeck noise loses at each step."""
+    sigma: AboveZero = 0.2
+    """The std of the noise at the start."""
+    sigma_final: AboveZero = 0.1
+    """The std of the noise from `schedule_steps` on. It never rises above `sigma`."""
+    schedule: ScheduleShape = "linear"
+    """How the std moves from `sigma` to `sigma_final`."""
 
-    def first_state(self, weights: NDArray[np.float32], rng: np.random.Generator) -> Arrays:
-        critics = np.concatenate([self._critic.initial_weights(rng) for _ in range(self._options.critics)])
-        return self.with_actor(fresh("critic", critics) | {"critic_target": critics}, weights)
-
-    def with_actor(self, state: Arrays, weights: NDArray[np.float32]) -> Arrays:
-        """The same critics, with an actor that starts from `weights`."""
-        return state | fresh("actor", weights) | {"actor_target": weights}
-
-    def errors(self, state: Arrays, rows: Rows, inputs: ObservationFilter) -> NDArray[np.float32]:
-        """The first critic's temporal-difference errors."""
-        rows = filtered(rows, inputs)
-        values = self._value(np, self._critics(np, state["critic"])[0], rows["observation"], rows["action"])
-        errors: NDArray[np.float32] = values - self._targets(np, state, rows)
-        return errors
-
-    def diagnose(self, state: Arrays, batch: Batch, inputs: ObservationFilter) -> dict[str, float]:
-        critic = self._critics(np, state["critic"])[0]
-
-        def value(observations: NDArray[Any]) -> Any:
-            seen = inputs.apply(observations)
-            return self._value(
-                np, critic, seen, self._action(np, unflatten(np, self._actor_shapes, state["actor"]), seen)
-            )
-
-        predictions = self._value(np, critic, inputs.apply(batch["observation"]), np.tanh(batch["draw"]))
-        return critic_metrics(batch, predictions, value, self._options.gamma)
-
-    def step(self, tf: Any, state: Arrays, rows: Arrays) -> tuple[Arrays, Any]:
-        """Reports the critics' loss, then each row's error. The actor and the targets move where `rows` says so."""
-        options, targets = self._options, self._targets(tf, state, rows)
-
-        def critic_loss(arrays: list[Any]) -> tuple[Any, Any]:
-            errors = [self._value(tf, own, rows["observation"], rows["action"]) - targets for own in self._each(arrays)]
-            loss = sum(tf.reduce_mean(rows["weight"] * _huber(tf, error, options.huber)) for error in errors)
-            return loss, tf.concat([[loss / len(errors)], errors[0]], 0)
-
-        def actor_loss(arrays: list[Any]) -> tuple[Any, None]:
-            seen, critic = rows["observation"], self._critics(tf, state["critic"])[0]
-            return -tf.reduce_mean(self._value(tf, critic, seen, self._action(tf, arrays, seen))), None
-
-        def follow() -> Arrays:
-            moved, _ = descend(tf, state, "actor", self._actor_shapes, actor_loss, options)
-            for name in ("actor", "critic"):
-                moved[f"{name}_target"] += options.tau * (moved[name] - moved[f"{name}_target"])
-            return moved
-
-        state, report = descend(tf, state, "critic", self._critic_shapes * options.critics, critic_loss, options)
-        return tf.cond(rows["moves_actor"] > 0, follow, lambda: state) if options.policy_delay > 1 else follow(), report
-
-    def _targets(self, xp: Any, state: Arrays, rows: Arrays) -> Any:
-        seen = rows["next_observation"]
-        action = self._action(xp, unflatten(xp, self._actor_shapes, state["actor_target"]), seen)
-        if "target_noise" in rows:
-            action = xp.clip_by_value(action + rows["target_noise"], -1.0, 1.0)
-        values = [self._value(xp, critic, seen, action) for critic in self._critics(xp, state["critic_target"])]
-        return rows["reward"] + rows["discount"] * functools.reduce(xp.minimum, values)
-
-    def _action(self, xp: Any, arrays: list[Any], seen: Any) -> Any:
-        return xp.tanh(forward(xp, self._actor, arrays, seen))
-
-    def _value(self, xp: Any, arrays: list[Any], seen: Any, action: Any) -> Any:
-        return forward(xp, self._critic, arrays, xp.concat([seen, action], axis=1))[:, 0]
-
-    def _critics(self, xp: Any, vector: Any) -> list[list[Any]]:
-        return self._each(unflatten(xp, self._critic_shapes * self._options.critics, vector))
-
-    def _each(self, arrays: list[Any]) -> list[list[Any]]:
-        size = len(self._critic_shapes)
-        return [arrays[start : start + size] for start in range(0, len(arrays), size)]
+    def action_noise(self, timesteps: int, scale: float = 1.0) -> ActionNoise:
+        """The exploration after this many steps, with its std multiplied by `scale`."""
+        final = min(self.sigma, self.sigma_final)
+        sigma = Schedule(self.sigma, final, self.schedule_steps, self.schedule).at(timesteps)
+        theta = self.theta if self.noise == "ou" else 1.0  # noise that loses all its value is independent
+        return ActionNoise(scale * sigma, theta)
 
 
-def action_noise(options: DDPGOptions, timesteps: int, scale: float = 1.0) -> ActionNoise:
-    final = min(options.sigma, options.sigma_final)
-    sigma = Schedule(options.sigma, final, options.schedule_steps, options.schedule).at(timesteps)
-    return ActionNoise(scale * sigma, options.theta if options.noise == "ou" else 1.0)
+class DDPG(OffPolicyLearner[DDPGOptions, OffPolicyState]):
+    """A generation takes the gradient steps that are due, and then samples with noise on the actor's actions."""
 
+    options_class = DDPGOptions
+    state_class = OffPolicyState
 
-def filtered(rows: Rows, inputs: ObservationFilter) -> Rows:
-    """The buffer holds observations as they came, so that old ones too pass through today's filter."""
-    names = ("observation", "next_observation")
-    return rows | {name: inputs.apply(rows[name]).reshape(rows[name].shape) for name in names}
+    @property
+    def _envs(self) -> int:
+        return self._options.envs
 
+    def _run_generation(
+        self, pool: Pool, state: OffPolicyState, rng: np.random.Generator
+    ) -> tuple[SampleResult, Metrics]:
+        steps_due = self._begin_generation(state)
+        losses = self._learn(state, steps_due, rng)
+        state.weights = state.networks["actor"]
 
-def _huber(tf: Any, error: Any, limit: float) -> Any:
-    """Half the square up to `limit`, and a straight line beyond it. A limit of 0 stands for none."""
-    if not limit:
-        return 0.5 * error * error
-    inner = tf.minimum(tf.abs(error), limit)
-    return inner * (tf.abs(error) - 0.5 * inner)
+        noise = self._options.action_noise(state.timesteps)
+        sampled = join_samples(self._sample(pool, state, state.weights, [self._exploration(state, noise)]))
+        metrics = self._end_generation(state, sampled, self._transitions(sampled), losses)
+        return sampled, {"sigma": noise.sigma, **metrics}

@@ -1,46 +1,64 @@
-"""Dense networks on many rows at once. `xp` is NumPy or TensorFlow, which agree on the few functions used here."""
+"""Dense networks on many rows at once, in a form that TensorFlow can differentiate.
 
-import itertools
+`xp` is the module NumPy or TensorFlow. The two agree on the few functions that are used here.
+"""
+
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from es_engine.policies.networks import Network, NetworkSettings, build_network
-from es_engine.rl.options import Options
+import numpy as np
+
+from es_engine.policies.networks import Network
 from es_native.layers import Dense
 
-_ACTIVATIONS = {
+WeightShapes = list[tuple[int, ...]]  # of a network's matrices and biases, in the order of its flat weights
+
+
+def _relu(xp: Any, x: Any) -> Any:
+    if xp is np:
+        return np.maximum(x, 0)
+    return xp.nn.relu(x)  # its gradient is faster than that of `maximum`
+
+
+_ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "linear": lambda xp, x: x,
     "tanh": lambda xp, x: xp.tanh(x),
-    "relu": lambda xp, x: xp.nn.relu(x) if hasattr(xp, "nn") else xp.maximum(x, 0),  # its own gradient is quicker
+    "relu": _relu,
     "sigmoid": lambda xp, x: 0.5 * xp.tanh(0.5 * x) + 0.5,
 }
 
 
 def is_differentiable(network: Network) -> bool:
-    plain = [isinstance(layer, Dense) and layer.activation in _ACTIVATIONS for layer in network.layers]
-    return type(network) is Network and network.fixed is None and all(plain)
+    """Whether `forward` computes this network: only dense layers, and no fixed weights."""
+    if type(network) is not Network or network.fixed is not None:
+        return False
+    return all(isinstance(layer, Dense) and layer.activation in _ACTIVATIONS for layer in network.layers)
 
 
-def critic_network(options: Options, inputs: int) -> Network:
-    activation: Any = options.critic_activation
-    return build_network(options.critic, inputs, 1, NetworkSettings(activation))
-
-
-def shapes_of(network: Network) -> list[tuple[int, ...]]:
+def shapes_of(network: Network) -> WeightShapes:
     return [shape for layer in network.layers for shape in layer.shapes]
 
 
-def unflatten(xp: Any, shapes: Sequence[tuple[int, ...]], vector: Any) -> list[Any]:
-    ends = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
-    return [xp.reshape(vector[start:stop], shape) for (start, stop), shape in zip(ends, shapes, strict=True)]
+def unflatten(xp: Any, shapes: WeightShapes, vector: Any) -> list[Any]:
+    """The matrices and biases with which a flat vector of weights begins."""
+    arrays = []
+    start = 0
+    for shape in shapes:
+        stop = start + math.prod(shape)
+        arrays.append(xp.reshape(vector[start:stop], shape))
+        start = stop
+    return arrays
 
 
-def forward(xp: Any, network: Network, arrays: Sequence[Any], rows: Any) -> Any:
-    """The outputs for rows of inputs. `arrays` begins with the network's weights, in their shapes."""
+def forward(xp: Any, network: Network, arrays: Sequence[Any], inputs: Any) -> Any:
+    """A row of outputs for each row of inputs. `arrays` begins with the network's matrices and biases."""
     remaining = iter(arrays)
-    layers: Any = network.layers
-    for layer in layers:
-        rows = rows @ next(remaining)
-        rows = _ACTIVATIONS[layer.activation](xp, rows + next(remaining) if layer.bias else rows)
-    return rows
+    values = inputs
+    for layer in network.layers:
+        assert isinstance(layer, Dense)
+        values = values @ next(remaining)
+        if layer.bias:
+            values = values + next(remaining)
+        values = _ACTIVATIONS[layer.activation](xp, values)
+    return values

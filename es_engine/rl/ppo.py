@@ -1,115 +1,245 @@
 """Proximal policy optimisation with the clipped objective (Schulman et al. 2017)."""
 
 import math
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from es_engine.arrays import Array
+from es_engine.cluster import Pool
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.filter import FilterSettings, ObservationFilter
-from es_engine.rl.descent import Arrays, Descent, descend, fresh
-from es_engine.rl.diagnostics import critic_metrics
-from es_engine.rl.networks import critic_network, forward, shapes_of, unflatten
-from es_engine.rl.options import PPOOptions
+from es_engine.rl.critic_metrics import critic_metrics
+from es_engine.rl.gradient_steps import CompiledSteps, NamedTensors
+from es_engine.rl.learner import Learner, LearnerState, join_samples
+from es_engine.rl.networks import forward, shapes_of, unflatten
+from es_engine.rl.options import (
+    AboveZero,
+    CriticActivation,
+    CriticName,
+    EnvCount,
+    LearnerOptions,
+    UpToBillion,
+    UpToThousand,
+    ZeroOrMore,
+    ZeroToOne,
+)
 from es_engine.rl.sampling.batch import Batch
 from es_engine.rl.sampling.exploration import Stochastic
+from es_engine.rl.sampling.job import SampleResult
+from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
+from es_engine.storage.records import Stored
+from es_engine.training.config.schema import Flat, Settings
+from es_engine.training.problem import Problem
 
-_REPORTS = ("actor_loss", "entropy", "kl", "clipped_share", "critic_loss")
+_STEP_METRICS = ("actor_loss", "entropy", "kl", "clipped_share", "critic_loss")  # in the order of a step's report
+_LARGEST_LOG_RATIO = 20.0  # keeps the ratio of probabilities finite
 
 
-class PPO:
-    """For one policy. The actor is its weights, then the log deviation of each output that is not a category's.
+@dataclass(frozen=True)
+class PPOOptions(LearnerOptions):
+    """PPO's settings under [optimizer]."""
 
-    The critic learns returns in units of their running mean and deviation, so that no task needs its rewards scaled.
+    steps: UpToBillion = 2048
+    learning_rate: AboveZero = 3e-4
+    critic: CriticName = "mlp:64,64"
+    critic_activation: CriticActivation = "tanh"
+    max_gradient_norm: ZeroOrMore = 0.5
+
+    envs: EnvCount = 4
+    """Environments that sample."""
+    epochs: UpToThousand = 10
+    """Passes over a generation's steps."""
+    gae_lambda: ZeroToOne = 0.95
+    """The λ of the generalised advantages."""
+    clip: AboveZero = 0.2
+    """How far the ratio of probabilities may move from 1."""
+    entropy_bonus: ZeroOrMore = 0.0
+    """The weight of the entropy in the objective."""
+    sigma: AboveZero = 0.6
+    """The first std of continuous actions, whose range is -1 to 1. It is learnt."""
+
+
+@dataclass
+class PPOState(LearnerState):
+    """Adds the state of each policy's `PPOModel`."""
+
+    stored: ClassVar[Stored] = {**LearnerState.stored, "learners": "model_states"}
+
+    model_states: list[Tree] = field(default_factory=list)
+
+
+class PPO(Learner[PPOOptions, PPOState]):
+    """A generation samples on all workers, and then learns from those steps alone.
+
+    With several policies, each learns from the rewards of its own agents.
+    """
+
+    options_class = PPOOptions
+    state_class = PPOState
+    default_settings: ClassVar[Flat] = {**Learner.default_settings, "eval_every": 5}
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        super().__init__(problem, settings)
+        self._models: list[PPOModel] = []
+        for policy in problem.policies.values():
+            model = PPOModel(policy.architecture, self._options)
+            self._models.append(model)
+            self._state.model_states.append(model.first_state(policy.weights, self._critic_rng))
+
+    @property
+    def _envs(self) -> int:
+        return self._options.envs
+
+    def _run_generation(self, pool: Pool, state: PPOState, rng: np.random.Generator) -> tuple[SampleResult, Metrics]:
+        model_states = list(state.model_states)
+        explorations = [model.exploration(own) for model, own in zip(self._models, model_states, strict=True)]
+        sampled = join_samples(self._sample(pool, state, state.weights, explorations))
+
+        filters = self._filters(state)
+        metrics: Metrics = {}
+        for index, policy_name in enumerate(self._problem.policies):
+            batch = sampled.batches[index]
+            if not len(batch):  # none of this policy's agents took a step
+                continue
+            learnt, model_metrics = self._models[index].learn(model_states[index], batch, filters[index], rng)
+            self._check_finite(learnt["networks"].values())
+            model_states[index] = learnt
+            suffix = f"/{policy_name}" if len(self._models) > 1 else ""
+            metrics |= {name + suffix: value for name, value in model_metrics.items()}
+
+        state.model_states = model_states
+        weights = [model.policy_weights(own) for model, own in zip(self._models, model_states, strict=True)]
+        state.weights = np.concatenate(weights)
+        return sampled, metrics
+
+
+class PPOModel:
+    """The actor and the critic of one policy, and their losses.
+
+    The actor's vector is the policy's weights, followed by the log std of each continuous output. The critic learns
+    returns in units of their running mean and std, so that no task needs its rewards scaled. The state is a tree with
+    the keys `networks` and `return_moments`, which checkpoints hold too.
     """
 
     def __init__(self, architecture: Architecture, options: PPOOptions) -> None:
-        self._options, self._codec, self._actor = options, architecture.actions, architecture.network
-        self._layout = Stochastic(self._codec, options.sigma)
-        self._critic = critic_network(options, architecture.observations.size)
-        self._descent = Descent(self._step, options.batch_size * architecture.observations.size, len(_REPORTS))
+        observation_size = architecture.observations.size
+        self._options = options
+        self._action_codec = architecture.actions
+        self._first_exploration = Stochastic(architecture.actions, options.sigma)
+        self._actor = architecture.network
+        self._critic = options.critic_network(observation_size)
+        self._actor_adam = options.actor_adam([*shapes_of(self._actor), self._first_exploration.std.shape])
+        self._critic_adam = options.critic_adam(shapes_of(self._critic))
+        self._steps = CompiledSteps(self._step, options.batch_size * observation_size, len(_STEP_METRICS))
 
-    def first_state(self, weights: NDArray[np.float32], rng: np.random.Generator) -> Tree:
-        actor = np.concatenate([weights, np.log(self._layout.deviation)])
-        networks = fresh("actor", actor) | fresh("critic", self._critic.initial_weights(rng))
-        return {"networks": networks, "return_moments": np.zeros(3)}
+    def first_state(self, policy_weights: Array, rng: np.random.Generator) -> Tree:
+        actor = np.concatenate([policy_weights, np.log(self._first_exploration.std)])
+        critic = self._critic.initial_weights(rng)
+        networks = self._actor_adam.first_state(actor) | self._critic_adam.first_state(critic)
+        return {"networks": networks, "return_moments": np.zeros(3)}  # the moments are a count, a mean and a std
 
-    def weights(self, state: Tree) -> NDArray[np.float32]:
-        weights: NDArray[np.float32] = state["networks"]["actor"][: self._actor.size]
+    def policy_weights(self, state: Tree) -> Array:
+        weights: Array = state["networks"]["actor"][: self._actor.size]
         return weights
 
     def exploration(self, state: Tree) -> Stochastic:
-        return Stochastic(self._codec, np.exp(state["networks"]["actor"][self._actor.size :]))
+        log_std = state["networks"]["actor"][self._actor.size :]
+        return Stochastic(self._action_codec, np.exp(log_std))
 
     def learn(
-        self, state: Tree, batch: Batch, inputs: ObservationFilter, rng: np.random.Generator
+        self, state: Tree, batch: Batch, observation_filter: ObservationFilter, rng: np.random.Generator
     ) -> tuple[Tree, dict[str, float]]:
-        """The state after some epochs on a batch that this very state sampled, and the metrics."""
-        options, networks = self._options, state["networks"]
-        units = ObservationFilter(FilterSettings(), state["return_moments"])
-        critic = unflatten(np, shapes_of(self._critic), networks["critic"])
+        """The state after `epochs` passes over a batch that was sampled with `state`, and the metrics."""
+        options = self._options
+        return_scale = ObservationFilter(FilterSettings(), state["return_moments"])  # a running mean and std
+        critic = unflatten(np, shapes_of(self._critic), state["networks"]["critic"])
 
-        def value(observations: NDArray[Any]) -> Any:
-            return units.mean + units.std * forward(np, self._critic, critic, inputs.apply(observations))[:, 0]
+        def value(observations: Array) -> Any:
+            scaled = forward(np, self._critic, critic, observation_filter.apply(observations))[:, 0]
+            return return_scale.mean + return_scale.std * scaled
 
         batch = batch.with_advantages(value, options.gamma, options.gae_lambda)
         metrics = critic_metrics(batch, batch["value"], value, options.gamma)
-        targets, advantages = batch["value_target"], batch["advantage"]
-        units = units.merged(np.array([[len(targets), targets.mean(), targets.std()]]))
+
+        targets = batch["value_target"]
+        advantages = batch["advantage"]
+        new_return_scale = return_scale.merged(np.array([[len(targets), targets.mean(), targets.std()]]))
         columns = {
-            "inputs": inputs.apply(batch["observation"]),
+            "inputs": observation_filter.apply(batch["observation"]),
             "draw": batch["draw"],
             "log_probability": batch["log_probability"],
             "advantage": (advantages - advantages.mean()) / (advantages.std() + 1e-8),
-            "target": units.apply(targets)[:, 0],
+            "target": new_return_scale.apply(targets)[:, 0],
         }
-        order = np.concatenate([rng.permutation(len(batch)) for _ in range(options.epochs)])
-        order = np.resize(order, (-(-len(order) // options.batch_size), options.batch_size))
-        reports = []
-        for start in range(0, len(order), self._descent.length):
-            rows = order[start : start + self._descent.length]
-            networks, report = self._descent(networks, {name: column[rows] for name, column in columns.items()})
-            reports.append(report)
-        metrics |= dict(zip(_REPORTS, np.concatenate(reports).mean(axis=0).tolist(), strict=True))
-        state = {"networks": networks, "return_moments": units.moments}
-        if len(deviation := self.exploration(state).deviation):
-            metrics["sigma"] = float(deviation.mean())
-        return state, metrics
+        networks, reports = self._run_epochs(state["networks"], columns, len(batch), rng)
+        metrics |= dict(zip(_STEP_METRICS, reports.mean(axis=0).tolist(), strict=True))
 
-    def _step(self, tf: Any, state: Arrays, rows: Arrays) -> tuple[Arrays, Any]:
+        new_state = {"networks": networks, "return_moments": new_return_scale.moments}
+        action_std = self.exploration(new_state).std
+        if len(action_std):
+            metrics["sigma"] = float(action_std.mean())
+        return new_state, metrics
+
+    def _run_epochs(
+        self, networks: NamedTensors, columns: NamedTensors, count: int, rng: np.random.Generator
+    ) -> tuple[NamedTensors, Array]:
+        """The networks after the steps on all minibatches of `count` rows, and a row of reports for each step."""
+        batch_size = self._options.batch_size
+        order = np.concatenate([rng.permutation(count) for _ in range(self._options.epochs)])
+        steps = math.ceil(len(order) / batch_size)
+        minibatch_rows = np.resize(order, (steps, batch_size))  # fills the last minibatch from the start
+        reports = []
+        for start in range(0, steps, self._steps.steps_per_call):
+            rows = minibatch_rows[start : start + self._steps.steps_per_call]
+            networks, report = self._steps.run(networks, {name: column[rows] for name, column in columns.items()})
+            reports.append(report)
+        return networks, np.concatenate(reports)
+
+    def _step(self, tf: Any, networks: NamedTensors, minibatch: NamedTensors) -> tuple[NamedTensors, Any]:
+        """One gradient step of the actor, and one of the critic."""
         options = self._options
 
         def actor_loss(arrays: list[Any]) -> tuple[Any, list[Any]]:
-            outputs = forward(tf, self._actor, arrays, rows["inputs"])
-            log_probability, entropy = self._distribution(tf, outputs, arrays[-1], rows["draw"])
-            change = log_probability - rows["log_probability"]
-            ratio = tf.exp(tf.minimum(change, 20.0))
+            outputs = forward(tf, self._actor, arrays, minibatch["inputs"])
+            log_std = arrays[-1]
+            log_probability, entropy = self._log_probability_and_entropy(tf, outputs, log_std, minibatch["draw"])
+            log_ratio = log_probability - minibatch["log_probability"]
+            ratio = tf.exp(tf.minimum(log_ratio, _LARGEST_LOG_RATIO))
             clipped = tf.clip_by_value(ratio, 1 - options.clip, 1 + options.clip)
-            loss = -tf.minimum(ratio * rows["advantage"], clipped * rows["advantage"])  # equation 7
-            report = [loss, entropy, ratio - 1 - change, tf.cast(ratio != clipped, tf.float32)]
-            return tf.reduce_mean(loss - options.entropy_bonus * entropy), [tf.reduce_mean(each) for each in report]
+            loss = -tf.minimum(ratio * minibatch["advantage"], clipped * minibatch["advantage"])  # equation 7
+            kl_estimate = ratio - 1 - log_ratio
+            was_clipped = tf.cast(ratio != clipped, tf.float32)
+            objective = tf.reduce_mean(loss - options.entropy_bonus * entropy)
+            return objective, [tf.reduce_mean(values) for values in (loss, entropy, kl_estimate, was_clipped)]
 
         def critic_loss(arrays: list[Any]) -> tuple[Any, Any]:
-            loss = 0.5 * tf.reduce_mean((forward(tf, self._critic, arrays, rows["inputs"])[:, 0] - rows["target"]) ** 2)
+            values = forward(tf, self._critic, arrays, minibatch["inputs"])[:, 0]
+            loss = 0.5 * tf.reduce_mean((values - minibatch["target"]) ** 2)
             return loss, loss
 
-        shapes = [*shapes_of(self._actor), self._layout.reals.shape]
-        state, report = descend(tf, state, "actor", shapes, actor_loss, options)
-        state, loss = descend(tf, state, "critic", shapes_of(self._critic), critic_loss, options)
-        return state, tf.stack([*report, loss])
+        networks, actor_report = self._actor_adam.step(tf, networks, actor_loss)
+        networks, critic_report = self._critic_adam.step(tf, networks, critic_loss)
+        return networks, tf.stack([*actor_report, critic_report])
 
-    def _distribution(self, tf: Any, outputs: Any, log_deviation: Any, draws: Any) -> tuple[Any, Any]:
-        """The log-probability of each row's draw, and the entropy, under `Stochastic`."""
-        log_probability = entropy = 0.0
-        if len(reals := self._layout.reals):
-            distances = tf.gather(draws - outputs, reals, axis=1) if self._layout.groups else draws - outputs
-            spread = log_deviation + 0.5 * math.log(math.tau)
-            log_probability = -tf.reduce_sum(0.5 * (distances * tf.exp(-log_deviation)) ** 2 + spread, 1)
-            entropy = tf.reduce_sum(spread + 0.5)
-        for group in self._layout.groups:
-            logs = tf.nn.log_softmax(outputs[:, group])
-            log_probability += tf.reduce_sum(logs * tf.one_hot(tf.argmax(draws[:, group], 1), logs.shape[1]), 1)
-            entropy -= tf.reduce_sum(tf.exp(logs) * logs, 1)
+    def _log_probability_and_entropy(self, tf: Any, outputs: Any, log_std: Any, draws: Any) -> tuple[Any, Any]:
+        """Of each row, under the distribution from which `Stochastic` draws."""
+        continuous_outputs = self._first_exploration.reals
+        categories = self._first_exploration.groups  # the slice of the outputs for each discrete action
+        log_probability = 0.0
+        entropy = 0.0
+        if len(continuous_outputs):
+            distances = draws - outputs
+            if categories:
+                distances = tf.gather(distances, continuous_outputs, axis=1)
+            log_normaliser = log_std + 0.5 * math.log(math.tau)
+            log_probability = -tf.reduce_sum(0.5 * (distances * tf.exp(-log_std)) ** 2 + log_normaliser, 1)
+            entropy = tf.reduce_sum(log_normaliser + 0.5)
+        for category in categories:
+            log_softmax = tf.nn.log_softmax(outputs[:, category])
+            chosen = tf.one_hot(tf.argmax(draws[:, category], 1), log_softmax.shape[1])
+            log_probability += tf.reduce_sum(log_softmax * chosen, 1)
+            entropy -= tf.reduce_sum(tf.exp(log_softmax) * log_softmax, 1)
         return log_probability, entropy

@@ -1,41 +1,74 @@
-"""What `--algorithm` may name, and the trainer that each name stands for."""
+"""What `--algorithm` may name: an ask/tell optimizer, or a gradient learner.
 
-import dataclasses
-import functools
-from collections.abc import Callable
+The learners are in `es_engine.rl`, which lies above this package. They are known here only by name, and one is imported
+only when a run asks for it.
+"""
+
+import pkgutil
 from dataclasses import dataclass
 from typing import Any
 
 from es_engine import validation
-from es_engine.optimizers import ALGORITHMS, optimizer_class, option_names
+from es_engine.optimizers import ALGORITHMS, Optimizer, optimizer_class, option_names
 from es_engine.references import reference_to
-from es_engine.rl.registry import LEARNERS
-from es_engine.training.config.schema import Flat, Settings
-from es_engine.training.evolution import Evolution
-from es_engine.training.problem import Problem
-from es_engine.training.trainer import PolicyTrainer
+
+LEARNERS = {
+    "ppo": "es_engine.rl.ppo:PPO",
+    "ddpg": "es_engine.rl.ddpg:DDPG",
+    "td3": "es_engine.rl.td3:TD3",
+    "apex-ddpg": "es_engine.rl.apex:ApexDDPG",
+    "cem-rl": "es_engine.rl.cem_rl:CEMRL",
+}
+ALGORITHM_NAMES = (*ALGORITHMS, *LEARNERS)
+ALGORITHM_HELP = (
+    f"{', '.join(ALGORITHMS)}, or module:Class; with TensorFlow, the gradient learners {', '.join(LEARNERS)}"
+)
 
 
 @dataclass(frozen=True)
 class Algorithm:
+    """What the settings must know of an algorithm, and the class that implements it."""
+
     name: str
-    defaults: Flat  # workable on any environment
+    defaults: dict[str, Any]  # settings by dotted key, which work on any environment
     options: list[str]  # the keys that it takes under [optimizer]
-    trainer: Callable[[Problem, Settings], PolicyTrainer]
-    is_learner: bool = False
+    cls: type[Any]  # an `Optimizer`, or for a learner a trainer that is made with (problem, settings)
+
+    @property
+    def is_learner(self) -> bool:
+        return is_learner(self.name)
+
+    def trainer(self, problem: Any, settings: Any) -> Any:
+        if self.is_learner:
+            return self.cls(problem, settings)
+        from es_engine.training.evolution import Evolution
+
+        return Evolution(self.cls, problem, settings)
+
+
+def is_learner(name: str) -> bool:
+    """Whether this resolved name is a gradient learner's. A learner needs every transition, and not only returns."""
+    return name in LEARNERS
 
 
 def find_algorithm(given: Any) -> Algorithm:
-    """From a name in any letter case, `module:Class`, or the class itself."""
+    """The algorithm for a name in any letter case, for `module:Class`, or for a subclass of `Optimizer`."""
     if isinstance(given, str) and ":" not in given:
-        given = validation.choice("algorithm", given, [*ALGORITHMS, *LEARNERS])
-        if learner := LEARNERS.get(given):
-            options = [field.name for field in dataclasses.fields(learner.options)]
-            return Algorithm(given, learner.defaults, options, learner.make, is_learner=True)
+        name = validation.choice("algorithm", given, ALGORITHM_NAMES)
+        if is_learner(name):
+            learner = pkgutil.resolve_name(LEARNERS[name])
+            return Algorithm(name, learner.default_settings, learner.option_names(), learner)
+
     cls = optimizer_class(given)
-    known = [name for name in ALGORITHMS if optimizer_class(name) is cls]
-    name = known[0] if known else given if isinstance(given, str) else reference_to(cls)
-    defaults = {f"optimizer.{key}": value for key, value in cls.training_defaults.items()}
-    return Algorithm(
-        name, {"policy": cls.default_policy, **defaults}, option_names(cls), functools.partial(Evolution, cls)
-    )
+    defaults = {"policy": cls.default_policy}
+    for option, value in cls.training_defaults.items():
+        defaults[f"optimizer.{option}"] = value
+    return Algorithm(_name_of(cls, given), defaults, option_names(cls), cls)
+
+
+def _name_of(cls: type[Optimizer], given: Any) -> str:
+    """The name that config.toml holds: the built-in name, or else a reference to the user's class."""
+    for name in ALGORITHMS:
+        if optimizer_class(name) is cls:
+            return name
+    return given if isinstance(given, str) else reference_to(cls)

@@ -1,3 +1,5 @@
+"""Whole runs of the gradient learners."""
+
 import itertools
 import json
 import runpy
@@ -10,8 +12,7 @@ import numpy as np
 import pytest
 
 import es_engine as es
-from es_engine.rl.registry import LEARNERS
-from es_engine.training.algorithms import find_algorithm
+from es_engine.training.algorithms import LEARNERS, find_algorithm
 from es_engine.training.config.parse import read_request
 from es_engine.training.config.resolve import resolve
 from es_engine.training.presets import list_presets
@@ -36,35 +37,36 @@ def train(algorithm, out="run", optimizer=(), **settings):
     return es.train(AIM, algorithm=algorithm, out=out, optimizer=options, **defaults | settings)
 
 
-def pids(with_tensorflow):
-    return [path.name for path in Path("ranks").glob(f"* {with_tensorflow}")]
+def processes(with_tensorflow):
+    return [path.name for path in Path("processes").glob(f"* {with_tensorflow}")]
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "ddpg", "cem-rl"])
-def test_a_run_learns_and_is_the_same_after_stops_and_on_three_ranks(algorithm, outcome):
+def test_a_run_learns_and_is_the_same_after_stops_and_on_three_workers(algorithm, outcome):
     straight = train(algorithm, "straight")
     assert straight.eval_return > GOOD
     assert straight.metrics[-1]["critic_error"] < straight.metrics[0]["critic_error"] / 2
 
-    class Trap(es.Callback):
+    class InterruptGeneration8(es.Callback):
         def on_generation(self, run):
-            if run.generation == 7:  # the next one has learnt and written over the full ring when it is stopped
-                Path("trap").touch()
+            if run.generation == 7:  # generation 8 overwrites part of the full buffer before it is stopped
+                Path("interrupt").touch()
 
     with pytest.raises(KeyboardInterrupt):
-        train(algorithm, callbacks=[Trap()])
+        train(algorithm, callbacks=[InterruptGeneration8()])
     assert len(Path("run/metrics.jsonl").read_text().splitlines()) == 7
     train(algorithm, workers=3)
     assert outcome("run") == outcome("straight")
 
 
-def test_apex_learns_from_ranks_without_tensorflow_within_its_delay():
-    Path("ranks").mkdir()
+def test_apex_learns_from_workers_without_tensorflow_within_its_delay():
+    Path("processes").mkdir()
     run = train("apex-ddpg", workers=3, generations=40, env_args={"pause": 0.001})
     assert run.eval_return > GOOD
     assert 0 < max(line["weight_delay"] for line in run.metrics) <= 30
     assert run.metrics[-1]["gradient_steps"] >= run.metrics[-2]["timesteps"]
-    assert (len(pids(False)), run.latest["sigma"]) == (2, pytest.approx(0.4))
+    assert len(processes(with_tensorflow=False)) == 2
+    assert run.latest["sigma"] == pytest.approx(0.4)
     assert train("apex-ddpg", generations=42, env_args={"pause": 0.001}).metrics[-2]["replay_size"] == 500
 
 
@@ -109,6 +111,7 @@ def test_ppo_solves_cartpole():
         (AIM, {"algorithm": "ppo", "policy": "gru:4"}, "plain dense networks"),
         (AIM, {"algorithm": "ppo", "population": 8}, "unknown option of ppo 'population'"),
         (AIM, {"algorithm": "ppo", "rollout": {"episodes": 2}}, "rollout.episodes is for evolution strategies"),
+        (AIM, {"algorithm": "td3", "restart": {"patience": 9}}, "restart.patience is for evolution strategies"),
         (AIM, {"algorithm": "ppo", "optimizer": {"gamma": 1.5}}, "gamma must be a number from 0 to 1, got 1.5"),
         (AIM, {"algorithm": "ddpg", "optimizer": {"critic": "gru:4"}}, "critic must be linear, or mlp"),
         (AIM, {"algorithm": "ddpg", "optimizer": {"noise": "gausian"}}, "did you mean 'gaussian'"),
@@ -141,7 +144,8 @@ def test_a_learner_is_the_reason_for_the_gymnasium_runner(given):
 
 def test_the_manual_lists_every_option(repository):
     manual = (repository / "docs/learners.md").read_text()
-    assert not [key for name in LEARNERS for key in find_algorithm(name).options if f"`{key}`" not in manual]
+    for name in LEARNERS:
+        assert [option for option in find_algorithm(name).options if f"`{option}`" not in manual] == []
 
 
 def test_an_es_run_imports_neither_tensorflow_nor_the_sampler():

@@ -10,6 +10,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+PROCESSES = Path("processes")  # if a test makes this folder, each process that samples leaves a file in it
+INTERRUPT = Path("interrupt")  # if a test makes this file, the next step sends its own process a Ctrl-C
+
 
 class Aim(gymnasium.Env):
     """Each action should be the observed target, which is far from 0. Episodes end by chance, or after 12 steps."""
@@ -18,26 +21,32 @@ class Aim(gymnasium.Env):
     action_space = spaces.Box(8.0, 12.0, (1,), np.float32)
 
     def __init__(self, breaks=0.0, scale=1.0, pause=0.0):
-        self.breaks, self.scale, self.pause = breaks, scale, pause
+        self.breaks = breaks  # the chance that a step raises
+        self.scale = scale  # of the rewards
+        self.pause = pause  # seconds for each step
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        if (ranks := Path("ranks")).is_dir():
-            (ranks / f"{os.getpid()} {'tensorflow' in sys.modules}").touch()
+        if PROCESSES.is_dir():
+            has_tensorflow = "tensorflow" in sys.modules
+            (PROCESSES / f"{os.getpid()} {has_tensorflow}").touch()
         self.steps = 0
-        return self._next(), {}
+        return self._next_target(), {}
 
     def step(self, action):
         if self.np_random.random() < self.breaks:
             raise ArithmeticError("the sight broke")
-        if (trap := Path("trap")).exists():
-            trap.unlink()
+        if INTERRUPT.exists():
+            INTERRUPT.unlink()
             os.kill(os.getpid(), signal.SIGINT)
-        time.sleep(self.pause) if self.pause else None
+        if self.pause:
+            time.sleep(self.pause)
         self.steps += 1
         reward = -self.scale * abs(float(action[0]) - self.target)
-        return self._next(), reward, self.np_random.random() < 0.05, self.steps == 12, {}
+        observation = self._next_target()
+        terminated = self.np_random.random() < 0.05
+        return observation, reward, terminated, self.steps == 12, {}
 
-    def _next(self):
+    def _next_target(self):
         self.target = self.np_random.uniform(9, 11)
         return np.array([self.target, 100.0 + self.steps])
