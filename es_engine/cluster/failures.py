@@ -8,7 +8,7 @@ from es_engine.errors import EngineError, UsageError
 
 
 class RankError(EngineError):
-    """A worker raised an exception. The message holds the rank and the traceback."""
+    """The work function raised an exception. The message holds the rank and the traceback."""
 
 
 class LostItemError(EngineError):
@@ -29,18 +29,19 @@ def portable_error(error: BaseException, rank: int) -> UsageError | RankError:
         for note in getattr(error, "__notes__", ()):
             plain.add_note(str(note))
         return plain
-    frames = error.__traceback__.tb_next if error.__traceback__ else None  # the first frame is the pool's own
+    frames = error.__traceback__
+    if frames is not None:
+        frames = frames.tb_next  # The first frame is the pool's own.
     text = "".join(traceback.format_exception(type(error), error, frames))
     return RankError(f"rank {rank} failed:\n{text.rstrip()}")
 
 
-def print_on_master_only(error: BaseException) -> BaseException:
+def print_on_master_only(error: BaseException) -> None:
     """Keep this rank from printing `error` if nothing catches it, so that a job shows one traceback."""
-    previous = sys.excepthook
+    previous_hook = sys.excepthook
 
     def hook(kind: type[BaseException], raised: BaseException, frames: TracebackType | None) -> None:
         if raised is not error:
-            previous(kind, raised, frames)
+            previous_hook(kind, raised, frames)
 
     sys.excepthook = hook
-    return error

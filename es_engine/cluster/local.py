@@ -1,4 +1,4 @@
-"""The pool of one rank, which needs no MPI."""
+"""Running items in the calling thread: the whole of a pool of one rank, and the master's part of a larger one."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -6,24 +6,76 @@ from concurrent.futures import Future
 from time import perf_counter
 from typing import Any
 
-from es_engine.cluster.costs import RANGE_SECONDS, Cost
+from es_engine.cluster.chunk_sizes import LONGEST_CHUNK_SECONDS, CostEstimate
 from es_engine.cluster.failures import portable_error
-from es_engine.cluster.pool import Isolation, Lost, Pool, Usage, Worker, call_hook, check_map
+from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction, call_hook
 from es_engine.cluster.shared import Recipe, release, shared_array
 from es_engine.errors import UsageError
 
 
+class InlineExecutor:
+    """Holds the master's work function, calls it in the calling thread, and measures what items cost."""
+
+    def __init__(self) -> None:
+        self.busy_seconds = 0.0
+        self._work: WorkFunction | None = None
+        self._costs: defaultdict[Hashable, CostEstimate] = defaultdict(CostEstimate)
+
+    def install(self, work: WorkFunction | None) -> None:
+        """Replace the work function, and close the old one."""
+        previous = self._work
+        self._work = work
+        self._costs.clear()
+        if previous is not work:
+            call_hook(previous, "close")
+
+    def check_map(self, count: int, grain: int) -> None:
+        """Refuse a map that cannot run."""
+        if self._work is None:
+            raise UsageError("the pool has no work function; call install(work) first, inside the pool's block")
+        if count < 0 or grain < 1:
+            raise UsageError(f"a map needs a count of at least 0 and a grain of at least 1, got {count} and {grain}")
+
+    def cost_of(self, job: Any, kind: Hashable) -> CostEstimate:
+        """The estimate that maps of this kind share."""
+        key: Any = type(job) if kind is None else kind
+        return self._costs[key]
+
+    def run_all(self, job: Any, count: int, grain: int, cost: CostEstimate) -> list[Any]:
+        """Run a whole map, in ranges that are short enough for a stop to be prompt."""
+        results = []
+        start = 0
+        while start < count:
+            stop = min(count, start + cost.items_in(LONGEST_CHUNK_SECONDS, grain))
+            results.append(self.run_range(job, start, stop, cost))
+            start = stop
+        return results
+
+    def run_range(self, job: Any, start: int, stop: int, cost: CostEstimate) -> Any:
+        """Run one range. An exception arrives in the same form as from any other rank."""
+        assert self._work is not None
+        began = perf_counter()
+        try:
+            value = self._work(job, start, stop)
+        except UsageError:
+            raise
+        except Exception as error:
+            raise portable_error(error, 0) from None
+        seconds = perf_counter() - began
+        cost.record(stop - start, seconds)
+        self.busy_seconds += seconds
+        return value
+
+
 class LocalPool(Pool):
-    """Runs every range in the calling thread."""
+    """The pool of one rank. It has no thread and no child process."""
 
     def __init__(self, advice: str | None = None) -> None:
         self.ranks_per_node = [1]
         self.advice = advice
-        self._worker: Worker | None = None
-        self._arrays: dict[Recipe, object] = {}
-        self._costs: defaultdict[Hashable, Cost] = defaultdict(Cost)
+        self._inline = InlineExecutor()
+        self._arrays: dict[Recipe, object] = {}  # These references keep the arrays alive.
         self._map_seconds = 0.0
-        self._busy_seconds = 0.0
 
     def share(self, recipe: Recipe) -> None:
         self._arrays[recipe] = shared_array(recipe)
@@ -32,81 +84,43 @@ class LocalPool(Pool):
         self._arrays.pop(recipe, None)
         release(recipe)
 
-    def install(self, worker: Worker, send: bool = True) -> None:
-        previous, self._worker = self._worker, worker
-        self._costs.clear()
-        if previous is not worker:
-            call_hook(previous, "close")
+    def install(self, work: WorkFunction, send: bool = True) -> None:
+        self._inline.install(work)
 
     def map(
         self,
-        snapshot: Any,
+        job: Any,
         count: int,
+        *,
         grain: int = 1,
-        lost: Lost | None = None,
-        timeout: float | None = None,
         kind: Hashable = None,
         pinned: bool = False,
         isolation: Isolation | None = None,
     ) -> list[Any]:
-        if isolation is not None:
-            timeout = isolation.timeout
-        check_map(self._worker, count, grain, timeout)
-        cost = self._cost(snapshot, kind)
-        parts = []
-        start = 0
+        self._inline.check_map(count, grain)
         began = perf_counter()
         try:
-            while start < count:
-                stop = min(count, start + cost.items_in(RANGE_SECONDS, grain))
-                parts.append(self._run_range(snapshot, start, stop, cost))
-                start = stop
+            return self._inline.run_all(job, count, grain, self._inline.cost_of(job, kind))
         finally:
             self._map_seconds += perf_counter() - began
-        return parts
-
-    def _cost(self, snapshot: Any, kind: Hashable) -> Cost:
-        key: Any = type(snapshot) if kind is None else kind
-        return self._costs[key]
-
-    def _run_range(self, snapshot: Any, start: int, stop: int, cost: Cost) -> Any:
-        assert self._worker is not None
-        began = perf_counter()
-        try:
-            value = self._worker(snapshot, start, stop)
-        except UsageError:
-            raise
-        except Exception as error:
-            raise portable_error(error, 0) from None
-        seconds = perf_counter() - began
-        cost.record(stop - start, seconds)
-        self._busy_seconds += seconds
-        return value
 
     def submit(
-        self,
-        snapshot: Any,
-        count: int,
-        grain: int = 1,
-        lost: Lost | None = None,
-        timeout: float | None = None,
-        kind: Hashable = None,
-        isolation: Isolation | None = None,
+        self, job: Any, count: int, *, grain: int = 1, kind: Hashable = None, isolation: Isolation | None = None
     ) -> Future[list[Any]]:
-        if isolation is not None:
-            lost, timeout = isolation.on_lost, isolation.timeout
-        check_map(self._worker, count, grain, timeout)
+        self._inline.check_map(count, grain)
         future: Future[list[Any]] = Future()
         try:
-            future.set_result(self.map(snapshot, count, grain, lost, timeout, kind))
+            future.set_result(self.map(job, count, grain=grain, kind=kind))
         except Exception as error:
             future.set_exception(error)
         return future
 
     def usage(self) -> Usage:
-        return Usage(self._map_seconds, self._busy_seconds)
+        return Usage(self._map_seconds, self._inline.busy_seconds)
+
+    def working_ranks(self) -> int:
+        return 1
 
     def _close(self, error: BaseException | None) -> None:
-        worker, self._worker = self._worker, None
         self._arrays.clear()
-        call_hook(worker, "close")
+        self._inline.install(None)

@@ -4,7 +4,7 @@ import logging
 import socket
 import sys
 
-from es_engine.cluster.launchers import launcher_rank
+from es_engine.cluster.mpi.launchers import launcher_rank
 from es_engine.errors import unknown
 
 LOG_LEVELS = ("debug", "info", "warning", "error")
@@ -14,14 +14,14 @@ _root.addHandler(logging.NullHandler())  # Without any handler, Python prints wa
 _handler = logging.StreamHandler()
 
 
-def configure_logging(level: str, rank: int | None = None) -> None:
-    """Write the log to stderr from this level up, with the time, the host and the rank (by default the launcher's).
+def configure_logging(level: str) -> None:
+    """Write the log to stderr from this level up, with the time, the host and the rank.
 
     The child processes of a pool that is opened later do the same.
     """
     if level.lower() not in LOG_LEVELS:
         raise unknown("log level", level, LOG_LEVELS)
-    origin = {"host": socket.gethostname(), "rank": launcher_rank() if rank is None else rank}
+    origin = {"host": socket.gethostname(), "rank": launcher_rank()}
     layout = "%(asctime)s %(host)s rank %(rank)s %(levelname)s %(name)s: %(message)s"
     _handler.setFormatter(logging.Formatter(layout, defaults=origin))
     _handler.stream = sys.stderr

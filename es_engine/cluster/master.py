@@ -1,273 +1,230 @@
-"""The pool as rank 0 sees it."""
+"""The pool on rank 0 of a job that has workers: MPI ranks, child processes, or only the isolated worker."""
 
 import gc
+import logging
 import pickle
 import signal
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
-from functools import partial
-from queue import Empty
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from time import perf_counter
 from typing import Any
 
-from es_engine.cluster.coordinator import MOST_RANKS_WITH_MASTER, Coordinator
+from es_engine.cluster.callers import FutureCaller, WaitingCaller, outcome_of
+from es_engine.cluster.chunk_sizes import CostEstimate
+from es_engine.cluster.chunks import Chunk, MapRun, MapSpec
+from es_engine.cluster.coordinator import Coordinator
 from es_engine.cluster.failures import portable_error
-from es_engine.cluster.interrupts import Interrupt
-from es_engine.cluster.jobs import Hole, Job, Piece
-from es_engine.cluster.link import Link
-from es_engine.cluster.local import LocalPool
-from es_engine.cluster.memory import arena_bytes, notice_for
-from es_engine.cluster.messages import Close, Setup, pack
-from es_engine.cluster.pool import Isolation, Lost, Usage, Worker, check_map
-from es_engine.cluster.shared import Recipe
+from es_engine.cluster.interrupts import Interrupt, InterruptScope
+from es_engine.cluster.local import InlineExecutor
+from es_engine.cluster.memory import make_job_ref
+from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction
+from es_engine.cluster.protocol import NO_SETUP, ClosePool, WorkerSetup, pack
+from es_engine.cluster.scheduler import MOST_WORKERS_BESIDE_MASTER
+from es_engine.cluster.shared import Recipe, release
 from es_engine.cluster.signals import ignore_stop_signals
-from es_engine.cluster.standin import StandIn
-from es_engine.errors import EngineError, UsageError
+from es_engine.cluster.threads import OneThread, libraries_to_limit
+from es_engine.cluster.transport import Transport
+from es_engine.errors import UsageError
 
-_TINY_SECONDS = 2e-3  # a map this short is over before another rank could help
-_INLINE_BYTES = 4096  # a snapshot this small goes with each rank's first task
-_SWITCH_SECONDS = 50e-6  # how long a Python environment may keep the coordinator from the GIL, at each call
-_CLOSE_SECONDS = 2.0
+_log = logging.getLogger(__name__)
+
+_TINY_MAP_SECONDS = 2e-3  # A map this short is over before another rank could help.
+_SMALL_JOB_BYTES = 4096  # A job this small goes with each worker's first chunk, and not through the job slot.
+_SWITCH_SECONDS = 50e-6  # How long a Python environment may keep the coordinator waiting for the GIL, at each call.
 
 
-class MasterPool(LocalPool):
-    """Shares each map between the calling thread and the other ranks."""
+class MasterPool(Pool):
+    """Divides each map between the calling thread and the workers."""
 
-    def __init__(self, link: Link) -> None:
-        super().__init__()
-        self.size = len(link.places)
-        self.ranks_per_node = link.ranks_per_node
-        self.usr1_means_fault = link.usr1_means_fault
-        self._link = link
-        self._setup = Setup(0, [], {}, 0, None)
+    def __init__(self, transport: Transport, advice: str | None = None) -> None:
+        self.size = len(transport.placements)
+        self.ranks_per_node = transport.ranks_per_node
+        self.advice = advice
+        self.usr1_means_fault = transport.usr1_means_fault
+        self._transport = transport
+        self._has_child_ranks = transport.workers_are_children and self.size > 1
+        self._inline = InlineExecutor()
+        self._thread_limit: AbstractContextManager[None] = nullcontext()
+        self._setup = NO_SETUP
+        self._unsent_work: WorkFunction | None = None
         self._offsets: dict[Recipe, int] = {}
-        self._stand_in: StandIn | None = None
+        self._arrays: dict[Recipe, object] = {}  # These references keep the arrays alive.
+        self._map_seconds = 0.0
         self._closed = False
-        self._undo = ExitStack()
-        self._undo.callback(sys.setswitchinterval, sys.getswitchinterval())
+        self._undo_at_close = ExitStack()
+        self._undo_at_close.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(_SWITCH_SECONDS)
         if self.usr1_means_fault and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
-            ignore_stop_signals([signal.SIGUSR1])  # for good: a rank may die after the pool has closed
-        self._coordinator = Coordinator(link, lambda job: job.scope.interrupt())
-        self._coordinator.thread.start()
+            ignore_stop_signals([signal.SIGUSR1])  # This is for good: a rank may die after the pool has closed.
+        _log.info("opening a pool of %d ranks on %d nodes", self.size, len(self.ranks_per_node))
+        self._coordinator = Coordinator(transport)
 
     def share(self, recipe: Recipe) -> None:
-        if recipe not in self._offsets:
-            packed = pack(recipe, "the array's recipe")
-            offset = self._link.arena_end
-            self._link.arena_end += arena_bytes(recipe)
-            self._publish(arrays={**self._setup.arrays, offset: packed})
-            self._arrays[recipe] = self._link.memory.share(recipe, offset)
-            self._offsets[recipe] = offset
+        if recipe in self._offsets:
+            return
+        packed = pack(recipe, "the array's recipe")
+        offset = self._transport.memory.allocate(recipe)
+        self._publish(self._setup._replace(arrays=self._setup.arrays | {offset: packed}))
+        self._arrays[recipe] = self._transport.memory.share(recipe, offset)
+        self._offsets[recipe] = offset
 
     def unshare(self, recipe: Recipe) -> None:
-        offset = self._offsets.pop(recipe, None)
-        if offset is not None:
-            self._publish(arrays={key: packed for key, packed in self._setup.arrays.items() if key != offset})
-        super().unshare(recipe)
+        if recipe in self._offsets:
+            arrays = dict(self._setup.arrays)
+            del arrays[self._offsets.pop(recipe)]
+            self._publish(self._setup._replace(arrays=arrays))
+        self._arrays.pop(recipe, None)
+        release(recipe)
 
-    def install(self, worker: Worker, send: bool = True) -> None:
-        # Ranks that the pool started itself have no worker of their own.
-        packed = pack(worker, "the worker") if send or not self._link.runs_users_program else None
-        self._publish(installation=self._setup.installation + 1, worker=packed)
-        super().install(worker)
-        if self.size > MOST_RANKS_WITH_MASTER:
-            # Thousands of results set off the collector, and every rank would wait as it walked the loaded libraries.
-            gc.unfreeze()
-            gc.collect()
-            gc.freeze()
-            self._undo.callback(gc.unfreeze)
+    def install(self, work: WorkFunction, send: bool = True) -> None:
+        packed = pack(work, "the work function") if send or self._has_child_ranks else None
+        self._unsent_work = work if packed is None else None
+        self._publish(self._setup._replace(installation=self._setup.installation + 1, work=packed))
+        self._inline.install(work)
+        if self._has_child_ranks:
+            # This process is the user's, so it is limited only during a map. Its items then give the children's bits.
+            self._thread_limit = OneThread(internal_api=libraries_to_limit())
+        if self.size > MOST_WORKERS_BESIDE_MASTER:
+            self._freeze_garbage_collector()
 
-    def _publish(self, **changes: Any) -> None:
-        self._drop_stand_in()
-        self._setup = self._setup._replace(version=self._setup.version + 1, path=list(sys.path), **changes)
-        self._coordinator.post(self._coordinator.publish, self._setup)
+    def _freeze_garbage_collector(self) -> None:
+        """Thousands of results set off the collector, and every rank would wait as it walked the loaded libraries."""
+        gc.unfreeze()
+        gc.collect()
+        gc.freeze()
+        self._undo_at_close.callback(gc.unfreeze)
+
+    def _publish(self, setup: WorkerSetup) -> None:
+        self._setup = setup._replace(version=setup.version + 1, path=list(sys.path))
+        self._coordinator.publish(self._setup, self._unsent_work)
 
     def map(
         self,
-        snapshot: Any,
+        job: Any,
         count: int,
+        *,
         grain: int = 1,
-        lost: Lost | None = None,
-        timeout: float | None = None,
         kind: Hashable = None,
         pinned: bool = False,
         isolation: Isolation | None = None,
     ) -> list[Any]:
-        if isolation is not None:
-            lost, timeout = isolation.on_lost, isolation.timeout
-        cost = self._cost(snapshot, kind)
-        tiny = cost.measured and cost.per_item * count < _TINY_SECONDS
-        if tiny and lost is None and timeout is None and self._coordinator.error is None:
-            return super().map(snapshot, count, grain, lost, timeout, kind)
+        self._inline.check_map(count, grain)
+        cost = self._inline.cost_of(job, kind)
         began = perf_counter()
         try:
-            handle = self._handle(snapshot, count, grain, lost, timeout, kind)
-            handle.job.master_works, handle.job.pinned = True, pinned
-            return handle.wait(self._coordinator.begin)
+            with self._thread_limit:
+                if isolation is None and self._is_quicker_alone(count, cost):
+                    return self._inline.run_all(job, count, grain, cost)
+                run = self._new_run(job, count, grain, cost, isolation, master_works=True, pinned=pinned)
+                self._take_part(run, job)
+            return outcome_of(run)
         finally:
             self._map_seconds += perf_counter() - began
 
     def submit(
-        self,
-        snapshot: Any,
-        count: int,
-        grain: int = 1,
-        lost: Lost | None = None,
-        timeout: float | None = None,
-        kind: Hashable = None,
-        isolation: Isolation | None = None,
+        self, job: Any, count: int, *, grain: int = 1, kind: Hashable = None, isolation: Isolation | None = None
     ) -> Future[list[Any]]:
-        if isolation is not None:
-            lost, timeout = isolation.on_lost, isolation.timeout
-        handle = self._handle(snapshot, count, grain, lost, timeout, kind)
-        self._coordinator.post(self._coordinator.begin, handle.job)
-        return handle
+        self._inline.check_map(count, grain)
+        run = self._new_run(job, count, grain, self._inline.cost_of(job, kind), isolation)
 
-    def _handle(
-        self, snapshot: Any, count: int, grain: int, lost: Lost | None, timeout: float | None, kind: Hashable
-    ) -> "_Running":
-        check_map(self._worker, count, grain, timeout)
-        packed = pack(snapshot, "the map's snapshot")
-        job = Job(next(self._link.serials), packed, count, grain, self._cost(snapshot, kind), timeout, lost is not None)
-        if len(packed) > _INLINE_BYTES and count > grain:
-            job.notice = notice_for(job.serial, packed)
-        return _Running(self, job, snapshot, lost)
+        def pass_on_cancellation(future: Future[list[Any]]) -> None:
+            if future.cancelled():
+                self._coordinator.cancel(run)
 
-    def _work_on(self, job: Job, snapshot: Any) -> None:
-        """Run what the coordinator offers, until the job has finished."""
-        while not job.finished:
-            try:
-                piece = job.offers.get(timeout=0.1)  # a signal that lands on another thread ends no wait
-            except Empty:
-                continue
-            if piece is None:
-                break
-            if job.guarded or piece.original is not None:
-                self._coordinator.post(self._coordinator.report, piece, self._delegate(piece))
-                continue
-            try:
-                with job.scope:
-                    self._run_piece(piece, snapshot)
-            except Interrupt as interrupt:
-                if interrupt.scope is not job.scope:
-                    raise
-        if not job.guarded:
-            self._drop_stand_in()
+        caller = FutureCaller()
+        caller.future.add_done_callback(pass_on_cancellation)
+        self._coordinator.begin(run, caller)
+        return caller.future
 
-    def _delegate(self, piece: Piece) -> Callable[[], None]:
-        """Have the stand-in run a piece, and return the call that enters the outcome in the job's books."""
-        assert self._worker is not None
-        job = piece.job
-        self._stand_in = self._stand_in or StandIn(self._worker, self._setup, self._link.memory)
+    def _is_quicker_alone(self, count: int, cost: CostEstimate) -> bool:
+        if self._coordinator.scheduler.error is not None:  # The map must fail, as a longer one would.
+            return False
+        if self.size == 1:
+            return True
+        return cost.items_measured > 0 and cost.item_seconds * count < _TINY_MAP_SECONDS
+
+    def _new_run(
+        self,
+        job: Any,
+        count: int,
+        grain: int,
+        cost: CostEstimate,
+        isolation: Isolation | None,
+        *,
+        master_works: bool = False,
+        pinned: bool = False,
+    ) -> MapRun:
+        packed = pack(job, "the map's job")
+        serial = next(self._transport.map_serials)
+        job_ref = None
+        if len(packed) > _SMALL_JOB_BYTES and count > grain:  # A single chunk has only one reader.
+            job_ref = make_job_ref(serial, packed)
+        return MapRun(serial, MapSpec(packed, job_ref, count, grain, isolation, master_works, pinned), cost)
+
+    def _take_part(self, run: MapRun, job: Any) -> None:
+        """Start the map, and run the chunks that the scheduler offers until it has ended."""
+        caller = WaitingCaller()
         try:
-            answer = self._stand_in.run(piece)
-        except TimeoutError:
-            return partial(job.expire, piece) if piece.wanted else lambda: None
-        except EOFError:
-            return partial(job.bury, piece)
-        if answer.value is None:
-            return partial(job.finish, answer.error)
-        job.cost.record(piece.items, answer.seconds)
-        self._busy_seconds += answer.seconds
-        return partial(job.settle, piece, pickle.loads(answer.value))
+            self._coordinator.begin(run, caller)
+            while (chunk := caller.next_chunk()) is not None:
+                self._run_chunk(chunk, job, caller.scope)
+        except BaseException:
+            self._coordinator.cancel(run)
+            raise
 
-    def _drop_stand_in(self) -> None:
-        stand_in, self._stand_in = self._stand_in, None
-        if stand_in is not None:
-            stand_in.stop()
-
-    def _run_piece(self, piece: Piece, snapshot: Any) -> None:
-        value = self._run_range(snapshot, piece.start, piece.stop, piece.job.cost)
-        self._coordinator.post(self._coordinator.report, piece, partial(piece.job.settle, piece, value))
+    def _run_chunk(self, chunk: Chunk, job: Any, scope: InterruptScope) -> None:
+        try:
+            with scope:
+                value = self._inline.run_range(job, chunk.start, chunk.stop, chunk.run.cost)
+        except Interrupt as interrupt:
+            if interrupt.scope is not scope:
+                raise
+        else:
+            self._coordinator.complete_on_master(chunk, value)
 
     def usage(self) -> Usage:
-        roster = self._coordinator.roster
-        present = sum(not (seat.silent and seat.late) for seat in list(roster.seats.values()))
+        scheduler = self._coordinator.scheduler
+        ranks_ready = 1
+        if self._setup.installation and scheduler.setup.version == self._setup.version:
+            ranks_ready += scheduler.workers.count_ready()
         return Usage(
-            self._map_seconds,
-            self._busy_seconds + self._coordinator.busy_seconds,
-            ranks_lost=self.size - 1 - present,
-            ranks_ready=1 + (len(roster.ready) if roster.setup.version == self._setup.version else 0),
+            map_seconds=self._map_seconds,
+            busy_seconds=self._inline.busy_seconds + scheduler.busy_seconds,
+            ranks_lost=scheduler.workers.count_lost(),
+            ranks_ready=ranks_ready,
+            ranks_replaced=scheduler.replacements,
         )
 
     def working_ranks(self) -> int:
-        others = self.size - 1 - self.usage().ranks_lost
-        return others + 1 if others < MOST_RANKS_WITH_MASTER else others
+        workers = self.size - 1 - self._coordinator.scheduler.workers.count_lost()
+        return workers + 1 if workers < MOST_WORKERS_BESIDE_MASTER else workers
 
     def _close(self, error: BaseException | None) -> None:
         if self._closed:
             return
-        if error is not None:
-            self._dismiss(Close(_pack_error(error), raised=True))
-            return
-        try:
-            outcome = pack(self.result if self._link.runs_users_program else None, "the pool's result")
-        except UsageError as unsendable:
-            self._close(unsendable)
-            raise
-        self._dismiss(Close(outcome, raised=False))
-
-    def _dismiss(self, message: Close) -> None:
-        self._coordinator.post(self._coordinator.close, message, _CLOSE_SECONDS)
-        self._closed = True
-        with self._undo:
+        if self._transport.workers_are_children:  # They have no program that the outcome could be returned to.
+            self._shut_down(ClosePool(pickle.dumps(None), raised=False))
+        elif error is not None:
+            self._shut_down(ClosePool(_pack_error(error), raised=True))
+        else:
             try:
-                self._drop_stand_in()
-                super()._close(None)
+                result = pack(self.result, "the pool's result")
+            except UsageError as unsendable:
+                self._close(unsendable)
+                raise
+            self._shut_down(ClosePool(result, raised=False))
+
+    def _shut_down(self, message: ClosePool) -> None:
+        self._coordinator.close(message)
+        self._closed = True
+        with self._undo_at_close:
+            try:
+                self._arrays.clear()
+                self._inline.install(None)
             finally:
-                self._coordinator.thread.join()
-
-
-class _Running(Future[list[Any]]):
-    """The handle of a map that the coordinator is running."""
-
-    def __init__(self, pool: MasterPool, job: Job, snapshot: Any, lost: Lost | None) -> None:
-        super().__init__()
-        self.job = job
-        self._pool = pool
-        self._coordinator = pool._coordinator
-        self._snapshot = snapshot
-        self._lost = lost
-        self._parts: list[Any] | None = None
-
-    def done(self) -> bool:
-        job, roster = self.job, self._coordinator.roster
-        needs_master = job.last_resorts or (job.retries and not roster.ready) or not roster.anyone_to_wait_for()
-        if needs_master and not job.finished:
-            with suppress(EngineError):
-                self.result()
-        return job.finished
-
-    def result(self, timeout: float | None = None) -> list[Any]:
-        if self._parts is None:
-            if not self.job.finished:  # the caller may have changed its snapshot since `submit`
-                self._snapshot = pickle.loads(self.job.snapshot)
-            self._parts = self.wait(self._coordinator.attend)
-        return self._parts
-
-    def cancel(self) -> bool:
-        self._coordinator.post(self._coordinator.cancel, self.job)
-        return True
-
-    def wait(self, announce: Callable[[Job], None]) -> list[Any]:
-        job = self.job
-        try:
-            if not job.finished:
-                self._coordinator.post(announce, job)
-                self._pool._work_on(job, self._snapshot)
-        except EngineError as error:
-            self._coordinator.post(job.finish, error)
-            raise
-        except BaseException:
-            self.cancel()
-            raise
-        if job.error is not None:
-            raise job.error
-        lost = self._lost
-        return [lost(part.item) if lost and isinstance(part, Hole) else part for part in job.parts()]
+                self._coordinator.join()
 
 
 def _pack_error(error: BaseException) -> bytes:

@@ -6,7 +6,7 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any, Protocol
 
-if TYPE_CHECKING:  # a rank that is never given work need not load NumPy
+if TYPE_CHECKING:  # A rank that is never given work need not load NumPy.
     from numpy.typing import DTypeLike, NDArray
 
 _SWEEP_SECONDS = 60.0
@@ -29,52 +29,62 @@ class Recipe(Protocol):
         """Write one block into its place in the whole array: final values only, as others may be reading them."""
 
 
-class _Cache:
+class _ArrayCache:
     """Keeps an array while anything refers to it, and for a minute or two after it was last asked for."""
 
     def __init__(self) -> None:
-        self.recent: dict[Recipe, NDArray[Any]] = {}
-        self.alive: weakref.WeakValueDictionary[Recipe, NDArray[Any]] = weakref.WeakValueDictionary()
-        self._older: dict[Recipe, NDArray[Any]] = {}
+        self._alive: weakref.WeakValueDictionary[Recipe, NDArray[Any]] = weakref.WeakValueDictionary()
+        self._recent: dict[Recipe, NDArray[Any]] = {}  # asked for since the last sweep
+        self._older: dict[Recipe, NDArray[Any]] = {}  # asked for between the last two sweeps
         self._timer: threading.Timer | None = None
 
+    def get(self, recipe: Recipe) -> NDArray[Any]:
+        array = self._recent.get(recipe)
+        if array is None:
+            array = self._alive.get(recipe)
+            if array is None:
+                array = _make_array(recipe)
+            self.keep(recipe, array)
+        return array
+
     def keep(self, recipe: Recipe, array: NDArray[Any]) -> None:
-        self.alive[recipe] = self.recent[recipe] = array
+        self._alive[recipe] = array
+        self._recent[recipe] = array
         if self._timer is None or not self._timer.is_alive():
-            self._schedule()
+            self._schedule_sweep()
 
     def release(self, recipe: Recipe) -> None:
-        self.recent.pop(recipe, None)
+        self._recent.pop(recipe, None)
         self._older.pop(recipe, None)
 
     def sweep(self) -> None:
-        self._older, self.recent = self.recent, {}
+        self._older = self._recent
+        self._recent = {}
         if self._older:
-            self._schedule()
+            self._schedule_sweep()
 
-    def _schedule(self) -> None:
+    def _schedule_sweep(self) -> None:
         self._timer = threading.Timer(_SWEEP_SECONDS, self.sweep)
         self._timer.daemon = True
         self._timer.start()
 
 
-_cache = _Cache()
+def _make_array(recipe: Recipe) -> NDArray[Any]:
+    import numpy as np
+
+    array = np.empty(recipe.length, recipe.dtype)
+    for block in range(recipe.blocks):
+        recipe.fill(block, array)
+    array.flags.writeable = False
+    return array
+
+
+_cache = _ArrayCache()
 
 
 def shared_array(recipe: Recipe) -> NDArray[Any]:
     """Return the recipe's read-only array: the node's copy after `pool.share(recipe)`, otherwise a private one."""
-    array = _cache.recent.get(recipe)
-    if array is None:
-        array = _cache.alive.get(recipe)
-        if array is None:
-            import numpy as np
-
-            array = np.empty(recipe.length, recipe.dtype)
-            for block in range(recipe.blocks):
-                recipe.fill(block, array)
-            array.flags.writeable = False
-        _cache.keep(recipe, array)
-    return array
+    return _cache.get(recipe)
 
 
 def adopt(recipe: Recipe, array: NDArray[Any]) -> None:

@@ -15,7 +15,8 @@ def start(launch):
     def start(scenario, *arguments, ranks=3, how="mpirun", nodes=1, variables=None, within=()):
         variables = {"OPENBLAS_NUM_THREADS": "1", **(variables or {})}
         if how == "workers":
-            how, variables["SCENARIO_WORKERS"] = "alone", str(ranks)
+            variables["SCENARIO_WORKERS"] = str(ranks)
+            how = "alone"
         return launch([sys.executable, SCENARIOS, scenario, *arguments], ranks, how, nodes, variables, within)
 
     return start

@@ -3,28 +3,41 @@
 A scenario runs on the master, and what it returns is written to master.json.
 """
 
+import ctypes
 import json
 import os
+import pickle
 import random
 import signal
 import sys
 import threading
 import time
+from concurrent.futures import CancelledError, wait
 from dataclasses import dataclass
 from pathlib import Path
 
-from es_engine.cluster import LostItemError, RankError, launcher_rank, open_pool, shared_array
+from es_engine.cluster import (
+    STOP_SIGNALS,
+    Isolation,
+    LostItemError,
+    RankError,
+    configure_logging,
+    launcher_rank,
+    open_pool,
+    shared_array,
+)
 from es_engine.errors import UsageError
 
-WORKERS = int(os.environ.get("SCENARIO_WORKERS", 0)) or None
+WORKERS = int(os.environ["SCENARIO_WORKERS"]) if "SCENARIO_WORKERS" in os.environ else None
+FOREVER = 1000  # seconds
 
 
-class Stop(BaseException):
-    pass
+class SignalArrived(BaseException):
+    """Raised by the master's signal handler."""
 
 
-def stop(number, frame):
-    raise Stop
+def raise_on_signal(number, frame):
+    raise SignalArrived
 
 
 def write(name, value):
@@ -33,6 +46,7 @@ def write(name, value):
 
 
 def first_time(name):
+    """True in exactly one call among all processes."""
     try:
         os.mkdir(name)
     except FileExistsError:
@@ -44,21 +58,36 @@ def flat(parts):
     return [value for part in parts for value in part]
 
 
-def each(function):
-    """The worker that calls `function(snapshot, index)` for each item."""
-    return lambda snapshot, start, stop: [function(snapshot, index) for index in range(start, stop)]
+def each(function, sleep=0.0):
+    """The work function that sleeps, and then calls `function(job, index)`, for each item."""
+
+    def work(job, start, stop):
+        values = []
+        for index in range(start, stop):
+            time.sleep(sleep)
+            values.append(function(job, index))
+        return values
+
+    return work
 
 
-def install(pool, worker):
-    """Install, and wait until every rank can work."""
-    pool.install(worker)
-    while (usage := pool.usage()).ranks_ready + usage.ranks_lost < pool.size:
+def wait_for_ranks(pool):
+    """Wait until every rank can work, or is lost."""
+    while True:
+        usage = pool.usage()
+        if usage.ranks_ready + usage.ranks_lost >= pool.size:
+            return
         time.sleep(0.01)
+
+
+def install(pool, work):
+    pool.install(work)
+    wait_for_ranks(pool)
 
 
 def on_every_rank(pool, function):
     """What `function()` gives on each rank, by process id."""
-    install(pool, each(lambda _, index: (time.sleep(0.02), os.getpid(), function())[1:]))
+    install(pool, each(lambda job, index: (os.getpid(), function()), sleep=0.02))
     found = {}
     while len(found) < pool.size - pool.usage().ranks_lost:
         found |= dict(flat(pool.map(None, pool.size)))
@@ -68,35 +97,39 @@ def on_every_rank(pool, function):
 def raised(function, *arguments, **keywords):
     try:
         function(*arguments, **keywords)
-    except (UsageError, RankError, LostItemError) as error:
+    except (UsageError, RankError, LostItemError, CancelledError) as error:
         return f"{type(error).__name__}: {error}"
     return None
 
 
+def casualties(pool):
+    usage = pool.usage()
+    return {"lost": usage.ranks_lost, "replaced": usage.ranks_replaced}
+
+
 def maps(pool):
-    def work(snapshot, start, stop):
+    def work(job, start, stop):
         time.sleep(0.002 * (stop - start))
-        return os.getpid(), start, stop, sum(snapshot)
+        return os.getpid(), start, stop, sum(job)
 
     install(pool, work)
     sizes = [10, 700_000, 5_000, 700_000]
     ranges = [pool.map(bytes([fill]) * size, 101, grain=2) for fill, size in enumerate(sizes, 1)]
-    handles = [pool.submit(bytes([fill]) * 50_000, 20) for fill in (1, 2, 3)]
+    futures = [pool.submit(bytes([fill]) * 50_000, 20) for fill in (1, 2, 3)]
     unwanted = pool.submit(b"", 100_000)
     unwanted.cancel()
-    while not handles[0].done():
-        time.sleep(0.01)
+    wait([*futures, unwanted])
     report = {
         "ranks_per_node": pool.ranks_per_node,
         "master": os.getpid(),
         "ranges": ranges,
-        "submitted": [handle.result() for handle in handles],
+        "submitted": [future.result(timeout=0) for future in futures],
         "cancelled": raised(unwanted.result),
         "empty": pool.map(b"", 0),
         "unsendable": raised(pool.map, threading.Lock(), 5),
         "usage": vars(pool.usage()),
     }
-    install(pool, each(lambda _, index: bytes([index]) * 2_000_000))
+    install(pool, each(lambda job, index: bytes([index]) * 2_000_000))
     report["large"] = [sum(value) // 2_000_000 for value in flat(pool.submit(None, 6).result())]
     report["nested"] = list(on_every_rank(pool, nested_size).values())
     return report
@@ -108,27 +141,35 @@ def nested_size():
 
 
 def traffic(pool):
-    """The long messages that leave the master for a large snapshot, and the messages of tiny maps.
+    """The long messages that leave the master for a large job, and the messages of tiny maps.
 
-    Each is the least of several tries, as a loaded machine may hold up the rank that posts a snapshot, or a tiny item.
+    Each is the least of several tries, as a loaded machine may hold up the rank that writes a job slot, or a tiny item.
     """
-    import pickle
+    from es_engine.cluster.mpi.transport import MpiTransport
 
-    sent, send = [], pool._link.send
-    pool._link.send = lambda rank, message: (sent.append(len(pickle.dumps(message))), send(rank, message))
-    install(pool, each(lambda snapshot, index: time.sleep(snapshot[0]) or os.getpid()))
-    long, tiny = [], []
-    while len(long) < 3:
-        sent.clear()
-        if len(set(flat(pool.map((0.02, bytes(700_000)), 30)))) == pool.size:
-            long.append(sum(size > 700_000 for size in sent))
-    install(pool, lambda snapshot, start, stop: None)
+    sizes = []
+    real_send = MpiTransport.send
+
+    def measuring_send(transport, rank, message):
+        sizes.append(len(pickle.dumps(message)))
+        real_send(transport, rank, message)
+
+    MpiTransport.send = measuring_send
+    install(pool, each(lambda job, index: os.getpid(), sleep=0.02))
+    long_messages = []
+    while len(long_messages) < 3:
+        sizes.clear()
+        pids = set(flat(pool.map(bytes(700_000), 30)))
+        if len(pids) == pool.size:
+            long_messages.append(sum(size > 700_000 for size in sizes))
+    install(pool, lambda job, start, stop: None)
+    tiny_messages = []
     for _ in range(10):
-        sent.clear()
+        sizes.clear()
         for _ in range(20):
             pool.map(None, 50)
-        tiny.append(len(sent))
-    return {"long": min(long), "tiny": min(tiny)}
+        tiny_messages.append(len(sizes))
+    return {"long": min(long_messages), "tiny": min(tiny_messages)}
 
 
 @dataclass(frozen=True)
@@ -152,6 +193,13 @@ class Counting:
         array[block * size : (block + 1) * size] = np.arange(block * size, (block + 1) * size)
 
 
+def arena_bytes_in_use():
+    for link in Path("/proc/self/fd").iterdir():
+        if link.exists() and "es-engine-arena" in os.readlink(link):
+            return link.stat().st_blocks * 512
+    raise LookupError("this process has no arena")
+
+
 def sharing(pool, fatal=""):
     recipe = Counting(1 << 21, os.getpid(), bool(fatal))
     pool.share(recipe)
@@ -162,12 +210,10 @@ def sharing(pool, fatal=""):
         inode = next(line.split()[4] for line in lines if line.startswith(f"{array.ctypes.data:x}-"))
         return array.sum(), array.flags.writeable, inode
 
-    report = {"views": list(on_every_rank(pool, look).values())}
-    arena = pool._link.memory.descriptors[1]
-    report["held"] = os.fstat(arena).st_blocks * 512
+    report = {"views": list(on_every_rank(pool, look).values()), "held": arena_bytes_in_use()}
     pool.unshare(recipe)
     on_every_rank(pool, int)
-    return report | {"left": os.fstat(arena).st_blocks * 512}
+    return report | {"left": arena_bytes_in_use()} | casualties(pool)
 
 
 def hooks(pool):
@@ -187,7 +233,7 @@ def hooks(pool):
         def close(self):
             self.log("close")
 
-        def __call__(self, snapshot, start, stop):
+        def __call__(self, job, start, stop):
             return [self.name] * (stop - start)
 
     install(pool, Logged("a"))
@@ -213,71 +259,62 @@ def errors(pool):
 
 def failing(pool):
     """One rank raises while all the others, the master too, are in endless items."""
-    master = os.getpid()
 
-    def work(_, index):
-        if os.getpid() != master and first_time("raised"):
+    def work(job, index):
+        if launcher_rank() and first_time("raised"):
             time.sleep(0.2)
             error = ZeroDivisionError("no luck")
             error.add_note("episode seed 77")
             raise error
-        time.sleep(1000)
+        time.sleep(FOREVER)
 
     install(pool, each(work))
     pool.map(None, 10)
 
 
-def fault(pool, kind, ending=""):
-    """The first other rank to get an item of the second map is stopped, killed, hung or merely slow."""
-    master = os.getpid()
+def fault(pool, kind, exit_status=""):
+    """The first worker to get an item of the second map hangs, or sends itself the signal `kind`."""
 
     def work(generation, index):
-        time.sleep(0.005)
-        if generation == 1 and os.getpid() != master and first_time("struck"):
+        if generation == 1 and launcher_rank() and first_time("struck"):
             if kind == "hang":
-                time.sleep(1000)
-            elif kind == "relay":
-                os.kill(pool_pids[0], signal.SIGKILL)
+                time.sleep(FOREVER)
             else:
                 os.kill(os.getpid(), getattr(signal, kind))
         return generation * 100 + index
 
-    if kind == "relay":
-        import psutil
-
-        ranks = [child for child in psutil.Process().children(True) if child.environ().get("PMI_RANK") == "0"]
-        pool_pids = [rank.pid for rank in ranks if not rank.children()]
-    install(pool, each(work))
+    install(pool, each(work, sleep=0.005))
     values = []
     for generation in range(3):
         values += flat(pool.map(generation, 100))
-    report = {"values": values, "lost": pool.usage().ranks_lost, "usr1": pool.usr1_means_fault}
-    if ending:
+    report = {"values": values, "usr1": pool.usr1_means_fault} | casualties(pool)
+    if exit_status:
         write("master", report)
-        sys.exit(int(ending))
+        sys.exit(int(exit_status))
     return report
 
 
 def slow(pool):
     """An item holds the GIL for longer than a rank may be silent."""
-    import ctypes
 
     def work(seconds, index):
-        ctypes.PyDLL(None).usleep(int(seconds * 1e6) if index == 0 else 1000)
+        microseconds = int(seconds * 1e6) if index == 0 else 1000
+        ctypes.PyDLL(None).usleep(microseconds)
         return index
 
     install(pool, each(work))
     pool.map(0.001, 10)
-    return flat(pool.submit(4.0, 10, lost=lambda index: ["lost"]).result())
+    return flat(pool.submit(4.0, 10, isolation=Isolation(lambda index: ["lost"])).result())
 
 
 def poison(pool, how):
     """Items that kill or freeze whatever runs them. The first goes to the master, unless the map is submitted."""
-    import ctypes
 
-    def work(bad, index):
-        if index in bad:
-            ctypes.PyDLL(None).sleep(1000) if how == "freeze" else os.kill(os.getpid(), signal.SIGKILL)
+    def work(bad_items, index):
+        if index in bad_items and how == "freeze":
+            ctypes.PyDLL(None).sleep(FOREVER)
+        elif index in bad_items:
+            os.kill(os.getpid(), signal.SIGKILL)
         return index
 
     install(pool, each(work))
@@ -285,22 +322,27 @@ def poison(pool, how):
     if how == "strict":
         outcome = raised(pool.submit((7,), 40).result)
     else:
-        outcome = flat(pool.map((0, 39), 40, lost=lambda index: [None], timeout=0.2 if how == "freeze" else None))
-    return {"outcome": outcome, "lost": pool.usage().ranks_lost, "after": flat(pool.map((), 5))}
+        isolation = Isolation(lambda index: [None], timeout=0.2 if how == "freeze" else None)
+        outcome = flat(pool.map((0, 39), 40, isolation=isolation))
+    return {"outcome": outcome, "after": flat(pool.map((), 5))} | casualties(pool)
 
 
 def timeouts(pool):
-    install(pool, each(lambda bad, index: time.sleep(1000 if index in bad else 0.001) or index))
+    def work(bad_items, index):
+        time.sleep(FOREVER if index in bad_items else 0.001)
+        return index
+
+    install(pool, each(work))
     pool.map((), 40)
-    values = flat(pool.submit((3, 30), 40, lost=lambda index: [None], timeout=0.5).result())
-    error = raised(pool.submit((0,), 1, timeout=0.2).result)
+    values = flat(pool.submit((3, 30), 40, isolation=Isolation(lambda index: [None], timeout=0.5)).result())
+    error = raised(pool.submit((0,), 1, isolation=Isolation(timeout=0.2)).result)
     return {"values": values, "error": error, "ranks": len(on_every_rank(pool, int))}
 
 
 def interruptions(pool):
     """A signal handler raises at random moments of many maps."""
-    install(pool, each(lambda base, index: time.sleep(0.0002) or base[0] + index))
-    signal.signal(signal.SIGALRM, stop)
+    install(pool, each(lambda job, index: job[0] + index, sleep=0.0002))
+    signal.signal(signal.SIGALRM, raise_on_signal)
     generator = random.Random(0)
     stops = 0
     for base in range(200):
@@ -308,27 +350,32 @@ def interruptions(pool):
             signal.setitimer(signal.ITIMER_REAL, generator.uniform(1e-5, 4e-3))
             assert flat(pool.map((base, bytes(10_000)), 30)) == list(range(base, base + 30))
             signal.setitimer(signal.ITIMER_REAL, 0)
-        except Stop:
+        except SignalArrived:
             stops += 1
     return {"stops": stops, "after": flat(pool.map((5,), 30))}
 
 
-def endless(pool, deaf=""):
-    """Work that never ends, until a signal makes the master exit with 75. A deaf item cannot be interrupted."""
+def endless(pool, stuck=""):
+    """Work that never ends, until a signal makes the master exit with 75.
 
-    def work(master, index):
-        if deaf and os.getpid() != master:
+    Workers that are `deaf` cannot be interrupted. Those that are `frozen` hold the GIL, so none of their threads runs.
+    """
+
+    def work(job, index):
+        if stuck == "deaf" and launcher_rank():
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
         Path(f"{os.getpid()}.busy").touch()
-        time.sleep(1000)
+        if stuck == "frozen" and launcher_rank():
+            ctypes.PyDLL(None).sleep(FOREVER)
+        time.sleep(FOREVER)
 
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
-        signal.signal(number, stop)
+    for number in STOP_SIGNALS:
+        signal.signal(number, raise_on_signal)
     install(pool, each(work))
     write("pid", os.getpid())
     try:
-        pool.map(os.getpid(), 10)
-    except Stop:
+        pool.map(None, 10)
+    except SignalArrived:
         time.sleep(0.2)
         write("master", pool.usage().ranks_lost)
         sys.exit(75)
@@ -346,33 +393,41 @@ def sleeping(pool, count):
     generator = random.Random(0)
     seconds = [generator.uniform(0.02, 0.2) for _ in range(int(count))]
     ranks = [psutil.Process(pid) for pid in on_every_rank(pool, int)]
-    install(pool, each(lambda snapshot, index: time.sleep(snapshot[0][index])))
+    install(pool, each(lambda job, index: time.sleep(job[0][index])))
     began = time.monotonic()
     for _ in range(2):
         pool.map((seconds, bytes(700_000)), len(seconds))
     efficiency = 2 * sum(seconds) / pool.size / (time.monotonic() - began)
-    before = [sum(rank.cpu_times()[:2]) for rank in ranks]
+
+    def cpu_seconds():
+        return [rank.cpu_times().user + rank.cpu_times().system for rank in ranks]
+
+    before = cpu_seconds()
     time.sleep(3)
-    idle = max(sum(rank.cpu_times()[:2]) - used for rank, used in zip(ranks, before, strict=True)) / 3
+    idle = max(now - then for now, then in zip(cpu_seconds(), before, strict=True)) / 3
     return {"efficiency": efficiency, "idle": idle}
+
+
+# These scenarios open their pools themselves, and run on every rank.
 
 
 def script():
     """Several pools, one after another, as a user's script would open them. Every rank reports."""
     from mpi4py import MPI
 
+    lock = threading.Lock()  # It makes the work function impossible to pickle.
+
     def run(name, comm=None, error=None):
-        worker = each(lambda _, index: time.sleep(0.005) or (name, index, lock.locked()))
+        work = each(lambda job, index: (name, index, lock.locked()), sleep=0.005)
         with open_pool(comm=comm) as pool:
             if not pool.is_master:
-                return pool.serve(worker)
-            pool.install(worker, send=False)
+                return pool.serve(work)
+            pool.install(work, send=False)
             pool.result = [pool.size, flat(pool.submit(None, 2).result())]
             if error:
                 raise error
         return pool.result
 
-    lock = threading.Lock()
     world = MPI.COMM_WORLD
     report = [run("a"), run("b", world.Split(world.rank // 2))]
     try:
@@ -390,31 +445,45 @@ def early_failure():
             raise KeyError("too early")
         if not pool.is_master:
             pool.serve()
-        pool.install(each(lambda _, index: time.sleep(0.01)))
+        pool.install(each(lambda job, index: None, sleep=0.01))
         while True:
             pool.map(None, 10)
 
 
 def own_status():
-    """The script has an exit status of its own, and a worker that must not be pickled, when a rank is stopped."""
+    """The script has an exit status of its own, and a work function that cannot be pickled, when a rank is stopped."""
     lock = threading.Lock()
-    worker = each(lambda master, index: os.kill(os.getpid(), signal.SIGSTOP) if launched != master == 0 else index)
-    launched = launcher_rank()
+
+    def work(job, index):
+        with lock:
+            if launcher_rank():
+                os.kill(os.getpid(), signal.SIGSTOP)
+        return index
+
     with open_pool() as pool:
         if not pool.is_master:
-            pool.serve(worker)
-        pool.install(lambda *arguments: lock and worker(*arguments), send=False)
-        write("master", flat(pool.submit(0, 5).result()))
+            pool.serve(each(work))
+        pool.install(each(work), send=False)
+        write("master", flat(pool.submit(None, 5).result()))
     sys.exit(3)
 
 
-def main(name, *arguments):
-    if name in ("script", "early_failure", "own_status"):
-        return globals()[name]()
+def logged():
+    """One map with the log turned on."""
+    configure_logging("debug")
     with open_pool(WORKERS) as pool:
-        if not pool.is_master:
-            return pool.serve()
-        write("master", globals()[name](pool, *arguments))
+        install(pool, each(lambda job, index: index))
+        pool.submit(None, 1).result()
+
+
+def main(name, *arguments):
+    scenario = globals()[name]
+    if scenario in (script, early_failure, own_status, logged):
+        scenario()
+        return
+    with open_pool(WORKERS) as pool:
+        if pool.is_master:
+            write("master", scenario(pool, *arguments))
 
 
 if __name__ == "__main__":

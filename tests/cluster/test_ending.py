@@ -37,25 +37,25 @@ def test_an_exception_before_serving_ends_the_job(start):
 
 
 @pytest.mark.parametrize(
-    ("how", "number", "deaf"),
+    ("how", "number", "stuck"),
     [
         ("mpirun", signal.SIGUSR1, "deaf"),
         ("mpirun", signal.SIGTERM, ""),
         pytest.param("workers", signal.SIGINT, "deaf", marks=slow),
     ],
 )
-def test_only_the_master_acts_on_a_signal(start, is_open_mpi, how, number, deaf):
+def test_only_the_master_acts_on_a_signal(start, is_open_mpi, how, number, stuck):
     if is_open_mpi and number == signal.SIGTERM:
         pytest.skip("Open MPI kills its ranks just after passing on SIGTERM")
-    job = start_endless(start, deaf, how=how)
+    job = start_endless(start, stuck, how=how)
     job.process.send_signal(number)
     assert job.finish(10) == 75
     assert job.report() == 0
     assert "Traceback" not in job.output
 
 
-@pytest.mark.parametrize("how", ["workers", "tolerant"])
-def test_no_rank_outlives_a_killed_master(start, how):
-    job = start_endless(start, "deaf", how=how)
+@pytest.mark.parametrize(("how", "stuck"), [("workers", "deaf"), ("workers", "frozen"), ("tolerant", "deaf")])
+def test_no_rank_outlives_a_killed_master(start, how, stuck):
+    job = start_endless(start, stuck, how=how)
     os.kill(job.report("pid"), signal.SIGKILL)
     assert job.finish(20) != 0

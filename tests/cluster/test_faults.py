@@ -6,7 +6,7 @@ slow = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    ("how", "kind", "ranks", "nodes", "ending"),
+    ("how", "kind", "ranks", "nodes", "exit_status"),
     [
         ("mpirun", "SIGSTOP", 3, 1, "0"),
         ("tolerant", "SIGKILL", 3, 1, ""),
@@ -21,9 +21,12 @@ slow = pytest.mark.slow
         pytest.param("workers", "SIGKILL", 4, 1, "0", marks=slow),
     ],
 )
-def test_a_lost_rank_changes_neither_results_nor_status(start, is_open_mpi, how, kind, ranks, nodes, ending):
-    report = start("fault", kind, ending, how=how, ranks=ranks, nodes=nodes).succeed()
-    assert report == {"values": list(range(300)), "lost": 1, "usr1": how == "tolerant" and not is_open_mpi}
+def test_a_lost_rank_changes_neither_results_nor_status(start, is_open_mpi, how, kind, ranks, nodes, exit_status):
+    report = start("fault", kind, exit_status, how=how, ranks=ranks, nodes=nodes).succeed()
+    is_replaced = how == "workers" and kind == "SIGKILL"
+    assert report["values"] == list(range(300))
+    assert (report["lost"], report["replaced"]) == ((0, 1) if is_replaced else (1, 0))
+    assert report["usr1"] == (how == "tolerant" and not is_open_mpi)
 
 
 @slow
@@ -36,15 +39,6 @@ def test_the_exit_status_survives_a_lost_rank(start, kind, status):
 def test_an_item_that_hangs_on_one_live_rank_is_run_again(start):
     report = start("fault", "hang").succeed()
     assert (report["values"], report["lost"]) == (list(range(300)), 0)
-
-
-@slow
-def test_the_master_goes_on_alone_when_its_relay_dies(start, is_open_mpi):
-    if is_open_mpi:
-        pytest.skip("the scenario finds the relay by MPICH's variables")
-    job = start("fault", "relay", how="workers")
-    assert job.finish() == 0
-    assert (job.report()["values"], job.report()["lost"]) == (list(range(300)), 2)
 
 
 @slow
@@ -63,17 +57,19 @@ def test_a_script_keeps_its_status_and_its_own_worker_when_the_only_other_rank_i
 def test_a_poisonous_item_spares_the_master_and_costs_at_most_one_rank(start, how):
     report = start("poison", how, how="workers", ranks=4).succeed()
     assert (report["outcome"], report["after"]) == ([None, *range(1, 39), None], list(range(5)))
-    assert report["lost"] <= 1
+    assert report["lost"] + report["replaced"] <= 1
 
 
 def test_a_poisonous_item_is_named_where_the_map_has_no_result_for_it(start):
     report = start("poison", "strict", how="workers").succeed()
     assert report["outcome"].startswith("LostItemError: item 7 ")
-    assert (report["lost"], report["after"]) == (1, list(range(5)))
+    assert (report["lost"], report["replaced"]) == (0, 1)
+    assert report["after"] == list(range(5))
 
 
-def test_an_item_past_its_time_limit_is_lost_and_its_rank_comes_back(start):
-    report = start("timeouts").succeed()
+@pytest.mark.parametrize("how", ["mpirun", pytest.param("workers", marks=slow)])
+def test_an_item_past_its_time_limit_is_lost_and_its_rank_comes_back(start, how):
+    report = start("timeouts", how=how).succeed()
     assert report["values"] == [None if index in (3, 30) else index for index in range(40)]
     assert report["error"] == "LostItemError: item 0 took more than its limit of 0.2 s"
     assert report["ranks"] == 3

@@ -17,7 +17,7 @@ def python(code, **variables):
 
 def test_a_lone_process_loads_neither_mpi_nor_numpy():
     code = "import sys, es_engine.cluster as c; print(c.open_pool().advice, {'mpi4py', 'numpy'} & set(sys.modules))"
-    assert python(code).endswith("`mpirun -n N` set()\n")
+    assert python(code).endswith("--workers N set()\n")
 
 
 def test_the_lone_pool_maps_and_reports_errors():
@@ -42,19 +42,18 @@ def test_workers_under_a_launcher_are_refused_once(start):
     assert job.output.count("UsageError: workers=2 starts ranks of its own") == 1
 
 
-def test_without_mpi_the_way_to_install_it_is_named(monkeypatch, tmp_path):
+def test_without_mpi_the_advice_is_still_to_add_workers(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert "pip install mpich" in open_pool().advice
-    with pytest.raises(UsageError, match="pip install mpich"):
-        open_pool(2)
+    assert open_pool().advice == "running on one core; for more, add --workers N"
 
 
 def test_a_launcher_without_a_library_is_refused(monkeypatch, tmp_path):
     monkeypatch.setenv("MPI4PY_LIBMPI", str(tmp_path / "libmpi.so"))
     assert describe_mpi()["library"] is None
-    with pytest.raises(UsageError, match="pip install mpich"):
-        open_pool(2)
+    output = python("from es_engine.cluster import open_pool; open_pool()", PMI_RANK="0", PMI_SIZE="2")
+    assert "UsageError: ranks that a launcher starts need an MPI library" in output
+    assert "pip install mpich" in output
 
 
 def test_separate_jobs_of_one_rank_are_refused(start):

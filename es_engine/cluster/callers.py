@@ -1,0 +1,67 @@
+"""How the outcome of a map gets from the coordinator's thread to the caller of `map` or `submit`."""
+
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from es_engine.cluster.chunks import Chunk, LostItem, MapRun
+from es_engine.cluster.interrupts import InterruptScope
+
+_POLL_SECONDS = 0.1  # A signal that lands on another thread does not end a wait, so its handler needs this to run.
+
+
+class WaitingCaller:
+    """The thread that is inside `map`. It runs the chunks that it is offered, inside `scope`."""
+
+    def __init__(self) -> None:
+        self.scope = InterruptScope()
+        self._offers: SimpleQueue[Chunk | None] = SimpleQueue()
+
+    def next_chunk(self) -> Chunk | None:
+        """Wait for a chunk to run. None means that the map has ended."""
+        while True:
+            with suppress(Empty):
+                return self._offers.get(timeout=_POLL_SECONDS)
+
+    def offer(self, chunk: Chunk) -> None:
+        self._offers.put(chunk)
+
+    def deliver(self, run: MapRun) -> None:
+        self._offers.put(None)
+        if run.error is not None:
+            self.scope.interrupt()
+
+
+class FutureCaller:
+    """The caller of `submit`, who holds `future`."""
+
+    def __init__(self) -> None:
+        self.future: Future[list[Any]] = Future()
+
+    def deliver(self, run: MapRun) -> None:
+        # The coordinator must never block. But a future runs the user's callbacks, and has a lock that an interrupt of
+        # the main thread can leave locked.
+        threading.Thread(target=self._resolve, args=(run,), name="es-engine future", daemon=True).start()
+
+    def _resolve(self, run: MapRun) -> None:
+        if not self.future.set_running_or_notify_cancel():
+            return
+        try:
+            results = outcome_of(run)
+        except BaseException as error:
+            self.future.set_exception(error)
+        else:
+            self.future.set_result(results)
+
+
+def outcome_of(run: MapRun) -> list[Any]:
+    """Return the results of a map that has ended, or raise its error."""
+    if run.error is not None:
+        raise run.error
+    results = run.results()
+    isolation = run.spec.isolation
+    if isolation is None or isolation.on_lost is None:
+        return results
+    return [isolation.on_lost(result.item) if isinstance(result, LostItem) else result for result in results]

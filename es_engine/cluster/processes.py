@@ -1,0 +1,55 @@
+"""Forking, and exits that skip Python's own cleanup."""
+
+import os
+import signal
+import sys
+import warnings
+from contextlib import suppress
+
+
+def flush_output() -> None:
+    """Write out what Python has buffered: before a fork, which would repeat it, or an exit that would drop it."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+
+
+def fork() -> int:
+    """Fork, without Python's warning about threads: the child uses none of the parent's."""
+    flush_output()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork()
+
+
+class ForkedProcess:
+    """The parent's handle on a fork, with the methods of `subprocess.Popen` that a pool needs."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._status: int | None = None
+
+    def poll(self) -> int | None:
+        """The exit status, or None while the process lives."""
+        return self._reap(os.WNOHANG)
+
+    def wait(self) -> int:
+        """Wait for the exit status. It is minus the signal's number if a signal killed the process."""
+        status = self._reap(0)
+        assert status is not None
+        return status
+
+    def kill(self) -> None:
+        if self.poll() is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+    def _reap(self, options: int) -> int | None:
+        if self._status is None:
+            try:
+                pid, status = os.waitpid(self.pid, options)
+            except ChildProcessError:  # The program ignores SIGCHLD, so the system keeps no status.
+                self._status = 0
+            else:
+                if pid == self.pid:
+                    self._status = os.waitstatus_to_exitcode(status)
+        return self._status
