@@ -323,6 +323,7 @@ def poison(pool, how):
         outcome = raised(pool.submit((7,), 40).result)
     else:
         isolation = Isolation(lambda index: [None], timeout=0.2 if how == "freeze" else None)
+        pool.map((), 40, pinned=True, isolation=isolation)  # This waits for the master's child to start.
         outcome = flat(pool.map((0, 39), 40, isolation=isolation))
     return {"outcome": outcome, "after": flat(pool.map((), 5))} | casualties(pool)
 
