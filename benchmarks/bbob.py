@@ -3,6 +3,7 @@
 import site
 import time
 from collections import Counter
+from itertools import product
 
 import numpy as np
 
@@ -21,16 +22,18 @@ GROUPS = {
 }
 
 
-class Tally:
+class BudgetedProblem:
     """A problem that remembers the best value within the budget, whatever the optimizer reports or overspends."""
 
     def __init__(self, problem, budget):
-        self.problem, self.left, self.best = problem, budget, np.inf
+        self.problem = problem
+        self.evaluations_left = budget
+        self.best = np.inf
 
     def __call__(self, x):
         value = self.problem(x)
-        self.left -= 1
-        if value < self.best and self.left >= 0:
+        self.evaluations_left -= 1
+        if value < self.best and self.evaluations_left >= 0:
             self.best = value
         return value
 
@@ -46,50 +49,71 @@ def pycma(f, x0, budget, target, seed):
     cma.fmin2(f, x0, SIGMA, options, restarts=RESTARTS)
 
 
+SOLVERS = {"our": ours, "pycma": pycma}
+
+
 def attempt(solver, function, dimension, instance, budget, seed):
     """The targets hit, and the processor time with the function's included."""
     import cocoex
 
     problem = cocoex.BareProblem("bbob", function, dimension, instance)
     rng = np.random.default_rng([seed, function, dimension, instance])
-    x0, tally, optimum = rng.uniform(-4, 4, dimension), Tally(problem, budget), problem.best_value()
+    x0 = rng.uniform(-4, 4, dimension)
+    budgeted = BudgetedProblem(problem, budget)
+    optimum = problem.best_value()
     start = time.process_time()
-    solver(tally, x0, budget, optimum + TARGETS[-1], int(rng.integers(1, 2**30)))
+    solver(budgeted, x0, budget, optimum + TARGETS[-1], int(rng.integers(1, 2**30)))
     seconds = time.process_time() - start
-    return int((tally.best <= optimum + TARGETS).sum()), seconds
+    return int((budgeted.best <= optimum + TARGETS).sum()), seconds
+
+
+def measure_group(functions, dimension, instances, budget, seed):
+    """The number of targets, and each side's hits and seconds, summed over the functions and their instances."""
+    totals = Counter()
+    for function, instance in product(functions, range(1, instances + 1)):
+        totals["targets"] += len(TARGETS)
+        for side, solver in SOLVERS.items():
+            hits, seconds = attempt(solver, function, dimension, instance, budget * dimension, seed)
+            totals[f"{side} hits"] += hits
+            totals[f"{side} seconds"] += seconds
+    return totals
+
+
+def table_row(dimension, group, totals):
+    return [
+        dimension,
+        group,
+        totals["targets"],
+        totals["our hits"],
+        totals["pycma hits"],
+        f"{totals['our hits'] / max(totals['pycma hits'], 1):.3f}",
+        f"{totals['our seconds']:.1f}",
+        f"{totals['pycma seconds']:.1f}",
+        f"{totals['our seconds'] / totals['pycma seconds']:.2f}",
+    ]
 
 
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--instances", type=int, default=3)
-    parser.add_argument("--budget", type=int, default=5000, help="evaluations a dimension")
+    parser.add_argument("--budget", type=int, default=5000, help="evaluations for each dimension")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     harness.one_core()
     site.addsitedir(harness.peer("peers/packages.py"))  # both sides take turns in one process, on the same NumPy
-    instances, budget = (1, 300) if arguments.quick else (arguments.instances, arguments.budget)
-    for solver in (ours, pycma):
-        attempt(solver, 1, 2, 1, 100, 0)  # imports and kernels
-
-    sums = {}
-    for dimension in (10, 20):
-        for group, functions in GROUPS.items():
-            row = sums[dimension, group] = Counter(targets=len(TARGETS) * len(functions) * instances)
-            for function in functions:
-                for instance in range(1, instances + 1):
-                    for solver in (ours, pycma):
-                        hits, seconds = attempt(
-                            solver, function, dimension, instance, budget * dimension, arguments.seed
-                        )
-                        row.update({(solver, "hits"): hits, (solver, "seconds"): seconds})
-    sums["both", "all"] = sum(sums.values(), Counter())
+    instances = 1 if arguments.quick else arguments.instances
+    budget = 300 if arguments.quick else arguments.budget
+    for solver in SOLVERS.values():  # loads the imports and the kernels before anything is timed
+        attempt(solver, function=1, dimension=2, instance=1, budget=100, seed=0)
 
     rows = []
-    for key, row in sums.items():
-        hits, seconds = ([row[solver, name] for solver in (ours, pycma)] for name in ("hits", "seconds"))
-        times = [f"{each:.1f}" for each in seconds]
-        ratios = f"{hits[0] / max(hits[1], 1):.3f}", f"{seconds[0] / seconds[1]:.2f}"
-        rows.append([*key, row["targets"], *hits, ratios[0], *times, ratios[1]])
+    overall = Counter()
+    for dimension in (10, 20):
+        for group, functions in GROUPS.items():
+            totals = measure_group(functions, dimension, instances, budget, arguments.seed)
+            rows.append(table_row(dimension, group, totals))
+            overall.update(totals)
+    rows.append(table_row("both", "all", overall))
     headers = ["Dimensions", "Functions", "Targets", "Hit", "by pycma", "Ratio", "Seconds", "of pycma", "Ratio"]
     harness.table(headers, rows)
 

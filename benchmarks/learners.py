@@ -27,27 +27,29 @@ RUNS = {
     "cem-rl": CHEETAH,
     "es": CHEETAH,
 }
-PEERS = {"sb3-ddpg": "ddpg", "sb3-td3": "td3"}
+PEERS = {"sb3-ddpg": "ddpg", "sb3-td3": "td3"}  # each with the run of ours whose settings it takes
 
 
-def train(name, seed, folder, more):
+def train(name, seed, folder, flags):
+    """Run es-train with further flags, and return its processor time."""
     algorithm = [] if name == "es" else ["--algorithm", name]
-    command = [BIN / "es-train", *RUNS[name], *algorithm, "--seed", str(seed), "--out", folder, "--quiet", *more]
+    command = [BIN / "es-train", *RUNS[name], *algorithm, "--seed", str(seed), "--out", folder, "--quiet", *flags]
     before = _children_seconds()
     subprocess.run(command, check=True)
     return _children_seconds() - before
 
 
-def ours(name, seed, folder, more):
-    seconds = train(name, seed, folder, more)
+def ours(name, seed, folder, flags):
+    """The return, the steps and the seconds of one run."""
+    seconds = train(name, seed, folder, flags)
     report = subprocess.check_output([BIN / "es-eval", folder, "--episodes", str(EPISODES), "--json"])
     last = json.loads(Path(folder, "metrics.jsonl").read_text().splitlines()[-1])
     return {"return": json.loads(report)["return_mean"], "steps": last["timesteps"], "seconds": seconds}
 
 
-def theirs(name, seed, folder, more):
-    """With the settings that our own run of that algorithm resolves to."""
-    train(PEERS[name], seed, folder, [*more, "--generations", "1"])
+def theirs(name, seed, folder, flags):
+    """The same for Stable-Baselines3, with the settings that our own run of that algorithm resolves to."""
+    train(PEERS[name], seed, folder, [*flags, "--generations", "1"])
     return harness.peer("peers/learners.py", json.dumps(read_toml(Path(folder, "config.toml"))), EPISODES)
 
 
@@ -56,22 +58,29 @@ def _children_seconds():
     return usage.ru_utime + usage.ru_stime
 
 
+def table_row(name, seeds, flags):
+    measure = theirs if name in PEERS else ours
+    results = []
+    for seed in seeds:
+        with tempfile.TemporaryDirectory() as folder:
+            result = measure(name, seed, str(Path(folder, "run")), flags)
+        print(name, seed, result, file=sys.stderr, flush=True)
+        results.append(result)
+    task = RUNS[PEERS.get(name, name)][0]
+    steps = " / ".join(f"{result['steps']:,.0f}" for result in results)
+    returns = " / ".join(f"{result['return']:,.0f}" for result in results)
+    seconds = median(result["seconds"] for result in results)
+    return [task, name, steps, returns, f"{seconds:.0f}"]
+
+
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=[*RUNS, *PEERS], default=[*RUNS, *PEERS])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments = parser.parse_args()
-    seeds, more = (arguments.seeds[:1], ["--timesteps", "2000"]) if arguments.quick else (arguments.seeds, [])
-    rows = []
-    for name in arguments.only:
-        results = []
-        for seed in seeds:
-            with tempfile.TemporaryDirectory() as folder:
-                results.append((theirs if name in PEERS else ours)(name, seed, str(Path(folder, "run")), more))
-            print(name, seed, results[-1], file=sys.stderr, flush=True)
-        each = [" / ".join(f"{result[key]:,.0f}" for result in results) for key in ("steps", "return")]
-        seconds = median(result["seconds"] for result in results)
-        rows.append([RUNS[PEERS.get(name, name)][0], name, *each, f"{seconds:.0f}"])
+    seeds = arguments.seeds[:1] if arguments.quick else arguments.seeds
+    flags = ["--timesteps", "2000"] if arguments.quick else []
+    rows = [table_row(name, seeds, flags) for name in arguments.only]
     harness.table(["Task", "Algorithm", "Steps, by seed", "Return, by seed", "Median seconds"], rows)
 
 

@@ -8,12 +8,13 @@ from statistics import median
 
 import harness
 
-PARAMETERS, POPULATION = 1_000_000, 64
+PARAMETERS = 1_000_000
+POPULATION = 64
 SCRIPT = Path(__file__).parent / "peers" / "million.py"
 
 
 def measure(library, generations):
-    """In a process of its own, so that the peak memory is this library's alone."""
+    """The seconds of a generation and the peak bytes. It runs in a new process, so the peak is this library's alone."""
     arguments = [library, str(PARAMETERS), str(POPULATION), str(generations)]
     if library != "es-engine":
         return harness.peer(SCRIPT, *arguments)
@@ -24,19 +25,17 @@ def main():
     quick = harness.parser(__doc__).parse_args().quick
     harness.one_core()
     runs = {library: [] for library in ("es-engine", "EvoTorch", "evosax")}
-    for _ in range(1 if quick else 3):
+    repeats = 1 if quick else 3
+    generations = 3 if quick else 7
+    for _ in range(repeats):
         for library, results in runs.items():
-            results.append(measure(library, 3 if quick else 7))
+            results.append(measure(library, generations))
     seconds = {library: median(run["seconds"] for run in results) for library, results in runs.items()}
-    rows = [
-        [
-            library,
-            f"{1000 * seconds[library]:.0f}",
-            f"{seconds[library] / seconds['es-engine']:.1f}",
-            f"{max(run['bytes'] for run in results) / 1e6:.0f}",
-        ]
-        for library, results in runs.items()
-    ]
+    rows = []
+    for library, results in runs.items():
+        ratio = seconds[library] / seconds["es-engine"]
+        peak_megabytes = max(run["bytes"] for run in results) / 1e6
+        rows.append([library, f"{1000 * seconds[library]:.0f}", f"{ratio:.1f}", f"{peak_megabytes:.0f}"])
     harness.table(["Library", "ms a generation", "Ratio", "Peak MB"], rows)
 
 

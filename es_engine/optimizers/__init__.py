@@ -1,4 +1,4 @@
-"""Ask/tell optimizers: one file an algorithm, on a base class that does the bookkeeping."""
+"""Ask/tell optimizers: one file for each algorithm, on a base class that does the bookkeeping."""
 
 from es_engine.optimizers.ars import ARS
 from es_engine.optimizers.base import Optimizer

@@ -43,15 +43,18 @@ class StrategyParameters:
 
     recombination: Array  # sums to 1 over the better half
     weights: Array  # the same, with negative weights on the worse half
-    c_c: float
-    c_1: float
-    c_mu: float
-    c_sigma: float
-    d_sigma: float
+    c_c: float  # the learning rate of C's evolution path
+    c_1: float  # of the rank-one update
+    c_mu: float  # of the rank-μ update
+    c_sigma: float  # of σ's evolution path
+    d_sigma: float  # the damping of σ's change
 
 
 class CovarianceAdaptation(Optimizer):
-    """Candidates are centre + σy, with y = C^½ z for a standard normal z. A subclass holds C."""
+    """The base of full and separable CMA-ES.
+
+    Candidates are centre + σy, with y = C^½ z for a standard normal z. A subclass holds the covariance C.
+    """
 
     training_defaults: ClassVar[dict[str, Any]] = {"sigma": 0.1}
     stored: ClassVar[Stored] = {
@@ -69,7 +72,7 @@ class CovarianceAdaptation(Optimizer):
         self._check_size()
         self.restarts = validation.whole("restarts", restarts, 0, 10**9)
         self.restarted = 0
-        if self.bounds is not None:
+        if self.bounds is not None:  # the search runs in unbounded space, and `fold` maps that onto the box
             self.centre = self.bounds.unfold(self.centre)
         self._start = self.centre.copy()
         self._first_sigma = self.sigma
@@ -120,7 +123,7 @@ class CovarianceAdaptation(Optimizer):
 
     @abstractmethod
     def _init_covariance(self) -> None:
-        """C = I."""
+        """Set C to the identity."""
 
     @abstractmethod
     def _recombine(self, candidates: Candidates, weights: Array) -> tuple[Array, Array]:
@@ -220,7 +223,7 @@ class CovarianceAdaptation(Optimizer):
         of_this_descent = {"_constants", *self._declared_as_stored().values()} - _OUTLAST_A_RESTART
         keep = vars(self).keys() - of_this_descent
         restart(self, self.mean, self.seed, keep, constructor)
-        self.centre = self._start.copy()  # a saved state does not hold x0, only this image of it
+        self.centre = self._start.copy()  # the constructor got `mean`, because a saved state holds this and not x0
         self.restarted += 1
 
     def _stop_reasons(self) -> Iterator[str]:

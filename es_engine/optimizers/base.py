@@ -112,7 +112,7 @@ class Optimizer(Stateful, ABC):
         self._failed_generations = 0  # in a row, in which all candidates failed
 
     def sample(self, rng: np.random.Generator) -> Array:
-        """Draw `population` candidates, one a row, from `rng` alone and without changing the state."""
+        """Draw `population` candidates, one in each row, from `rng` alone and without changing the state."""
         raise NotImplementedError(f"{type(self).__name__} must define sample(self, rng)")
 
     @abstractmethod
@@ -303,8 +303,9 @@ class Optimizer(Stateful, ABC):
 
 def stored_class(cls: type[Optimizer]) -> StoredClass:
     """The names that the class itself declares in `stored_as`, or else those that it has in Python."""
-    declared: StoredClass | None = vars(cls).get("stored_as")
-    return declared or StoredClass(cls.__module__, cls.__qualname__)
+    if "stored_as" in vars(cls):
+        return cls.stored_as
+    return StoredClass(cls.__module__, cls.__qualname__)
 
 
 def _starting_point(x0: ArrayLike) -> Array:

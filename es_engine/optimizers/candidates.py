@@ -1,4 +1,4 @@
-"""A generation's candidates: the plan from which any rank can build them, and the lazy sequence that users see."""
+"""A generation's candidates: the plan from which any worker can build them, and the lazy sequence that users see."""
 
 import operator
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ from es_engine.cluster import shared_array
 from es_engine.optimizers.noise import NoiseTable
 from es_native.perturbation import perturb
 
-_CHUNK = 1 << 15  # numbers built at once while iterating
+_NUMBERS_PER_BLOCK = 1 << 15  # built at once while iterating
 
 
 class Plan(ABC):
@@ -47,16 +47,18 @@ class Plan(ABC):
 
     def each(self, start: int, stop: int) -> Iterator[Array]:
         """Candidates `start` to `stop` - 1 one at a time, in little memory."""
-        step = max(1, _CHUNK // len(self.example))
-        return chain.from_iterable(self.rows(first, min(first + step, stop)) for first in range(start, stop, step))
+        step = max(1, _NUMBERS_PER_BLOCK // len(self.example))
+        blocks = (self.rows(first, min(first + step, stop)) for first in range(start, stop, step))
+        return chain.from_iterable(blocks)
 
     @abstractmethod
-    def _fill(self, start: int, out: Array) -> None: ...
+    def _fill(self, start: int, out: Array) -> None:
+        """Fill all rows of `out`, beginning with candidate `start`."""
 
 
 @dataclass(frozen=True, eq=False)
 class MatrixPlan(Plan):
-    """The candidates themselves, one a row."""
+    """The candidates themselves, one in each row."""
 
     matrix: Array
     mirrored: bool = False
@@ -78,14 +80,14 @@ class TablePlan(Plan):
     """Candidates centre ± scale * table[offset:], which `confine` then moves into the bounds."""
 
     centre: Array
-    scale: Array  # of the centre's type; one entry, or one a parameter
+    scale: Array  # of the centre's type; one entry, or one for each parameter
     table: NoiseTable
-    offsets: Array
+    offsets: Array  # one for each direction, which makes two candidates if `mirrored`
     mirrored: bool
     confine: Callable[[Array], None] | None
 
     def __len__(self) -> int:
-        return len(self.offsets) * (2 if self.mirrored else 1)
+        return 2 * len(self.offsets) if self.mirrored else len(self.offsets)
 
     @property
     def example(self) -> Array:
@@ -109,7 +111,7 @@ class Candidates(Sequence[Array]):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """(candidates, parameters)"""
+        """The number of candidates, and of parameters."""
         return len(self.plan), len(self.plan.example)
 
     def __len__(self) -> int:
@@ -120,11 +122,7 @@ class Candidates(Sequence[Array]):
         if isinstance(index, tuple):
             return np.asarray(self)[index]
         if isinstance(index, slice) or np.ndim(index) == 1:
-            chosen = np.arange(len(self))[index]
-            out = np.empty((len(chosen), self.shape[1]), self.plan.example.dtype)
-            for row, each in enumerate(chosen.tolist()):
-                self.plan.fill(each, each + 1, out[row:])
-            return out
+            return self._matrix_of(np.arange(len(self))[index].tolist())
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"there is no candidate {index} in a generation of {len(self)}")
         start = int(index) % len(self)
@@ -139,3 +137,10 @@ class Candidates(Sequence[Array]):
 
     def __repr__(self) -> str:
         return f"<{len(self)} candidates of {self.shape[1]} {self.plan.example.dtype} parameters>"
+
+    def _matrix_of(self, indices: list[int]) -> Array:
+        example = self.plan.example
+        matrix = np.empty((len(indices), len(example)), example.dtype)
+        for row, index in enumerate(indices):
+            self.plan.fill(index, index + 1, matrix[row:])
+        return matrix

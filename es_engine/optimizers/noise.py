@@ -18,26 +18,27 @@ ParallelMap = Callable[[Callable[[int, int], Any], int], list[Any]]
 
 LARGEST_TABLE = 250_000_000
 _TABLE_SEED = 0x7AB1E  # the same for every run: a run's seed chooses the windows
-_BLOCK = 1 << 17
-_SLICE = 2048  # parameters in one item of a spread sum
-_WORTH_SPREADING = 300_000_000  # products; about 20 ms
+_BLOCK = 1 << 17  # entries with one seed
+_SLICE = 2048  # parameters in one item of a parallel sum
+_LEAST_PARALLEL_PRODUCTS = 300_000_000  # a smaller sum takes under 20 ms, and is not worth sending to workers
 
 
 def default_table_size(dimension: int) -> int:
     """64 times the parameter count, kept between 4 MB and 128 MB unless the parameters need more."""
-    return min(max(min(64 * dimension, 1 << 25), 1 << 20, 2 * dimension), LARGEST_TABLE)
+    preferred = max(1 << 20, min(64 * dimension, 1 << 25))
+    return min(max(preferred, 2 * dimension), LARGEST_TABLE)
 
 
 @dataclass(frozen=True)
 class NoiseTable:
-    """The recipe of a table. Its blocks are seeded one by one, so that the ranks of a node can share the filling."""
+    """The recipe of a table. Its blocks are seeded one by one, so that the workers of a node can fill it together."""
 
     length: int
     dtype = np.float32
 
     @property
     def blocks(self) -> int:
-        return -(-self.length // _BLOCK)
+        return math.ceil(self.length / _BLOCK)
 
     def fill(self, block: int, array: Array, /) -> None:
         rng = np.random.default_rng(np.random.SeedSequence(_TABLE_SEED, spawn_key=(block,)))
@@ -52,15 +53,24 @@ class NoiseTable:
         squared: bool = False,
         parallel_map: ParallelMap | None = None,
     ) -> Array:
-        """Σ weights[i] * window[i] in float64, or the same sum of squares, over windows of `size` entries."""
-        order = offsets.argsort(kind="stable")
-        unit = 2.0 ** math.frexp(np.abs(weights).max())[1]  # brings any weights into the range of float32
-        padded = -(-len(order) // ROWS) * ROWS
-        job = _Sum(self, np.full(padded, offsets[order[-1]]), np.zeros(padded, np.float32), size, squared)
-        job.offsets[: len(order)] = offsets[order]
-        job.weights[: len(order)] = weights[order] / unit
-        slices = -(-size // _SLICE)
-        if parallel_map is None or len(order) * size < _WORTH_SPREADING:
+        """Σ weights[i] * window[i], or the same sum of squares, over windows of `size` entries.
+
+        The kernel adds in float32. The result is float64.
+        """
+        count = len(offsets)
+        order = offsets.argsort(kind="stable")  # neighbouring windows overlap, so this order suits the cache
+        _, exponent = math.frexp(np.abs(weights).max())
+        unit = 2.0**exponent  # dividing by it brings any weights into the range of float32, exactly
+
+        padded_count = math.ceil(count / ROWS) * ROWS  # the kernel takes ROWS windows at a time
+        sorted_offsets = np.full(padded_count, offsets[order[-1]])
+        sorted_offsets[:count] = offsets[order]
+        sorted_weights = np.zeros(padded_count, np.float32)
+        sorted_weights[:count] = weights[order] / unit
+
+        job = _WeightedSum(self, sorted_offsets, sorted_weights, size, squared)
+        slices = math.ceil(size / _SLICE)
+        if parallel_map is None or count * size < _LEAST_PARALLEL_PRODUCTS:
             total = job(0, slices)
         else:
             total = np.concatenate(parallel_map(job, slices))
@@ -76,8 +86,8 @@ def table_checksum() -> str:
 
 
 @dataclass(frozen=True)
-class _Sum:
-    """A weighted sum of which any rank can compute slices."""
+class _WeightedSum:
+    """A weighted sum of which any worker can compute slices. A slice is `_SLICE` parameters."""
 
     table: NoiseTable
     offsets: Array

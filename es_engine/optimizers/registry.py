@@ -48,19 +48,21 @@ def optimizer_class(name: str | type[Optimizer]) -> type[Optimizer]:
 def load_optimizer(path: str | os.PathLike[str]) -> Optimizer:
     """Read what `save` or `minimize` wrote. Imports nothing: a class of your own must be imported first."""
     tree = load_tree(path, kind="optimizer")
-    x0 = np.zeros(len(tree["state"]["centre"]), tree["dtype"])
+    x0 = np.zeros(len(tree["state"]["centre"]), tree["dtype"])  # only its length and type last: the state has the rest
     optimizer = _known_class(tree)(x0, **tree["arguments"])
     optimizer.load_state(tree["state"])
     return optimizer
 
 
 def _known_class(tree: Tree) -> type[Optimizer]:
+    """The class that the file names, among those that have been imported."""
     named = [cls for cls in _subclasses(Optimizer) if stored_class(cls).name == tree["class"]]
-    # A class moves between modules when its script is imported instead of run. The newest definition wins.
-    found = [cls for cls in named if stored_class(cls).module == tree["module"]] or named
-    if not found:
+    if not named:
         raise UsageError(f"this file holds a {tree['class']} from {tree['module']}; import that class, then load it")
-    return found[-1]
+    # A class changes its module when its script is imported instead of run, so another module is accepted too.
+    in_same_module = [cls for cls in named if stored_class(cls).module == tree["module"]]
+    matches = in_same_module if in_same_module else named
+    return matches[-1]  # the newest definition
 
 
 def _subclasses(cls: Any) -> Iterator[type[Optimizer]]:

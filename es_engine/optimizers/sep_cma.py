@@ -49,7 +49,7 @@ class SepCMAES(CovarianceAdaptation, TableOptimizer):
     def _adapt(self, candidates: Candidates, decay: float, c_1: float, weights: Array) -> None:
         self.variances *= decay + self._weighted_sum(candidates, weights, squared=True)
         self.variances += c_1 * self._path_c**2
-        np.maximum(self.variances, 1e-60 * self.variances.max(), out=self.variances)
+        np.maximum(self.variances, 1e-60 * self.variances.max(), out=self.variances)  # none may reach zero
 
     def _variances(self) -> Array:
         return self.variances

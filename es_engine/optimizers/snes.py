@@ -20,7 +20,10 @@ from es_native.ranking import by_ranking
 
 
 def _utilities(scores: Array) -> Array:
-    """max(0, ln(λ/2 + 1) - ln k) for the k-th best, normalised, minus 1/λ; times λ, like the other shapings."""
+    """The paper's utilities: max(0, ln(λ/2 + 1) - ln k) for the k-th best, normalised to a sum of 1, minus 1/λ.
+
+    They are multiplied by λ here, because `update` divides every shaping by λ.
+    """
     count = len(scores)
     weights = np.maximum(0, math.log(count / 2 + 1) - np.log(np.arange(count, 0, -1)))
     return by_ranking(scores, weights * (count / weights.sum()) - 1)

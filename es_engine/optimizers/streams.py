@@ -1,4 +1,4 @@
-"""Random generators by address, so that a generation can be drawn again without any saved generator."""
+"""Random generators that follow from a seed, a generation and a purpose, so that no generator has to be saved."""
 
 import hashlib
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 
 
-class _Address(ISeedSequence):
-    """Seeds from a hash, in a fifth of the time of NumPy's `SeedSequence`."""
+class _HashedSeed(ISeedSequence):
+    """Seeds a generator from the hash of a text, in a fifth of the time of NumPy's `SeedSequence`."""
 
     def __init__(self, text: str) -> None:
         self._hash = hashlib.shake_128(text.encode())
@@ -18,6 +18,6 @@ class _Address(ISeedSequence):
 
 
 def generator(seed: int, generation: int, purpose: str) -> np.random.Generator:
-    """The generator that belongs to this seed, generation and purpose."""
-    address: Any = _Address(f"{seed} {generation} {purpose}")
+    """The generator that belongs to this seed, generation and purpose. Changing a purpose's text changes results."""
+    address: Any = _HashedSeed(f"{seed} {generation} {purpose}")
     return np.random.Generator(np.random.PCG64(address))

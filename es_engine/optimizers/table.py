@@ -48,7 +48,7 @@ class TableOptimizer(Optimizer):
         super().load_state(tree)
 
     def _scale(self) -> float | Array:
-        """The standard deviation of the candidates: one number, or one a parameter."""
+        """The standard deviation of the candidates: one number, or one for each parameter."""
         return self.sigma
 
     def _clip_sigmas(self, sigmas: Array) -> float:

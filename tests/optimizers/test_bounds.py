@@ -1,3 +1,5 @@
+"""The smooth map from all of space onto a box."""
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,10 +8,11 @@ from es_engine.optimizers.bounds import Bounds
 
 
 @settings(derandomize=True, deadline=None, database=None)
-@given(st.floats(-1e3, 1e3), st.floats(1e-3, 1e3), st.sampled_from([None, 0, 1]))
+@given(st.floats(-1e3, 1e3), st.floats(1e-3, 1e3), st.sampled_from([None, "lower", "upper"]))
 def test_the_fold_is_continuous_stays_inside_and_can_be_undone(lower, width, open_side):
-    sides = [None if side == open_side else bound for side, bound in enumerate((lower, lower + width))]
-    bounds = Bounds(sides, 1, float)
+    low = None if open_side == "lower" else lower
+    high = None if open_side == "upper" else lower + width
+    bounds = Bounds((low, high), 1, float)
     line = np.linspace(lower - 5 * width, lower + 6 * width, 2001)
     folded = line.copy()
     bounds.fold(folded)

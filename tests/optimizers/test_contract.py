@@ -14,54 +14,65 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import es_engine as es
 from es_engine.optimizers import NSES, option_names
+from es_engine.optimizers.restarts import restart
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 X0 = np.linspace(-1, 0, 6)
-ROWS = np.arange(16.0).reshape(8, 2) ** 2  # behaviours, which only novelty search reads
+BEHAVIOURS = np.arange(16.0).reshape(8, 2) ** 2  # only novelty search reads them
 
 
 def numbers(tree):
-    if isinstance(tree, dict | list):
-        return [x for part in (tree.values() if isinstance(tree, dict) else tree) for x in numbers(part)]
-    return [] if tree is None or isinstance(tree, str) else np.ravel(tree).tolist()
+    """All the numbers in a state, as one list."""
+    if isinstance(tree, dict):
+        return numbers(list(tree.values()))
+    if isinstance(tree, list):
+        return [number for part in tree for number in numbers(part)]
+    if tree is None or isinstance(tree, str):
+        return []
+    return np.ravel(tree).tolist()
 
 
 def told(cls, fitness, **options):
+    """A new optimizer after one generation with this fitness."""
     optimizer = cls(X0, population=8, **options)
     optimizer.ask()
-    optimizer.tell(fitness, behaviours=ROWS)
+    optimizer.tell(fitness, behaviours=BEHAVIOURS)
     return optimizer
 
 
 def test_a_seed_fixes_the_candidates_and_leaves_the_global_generator_alone(cls, advance):
     before = np.random.get_state()  # noqa: NPY002
-    zero, again, one, fresh = (np.asarray(advance(cls(X0, seed=seed), 3).ask()) for seed in (0, 0, 1, None))
-    assert_array_equal(zero, again)
-    assert (zero != one).all()
-    assert (zero != fresh).all()
+
+    def candidates(seed):
+        return np.asarray(advance(cls(X0, seed=seed), 3).ask())
+
+    of_seed_0 = candidates(0)
+    assert_array_equal(of_seed_0, candidates(0))
+    assert (of_seed_0 != candidates(1)).all()
+    assert (of_seed_0 != candidates(None)).all()
     assert_equal(np.random.get_state(), before)  # noqa: NPY002
 
 
 def test_the_callers_arrays_are_neither_changed_nor_kept(cls, advance):
-    x0, lower, fitness, indices = (
-        X0.copy(),
-        np.full(6, -0.9),
-        np.array([1, np.nan, 3, 2, np.inf, 0, 5, 4]),
-        np.arange(8),
-    )
-    given = [x0, lower, fitness, indices, ROWS.copy()]
+    given = {
+        "x0": X0.copy(),
+        "lower": np.full(6, -0.9),
+        "fitness": np.array([1, np.nan, 3, 2, np.inf, 0, 5, 4]),
+        "indices": np.arange(8),
+        "behaviours": BEHAVIOURS.copy(),
+    }
     copies = copy.deepcopy(given)
-    optimizer = cls(x0, population=8, bounds=(lower, 2))
+    optimizer = cls(given["x0"], population=8, bounds=(given["lower"], 2))
     for candidate in optimizer.ask():
         candidate[:] = 7
     np.asarray(optimizer.ask())[:] = 7
-    optimizer.tell(fitness, indices, behaviours=given[-1])
+    optimizer.tell(given["fitness"], given["indices"], behaviours=given["behaviours"])
     assert_equal(given, copies)
 
-    for array in [*given, optimizer.mean, optimizer.best, optimizer.state()["centre"]]:
+    for array in [*given.values(), optimizer.mean, optimizer.best, optimizer.state()["centre"]]:
         array[:] = 7
-    untouched = told(cls, copies[2], bounds=(copies[1], 2))
+    untouched = told(cls, copies["fitness"], bounds=(copies["lower"], 2))
     assert_equal(advance(optimizer).description(), advance(untouched).description())
 
 
@@ -88,7 +99,7 @@ def test_candidates_are_a_sequence(cls):
         assert_array_equal(candidates[index], matrix[index])
     with pytest.raises(IndexError, match="no candidate 8"):
         candidates[8]
-    optimizer.tell(range(8), behaviours=ROWS)
+    optimizer.tell(range(8), behaviours=BEHAVIOURS)
     assert_array_equal(candidates, matrix)
 
 
@@ -109,7 +120,8 @@ def test_a_pickled_plan_gives_the_same_bits_however_it_is_cut(cls, dtype, bounds
 
 def test_directions_mirror_each_other(cls):
     fitness = np.array([3, np.nan, -np.inf, 0, 1, np.inf, 2, 2])
-    down, up = told(cls, fitness, direction="min"), told(cls, -fitness, direction="max")
+    down = told(cls, fitness, direction="min")
+    up = told(cls, -fitness, direction="max")
     assert_array_equal(down.mean, up.mean)
     assert (down.best_fitness, up.best_fitness) == (-np.inf, np.inf)
 
@@ -118,8 +130,10 @@ def test_directions_mirror_each_other(cls):
 @pytest.mark.parametrize("size", [1e-300, 1.0, 2e307])
 def test_nan_and_infinities_never_reach_the_state(cls, direction, size):
     fitness = size * np.array([8, np.nan, -np.inf, 0, -8, np.inf, 2, 1])
-    shapings = [{"shaping": name} for name in ("ranks", "zscore", "raw")] if "shaping" in option_names(cls) else []
-    for options in [{}, *shapings]:
+    variants = [{}]
+    if "shaping" in option_names(cls):
+        variants += [{"shaping": name} for name in ("ranks", "zscore", "raw")]
+    for options in variants:
         optimizer = told(cls, fitness, direction=direction, **options)
         assert np.isfinite(numbers(optimizer.state() | {"best_fitness": 0})).all()
         assert np.isfinite(optimizer.ask()).all()
@@ -140,16 +154,20 @@ def test_the_search_leaves_a_failure_and_approaches_an_infinite_success(cls, dir
         optimizer = cls(np.zeros(200), population=2, direction=direction)
         first = optimizer.ask()[0]
         optimizer.tell([odd, rest], behaviours=[0, 0])
-        assert sign * optimizer.mean @ (first - optimizer.best * (sign < 0)) > 0
+        if sign > 0:
+            assert optimizer.mean @ first > 0
+        else:
+            assert optimizer.mean @ (optimizer.best - first) > 0
 
 
 def test_a_generation_of_nan_warns_and_takes_no_step(cls, advance):
     optimizer = advance(cls(X0, population=8), 2)
     skipper = copy.deepcopy(optimizer)
-    mean, sigma, best, first = optimizer.mean, optimizer.sigma, optimizer.best_fitness, np.asarray(optimizer.ask())
+    before = (optimizer.mean, optimizer.sigma, optimizer.best_fitness)
+    first = np.asarray(optimizer.ask())
     with pytest.warns(RuntimeWarning, match="NaN"):
-        optimizer.tell([np.nan] * 8, behaviours=ROWS)
-    assert_equal((optimizer.mean, optimizer.sigma, optimizer.best_fitness), (mean, sigma, best))
+        optimizer.tell([np.nan] * 8, behaviours=BEHAVIOURS)
+    assert_equal((optimizer.mean, optimizer.sigma, optimizer.best_fitness), before)
     assert (np.asarray(optimizer.ask()) != first).all()
 
     for _ in range(10):
@@ -179,23 +197,24 @@ def test_best_follows_raw_fitness(cls, direction, pick):
     seen = []
     for row in fitness:
         seen.extend(optimizer.ask())
-        optimizer.tell(row, behaviours=ROWS)
+        optimizer.tell(row, behaviours=BEHAVIOURS)
     assert_equal((optimizer.best, optimizer.best_fitness), (seen[pick(fitness)], fitness.flat[pick(fitness)]))
     assert (optimizer.generation, optimizer.evaluations) == (5, 40)
 
 
 def test_results_may_come_in_any_order(cls):
-    fitness, order = np.array([3.0, 1, 4, 1, 5, 9, 2, 6]), [5, 2, 7, 0, 1, 6, 3, 4]
+    fitness = np.array([3.0, 1, 4, 1, 5, 9, 2, 6])
+    order = [5, 2, 7, 0, 1, 6, 3, 4]
     optimizer = cls(X0, population=8)
     optimizer.ask()
-    optimizer.tell(fitness[order], indices=order, behaviours=ROWS[order])
+    optimizer.tell(fitness[order], indices=order, behaviours=BEHAVIOURS[order])
     assert_equal(optimizer.state(), told(cls, fitness).state())
 
 
 def test_a_bad_tell_says_why_and_changes_nothing(cls):
     optimizer = cls(X0, population=8)
     with pytest.raises(es.UsageError, match="without an ask"):
-        optimizer.tell(range(8), behaviours=ROWS)
+        optimizer.tell(range(8), behaviours=BEHAVIOURS)
     optimizer.ask()
     for fitness, indices, message in [
         (range(7), None, "expected 8 .* got length 7"),
@@ -210,10 +229,10 @@ def test_a_bad_tell_says_why_and_changes_nothing(cls):
         (range(8), range(7), "indices of length 8"),
     ]:
         with pytest.raises(es.UsageError, match=message):
-            optimizer.tell(fitness, indices, behaviours=ROWS)
-    optimizer.tell((value for value in range(8)), behaviours=ROWS)
+            optimizer.tell(fitness, indices, behaviours=BEHAVIOURS)
+    optimizer.tell((value for value in range(8)), behaviours=BEHAVIOURS)
     with pytest.raises(es.UsageError, match="without an ask"):
-        optimizer.tell(range(8), behaviours=ROWS)
+        optimizer.tell(range(8), behaviours=BEHAVIOURS)
     assert_equal(optimizer.state(), told(cls, range(8)).state())
 
 
@@ -244,9 +263,46 @@ def test_a_saved_optimizer_continues_to_the_bit(cls, asked, generations, advance
     assert type(loaded) is cls
     for each in (optimizer, loaded):
         if asked:
-            each.tell(range(8), behaviours=ROWS)
+            each.tell(range(8), behaviours=BEHAVIOURS)
         advance(each, 5)
     assert_equal(loaded.description(), optimizer.description())
+
+
+def test_an_update_does_not_depend_on_what_was_drawn_last(cls, advance):
+    plain = advance(cls(X0, population=8), 2)
+    disturbed = copy.deepcopy(plain)
+    scores = np.array([3.0, 1, 4, 1.5, 5, 9, 2, 6])
+    for optimizer in (plain, disturbed):
+        candidates = optimizer.ask()
+        if optimizer is disturbed:
+            state = optimizer.state()
+            optimizer.skip()
+            assert (np.asarray(optimizer.ask()) != np.asarray(candidates)).all()
+            optimizer.load_state(state)
+        optimizer.behaviours = BEHAVIOURS
+        before = optimizer.mean
+        optimizer.update(candidates, scores)
+        assert (optimizer.mean != before).all()
+    assert_equal(disturbed.state(), plain.state())
+
+
+def test_a_pickled_optimizer_can_finish_its_generation(cls):
+    optimizer = cls(X0, population=8)
+    optimizer.ask()
+    copied = pickle.loads(pickle.dumps(optimizer))
+    copied.tell(range(8), behaviours=BEHAVIOURS)
+    assert_equal(copied.state(), told(cls, range(8)).state())
+
+
+def test_a_restart_equals_a_new_optimizer(cls, advance):
+    options = {"direction": "max", "bounds": (-2, 0.5), **cls.training_defaults}
+    optimizer = advance(cls(X0, seed=1, **options), 3)
+    optimizer.ask()
+    restart(optimizer, X0, seed=2)
+    new = cls(X0, seed=2, **options)
+    assert vars(optimizer).keys() == vars(new).keys()
+    assert_equal(optimizer.description(), new.description())
+    assert_equal(advance(optimizer, 3).description(), advance(new, 3).description())
 
 
 def test_a_foreign_state_is_refused(cls):
@@ -299,15 +355,17 @@ def test_growth_keeps_the_earlier_candidates(cls):
 
 
 def test_the_smallest_problem(cls, advance):
-    assert advance(cls([0.0], population=2, sigma=0.3), 100).best_fitness < (1.0 if cls.uses_behaviour else 0.01)
+    optimizer = advance(cls([0.0], population=2, sigma=0.3), 100)
+    assert optimizer.best_fitness < (1.0 if cls.uses_behaviour else 0.01)
 
 
 def test_the_callers_blas_threads_change_nothing_and_are_given_back(cls, advance):
+    dimension = 150 if cls is es.CMAES else 20_000  # large enough for BLAS to use threads
     states = []
     for threads in (1, 3):
         with threadpool_limits(threads, "blas"):
             before = threadpool_info()
-            states.append(advance(cls(np.zeros(150 if cls is es.CMAES else 20_000), population=100), 3).state())
+            states.append(advance(cls(np.zeros(dimension), population=100), 3).state())
             assert threadpool_info() == before
     assert_equal(*states)
 

@@ -10,7 +10,10 @@ def test_novelty_search_leaves_the_cup_in_which_openai_es_stalls(algorithm, repo
     maze = f"{repository}/examples/deceptive_maze.py:make"
     run = es.train(maze, algorithm=algorithm, generations=150, target_return=3, out="run", quiet=True)
     best = max(line["eval_return"] for line in run.metrics if line["eval_return"] is not None)
-    assert 0.99 < best < 1 if algorithm == "openai" else best >= 3
+    if algorithm == "openai":
+        assert 0.99 < best < 1
+    else:
+        assert best >= 3
 
 
 def test_a_users_optimizer_trains_on_two_ranks_and_resumes(cli, outcome, repository):

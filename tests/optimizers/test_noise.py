@@ -1,3 +1,5 @@
+"""The noise table, and the weighted sums of its windows."""
+
 import pickle
 import tracemalloc
 
@@ -21,29 +23,34 @@ def test_blocks_fill_in_any_order_with_standard_normals():
 
 @pytest.mark.parametrize("unit", [1e-200, 1.0, 1e200])
 def test_the_weighted_sum_takes_any_count_and_scale(unit):
-    recipe, rng = NoiseTable(5000), np.random.default_rng(0)
-    offsets, weights = rng.integers(4900, size=13), rng.normal(size=13)
+    recipe = NoiseTable(5000)
+    rng = np.random.default_rng(0)
+    offsets = rng.integers(4900, size=13)
+    weights = rng.normal(size=13)
     expected = weights @ [shared_array(recipe)[offset : offset + 100] for offset in offsets]
     np.testing.assert_allclose(recipe.weighted_sum(offsets, unit * weights, 100) / unit, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("cls", [es.OpenAIES, es.ARS, es.PGPE, es.SNES, es.SepCMAES])
-def test_a_large_generation_is_small_and_may_be_spread_over_ranks(cls):
+def test_a_large_generation_takes_little_memory_and_may_be_summed_in_parallel(cls):
     counts = []
 
     def parallel_map(job, count):
         counts.append(count)
-        return [pickle.loads(pickle.dumps(job))(start, min(start + 7, count)) for start in range(0, count, 7)]
+        received = pickle.loads(pickle.dumps(job))
+        return [received(start, min(start + 7, count)) for start in range(0, count, 7)]
 
     means = []
     for hook in (None, parallel_map):
         optimizer = cls(np.zeros(80_001, np.float32), population=16_000, table_size=1 << 20)
         optimizer.parallel_map = hook
-        optimizer.ask()[0]
+        optimizer.ask()[0]  # fills the table before memory is traced
         tracemalloc.start()
         optimizer.tell(np.random.default_rng(0).normal(size=16_000))
-        assert hook is None or tracemalloc.get_traced_memory()[1] < 30e6  # the matrix would take 5 GB
+        _, peak_bytes = tracemalloc.get_traced_memory()
         tracemalloc.stop()
+        if hook is not None:  # the first pass may also load the kernels
+            assert peak_bytes < 30e6  # the matrix would take 5 GB
         assert len(pickle.dumps(optimizer.ask().plan)) < 1e6
         means.append(np.asarray([optimizer.mean, optimizer.ask()[0]]))
     assert counts

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_equal
 
 import es_engine as es
-from es_engine.optimizers import NSES
+from es_engine.optimizers import NSES, came_to_rest
+from es_engine.optimizers.restarts import restart
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -18,6 +19,7 @@ def ellipsoid(matrix, condition=1e6):
 
 
 def until_stop(advance, optimizer, f):
+    """Search until the optimizer gives reasons to stop, and return their names."""
     while not optimizer.stop() and optimizer.generation < 3000:
         advance(optimizer, 1, f)
     return [reason.split(":")[0] for reason in optimizer.stop()]
@@ -53,6 +55,19 @@ def test_reasons_to_stop(cls, advance):
     assert until_stop(advance, cls(np.zeros(3)), lambda x: 5 + ellipsoid(x, 10))[0] in ("fitness converged", "flat")
     assert until_stop(advance, cls(np.zeros(3)), lambda x: x.sum(axis=1)) == ["divergence"]
     assert until_stop(advance, cls(np.zeros(3)), lambda x: rng.normal(size=len(x))) == ["stagnation"]
+
+
+def test_a_search_has_come_to_rest_if_it_finished_and_did_not_break_down(advance):
+    finished, diverged, failed = (es.CMAES(np.zeros(3)) for _ in range(3))
+    assert not came_to_rest(finished.stop())
+    until_stop(advance, finished, ellipsoid)
+    until_stop(advance, diverged, lambda x: x.sum(axis=1))
+    while not failed.stop():
+        failed.ask()
+        failed.skip()
+    assert came_to_rest(finished.stop())
+    assert not came_to_rest(diverged.stop())
+    assert not came_to_rest(failed.stop())
 
 
 def test_cma_says_when_its_covariance_is_ill_conditioned(advance):
@@ -91,6 +106,31 @@ def test_restarts_double_the_population_and_resume(cls, advance, tmp_path):
     assert_equal(loaded.state(), optimizer.state())
     assert (optimizer.restarted, optimizer.population) == (5, 224)
     assert optimizer.best_fitness < 1e-8
+
+
+def test_ipop_leaves_a_subclass_its_attributes_and_does_not_call_its_constructor(advance):
+    constructed = []
+
+    class Fixed(es.CMAES):
+        def __init__(self, x0):
+            super().__init__(x0, population=6, restarts=1)
+            self.notes = []
+            constructed.append(self)
+
+    optimizer = Fixed(np.zeros(2))
+    optimizer.notes.append("kept")
+    advance(optimizer, 10, lambda x: np.zeros(len(x)))
+    assert (optimizer.restarted, optimizer.population, optimizer.generation) == (1, 12, 10)
+    assert optimizer.notes == ["kept"]
+    assert len(constructed) == 1
+
+
+def test_a_restart_keeps_only_the_attributes_that_it_is_told_to(advance):
+    optimizer = advance(es.SNES(np.zeros(2)), 3)
+    optimizer.added_later = True
+    restart(optimizer, np.ones(2), seed=1, keep=["evaluations"])
+    assert (optimizer.generation, optimizer.evaluations) == (0, 3 * optimizer.population)
+    assert not hasattr(optimizer, "added_later")
 
 
 def test_full_cma_refuses_what_is_too_large_and_names_the_separable_form():

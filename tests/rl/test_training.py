@@ -5,6 +5,7 @@ import json
 import runpy
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import gymnasium
@@ -12,9 +13,10 @@ import numpy as np
 import pytest
 
 import es_engine as es
-from es_engine.training.algorithms import LEARNERS, find_algorithm
+from es_engine.training.algorithms import ALGORITHM_NAMES, LEARNERS, find_algorithm
 from es_engine.training.config.parse import read_request
 from es_engine.training.config.resolve import resolve
+from es_engine.training.config.schema import Settings
 from es_engine.training.presets import list_presets
 from es_engine.training.problem import env_factory_of, new_problem
 
@@ -148,7 +150,34 @@ def test_the_manual_lists_every_option(repository):
         assert [option for option in find_algorithm(name).options if f"`{option}`" not in manual] == []
 
 
-def test_an_es_run_imports_neither_tensorflow_nor_the_sampler():
-    code = "import es_engine as es, json, sys; es.train(generations=1, quiet=True); print(json.dumps([*sys.modules]))"
-    modules = json.loads(subprocess.check_output([sys.executable, "-c", code]))
-    assert not [name for name in modules if name.startswith(("tensorflow", "es_engine.rl.sampling"))]
+def test_every_algorithm_has_a_default_search_space(repository):
+    spaces = tomllib.loads((repository / "es_engine/experiments/tuning/spaces.toml").read_text())
+    assert set(spaces) == set(ALGORITHM_NAMES)
+    for name, space in spaces.items():
+        searched = (space.keys() - {"optimizer"}) | space.get("optimizer", {}).keys()
+        assert searched <= set(find_algorithm(name).options)
+
+
+def test_a_learner_uses_only_settings_that_exist():
+    for name in LEARNERS:
+        for table, used in find_algorithm(name).cls.used_settings.items():
+            assert {f"{table}.{setting}" for setting in used} <= Settings().flat().keys()
+
+
+def modules_imported_by(code):
+    """The modules that a new process has imported after this code."""
+    script = f"{code}; import json, sys; print(json.dumps(list(sys.modules)))"
+    return json.loads(subprocess.check_output([sys.executable, "-c", script]))
+
+
+def test_an_es_run_imports_neither_tensorflow_nor_the_learners():
+    modules = modules_imported_by("import es_engine as es; es.train(generations=1, quiet=True)")
+    assert "tensorflow" not in modules
+    assert "es_engine.rl" not in modules
+
+
+def test_finding_a_learners_options_does_not_import_tensorflow():
+    code = "from es_engine.training.algorithms import LEARNERS, find_algorithm; list(map(find_algorithm, LEARNERS))"
+    modules = modules_imported_by(code)
+    assert "es_engine.rl.td3" in modules
+    assert "tensorflow" not in modules
