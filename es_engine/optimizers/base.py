@@ -283,11 +283,11 @@ class Optimizer(Stateful, ABC):
     def _remember_if_best(self, candidates: Candidates, index: int, fitness: float) -> None:
         is_better = fitness < self.best_fitness if self.direction == "min" else fitness > self.best_fitness
         if is_better or self._best is None:
-            self._best = candidates[index]
+            self._best = candidates.plan.rows(index, index + 1)[0]  # faster than indexing the candidates
             self.best_fitness = fitness
 
     def _end_generation(self) -> None:
-        self.evaluations += len(self.ask())
+        self.evaluations += len(self.ask().plan)
         self.generation += 1
         self._candidates = None
         self._pending_batches = 0

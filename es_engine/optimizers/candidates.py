@@ -41,7 +41,8 @@ class Plan(ABC):
 
     def rows(self, start: int, stop: int) -> Array:
         """Candidates `start` to `stop` - 1 as a new matrix."""
-        out = np.empty((stop - start, len(self.example)), self.example.dtype)
+        example = self.example
+        out = np.empty((stop - start, len(example)), example.dtype)
         self.fill(start, stop, out)
         return out
 
@@ -132,7 +133,7 @@ class Candidates(Sequence[Array]):
         return self.plan.each(0, len(self))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        matrix = self.plan.rows(0, len(self))
+        matrix = self.plan.rows(0, len(self.plan))
         return matrix if dtype is None else matrix.astype(dtype, copy=False)
 
     def __repr__(self) -> str:

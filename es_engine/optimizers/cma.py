@@ -83,12 +83,15 @@ class CMAES(CovarianceAdaptation):
 
     def _squared_lengths(self, candidates: Candidates) -> Array:
         z = _steps_of(candidates).z
-        return np.asarray(np.vecdot(z, z))
+        lengths: Array = np.vecdot(z, z)
+        return lengths
 
     def _adapt(self, candidates: Candidates, decay: float, c_1: float, weights: Array) -> None:
         # The path joins the steps as one more row, so that one matrix product makes both updates.
         rows = np.concatenate([_steps_of(candidates).y, self._path_c[None]])
-        row_weights = np.concatenate([weights, [c_1]])
+        row_weights = np.empty(len(rows))
+        row_weights[:-1] = weights
+        row_weights[-1] = c_1
         self.covariance *= decay
         self.covariance += (rows.T * row_weights) @ rows
         self._staleness += c_1 + self._constants.c_mu

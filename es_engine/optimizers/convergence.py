@@ -53,7 +53,8 @@ class Convergence(Stateful):
 
     def record(self, scores: Array) -> bool:
         """Record one generation, unless all its scores are equal. Return whether they differ."""
-        ordered = np.sort(scores)
+        ordered = scores.copy()
+        ordered.sort()  # faster than np.sort on a short array
         worst, best = float(ordered[0]), float(ordered[-1])
         if worst == best:
             return False

@@ -63,8 +63,9 @@ class NoiseTable:
         unit = 2.0**exponent  # dividing by it brings any weights into the range of float32, exactly
 
         padded_count = math.ceil(count / ROWS) * ROWS  # the kernel takes ROWS windows at a time
-        sorted_offsets = np.full(padded_count, offsets[order[-1]])
+        sorted_offsets = np.empty(padded_count, offsets.dtype)
         sorted_offsets[:count] = offsets[order]
+        sorted_offsets[count:] = sorted_offsets[count - 1]
         sorted_weights = np.zeros(padded_count, np.float32)
         sorted_weights[:count] = weights[order] / unit
 

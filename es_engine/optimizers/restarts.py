@@ -91,6 +91,3 @@ class StallDetector(Stateful):
             self._steps_since_best += steps
         is_poor = max(average, self._best_average) < settings.below
         return is_poor and self._steps_since_best >= settings.patience
-
-
-Stall = StallDetector
