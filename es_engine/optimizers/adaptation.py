@@ -222,8 +222,9 @@ class CovarianceAdaptation(Optimizer):
         )
         of_this_descent = {"_constants", *self._declared_as_stored().values()} - _OUTLAST_A_RESTART
         keep = vars(self).keys() - of_this_descent
-        restart(self, self.mean, self.seed, keep, constructor)
-        self.centre = self._start.copy()  # the constructor got `mean`, because a saved state holds this and not x0
+        # A saved state holds `_start` and not x0, so the constructor gets only the length and the type of x0.
+        restart(self, np.zeros(self.dimension, self.dtype), self.seed, keep, constructor)
+        self.centre = self._start.copy()
         self.restarted += 1
 
     def _stop_reasons(self) -> Iterator[str]:
