@@ -204,7 +204,8 @@ class SearchLoop(ABC):
             self.save()
 
     def _warn_of_lost_ranks(self) -> None:
-        lost = self._pool.usage().ranks_lost
+        usage = self._pool.usage()
+        lost = min(usage.ranks_lost + usage.ranks_replaced, self._pool.size - 1)
         if lost > self._most_ranks_lost:
             self._most_ranks_lost = lost
             message = f"{lost} of {self._pool.size} ranks died or fell silent; the others take over their work"

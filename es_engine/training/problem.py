@@ -5,7 +5,6 @@ from typing import Any
 
 from es_engine.errors import UsageError
 from es_engine.policies.policy_set import PolicySet
-from es_engine.rl.registry import LEARNERS
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.info import EnvInfo
 from es_engine.rollouts.inspection import inspect_env
@@ -15,6 +14,7 @@ from es_engine.rollouts.runners.compiled import CompiledRunner
 from es_engine.rollouts.runners.simd import SimdRunner
 from es_engine.rollouts.simd.choice import Announce, Physics, refusal
 from es_engine.storage import Tree, keys
+from es_engine.training.algorithms import is_learner
 from es_engine.training.config.schema import Settings
 from es_engine.training.init_policies import init_policies
 from es_native.physics.compiler import this_processor
@@ -83,7 +83,7 @@ def new_problem(settings: Settings, env_factory: EnvFactory, model: Any = None, 
     policies = init_policies(settings, env_factory, env_info, model)
     spec = RunnerSpec(env_factory, policies.architectures, settings.rollout, env_info.slots)
     learner_reason = None
-    if settings.algorithm in LEARNERS:
+    if is_learner(settings.algorithm):
         learner_reason = f"{settings.algorithm} needs each transition, which a compiled task does not keep"
 
     simd_reason = None

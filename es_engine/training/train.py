@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from es_engine.cluster import configure_logging, current_launch, open_pool
+from es_engine.cluster import Pool, WorkerPool, configure_logging, current_launch, open_master_pool, open_pool
 from es_engine.errors import UsageError
 from es_engine.quantities import counted
 from es_engine.search.callbacks import as_callbacks
@@ -44,10 +44,11 @@ def execute(
         pool = None
         # Under a launcher the pool opens first, so that only the master reads the settings and reports a mistake.
         if comm is not None or current_launch() is not None:
-            pool = stack.enter_context(open_pool(keywords.get("workers"), comm))
-            if not pool.is_master:
-                masters_run: Run = pool.serve()
+            launched: Pool | WorkerPool = stack.enter_context(open_pool(keywords.get("workers"), comm))
+            if not launched.is_master:
+                masters_run: Run = launched.serve()
                 return masters_run
+            pool = launched
 
         # These imports are slow. The other ranks need none of them, and signals are already handled while they load.
         from es_engine.training.config.parse import read_request
@@ -59,7 +60,7 @@ def execute(
         listeners = as_callbacks(callbacks)
         stop_requests.limit(request.max_time)
         if pool is None:
-            pool = stack.enter_context(open_pool(request.workers))
+            pool = stack.enter_context(open_master_pool(request.workers))
         prepared = prepare(request)
         _warn_of_idle_ranks(prepared, pool.size)
         if request.quiet:
