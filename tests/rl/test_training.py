@@ -173,7 +173,7 @@ def modules_imported_by(code):
 def test_an_es_run_imports_neither_tensorflow_nor_the_learners():
     modules = modules_imported_by("import es_engine as es; es.train(generations=1, quiet=True)")
     assert "tensorflow" not in modules
-    assert {"es_engine.rl.learner", "es_engine.rl.sampling"}.isdisjoint(modules)
+    assert "es_engine.rl" not in modules
 
 
 def test_finding_a_learners_options_does_not_import_tensorflow():
