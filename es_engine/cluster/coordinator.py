@@ -102,6 +102,8 @@ class Coordinator:
             self.scheduler.receive(rank, message, now)
         self.scheduler.advance(time.monotonic())
         self._perform_actions()
+        self.scheduler.prefetch(time.monotonic())
+        self._perform_actions()
         self._transport.wait(eager=bool(self.scheduler.maps))
 
     def _perform_actions(self) -> None:

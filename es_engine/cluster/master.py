@@ -15,13 +15,13 @@ from es_engine.cluster.callers import FutureCaller, WaitingCaller, outcome_of
 from es_engine.cluster.chunk_sizes import CostEstimate
 from es_engine.cluster.chunks import Chunk, MapRun, MapSpec
 from es_engine.cluster.coordinator import Coordinator
+from es_engine.cluster.dispatcher import MOST_WORKERS_BESIDE_MASTER
 from es_engine.cluster.failures import portable_error
 from es_engine.cluster.interrupts import Interrupt, InterruptScope
 from es_engine.cluster.local import InlineExecutor
 from es_engine.cluster.memory import make_job_ref
 from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction, accepts_old_keywords
 from es_engine.cluster.protocol import NO_SETUP, ClosePool, WorkerSetup, pack
-from es_engine.cluster.scheduler import MOST_WORKERS_BESIDE_MASTER
 from es_engine.cluster.shared import Recipe, release
 from es_engine.cluster.signals import ignore_stop_signals
 from es_engine.cluster.threads import OneThread, libraries_to_limit
@@ -189,7 +189,7 @@ class MasterPool(Pool):
     def usage(self) -> Usage:
         scheduler = self._coordinator.scheduler
         ranks_ready = 1
-        if self._setup.installation and scheduler.setup.version == self._setup.version:
+        if self._setup.installation and scheduler.workers.setup.version == self._setup.version:
             ranks_ready += scheduler.workers.count_ready()
         return Usage(
             map_seconds=self._map_seconds,

@@ -2,51 +2,46 @@
 
 The scheduler is pure: it has no clock, no thread and, apart from its log, no I/O. Each public method is an event, and
 is told the time if it needs it. What must happen in return is appended to `actions`, which coordinator.py carries out.
-worker_table.py has the states of a worker, and chunks.py those of a chunk.
+worker_table.py has the states of a worker, chunks.py those of a chunk, and dispatcher.py the choice of who gets what.
 """
 
 import logging
 import pickle
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Container
 from typing import Any
 
-from es_engine.cluster.actions import Action, DeliverOutcome, KillChild, RunOnMaster, Send, StartChild, WriteJobSlot
-from es_engine.cluster.chunks import Chunk, ChunkState, MapRun
+from es_engine.cluster.actions import Action, DeliverOutcome, KillChild, Send, StartChild
+from es_engine.cluster.chunks import Chunk, MapRun
+from es_engine.cluster.dispatcher import Dispatcher
 from es_engine.cluster.failures import RankError, portable_error
 from es_engine.cluster.protocol import (
-    NO_SETUP,
     Answer,
-    Assignment,
     Broken,
     Expired,
     Gone,
     Heartbeat,
     JobData,
     JobMissing,
-    JobRef,
     Message,
     Ready,
     Started,
     WorkerSetup,
 )
-from es_engine.cluster.transport import MASTER_NODE
 from es_engine.cluster.wait_report import WaitReport
 from es_engine.cluster.worker_table import AWAITED, WorkerRecord, WorkerState, WorkerTable
 from es_engine.errors import UsageError
 
 _log = logging.getLogger(__name__)
 
-MOST_WORKERS_BESIDE_MASTER = 128  # From this many on, prompt answers are worth more than the master's own chunks.
 MOST_FAILED_STARTS = 3  # A child that dies this often in a row without a chunk is not started again.
 _SILENT_SECONDS = 3.0  # three missed heartbeats
 _CHECK_SECONDS = 0.1  # between two checks of all time-outs
 _KILL_GRACE_SECONDS = 1.0  # for a child to interrupt an item that has passed its time limit
-_LOADING_SECONDS = 2.0  # A worker that prepares for longer is taken to be waiting, and not to be using a core.
 
 
 class ChunkScheduler:
-    """Schedules the maps of one pool. Call `advance` after each batch of events, and about every 0.1 s.
+    """Schedules the maps of one pool. Call `advance` and `prefetch` after each batch of events, and about every 0.1 s.
 
     `gone` holds the ranks that died before the pool opened, and `absent` those that have not left the previous pool.
     """
@@ -54,35 +49,31 @@ class ChunkScheduler:
     def __init__(self, workers: WorkerTable, now: float, gone: Container[int] = (), absent: Container[int] = ()):
         self.actions: deque[Action] = deque()
         self.workers = workers
-        self.setup = NO_SETUP
         self.maps: list[MapRun] = []
         self.error: BaseException | None = None  # It fails every map, until the next installation.
         self.busy_seconds = 0.0  # of all workers
         self.replacements = 0
         self._error_is_final = False
         self._master_map: MapRun | None = None  # whose caller waits in `map`
-        self._slot_serials: dict[int, int] = {}  # by node, of the map whose job is in its slot
+        self._dispatcher = Dispatcher(workers, self.actions)
         self._last_check = now
         self._wait_report = WaitReport(workers)
         for worker in workers.in_states([WorkerState.DEAD]):
-            if worker.rank in absent and worker.rank not in gone:
+            if worker.rank in gone:
+                continue
+            if worker.rank in absent:
                 workers.set_state(worker, WorkerState.SILENT)
-            elif worker.rank not in gone:
+            else:
                 self._start(worker, now)
 
     # Events from the master's own thread.
 
     def publish(self, setup: WorkerSetup) -> None:
-        """Make this the setup that a worker needs before it gets another chunk."""
+        """The master has a new work function, or other shared arrays."""
         _log.info("setup %d: installation %d, %d shared arrays", setup.version, setup.installation, len(setup.arrays))
-        if setup.installation != self.setup.installation:
+        if setup.installation != self.workers.setup.installation:
             self._on_new_installation(setup)
-        for worker in self.workers.by_rank:
-            if worker.state in (WorkerState.IDLE, WorkerState.BROKEN):
-                self.workers.set_state(worker, WorkerState.STALE)
-            elif worker.state in (WorkerState.BUSY, WorkerState.FULL):
-                self.workers.set_state(worker, WorkerState.DRAINING)
-        self.setup = setup  # This comes last, because `usage` reads the version and then the states.
+        self.workers.publish(setup)
 
     def begin(self, run: MapRun, now: float) -> None:
         """Start a map."""
@@ -98,7 +89,7 @@ class ChunkScheduler:
                 self.cancel(self._master_map)
             self._master_map = run
         if run.spec.pinned:
-            self._assign_pinned(run, now)
+            self._dispatcher.assign_pinned(run, now)
 
     def complete_on_master(self, chunk: Chunk, value: Any) -> None:
         """The master has run the chunk of a `RunOnMaster`."""
@@ -127,7 +118,7 @@ class ChunkScheduler:
         if not self._error_is_final:
             self.error = None
         # A work function that is not pickled reaches the isolated worker by a fork, so that must start afresh.
-        uses_fork = setup.work is None or self.setup.work is None
+        uses_fork = setup.work is None or self.workers.setup.work is None
         if uses_fork and self.workers.isolated.state is not WorkerState.DEAD:
             self._kill(self.workers.isolated)
 
@@ -147,7 +138,7 @@ class ChunkScheduler:
             case Heartbeat(wants_reply=True):
                 self.actions.append(Send(rank, Heartbeat()))
             case Ready():
-                self._set_state_by_chunks(worker)
+                self.workers.set_state_by_chunks(worker)
             case Broken():
                 self._on_broken(worker, message)
             case Started():
@@ -168,26 +159,13 @@ class ChunkScheduler:
         else:
             self.workers.set_state(worker, WorkerState.STARTING)
 
-    def _set_state_by_chunks(self, worker: WorkerRecord) -> None:
-        """Give a worker in good standing the state that its setup and its chunks imply."""
-        chunks = worker.chunks
-        if worker.setup_version != self.setup.version:
-            state = WorkerState.DRAINING if chunks else WorkerState.STALE
-        elif not chunks:
-            state = WorkerState.IDLE
-        elif len(chunks) == 1 and chunks[0].parent is None:  # Nothing is queued behind a copy, which may hang.
-            state = WorkerState.BUSY
-        else:
-            state = WorkerState.FULL
-        self.workers.set_state(worker, state)
-
     def _on_answer(self, worker: WorkerRecord, answer: Answer, now: float) -> None:
         chunk = worker.chunks.popleft()
         _log.debug("%s answers %s after %.4f s", worker, chunk, answer.seconds)
         worker.busy_since = now
         worker.kill_at = None
         worker.failed_starts = 0
-        self._set_state_by_chunks(worker)
+        self.workers.set_state_by_chunks(worker)
         self.busy_seconds += answer.seconds
         run = chunk.run
         if not run.wants(chunk):
@@ -209,10 +187,10 @@ class ChunkScheduler:
     def _on_broken(self, worker: WorkerRecord, message: Broken) -> None:
         _log.info("%s is broken: %s", worker, message.error)
         never_served = message.version is None
-        if never_served or worker.installation == self.setup.installation:
+        if never_served or worker.installation == self.workers.setup.installation:
             self.fail(message.error, final=never_served)
         worker.installation = 0
-        if never_served or worker.setup_version == self.setup.version:
+        if never_served or worker.setup_version == self.workers.setup.version:
             self.workers.set_state(worker, WorkerState.BROKEN)
         else:
             self.workers.set_state(worker, WorkerState.STALE)
@@ -247,6 +225,29 @@ class ChunkScheduler:
             chunks[0].run.on_isolated_crash(chunks[0])
 
     # The life of a worker.
+
+    def _serve_isolated_worker(self, now: float) -> None:
+        """The isolated worker starts when it is first needed. It is never late or silent: nobody could take over."""
+        worker = self.workers.isolated
+        if worker.chunks and not worker.chunks[0].run.wants(worker.chunks[0]):
+            _log.info("the isolated worker is killed: %s is no longer wanted, and may never end", worker.chunks[0])
+            self._kill(worker)
+        if worker.state not in (WorkerState.DEAD, WorkerState.IDLE):
+            return
+        run = next(filter(self._dispatcher.needs_isolated_worker, self.maps), None)
+        if run is None:
+            return
+        if worker.state is WorkerState.IDLE:
+            self._dispatcher.serve_isolated_worker(run, now)
+        elif worker.failed_starts >= MOST_FAILED_STARTS:
+            worker.failed_starts = 0
+            message = f"a child process of rank 0 died {MOST_FAILED_STARTS} times before it could run an item"
+            self.fail(RankError(message), final=False)
+        elif not self._master_is_busy():  # A fork must not copy the work function in the middle of a call.
+            self._start(worker, now)
+
+    def _master_is_busy(self) -> bool:
+        return self._master_map is not None and self._master_map.master_chunk is not None
 
     def _start(self, worker: WorkerRecord, now: float) -> None:
         worker.busy_since = now
@@ -302,11 +303,20 @@ class ChunkScheduler:
         self._deliver_ended_maps()
         if self._error_is_final:
             return
-        self._send_setups(now)
+        self._dispatcher.send_setups(now)
         self._serve_isolated_worker(now)
-        self._serve_master()
+        if self._master_map is not None:
+            self._dispatcher.serve_master(self._master_map)
         for run in self.maps:
-            self._serve_workers(run, now)
+            self._dispatcher.serve_workers(run, now)
+
+    def prefetch(self, now: float) -> None:
+        """Send busy workers their next chunk, so that they need not wait for the master in between.
+
+        This is apart from `advance` so that thousands of idle workers get their first chunk without waiting for it.
+        """
+        if len(self.maps) == 1 and not self.maps[0].retry_queue:  # A retry needs an idle worker, as does another map.
+            self._dispatcher.prefetch(self.maps[0], now)
 
     def _check_timeouts(self, now: float) -> None:
         gap = now - self._last_check
@@ -354,162 +364,3 @@ class ChunkScheduler:
             self.actions.append(DeliverOutcome(run))
             if run is self._master_map:
                 self._master_map = None
-
-    # Handing out setups and chunks.
-
-    def _send_setups(self, now: float) -> None:
-        """Send the setup to stale workers, but to no more at once than their node has cores for.
-
-        With more ranks than cores, their imports would otherwise starve the master.
-        """
-        if self.workers.isolated.state is WorkerState.STALE:
-            self._send_setup(self.workers.isolated, now)
-        if not self.workers.group(WorkerState.STALE):
-            return
-        preparing = self.workers.group(WorkerState.PREPARING)
-        loading = Counter(worker.placement.node for worker in preparing if now - worker.busy_since <= _LOADING_SECONDS)
-        for worker in self.workers.in_states([WorkerState.STALE]):
-            node = worker.placement.node
-            cores = worker.placement.cores
-            if node == MASTER_NODE:
-                cores -= 1
-            if loading[node] < max(cores, 1):
-                loading[node] += 1
-                self._send_setup(worker, now)
-
-    def _send_setup(self, worker: WorkerRecord, now: float) -> None:
-        setup = self.setup
-        if worker.installation == setup.installation:
-            setup = setup._replace(work=None)
-        self.actions.append(Send(worker.rank, setup))
-        worker.setup_version = setup.version
-        worker.installation = setup.installation
-        worker.busy_since = now
-        worker.last_heard = now
-        self.workers.set_state(worker, WorkerState.PREPARING)
-
-    def _assign_pinned(self, run: MapRun, now: float) -> None:
-        """Give each idle worker its own part. The master's part, and those of the other workers, stay on rank 0."""
-        for rank, chunk in run.cut_pinned_chunks(len(self.workers.by_rank)).items():
-            worker = self.workers.by_rank[rank]
-            if worker is not self.workers.isolated and worker.state is WorkerState.IDLE:
-                self._assign(worker, chunk, now)
-            elif run.spec.isolation is None:
-                run.master_queue.append(chunk)
-            else:
-                run.isolation_queue.append(chunk)
-
-    def _serve_isolated_worker(self, now: float) -> None:
-        """The isolated worker starts when it is first needed. It is never late or silent: nobody could take over."""
-        worker = self.workers.isolated
-        if worker.chunks and not worker.chunks[0].run.wants(worker.chunks[0]):
-            _log.info("the isolated worker is killed: %s is no longer wanted, and may never end", worker.chunks[0])
-            self._kill(worker)
-        if worker.state not in (WorkerState.DEAD, WorkerState.IDLE):
-            return
-        run = next(filter(self._needs_isolated_worker, self.maps), None)
-        if run is None:
-            return
-        if worker.state is WorkerState.IDLE:
-            self._assign(worker, self._next_isolated_chunk(run), now)
-        elif worker.failed_starts >= MOST_FAILED_STARTS:
-            worker.failed_starts = 0
-            message = f"a child process of rank 0 died {MOST_FAILED_STARTS} times before it could run an item"
-            self.fail(RankError(message), final=False)
-        elif not self._master_is_busy():  # A fork must not copy the work function in the middle of a call.
-            self._start(worker, now)
-
-    def _needs_isolated_worker(self, run: MapRun) -> bool:
-        if run.has_wanted(run.isolation_queue):
-            return True
-        if run.has_wanted(run.retry_queue) and not self.workers.count_ready():
-            return True
-        if not run.unassigned:
-            return False
-        if run.spec.master_works:
-            return run.spec.isolation is not None and self._master_has_time()
-        return not self.workers.anyone_to_wait_for()
-
-    def _next_isolated_chunk(self, run: MapRun) -> Chunk:
-        if run.isolation_queue:
-            return run.isolation_queue.popleft()
-        ready = self.workers.count_ready()
-        if run.retry_queue and not ready:
-            return run.retry_queue.popleft()
-        chunk = run.cut_chunk(ready + 1)
-        assert chunk is not None
-        return chunk
-
-    def _master_is_busy(self) -> bool:
-        return self._master_map is not None and self._master_map.master_chunk is not None
-
-    def _master_has_time(self) -> bool:
-        return self.workers.count_ready() < MOST_WORKERS_BESIDE_MASTER
-
-    def _serve_master(self) -> None:
-        run = self._master_map
-        if run is None or run.master_chunk is not None or run.spec.isolation is not None:
-            return
-        chunk = None
-        if run.master_queue:
-            chunk = run.master_queue.popleft()
-        elif self._master_has_time():
-            chunk = run.cut_chunk(self.workers.count_ready() + 1)
-        if chunk is not None:
-            _log.debug("the master is given %s", chunk)
-            chunk.state = ChunkState.RUNNING
-            run.master_chunk = chunk
-            self.actions.append(RunOnMaster(chunk))
-
-    def _serve_workers(self, run: MapRun, now: float) -> None:
-        ranks = self.workers.count_ready()
-        if run.spec.master_works:
-            ranks += 1
-        idle = self.workers.group(WorkerState.IDLE)
-        while idle:
-            chunk = run.retry_queue.popleft() if run.has_wanted(run.retry_queue) else run.cut_chunk(ranks)
-            if chunk is None:
-                return
-            self._assign(self.workers.newest(WorkerState.IDLE), chunk, now)
-        if len(self.maps) == 1 and not run.retry_queue:  # A retry needs an idle worker, and so does any other map.
-            self._prefetch(run, ranks, now)
-
-    def _prefetch(self, run: MapRun, ranks: int, now: float) -> None:
-        """Send busy workers their next chunk, so that they need not wait for the master in between."""
-        busy = self.workers.group(WorkerState.BUSY)
-        while busy and run.allows_prefetch(ranks):
-            worker = self.workers.newest(WorkerState.BUSY)
-            chunk = run.cut_chunk(ranks) if worker.chunks[0].run is run else None
-            if chunk is None:  # The worker still runs a chunk of a map that has ended.
-                self.workers.set_state(worker, WorkerState.FULL)
-            else:
-                self._assign(worker, chunk, now)
-
-    def _assign(self, worker: WorkerRecord, chunk: Chunk, now: float) -> None:
-        _log.debug("%s is given %s", worker, chunk)
-        run = chunk.run
-        job, job_ref = self._job_for(worker, run)
-        self.actions.append(Send(worker.rank, Assignment(chunk.start, chunk.stop, run.time_limit(chunk), job, job_ref)))
-        if not worker.chunks:
-            worker.busy_since = now
-            worker.last_heard = now
-        chunk.state = ChunkState.RUNNING
-        worker.chunks.append(chunk)
-        self._set_state_by_chunks(worker)
-
-    def _job_for(self, worker: WorkerRecord, run: MapRun) -> tuple[bytes | None, JobRef | None]:
-        """The `job` and `job_ref` of an assignment. A small job goes once to each worker, a large one to each node."""
-        if worker.job_serial == run.serial:
-            return None, None
-        worker.job_serial = run.serial
-        job_ref = run.spec.job_ref
-        if job_ref is None:
-            return run.spec.job, None
-        node = worker.placement.node
-        if self._slot_serials.get(node) == run.serial:
-            return None, job_ref
-        self._slot_serials[node] = run.serial
-        if node == MASTER_NODE:
-            self.actions.append(WriteJobSlot(job_ref, run.spec.job))
-            return None, job_ref
-        return run.spec.job, job_ref

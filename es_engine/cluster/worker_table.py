@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from es_engine.cluster.chunks import Chunk
+from es_engine.cluster.protocol import NO_SETUP, WorkerSetup
 from es_engine.cluster.transport import ISOLATED_RANK, Placement
 
 _log = logging.getLogger(__name__)
@@ -69,6 +70,7 @@ class WorkerTable:
     """
 
     def __init__(self, placements: list[Placement], are_children: bool) -> None:
+        self.setup = NO_SETUP  # the newest
         self.by_rank = [WorkerRecord(rank, placement, are_children) for rank, placement in enumerate(placements)]
         self.isolated = self.by_rank[ISOLATED_RANK]
         self.isolated.is_child = True
@@ -87,6 +89,28 @@ class WorkerTable:
             del self._groups[worker.state][worker]
             self._groups[state][worker] = None
         worker.state = state
+
+    def set_state_by_chunks(self, worker: WorkerRecord) -> None:
+        """Give a worker in good standing the state that its setup and its chunks imply."""
+        chunks = worker.chunks
+        if worker.setup_version != self.setup.version:
+            state = WorkerState.DRAINING if chunks else WorkerState.STALE
+        elif not chunks:
+            state = WorkerState.IDLE
+        elif len(chunks) == 1 and chunks[0].parent is None:  # Nothing is queued behind a copy, which may hang.
+            state = WorkerState.BUSY
+        else:
+            state = WorkerState.FULL
+        self.set_state(worker, state)
+
+    def publish(self, setup: WorkerSetup) -> None:
+        """Make this the setup that a worker needs before it gets another chunk."""
+        for worker in self.by_rank:
+            if worker.state in (WorkerState.IDLE, WorkerState.BROKEN):
+                self.set_state(worker, WorkerState.STALE)
+            elif worker.state in (WorkerState.BUSY, WorkerState.FULL):
+                self.set_state(worker, WorkerState.DRAINING)
+        self.setup = setup  # This comes last, because `Pool.usage` reads the version and then the states.
 
     def group(self, state: WorkerState) -> Collection[WorkerRecord]:
         """A live view of the workers in one state."""

@@ -74,6 +74,7 @@ class SimulatedWorker:
         self.busy_until = 0.0
         self.setup = NO_SETUP
         self.job = None
+        self.has_had_job = False
         self.waits_for_job = False
         self.began = None  # when it began its first order, if that is an assignment
 
@@ -111,6 +112,8 @@ class SimulatedWorker:
 
     def begin(self, assignment, now):
         slots = self.simulation.job_slots
+        if assignment.job is not None or assignment.job_ref is not None:
+            self.has_had_job = True
         if assignment.job is not None:
             self.job = pickle.loads(assignment.job)
             if assignment.job_ref is not None:
@@ -122,6 +125,7 @@ class SimulatedWorker:
                 self.outbox.append(JobMissing())
                 self.orders[0] = assignment._replace(job_ref=None)
                 return
+        assert self.has_had_job, "the master took a new process for one that has the job"
         self.began = now
         if self.job is not None and assignment.time_limit is not None and self.is_child:
             self.outbox.append(Started())
@@ -185,6 +189,7 @@ class Simulation:
             self.strike()
             self.step_workers()
             self.scheduler.advance(self.now)
+            self.scheduler.prefetch(self.now)
             self.perform_actions()
             if not self.maps_left and not self.jobs:
                 return
@@ -272,9 +277,11 @@ class Simulation:
 
     def step_workers(self):
         for rank, worker in self.workers.items():
-            if self.chance(0.8):
+            # If the isolated worker dawdled under a time limit, it would rightly lose a good item.
+            is_prompt = rank == ISOLATED_RANK and self.scheduler.workers.isolated.kill_at is not None
+            if is_prompt or self.chance(0.8):
                 worker.step(self.now)
-            while worker.outbox and self.chance(0.9):
+            while worker.outbox and (is_prompt or self.chance(0.9)):
                 message = worker.outbox.popleft()
                 self.note(rank, message)
                 self.scheduler.receive(rank, message, self.now)
@@ -378,6 +385,15 @@ def test_a_chunk_is_copied_after_three_missed_heartbeats():
     scheduler.advance(3.1)
     assert assigned_ranks(scheduler) == [2, 1]
     assert scheduler.workers.count_lost() == 1
+
+
+def test_a_chunk_that_may_have_killed_its_worker_goes_to_no_other_rank():
+    scheduler = ready_scheduler(2)
+    submit(scheduler, 1)
+    scheduler.receive(2, Gone(2), 0.1)
+    scheduler.advance(0.1)
+    assert assigned_ranks(scheduler) == [2]
+    assert scheduler.actions[-1] == StartChild(ISOLATED_RANK)
 
 
 def test_suspending_the_whole_job_makes_no_worker_silent():
