@@ -26,10 +26,12 @@ from es_engine.rollouts.worker import RolloutWorker
 from es_engine.training.config.parse import read_request
 from es_engine.training.preparation import prepare
 from es_native.physics.compiler import this_processor
-from scaling_model import GENERATIONS, Costs, model
+from scaling_model import GENERATIONS, MessageCosts, model
 
 SLEEPER = f"{scaling_jobs.__file__}:Sleeper"
-RANKS, POPULATION = 64, 2048
+RANKS = 64
+POPULATION = 2048
+SETTLING_GENERATIONS = 6
 TWO_NODES = os.environ | {"MPIR_CVAR_NUM_CLIQUES": "2"}  # MPICH then takes its network path between the halves
 HUMANOID = {  # the paper's Humanoid-v1 had 376 observations, which makes 166,673 parameters
     "env_args": {"observations": 376, "actions": 17},
@@ -48,26 +50,30 @@ LENGTHS = {
 
 def message_costs():
     command = [find_mpirun(), "-n", "2", sys.executable, scaling_jobs.__file__]
-    return Costs(**json.loads(subprocess.run(command, env=TWO_NODES, capture_output=True, check=True).stdout))
+    output = subprocess.run(command, env=TWO_NODES, capture_output=True, check=True).stdout
+    return MessageCosts(**json.loads(output))
 
 
 def humanoid_step_seconds(settings):
     """The time of one step on one rank, without the resets. On the SIMD simulator that is a step of all its lanes."""
     with tempfile.TemporaryDirectory() as folder:
         problem = prepare(read_request("Humanoid-v5", settings | {"out": folder})).problem
-    worker, plan = RolloutWorker(problem.runner_spec), MatrixPlan(problem.policies.weights[None])
+    worker = RolloutWorker(problem.runner_spec)
+    plan = MatrixPlan(problem.policies.weights[None])
     episodes = 128
 
-    def run(limit):
+    def seconds_and_steps(step_limit):
+        options = EpisodeOptions(problem.policies.filters, step_limit)
         job = RolloutJob(
-            problem.runner, plan, episodes, EpisodeOptions(problem.policies.filters, limit), 0, Purpose.TRAINING
+            runner=problem.runner, plan=plan, repeats=episodes, options=options, seed=0, purpose=Purpose.TRAINING
         )
         began = time.process_time()
         steps = worker(job, 0, episodes // problem.block).lengths.sum()
         return np.array([time.process_time() - began, steps])
 
-    run(1)
-    seconds, steps = min((run(1000) - run(1) for _ in range(3)), key=lambda pair: pair[0])
+    seconds_and_steps(1)  # This compiles the kernels.
+    attempts = [tuple(seconds_and_steps(1000) - seconds_and_steps(1)) for _ in range(3)]
+    seconds, steps = min(attempts)
     return seconds / steps * worker.runner(problem.runner).width
 
 
@@ -77,43 +83,57 @@ def sleeping_run():
         train = [Path(sys.executable).with_name("es-train"), SLEEPER, "--population", str(POPULATION), "--quiet"]
         job = psutil.Popen([find_mpirun(), "-n", str(RANKS), *train, "--out", folder], env=TWO_NODES)
         try:
-            lines = []
-            while sum(line["idle_share"] < 0.5 for line in lines) < GENERATIONS + 6:  # the ranks take long to start
-                if job.poll() is not None:
-                    sys.exit("the job of 64 ranks failed")
-                time.sleep(2)
-                path = Path(folder, "metrics.jsonl")
-                lines = [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
-            ranks = {int(each.environ().get("PMI_RANK", -1)): each for each in job.children(recursive=True)}
+            lines = wait_for_steady_generations(job, Path(folder, "metrics.jsonl"))
+            ranks = {int(child.environ().get("PMI_RANK", -1)): child for child in job.children(recursive=True)}
             idle, memory = idle_costs(ranks[0], [ranks[rank] for rank in range(1, RANKS)])
         finally:
             job.terminate()
             job.wait()
-    slept = sum(line["return_mean"] for line in lines[-GENERATIONS:]) * POPULATION
-    return slept / RANKS / (lines[-1]["wall_time"] - lines[-GENERATIONS - 1]["wall_time"]), idle, memory
+    slept_seconds = sum(line["return_mean"] for line in lines[-GENERATIONS:]) * POPULATION
+    wall_seconds = lines[-1]["wall_time"] - lines[-GENERATIONS - 1]["wall_time"]
+    return slept_seconds / RANKS / wall_seconds, idle, memory
+
+
+def wait_for_steady_generations(job, metrics_file):
+    """Return the lines of metrics, once enough generations have run after the ranks' slow start."""
+    lines = []
+    while sum(line["idle_share"] < 0.5 for line in lines) < GENERATIONS + SETTLING_GENERATIONS:
+        if job.poll() is not None:
+            sys.exit(f"the job of {RANKS} ranks failed")
+        time.sleep(2)
+        if metrics_file.exists():
+            complete_lines = metrics_file.read_text().split("\n")[:-1]
+            lines = [json.loads(line) for line in complete_lines]
+    return lines
 
 
 def idle_costs(master, workers, seconds=10):
+    """The largest fraction of a core, and the most memory, that a worker uses while the master is suspended."""
     master.suspend()
     try:
         time.sleep(1)
-        before = [sum(worker.cpu_times()[:2]) for worker in workers]
+        before = {worker: cpu_seconds(worker) for worker in workers}
         time.sleep(seconds)
-        used = max(sum(worker.cpu_times()[:2]) - old for worker, old in zip(workers, before, strict=True))
+        used = max(cpu_seconds(worker) - before[worker] for worker in workers)
         return used / seconds, max(worker.memory_full_info().uss for worker in workers)
     finally:
         master.resume()
 
 
+def cpu_seconds(process):
+    times = process.cpu_times()
+    return times.user + times.system
+
+
 def sleeper_seconds(rng, count):
     """The halves of a mirrored pair share a seed, and so a length."""
-    return rng.uniform(scaling_jobs.SHORTEST, scaling_jobs.LONGEST, count).repeat(2)[:count]
+    return rng.uniform(scaling_jobs.SHORTEST_EPISODE, scaling_jobs.LONGEST_EPISODE, count).repeat(2)[:count]
 
 
 def report_sleeping(costs):
     load = os.getloadavg()[0]
     efficiency, idle, memory = sleeping_run()
-    modelled = model(SLEEPER, {"population": POPULATION}, RANKS, costs, sleeper_seconds)[0]
+    modelled = model(SLEEPER, {"population": POPULATION}, RANKS, costs, sleeper_seconds).efficiency
     print(f"\nMeasured: {RANKS} sleeping ranks on two simulated nodes (load average before: {load:.1f})")
     row = [f"{efficiency:.1%}", f"{modelled:.1%}", f"{idle:.1%} of a core", f"{memory / 1e6:.0f} MB"]
     harness.table(["Efficiency", "The model's", "Idle rank", "A rank's own memory"], [row])
@@ -128,7 +148,8 @@ def report_model(costs, sizes):
 
 def report_lanes(costs, jobs):
     settings = {"preset": "wide", "physics": "simd"}
-    step, lanes = humanoid_step_seconds(settings), this_processor().width
+    step = humanoid_step_seconds(settings)
+    lanes = this_processor().width
     print(f"\nModel on the SIMD simulator: a linear Humanoid, {step * 1e6:.0f} µs a step of {lanes} lanes")
     rows = []
     for ranks, population in jobs:
@@ -138,13 +159,18 @@ def report_lanes(costs, jobs):
     harness.table(["Cores", "Population", "Episodes a lane", "Generation", "Master alone", *LENGTHS], rows)
 
 
-def model_cells(env, settings, ranks, costs, step, lanes):
-    results = [
-        model(env, settings, ranks, costs, lambda rng, count, lengths=lengths: step * lengths(rng, count), lanes)
-        for lengths in LENGTHS.values()
-    ]
-    _, seconds, serial = results[0]
-    return [f"{seconds:.2f} s", f"{serial * 1e3:.0f} ms", *(f"{each[0]:.1%}" for each in results)]
+def model_cells(env, settings, ranks, costs, step_seconds, lanes):
+    """A table's cells: the times of a generation of equal episodes, then the efficiency for each mix of lengths."""
+    results = []
+    for draw_lengths in LENGTHS.values():
+
+        def episode_seconds(rng, count, draw_lengths=draw_lengths):
+            return step_seconds * draw_lengths(rng, count)
+
+        results.append(model(env, settings, ranks, costs, episode_seconds, lanes))
+    equal = results[0]
+    efficiencies = [f"{result.efficiency:.1%}" for result in results]
+    return [f"{equal.generation_seconds:.2f} s", f"{equal.serial_seconds * 1e3:.0f} ms", *efficiencies]
 
 
 def main():

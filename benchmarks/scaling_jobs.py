@@ -1,4 +1,4 @@
-"""What scaling.py runs under mpirun: an environment that sleeps and, as a program, a measure of messages."""
+"""What scaling.py runs under mpirun: an environment that sleeps and, as a program, a measure of what messages cost."""
 
 import json
 import time
@@ -6,11 +6,13 @@ import time
 import gymnasium as gym
 import numpy as np
 
-from es_engine.cluster.joining import join
-from es_engine.cluster.messages import Answer, Left, Task
+from es_engine.cluster.mpi.startup import join_job
+from es_engine.cluster.protocol import Answer, Assignment, Left
 
-SHORTEST, LONGEST = 0.02, 0.2
-LARGE = 700_000  # bytes, about a centre of 166,673 parameters
+SHORTEST_EPISODE = 0.02  # seconds
+LONGEST_EPISODE = 0.2
+LARGE_JOB_BYTES = 700_000  # about a centre of 166,673 parameters
+EMPTY_POLLS = 1000
 
 
 class Sleeper(gym.Env):
@@ -26,45 +28,56 @@ class Sleeper(gym.Env):
         return self._observation, {}
 
     def step(self, action):
-        seconds = self.np_random.uniform(SHORTEST, LONGEST)
+        seconds = self.np_random.uniform(SHORTEST_EPISODE, LONGEST_EPISODE)
         time.sleep(seconds)
         return self._observation, seconds + 1e-6 * float(action[0]), True, False, {}
 
 
-def exchange(link, size, batch, rounds):
-    """The master's processor time for a task of `size` bytes and its answer, when they come many at a time."""
+def exchange_seconds(transport, job_bytes, batch, rounds):
+    """The master's processor time for one assignment and its answer, when they come `batch` at a time."""
     times = []
     for _ in range(rounds):
-        began, answers = time.thread_time(), 0
+        began = time.thread_time()
         for index in range(batch):
-            link.send(1, Task(1, index, index + 1, None, bytes(size), None))
-        while (answers := answers + len(link.receive())) < batch:
-            link.wait()
+            transport.send(1, Assignment(index, index + 1, time_limit=None, job=bytes(job_bytes), job_ref=None))
+        answers = len(transport.receive())
+        while answers < batch:
+            transport.wait()
+            answers += len(transport.receive())
         times.append((time.thread_time() - began) / batch)
     return float(np.median(times))
 
 
-def measure(link):
-    exchange(link, 0, 10, 1)
-    message = exchange(link, 0, 50, 40) / 2
-    byte = (exchange(link, LARGE, 10, 10) - 2 * message) / LARGE
+def measure(transport):
+    exchange_seconds(transport, 0, batch=10, rounds=1)  # The first messages set up the connection.
+    message = exchange_seconds(transport, 0, batch=50, rounds=40) / 2
+    large_exchange = exchange_seconds(transport, LARGE_JOB_BYTES, batch=10, rounds=10)
+    byte = (large_exchange - 2 * message) / LARGE_JOB_BYTES
     began = time.thread_time()
-    for _ in range(1000):
-        link.receive()
-    print(json.dumps({"message": message, "byte": byte, "poll": (time.thread_time() - began) / 1000}))
-    link.send(1, Left())
+    for _ in range(EMPTY_POLLS):
+        transport.receive()
+    poll = (time.thread_time() - began) / EMPTY_POLLS
+    print(json.dumps({"message": message, "byte": byte, "poll": poll}))
+    transport.send(1, Left())
 
 
-def echo(link):
+def echo(transport):
     while True:
-        for _, message in link.receive():
+        for _, message in transport.receive():
             if isinstance(message, Left):
                 return
-            link.send(0, Answer(0.0, b""))
-        link.wait()
+            transport.send(0, Answer(0.0, b""))
+        transport.wait()
+
+
+def main():
+    transport = join_job()
+    if transport.rank == 0:
+        measure(transport)
+    else:
+        echo(transport)
+    transport.release()
 
 
 if __name__ == "__main__":
-    link = join()
-    (echo if link.rank else measure)(link)
-    link.release()
+    main()

@@ -29,7 +29,8 @@ def rate(ranks, arguments):
         command = [BIN / "mpirun", "-n", str(ranks), BIN / "es-train", *arguments.split()]
         subprocess.run([*command, "--out", out, "--quiet"], check=True)
         lines = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
-    first, last = lines[len(lines) // 2], lines[-1]
+    first = lines[len(lines) // 2]
+    last = lines[-1]
     return (last["timesteps"] - first["timesteps"]) / (last["wall_time"] - first["wall_time"])
 
 
@@ -48,6 +49,30 @@ def seconds_of_plain_command(cache):
         return time.perf_counter() - began
 
 
+def median_and_range(values):
+    return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+
+
+def measure_row(name, arguments, turns):
+    """The three cases take turns, so that a change in the machine's load hits them alike."""
+    one_rank_rates = []
+    two_rank_gains = []
+    two_job_gains = []
+    for _ in range(turns):
+        one_rank = rate(1, arguments)
+        one_rank_rates.append(one_rank)
+        two_rank_gains.append(rate(2, arguments) / one_rank)
+        two_job_gains.append(rate_of_two_jobs(arguments) / one_rank)
+    return [name, f"{median(one_rank_rates):,.0f}", median_and_range(two_rank_gains), median_and_range(two_job_gains)]
+
+
+def report_start_up(turns):
+    with tempfile.TemporaryDirectory() as cache:
+        cold = seconds_of_plain_command(cache)
+        warm = median(seconds_of_plain_command(cache) for _ in range(turns))
+    harness.table(["es-train, cold cache", "warm cache"], [[f"{cold:.1f} s", f"{warm:.1f} s"]])
+
+
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("only", nargs="*", help="measure only the rows whose name holds one of these words")
@@ -57,16 +82,12 @@ def main():
     for name, arguments in WORK.items():
         if options.only and not any(word in name for word in options.only):
             continue
-        rates = [(rate(1, arguments), rate(2, arguments), rate_of_two_jobs(arguments)) for _ in range(turns)]
-        ratios = [sorted(turn[k] / turn[0] for turn in rates) for k in (1, 2)]
-        cells = [f"{median(each):.2f} ({each[0]:.2f} to {each[-1]:.2f})" for each in ratios]
-        rows.append([name, f"{median(turn[0] for turn in rates):,.0f}", *cells])
-        print(*rows[-1], sep="  ", file=sys.stderr, flush=True)
+        row = measure_row(name, arguments, turns)
+        print(*row, sep="  ", file=sys.stderr, flush=True)
+        rows.append(row)
     harness.table(["work", "-n 1, steps/s", "-n 2", "two separate jobs"], rows)
     if not options.only:
-        with tempfile.TemporaryDirectory() as cache:
-            cold, *warm = (seconds_of_plain_command(cache) for _ in range(1 + turns))
-        harness.table(["es-train, cold cache", "warm cache"], [[f"{cold:.1f} s", f"{median(warm):.1f} s"]])
+        report_start_up(turns)
 
 
 if __name__ == "__main__":
