@@ -17,5 +17,8 @@ cd "$PBS_O_WORKDIR" || exit 1
 
 "${launcher[@]}" es-train "${arguments[@]}" --max-time "$seconds"
 status=$?
-((status == 75 && SECONDS >= seconds)) && exec qsub "$0" # an earlier stop was its owner's
+# Status 75 means that the run stopped early. Before the time is up, that was its owner's wish.
+if ((status == 75 && SECONDS >= seconds)); then
+  exec qsub "$0"
+fi
 exit $status

@@ -11,12 +11,18 @@
 #SBATCH --open-mode=append
 set -eu
 
-seed=$SLURM_ARRAY_TASK_ID arguments=() previous=''
+seed=$SLURM_ARRAY_TASK_ID
+arguments=()
+previous=''
 for word; do
-  [[ $previous == --out || $word == --out=* ]] && word+=/seed-$seed
-  arguments+=("$word") previous=$word
+  if [[ $previous == --out || $word == --out=* ]]; then
+    word+=/seed-$seed
+  fi
+  arguments+=("$word")
+  previous=$word
 done
 
-submitted=$(squeue --noheader --jobs="${SLURM_ARRAY_JOB_ID}_$seed" --format=%o) # $0 is Slurm's copy
-submitted=${submitted%" $*"} # some versions add the arguments
+# $0 is a copy that Slurm made, so ask Slurm where the script was submitted from.
+submitted=$(squeue --noheader --jobs="${SLURM_ARRAY_JOB_ID}_$seed" --format=%o)
+submitted=${submitted%" $*"} # Some versions of Slurm add the arguments.
 exec bash "${submitted%/*}/slurm.sh" "${arguments[@]}" --seed "$seed"

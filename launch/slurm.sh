@@ -10,31 +10,58 @@
 #SBATCH --open-mode=append
 set -u
 
+readonly STOPPED_EARLY=75 # es-train has saved the run, and can resume it
+readonly NOT_FOUND=127
+readonly MOST_QUICK_DEATHS=3 # in a row
+readonly QUICK_SECONDS=600
+
 read -ra launcher <<<"${ES_LAUNCHER:-srun --mpi=pmi2}"
-stop=USR1
-[[ ${launcher[*]} == *disable-auto-cleanup* ]] && stop=TERM # there, USR1 announces a dead rank
+stop_signal=USR1
+if [[ ${launcher[*]} == *disable-auto-cleanup* ]]; then
+  stop_signal=TERM # With that flag, USR1 announces a dead rank.
+fi
 job=$SLURM_JOB_ID
-[[ -n ${SLURM_ARRAY_JOB_ID:-} ]] && job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+if [[ -n ${SLURM_ARRAY_JOB_ID:-} ]]; then
+  job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+fi
 
-warned='' step=''
-trap 'warned=1; kill -s $stop $step 2>/dev/null' USR1
-trap : TERM # Slurm sends it to the ranks too; stay while they save
-is_running() { [[ $(squeue --noheader --jobs="$job" --format=%T) != @(COMPLETING|CANCELLED|PENDING) ]]; }
+time_is_up=''
+launcher_pid=''
+trap 'time_is_up=1; kill -s $stop_signal $launcher_pid 2>/dev/null' USR1
+trap : TERM # Slurm sends it to the ranks too. This script must stay while they save.
 
-export SLURM_WAIT=${SLURM_WAIT:-120} # this long after losing a rank, srun ends the rest, and all start afresh
-deaths=0
-while ((++deaths <= 3)); do
+job_is_running() {
+  [[ $(squeue --noheader --jobs="$job" --format=%T) != @(COMPLETING|CANCELLED|PENDING) ]]
+}
+
+# This many seconds after it loses a rank, srun ends the others. The loop below then starts all afresh.
+export SLURM_WAIT=${SLURM_WAIT:-120}
+quick_deaths=0
+while ((quick_deaths < MOST_QUICK_DEATHS)); do
   began=$SECONDS
   "${launcher[@]}" es-train "$@" &
-  step=$!
-  while kill -0 $step 2>/dev/null; do wait $step; done # a trapped signal ends a wait early
-  wait $step
+  launcher_pid=$!
+  while kill -0 $launcher_pid 2>/dev/null; do
+    wait $launcher_pid # A trapped signal ends a wait early.
+  done
+  wait $launcher_pid
   status=$?
-  ((status <= 2 || status == 127)) && exit $status # finished, or a failure that would come again
-  is_running || exit $status                       # requeueing would revive a cancelled job
-  [[ $warned ]] && exec scontrol requeue "$job"
-  ((status == 75)) && exit $status # its owner stopped it
+
+  if ((status <= 2 || status == NOT_FOUND)); then
+    exit $status # The run has finished, or has a failure that would come again.
+  elif ! job_is_running; then
+    exit $status # Requeueing would revive a cancelled job.
+  elif [[ $time_is_up ]]; then
+    exec scontrol requeue "$job"
+  elif ((status == STOPPED_EARLY)); then
+    exit $status # Its owner stopped it.
+  fi
+
   echo "es-train was killed (status $status)" >&2
-  ((SECONDS - began > 600)) && deaths=0 # give up only on quick deaths in a row
+  if ((SECONDS - began > QUICK_SECONDS)); then
+    quick_deaths=0
+  else
+    quick_deaths=$((quick_deaths + 1))
+  fi
 done
 exit "$status"

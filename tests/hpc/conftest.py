@@ -14,10 +14,12 @@ GENERATIONS = 30
 
 
 class Runs:
-    """All in the folder `run` of the test, unless told otherwise."""
+    """Starts the runs of one test. They write to its folder `run`, unless `out` names another."""
 
     def __init__(self, launch, outcome, parent):
-        self._launch, self._outcome, self._parent = launch, outcome, parent
+        self._launch = launch
+        self._outcome = outcome
+        self._parent = parent
         self.folder = parent / "run"
 
     def arguments(self, generations=GENERATIONS, out="run"):
@@ -28,7 +30,8 @@ class Runs:
         command = [sys.executable, "-c", "from es_engine.cli.train import main; main()"]
         command += [*self.arguments(generations), *flags]
         if how == "workers":
-            how, command = "alone", [*command, "--workers", ranks]
+            command += ["--workers", ranks]
+            how = "alone"
         return self._launch(command, ranks, how, variables={"TROUBLE": trouble, **(variables or {})}, **options)
 
     def start_stuck(self, *flags, **options):
@@ -43,9 +46,13 @@ class Runs:
 
     def lines(self, out="run"):
         path = self._parent / out / "metrics.jsonl"
-        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+        if not path.exists():
+            return []
+        complete_lines = path.read_text().split("\n")[:-1]
+        return [json.loads(line) for line in complete_lines]
 
     def assert_undisturbed(self, generations=GENERATIONS, out="run", **settings):
+        """The run must equal one without trouble, and have left no temporary file."""
         self.train(generations, f"{out}-undisturbed", **settings)
         assert self._outcome(self._parent / out) == self._outcome(self._parent / f"{out}-undisturbed")
         assert not list((self._parent / out).glob(".*"))

@@ -25,6 +25,8 @@ def wait_until(condition, seconds=120):
 
 
 class Slurm:
+    """Runs commands beside the private Slurm, which listens in a network namespace of its own."""
+
     def __init__(self, home, pid, folder):
         self._enter = ["nsenter", f"--net=/proc/{pid}/ns/net"]
         self._variables = {"SLURM_CONF": f"{home}/slurm.conf", "PATH": PATH}
@@ -42,12 +44,13 @@ class Slurm:
         return dict(re.findall(r"(\w+)=(\S*)", self("scontrol", "show", "job", job)))
 
     def hurry(self, job):
-        """A requeued job would wait for two minutes."""
+        """Start a requeued job now, and not in two minutes."""
         wait_until(lambda: self.show(job)["JobState"] == "PENDING")
         time.sleep(3)  # the node refuses a job that starts in the second in which it was ended
         self("scontrol", "update", f"jobid={job}", "StartTime=now")
 
     def ending(self, job):
+        """Wait for the job to end, and return its state and how often it was requeued."""
         wait_until(lambda: self.show(job)["JobState"] in ENDED)
         shown = self.show(job)
         print(Path(shown["StdOut"]).read_text())
@@ -99,7 +102,10 @@ def test_the_warning_reaches_the_run_through_mpirun(slurm, runs, tmp_path, launc
 def test_a_job_that_its_owner_ends_is_saved_and_stays_ended(slurm, runs, tmp_path, by, state):
     job = slurm.submit("slurm.sh", runs.arguments(), TROUBLE="crawl")
     wait_until(runs.lines)
-    slurm("scancel", job) if state == "CANCELLED" else (runs.folder / "STOP").touch()
+    if by == "SIGTERM":
+        slurm("scancel", job)
+    else:
+        (runs.folder / "STOP").touch()
     assert slurm.ending(job) == (state, 0)
     assert f"stopped by {by}" in (tmp_path / f"slurm-{job}.out").read_text()
     assert slurm("squeue", "--noheader") == ""

@@ -25,7 +25,7 @@ def test_a_lost_or_slow_worker_changes_nothing(runs, tmp_path, how, trouble, nod
     job = runs.start(trouble=trouble, how=how, ranks=2 * nodes, nodes=nodes)
     assert job.finish(90) == 0, job.output
     assert (tmp_path / "struck").exists()
-    assert job.output.count("ranks died or fell silent") == (trouble != "slow")
+    assert job.output.count("ranks died or fell silent") == (0 if trouble == "slow" else 1)
     runs.assert_undisturbed()
 
 

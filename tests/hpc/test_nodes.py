@@ -26,7 +26,9 @@ def test_a_table_larger_than_dev_shm_works_and_nothing_is_left_there(runs, tmp_p
     job = runs.start(*flags, trouble="describe", how="mpirun", ranks=2, within=[*PRIVATE, script, "sh"])
     assert job.finish() == 0, job.output
     assert (tmp_path / "left").read_text() == ""
-    assert {count for rank in (0, 1) for count in json.loads((tmp_path / f"threads-{rank}.json").read_text())} == {1}
+    for rank in (0, 1):
+        thread_counts = json.loads((tmp_path / f"threads-{rank}.json").read_text())
+        assert set(thread_counts) == {1}
 
 
 @slow
@@ -46,7 +48,8 @@ def test_a_read_only_install_and_home_work(runs, tmp_path, how):
     for name in ("home", "temporary"):
         (tmp_path / name).mkdir()
     folders = [tmp_path / "home", sys.prefix, *(Path(package.__file__).parent for package in (es_engine, es_native))]
-    script = "".join(f"mount --bind -o ro {(quoted := shlex.quote(str(each)))} {quoted}; " for each in folders)
+    quoted = [shlex.quote(str(folder)) for folder in folders]
+    script = "".join(f"mount --bind -o ro {folder} {folder}; " for folder in quoted)
     variables = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "temporary")}
     variables |= {"XDG_CACHE_HOME": "", "NUMBA_CACHE_DIR": ""}
     job = runs.start(trouble="calm", how=how, ranks=2, variables=variables, within=[*PRIVATE, script + '"$@"', "sh"])
@@ -65,7 +68,8 @@ def test_sixteen_ranks_share_a_cold_and_then_a_damaged_kernel_cache(runs, tmp_pa
         assert {path.suffix for path in kernels} == {".kernel"}
         for index, path in enumerate(kernels):
             content = path.read_bytes()
-            path.write_bytes([b"", content[: len(content) // 2], content[:-99] + bytes(99)][index % 3])
+            damaged_forms = [b"", content[: len(content) // 2], content[:-99] + bytes(99)]
+            path.write_bytes(damaged_forms[index % len(damaged_forms)])
     runs.assert_undisturbed(60)
 
 

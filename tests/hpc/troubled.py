@@ -13,7 +13,6 @@ from threadpoolctl import threadpool_info
 
 from es_engine.cluster import launcher_rank
 
-_OF_ONE_WORKER = ("SIGSTOP", "SIGKILL", "raise", "slow")
 _CALM_EPISODES = int(os.environ.get("CALM_EPISODES", 10))  # on each rank, before the trouble begins
 
 
@@ -29,7 +28,8 @@ class Troubled(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self._place, self._steps = self.np_random.normal(size=2), 0
+        self._place = self.np_random.normal(size=2)
+        self._steps = 0
         self._episodes += 1
         if self._trouble:
             time.sleep(0.005)  # so that every rank gets work
@@ -42,24 +42,41 @@ class Troubled(gym.Env):
         return self._place.copy(), -float(self._place @ self._place), self._steps == 5, False, {}
 
     def _misbehave(self, seed):
-        trouble, late = self._trouble, self._episodes > _CALM_EPISODES
-        if trouble.startswith("poison") and seed is not None and seed % 50 == 7:
-            ctypes.string_at(0) if trouble == "poison" else ctypes.PyDLL(None).sleep(1000)
-        elif trouble == "endless" and late and not Path("go").exists():
-            Path("stuck").touch()
-            while not Path("go").exists():
-                time.sleep(0.05)
-        elif trouble == "crawl" and not Path("go").exists():
-            time.sleep(0.3)
-        elif trouble == "describe" and len(list(Path().glob("threads-*.json"))) < 2:
-            _describe_process()
-            time.sleep(0.2)
-        elif trouble in _OF_ONE_WORKER and not launcher_rank() and not Path("struck").exists():
-            time.sleep(0.2)  # the master must not finish before the workers have started
-        elif trouble in _OF_ONE_WORKER and launcher_rank() and late and _is_first():
-            if trouble == "raise":
-                raise ZeroDivisionError(f"no luck with {seed}")
-            time.sleep(5) if trouble == "slow" else os.kill(os.getpid(), getattr(signal, trouble))
+        calm_is_over = self._episodes > _CALM_EPISODES
+        match self._trouble:
+            case "poison" if _is_poisoned(seed):
+                ctypes.string_at(0)  # a segmentation fault
+            case "poison-freeze" if _is_poisoned(seed):
+                ctypes.PyDLL(None).sleep(1000)  # This holds the GIL.
+            case "endless" if calm_is_over and not Path("go").exists():
+                Path("stuck").touch()
+                while not Path("go").exists():
+                    time.sleep(0.05)
+            case "crawl" if not Path("go").exists():
+                time.sleep(0.3)
+            case "describe" if len(list(Path().glob("threads-*.json"))) < 2:
+                _describe_process()
+                time.sleep(0.2)
+            case "SIGSTOP" | "SIGKILL" | "raise" | "slow":
+                self._strike_one_worker(seed, calm_is_over)
+
+    def _strike_one_worker(self, seed, calm_is_over):
+        if launcher_rank() == 0:
+            if not Path("struck").exists():
+                time.sleep(0.2)  # The master must not finish before the workers have started.
+            return
+        if not calm_is_over or not _is_first():
+            return
+        if self._trouble == "raise":
+            raise ZeroDivisionError(f"no luck with {seed}")
+        if self._trouble == "slow":
+            time.sleep(5)
+        else:
+            os.kill(os.getpid(), getattr(signal, self._trouble))
+
+
+def _is_poisoned(seed):
+    return seed is not None and seed % 50 == 7
 
 
 def _is_first():
