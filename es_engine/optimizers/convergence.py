@@ -28,7 +28,12 @@ class FailureReason(str):
 
 def came_to_rest(reasons: list[str]) -> bool:
     """Whether `stop()` gave at least one reason, and none of them is a failure."""
-    return bool(reasons) and not any(isinstance(reason, FailureReason) for reason in reasons)
+    return bool(reasons) and not any(map(_is_failure, reasons))
+
+
+def _is_failure(reason: str) -> bool:
+    """A user's own `stop()` gives plain strings, in the documented form "name: explanation"."""
+    return isinstance(reason, FailureReason) or reason.partition(":")[0] in ("failed", "divergence")
 
 
 class Convergence(Stateful):

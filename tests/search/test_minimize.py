@@ -69,6 +69,16 @@ def test_hopeless_functions_end_without_success():
     assert (unbounded.success, unbounded.message.split(":")[0]) == (False, "divergence")
 
 
+@pytest.mark.parametrize(("reason", "status"), [("failed: the solver broke", 3), ("good enough: it is", 0)])
+def test_a_subclass_gives_its_own_reason_to_stop(reason, status):
+    class Impatient(es.SNES):
+        def stop(self):
+            return [reason] if self.generation else []
+
+    result = es.minimize(sphere, X0, algorithm=Impatient)
+    assert (result.status, result.message, result.nit) == (status, reason, 1)
+
+
 def test_a_callback_sees_every_generation_and_can_stop(capsys):
     seen = []
     result = es.minimize(
