@@ -139,9 +139,8 @@ class Dispatcher:
         _log.debug("%s is given %s", worker, chunk)
         run = chunk.run
         job, job_ref = self._job_for(worker, run)
-        self._actions.append(
-            Send(worker.rank, Assignment(chunk.start, chunk.stop, run.time_limit(chunk), job, job_ref))
-        )
+        assignment = Assignment(chunk.start, chunk.stop, run.time_limit(chunk), job, job_ref)
+        self._actions.append(Send(worker.rank, assignment))
         if not worker.chunks:
             worker.busy_since = now
             worker.last_heard = now

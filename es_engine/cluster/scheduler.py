@@ -46,7 +46,9 @@ class ChunkScheduler:
     `gone` holds the ranks that died before the pool opened, and `absent` those that have not left the previous pool.
     """
 
-    def __init__(self, workers: WorkerTable, now: float, gone: Container[int] = (), absent: Container[int] = ()):
+    def __init__(
+        self, workers: WorkerTable, now: float, gone: Container[int] = (), absent: Container[int] = ()
+    ) -> None:
         self.actions: deque[Action] = deque()
         self.workers = workers
         self.maps: list[MapRun] = []
@@ -114,7 +116,7 @@ class ChunkScheduler:
 
     def _on_new_installation(self, setup: WorkerSetup) -> None:
         for run in self.maps:
-            run.end(UsageError("a new worker was installed during this map; wait for its result first"))
+            run.end(UsageError("a new work function was installed during this map; wait for its result first"))
         if not self._error_is_final:
             self.error = None
         # A work function that is not pickled reaches the isolated worker by a fork, so that must start afresh.
