@@ -1,4 +1,4 @@
-"""Policies in files: `policy.h5`, and the latest centre in a checkpoint."""
+"""Reading policies from files: `policy.h5`, or the latest centre in a checkpoint."""
 
 import os
 from pathlib import Path
@@ -7,11 +7,14 @@ from typing import Any
 from es_engine.errors import UsageError
 from es_engine.policies.policy_set import PolicySet
 from es_engine.search.folder import POLICY_FILE
-from es_engine.storage import Tree, load_tree
+from es_engine.storage import Tree, keys, load_tree
 
 
 def read_policy_file(path: str | os.PathLike[str]) -> Tree:
-    """The tree of a run folder's policy, a policy file or a checkpoint. Each has a `policies` and its run's `settings`."""
+    """The tree of a policy file or a checkpoint. A run folder stands for its policy file.
+
+    The tree holds the policies under `keys.POLICIES`, and the settings of their run under "settings".
+    """
     file = Path(path).expanduser()
     if file.is_dir():
         file /= POLICY_FILE
@@ -20,6 +23,14 @@ def read_policy_file(path: str | os.PathLike[str]) -> Tree:
     return load_tree(file, kind=("policy", "checkpoint"))
 
 
+def read_policies(path: str | os.PathLike[str]) -> PolicySet:
+    """The policies of a run folder, a policy file or a checkpoint."""
+    return PolicySet.from_tree(read_policy_file(path)[keys.POLICIES])
+
+
 def load_policy(path: str | os.PathLike[str]) -> Any:
-    """Load a `Policy`, or a team of them for several agents. A folder means its policy.h5. Runs no user code."""
-    return PolicySet.from_tree(read_policy_file(path)["team"]).for_users()
+    """Load a `Policy` from a run folder, a policy file or a checkpoint. No user code runs.
+
+    For a multi-agent run, the result is a `PolicySet`: a mapping of policies by name, which acts for all agents.
+    """
+    return read_policies(path).for_users()

@@ -1,16 +1,18 @@
-"""The observation filter: running statistics that bring each input to zero mean and unit deviation."""
+"""The observation filter: running statistics that bring each input to a mean of 0 and a std of 1."""
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from annotated_types import Gt, Interval
 from numpy.typing import NDArray
 
+from es_engine.arrays import Array
 from es_native.moments import merge_moments
 
-Array = NDArray[np.float64]
+_SMALLEST_STD = 1e-300  # its inverse is still finite
+_LARGEST_CLIP = 1e30  # finite in float32
 
 
 @dataclass(frozen=True)
@@ -18,56 +20,80 @@ class FilterSettings:
     """The settings under [filter]."""
 
     enabled: bool = True
-    floor: Annotated[float, Interval(ge=0, le=1e300)] = 0.0  # of the variance
+    """Whether to normalise each input by the mean and std of all earlier generations."""
+    floor: Annotated[float, Interval(ge=0, le=1e300)] = 0.0
+    """A smaller variance is raised to this value."""
     clip: Annotated[float, Gt(0)] = 10.0
-    cutoff: Annotated[float, Interval(ge=0, le=1e300)] = 1e-7  # of the deviation
+    """The largest magnitude of a normalised input. `inf` turns clipping off."""
+    cutoff: Annotated[float, Interval(ge=0, le=1e300)] = 1e-7
+    """An input whose std is below this value becomes 0."""
     share: Annotated[float, Interval(gt=0, le=1)] = 1.0
+    """The fraction of training episodes that update the filter."""
 
 
 @dataclass(frozen=True, eq=False)
 class ObservationFilter:
-    """Immutable. An input is `clip((x - mean) * gain)`, which is x itself until there is data."""
+    """Normalises an observation `x` as `clip((x - mean) * gain)`. Before it has data, the mean is 0 and the gain is 1.
+
+    A filter never changes: `merged` returns a new one.
+    """
 
     settings: FilterSettings
-    moments: Array  # the count, the means, then the standard deviations
+    moments: NDArray[np.float64]  # the count, then the mean of each input, then the std of each input
 
     @classmethod
     def empty(cls, settings: FilterSettings, size: int) -> "ObservationFilter":
-        return cls(settings, np.zeros(1 + 2 * size))
+        """A filter for `size` inputs that has seen nothing."""
+        return cls(settings, np.zeros(moments_size(size)))
 
     @property
     def count(self) -> int:
+        """The number of observations that it has seen."""
         return int(self.moments[0])
 
     @property
-    def mean(self) -> Array:
-        return self.moments[1 : 1 + len(self.moments) // 2]
+    def mean(self) -> NDArray[np.float64]:
+        return self.moments[1 : 1 + self._size]
 
     @property
-    def std(self) -> Array:
-        return self.moments[1 + len(self.moments) // 2 :]
+    def std(self) -> NDArray[np.float64]:
+        return self.moments[1 + self._size :]
 
     @property
-    def gain(self) -> Array:
+    def gain(self) -> NDArray[np.float64]:
+        """The factor for each input: 1 / std, or 0 for an input that hardly varies."""
         if not self.count:
             return np.ones_like(self.std)
-        deviation = np.maximum(self.std, math.sqrt(self.settings.floor))
-        return (deviation >= max(self.settings.cutoff, 1e-300)) / np.maximum(deviation, 1e-300)
+        std = np.maximum(self.std, math.sqrt(self.settings.floor))
+        varies = std >= max(self.settings.cutoff, _SMALLEST_STD)
+        return np.where(varies, 1.0, 0.0) / np.maximum(std, _SMALLEST_STD)
 
     @property
     def clip(self) -> float:
-        return min(self.settings.clip if self.settings.enabled else math.inf, 1e30)  # finite in float32
+        """The largest magnitude of a normalised input."""
+        if not self.settings.enabled:
+            return _LARGEST_CLIP
+        return min(self.settings.clip, _LARGEST_CLIP)
 
-    def apply(self, observations: NDArray[Any]) -> NDArray[np.float32]:
-        """The inputs for many observations at once, as flat rows."""
-        rows = (observations.reshape(-1, len(self.mean)) - self.mean) * self.gain
-        inputs: NDArray[np.float32] = rows.clip(-self.clip, self.clip, out=rows).astype(np.float32)
-        return inputs
+    def apply(self, observations: Array) -> NDArray[np.float32]:
+        """The network's inputs for many observations at once, as flat rows."""
+        rows = (observations.reshape(-1, self._size) - self.mean) * self.gain
+        rows.clip(-self.clip, self.clip, out=rows)
+        return rows.astype(np.float32)
 
-    def merged(self, rows: Array) -> "ObservationFilter":
-        """The filter that has also seen these rows of moments."""
+    def merged(self, rows: NDArray[np.float64]) -> "ObservationFilter":
+        """The filter that has also seen the data of these rows. Each row is laid out as `moments` is."""
         if not self.settings.enabled:
             return self
         moments = self.moments.copy()
         merge_moments(moments, rows)
         return ObservationFilter(self.settings, moments)
+
+    @property
+    def _size(self) -> int:
+        return len(self.moments) // 2
+
+
+def moments_size(inputs: int) -> int:
+    """The length of `ObservationFilter.moments` for this many inputs."""
+    return 1 + 2 * inputs

@@ -8,99 +8,135 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
+from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.policies.spaces import Path, Space, categories, describe, leaves
+from es_engine.policies.spaces import Leaf, LeafPath, Space, categories, describe, leaves, value_at
 
-LARGEST_OBSERVATION = 10_000_000
-Writer = Callable[[Any], None]
+LARGEST_OBSERVATION = 10_000_000  # numbers
+
+Writer = Callable[[Any], None]  # copies an observation into the vector that it was made for
 
 
 class ObservationCodec:
-    """Lays the leaves of a space side by side, in the space's order."""
+    """Writes an observation as one flat vector, with the leaves side by side in the order of the space."""
 
     def __init__(self, space: Space) -> None:
         self.space = space
         self.leaves = list(leaves(space, "observation"))
-        self.sizes = [
-            sum(categories(leaf)[1]) if is_one_hot(leaf) else math.prod(leaf.shape) for _, leaf in self.leaves
-        ]
+        self.sizes = [_encoded_size(leaf.space) for leaf in self.leaves]
         self.size = sum(self.sizes)
         if not 0 < self.size <= LARGEST_OBSERVATION:
             raise UsageError(f"an observation must have from 1 to {LARGEST_OBSERVATION:,} numbers, got {self.size:,}")
 
-    def writer(self, vector: NDArray[Any]) -> Writer:
-        """A function to copy an observation into `vector`, or a batch into its rows. Shapes are left to `check`."""
+    def writer(self, vector: Array) -> Writer:
+        """A function that copies an observation into `vector`, or a batch of them into its rows.
+
+        The function runs at every step, so it does not check shapes: `check` does that.
+        """
         pieces = np.split(vector, np.cumsum(self.sizes)[:-1], axis=-1)
-        writers = [
-            (path, _leaf_writer(path, leaf, piece)) for (path, leaf), piece in zip(self.leaves, pieces, strict=True)
-        ]
-        if not writers[0][0]:
-            return writers[0][1]
+        is_nested = self.leaves[0].path != ()
+        if not is_nested:
+            return _leaf_writer(self.leaves[0], pieces[0])
+
+        writers = {leaf.path: _leaf_writer(leaf, piece) for leaf, piece in zip(self.leaves, pieces, strict=True)}
 
         def write(observation: Any) -> None:
-            for path, write_leaf in writers:
-                write_leaf(functools.reduce(operator.getitem, path, observation))
+            for path, write_leaf in writers.items():
+                write_leaf(value_at(observation, path))
 
         return write
 
     def check(self, observation: Any, batch: tuple[int, ...] = (), loose: bool = False) -> None:
-        """Refuse an observation that does not have the space's structure. If `loose`, any shape of its size passes."""
-        for path, leaf in self.leaves:
-            try:
-                value = functools.reduce(operator.getitem, path, observation)
-                found: tuple[int, ...] | None = value.shape if isinstance(value, np.ndarray) else np.shape(value)
-            except (LookupError, TypeError, ValueError):
-                found = None
-            shape = batch + leaf.shape
-            if found is None or (math.prod(found) != math.prod(shape) if loose else found != shape):
-                problem = "is missing, or is not an array" if found is None else f"has shape {found}"
-                raise UsageError(f"{describe('observation', path)} {problem}; its space has shape {shape}")
+        """Refuse an observation that does not have the structure and the shapes of the space.
+
+        `batch` is the leading shape of a batch of observations. If `loose`, any shape of the right size passes.
+        """
+        for leaf in self.leaves:
+            expected = batch + leaf.space.shape
+            found = _shape_at(observation, leaf.path)
+            if found == expected:
+                continue
+            if found is None:
+                problem = "is missing, or is not an array"
+            elif loose and math.prod(found) == math.prod(expected):
+                continue
+            else:
+                problem = f"has shape {found}"
+            raise UsageError(f"{describe('observation', leaf.path)} {problem}; its space has shape {expected}")
 
 
-def is_one_hot(leaf: Space) -> bool:
-    return isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
+def is_one_hot(space: Space) -> bool:
+    """Whether the network gets one input for each category of this leaf space."""
+    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
 
 
-def _leaf_writer(path: Path, leaf: Any, piece: NDArray[Any]) -> Writer:
-    if not is_one_hot(leaf):
-        return functools.partial(operator.setitem, piece.reshape(piece.shape[:-1] + leaf.shape), ...)
-    if piece.ndim > 1:
-        return _one_hot_batch_writer(path, leaf, piece)
-    starts, counts = categories(leaf)
-    entries = list(zip(starts, counts, np.cumsum([0, *counts[:-1]]).tolist(), strict=True))
-    single = isinstance(leaf, spaces.Discrete)
+def _encoded_size(space: Any) -> int:
+    if is_one_hot(space):
+        _, counts = categories(space)
+        return sum(counts)
+    return int(math.prod(space.shape))
+
+
+def _shape_at(observation: Any, path: LeafPath) -> tuple[int, ...] | None:
+    """The shape of a leaf's value, or None if the value is missing or is not an array."""
+    try:
+        value = value_at(observation, path) if path else observation  # saves a call at each step
+        # The attribute is several times faster than `np.shape`.
+        shape: tuple[int, ...] = value.shape if isinstance(value, np.ndarray) else np.shape(value)
+    except (LookupError, TypeError, ValueError):
+        return None
+    return shape
+
+
+def _leaf_writer(leaf: Leaf, piece: Array) -> Writer:
+    """`piece` is the leaf's part of the vector. For a batch, it has a row for each observation."""
+    batch = piece.shape[:-1]
+    if not is_one_hot(leaf.space):
+        view = piece.reshape(batch + leaf.space.shape)
+        return functools.partial(operator.setitem, view, ...)  # `view[...] = value`, without a Python frame
+    if batch:
+        return _one_hot_batch_writer(leaf, piece)
+    return _one_hot_writer(leaf, piece)
+
+
+def _one_hot_writer(leaf: Leaf, piece: Array) -> Writer:
+    starts, counts = categories(leaf.space)
+    offsets = np.cumsum([0, *counts[:-1]]).tolist()  # where the inputs of each entry begin
+    is_scalar = isinstance(leaf.space, spaces.Discrete)
 
     def write(observation: Any) -> None:
         piece.fill(0.0)
-        for value, (start, count, offset) in zip(
-            [observation] if single else np.ravel(observation), entries, strict=True
-        ):
-            if value != value:  # NaN fails the episode, as it does in a Box
+        values = [observation] if is_scalar else np.ravel(observation)
+        for value, start, count, offset in zip(values, starts, counts, offsets, strict=True):
+            if value != value:  # NaN is passed on, so that it fails the episode as it does in a Box
                 piece[offset] = value
             elif start <= value < start + count:
                 piece[offset + int(value) - start] = 1.0
             else:
-                raise _outside(path, leaf, observation)
+                raise _outside_space(leaf, observation)
 
     return write
 
 
-def _one_hot_batch_writer(path: Path, leaf: Any, piece: NDArray[Any]) -> Writer:
-    starts, counts = (np.array(each, np.int64) for each in categories(leaf))
-    rows, offsets = np.arange(len(piece))[:, None], np.cumsum(counts) - counts
+def _one_hot_batch_writer(leaf: Leaf, piece: Array) -> Writer:
+    starts, counts = np.array(categories(leaf.space), np.int64)
+    offsets = np.cumsum(counts) - counts  # where the inputs of each entry begin
+    rows = np.arange(len(piece))[:, None]
 
     def write(batch: Any) -> None:
-        places = np.reshape(batch, (len(piece), len(counts))) - starts
-        if (outside := (places < 0) | (places >= counts)).any():
-            raise _outside(path, leaf, batch[outside.any(axis=1).argmax()])
-        missing = np.isnan(places)
+        indices = np.reshape(batch, (len(piece), len(counts))) - starts
+        is_outside = (indices < 0) | (indices >= counts)
+        if is_outside.any():
+            first_bad_row = is_outside.any(axis=1).argmax()
+            raise _outside_space(leaf, batch[first_bad_row])
+        is_nan = np.isnan(indices)
+        columns = offsets + np.where(is_nan, 0, indices).astype(np.int64)
         piece.fill(0.0)
-        piece[rows, offsets + np.where(missing, 0, places).astype(np.int64)] = np.where(missing, np.nan, 1.0)
+        piece[rows, columns] = np.where(is_nan, np.nan, 1.0)
 
     return write
 
 
-def _outside(path: Path, leaf: Space, value: Any) -> UsageError:
-    return UsageError(f"{describe('observation', path)} is {value}, which is outside {leaf}")
+def _outside_space(leaf: Leaf, value: Any) -> UsageError:
+    return UsageError(f"{describe('observation', leaf.path)} is {value}, which is outside {leaf.space}")

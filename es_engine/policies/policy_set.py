@@ -1,16 +1,16 @@
-"""The policies of one run, by name. Most runs have one, and an environment of several agents may have more."""
+"""The policies of one run, by name. Most runs have one, and a multi-agent environment may have more."""
 
 import copy
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from es_engine.arrays import Array
 from es_engine.errors import unknown
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.filter import ObservationFilter
+from es_engine.policies.networks import Floats
 from es_engine.policies.policy import Policy
 from es_engine.storage import Tree
 
@@ -18,12 +18,16 @@ DEFAULT_POLICY = "default"  # the name of a run's only policy
 
 
 class PolicySet(Mapping[str, Policy]):
-    """Policies whose weights, end to end, are the vector that an optimizer searches."""
+    """The policies of a run, by name. Their weights, end to end, are the vector that an optimizer searches.
+
+    Users of a multi-agent environment get this object as `run.policy`, and call `reset` and `act` on it.
+    """
 
     def __init__(self, policies: Mapping[str, Policy]) -> None:
         self._policies = dict(policies)
-        self._players: dict[str, Policy] = {}
-        self._copied: list[object] = [None] * len(self._policies)  # the weights that the players have
+        # Each agent acts through its own copy of its policy, so that it has its own memory.
+        self._agent_policies: dict[str, Policy] = {}
+        self._copied_weights: dict[str, Floats] = {}  # by policy, as they were when the copies were made
 
     def __getitem__(self, name: str) -> Policy:
         return self._policies[name]
@@ -34,8 +38,12 @@ class PolicySet(Mapping[str, Policy]):
     def __len__(self) -> int:
         return len(self._policies)
 
+    def __repr__(self) -> str:
+        return f"<PolicySet {self._policies}>"
+
     @property
-    def weights(self) -> NDArray[np.float32]:
+    def weights(self) -> Floats:
+        """The weights of all policies, end to end."""
         return np.concatenate([policy.weights for policy in self.values()])
 
     @property
@@ -48,42 +56,59 @@ class PolicySet(Mapping[str, Policy]):
 
     def reset(self) -> None:
         """Clear every agent's memory."""
-        for player in self._players.values():
-            player.reset()
+        for policy in self._agent_policies.values():
+            policy.reset()
 
     def act(self, observations: Mapping[str, Any]) -> dict[str, Any]:
         """An action for each agent's observation. Each agent has a memory of its own."""
-        if any(policy.weights is not copied for policy, copied in zip(self.values(), self._copied, strict=True)):
-            self._copied = [policy.weights for policy in self.values()]
-            self._players = {agent: copy.copy(p) for p in self.values() for agent in p.architecture.agents}
-        for agent in set(map(str, observations)) - self._players.keys():
-            raise unknown("agent", agent, self._players)
-        return {agent: self._players[str(agent)].act(observation) for agent, observation in observations.items()}
+        if self._weights_have_changed():
+            self._copy_policies_for_agents()
+        policies = self._agent_policies
+        for agent in observations:
+            if str(agent) not in policies:
+                raise unknown("agent", agent, policies)
+        return {agent: policies[str(agent)].act(observation) for agent, observation in observations.items()}
 
-    def at(self, weights: NDArray[Any], filters: Sequence[ObservationFilter]) -> "PolicySet":
-        """The same architectures with other numbers."""
-        members = zip(self.items(), weight_slices(self.architectures), filters, strict=True)
-        return PolicySet(
-            {name: Policy(old.architecture, weights[part], new.moments) for (name, old), part, new in members}
-        )
+    def at(self, weights: Array, filters: Sequence[ObservationFilter]) -> "PolicySet":
+        """New policies of the same architectures, with these weights and a filter for each."""
+        slices = weight_slices(self.architectures)
+        policies = {}
+        for name, part, observation_filter in zip(self, slices, filters, strict=True):
+            policies[name] = Policy(self[name].architecture, weights[part], observation_filter.moments)
+        return PolicySet(policies)
 
     def for_users(self) -> "Policy | PolicySet":
-        """The only policy of a single agent, or else the team."""
+        """What users get: the one `Policy` of a single-agent run, or the whole set of a multi-agent run."""
         first = next(iter(self.values()))
         return self if first.architecture.agents else first
 
     def tree(self) -> Tree:
+        """The policies as they are stored in a file."""
         return {"names": list(self), "policies": [policy.tree() for policy in self.values()]}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> "PolicySet":
-        return cls(dict(zip(tree["names"], map(Policy.from_tree, tree["policies"]), strict=True)))
+        """The reverse of `tree`."""
+        policies = [Policy.from_tree(policy) for policy in tree["policies"]]
+        return cls(dict(zip(tree["names"], policies, strict=True)))
 
-    def __repr__(self) -> str:
-        return f"<Team {self._policies}>"
+    def _weights_have_changed(self) -> bool:
+        """A policy's weights are read-only, so other weights are always another array."""
+        return any(policy.weights is not self._copied_weights.get(name) for name, policy in self._policies.items())
+
+    def _copy_policies_for_agents(self) -> None:
+        for name, policy in self.items():
+            self._copied_weights[name] = policy.weights
+            for agent in policy.architecture.agents:
+                self._agent_policies[agent] = copy.copy(policy)
 
 
 def weight_slices(architectures: Mapping[str, Architecture]) -> list[slice]:
-    """Where each policy's weights lie in the team's vector."""
-    ends = itertools.accumulate((architecture.network.size for architecture in architectures.values()), initial=0)
-    return [slice(*bounds) for bounds in itertools.pairwise(ends)]
+    """Where each policy's weights lie in `PolicySet.weights`."""
+    slices = []
+    start = 0
+    for architecture in architectures.values():
+        stop = start + architecture.network.size
+        slices.append(slice(start, stop))
+        start = stop
+    return slices

@@ -1,29 +1,42 @@
-"""Gymnasium spaces of fixed size: their leaves, and a plain tree for files."""
+"""Walking through a Gymnasium space of fixed size.
+
+Dict and Tuple spaces nest. Their *leaves* are the Box, Discrete, MultiDiscrete and MultiBinary spaces inside them.
+"""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from es_engine.errors import UsageError
-from es_engine.storage import Tree
 
 Space = spaces.Space[Any]
-Path = tuple[Any, ...]  # the keys and indices that lead to a leaf
+LeafPath = tuple[Any, ...]  # the keys and indices that lead to a leaf; empty if the space is not nested
+Reader = Callable[[], Any]  # returns an element of a space
 
 DEEPEST = 100
-_LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-def leaves(space: Space, role: str, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """The Box, Discrete, MultiDiscrete and MultiBinary spaces within `space`, in its own order."""
+class Leaf(NamedTuple):
+    """A space that holds one array or one number, and its place in the whole space."""
+
+    path: LeafPath
+    space: Any
+
+
+def leaves(space: Space, role: str, path: LeafPath = ()) -> Iterator[Leaf]:
+    """The leaves of `space`, in its own order. `role` is "observation" or "action", for error messages."""
     if len(path) > DEEPEST:
         raise UsageError(f"the {role} space is nested more than {DEEPEST} deep")
-    if isinstance(space, _LEAVES):
-        yield path, space
-    elif isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, child in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+    if isinstance(space, _LEAF_SPACES):
+        yield Leaf(path, space)
+    elif isinstance(space, spaces.Tuple):
+        for index, child in enumerate(space.spaces):
+            yield from leaves(child, role, (*path, index))
+    elif isinstance(space, spaces.Dict):
+        for key, child in space.spaces.items():
             if not _is_storable(key):
                 raise UsageError(f"{describe(role, path)} has the key {key!r}, which no file can hold; use text keys")
             yield from leaves(child, role, (*path, key))
@@ -34,60 +47,37 @@ def leaves(space: Space, role: str, path: Path = ()) -> Iterator[tuple[Path, Any
         )
 
 
-def _is_storable(key: object) -> bool:
-    return all(isinstance(part, str | int | np.integer) for part in (key if isinstance(key, tuple) else [key]))
+def value_at(element: Any, path: LeafPath) -> Any:
+    """The value of one leaf in an observation or an action."""
+    for key in path:
+        element = element[key]
+    return element
 
 
-def describe(role: str, path: Path) -> str:
-    """Such as observation['goal'][0]."""
-    return role + "".join(f"[{key!r}]" for key in path) if path else f"the {role}"
+def describe(role: str, path: LeafPath) -> str:
+    """A leaf's name in a message, such as `observation['goal'][0]` or `the action`."""
+    if not path:
+        return f"the {role}"
+    return role + "".join(f"[{key!r}]" for key in path)
 
 
-def categories(leaf: spaces.Discrete[Any] | spaces.MultiDiscrete) -> tuple[list[int], list[int]]:
-    """The first value, and the number of values, of each entry."""
-    counts = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
-    return np.ravel(leaf.start).tolist(), np.ravel(counts).tolist()
+def categories(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> tuple[list[int], list[int]]:
+    """For each entry of the space: its first value, and its number of values. A Discrete space has one entry."""
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.ravel(space.start).tolist(), np.ravel(counts).tolist()
 
 
-def assembler(space: Space, readers: Iterator[Callable[[], Any]]) -> Callable[[], Any]:
-    """A function that builds an element of `space`, from one reader for each leaf."""
+def assembler(space: Space, readers: Iterator[Reader]) -> Reader:
+    """A function that builds an element of `space`. `readers` gives a function for each leaf, in their order."""
     if isinstance(space, spaces.Dict):
-        named = {key: assembler(child, readers) for key, child in space.spaces.items()}
-        return lambda: {key: read() for key, read in named.items()}
+        by_key = {key: assembler(child, readers) for key, child in space.spaces.items()}
+        return lambda: {key: read() for key, read in by_key.items()}
     if isinstance(space, spaces.Tuple):
-        ordered = [assembler(child, readers) for child in space.spaces]
-        return lambda: tuple(read() for read in ordered)
+        in_order = [assembler(child, readers) for child in space.spaces]
+        return lambda: tuple(read() for read in in_order)
     return next(readers)
 
 
-def space_tree(space: Any) -> Tree:
-    if isinstance(space, spaces.Dict):
-        return {"kind": "Dict", "keys": list(space.spaces), "spaces": [space_tree(s) for s in space.spaces.values()]}
-    if isinstance(space, spaces.Tuple):
-        return {"kind": "Tuple", "spaces": [space_tree(child) for child in space.spaces]}
-    dtype = np.dtype(space.dtype).name
-    if isinstance(space, spaces.Box):
-        return {"kind": "Box", "low": np.asarray(space.low), "high": np.asarray(space.high), "dtype": dtype}
-    if isinstance(space, spaces.Discrete):
-        return {"kind": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": dtype}
-    if isinstance(space, spaces.MultiDiscrete):
-        return {"kind": "MultiDiscrete", "nvec": space.nvec, "start": space.start, "dtype": dtype}
-    return {"kind": "MultiBinary", "n": space.n}
-
-
-def space_from_tree(tree: Tree) -> Space:
-    match tree["kind"]:
-        case "Dict":
-            keys: list[Any] = [tuple(key) if isinstance(key, list) else key for key in tree["keys"]]
-            return spaces.Dict(list(zip(keys, map(space_from_tree, tree["spaces"]), strict=True)))
-        case "Tuple":
-            return spaces.Tuple(map(space_from_tree, tree["spaces"]))
-        case "Box":
-            return spaces.Box(tree["low"], tree["high"], dtype=np.dtype(tree["dtype"]).type)
-        case "Discrete":
-            typed = {} if tree["dtype"] == "int64" else {"dtype": tree["dtype"]}  # not in every Gymnasium
-            return spaces.Discrete(tree["n"], start=tree["start"], **typed)
-        case "MultiDiscrete":
-            return spaces.MultiDiscrete(tree["nvec"], start=tree["start"], dtype=tree["dtype"])
-        case _:
-            return spaces.MultiBinary(tree["n"])
+def _is_storable(key: object) -> bool:
+    parts = key if isinstance(key, tuple) else (key,)
+    return all(isinstance(part, str | int | np.integer) for part in parts)

@@ -14,10 +14,10 @@ import pytest
 from gymnasium import spaces
 
 import es_engine as es
+from es_engine import tensorflow_loader
 from es_engine.policies.actions import ActionCodec, ActionSettings
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.filter import FilterSettings
-from es_engine.policies.keras import runtime
 from es_engine.policies.networks import NetworkSettings, build_network
 from es_engine.policies.observations import ObservationCodec
 from es_engine.policies.pixels import pixel_network
@@ -86,9 +86,9 @@ def graph_in(target):
         names = [output.name for output in session.get_outputs()]
         return lambda given: dict(zip(names, session.run(None, given), strict=True))
     if target.endswith(".keras"):
-        model = runtime.keras().saving.load_model(target)
+        model = tensorflow_loader.keras().saving.load_model(target)
         return lambda given: model(given) if len(given) > 1 else {"action": model(given["observation"])}
-    loaded = runtime.tensorflow().saved_model.load(target)
+    loaded = tensorflow_loader.tensorflow().saved_model.load(target)
     return lambda given: loaded.signatures["serving_default"](**given)
 
 
@@ -165,7 +165,7 @@ def test_an_export_that_differs_is_not_written():
 
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_a_traced_model_goes_to_the_formats_that_can_hold_it(recurrent):
-    keras = runtime.keras()
+    keras = tensorflow_loader.keras()
     first = keras.layers.SimpleRNN(4) if recurrent else keras.layers.Dense(200, "gelu", trainable=False)
     scaling = keras.layers.Normalization()
     scaling.adapt(np.random.default_rng(0).normal(1, 9, (20, first.units)))

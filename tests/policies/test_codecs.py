@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from es_engine.errors import UsageError
 from es_engine.policies.actions import ActionCodec, ActionSettings
+from es_engine.policies.file_format import space_from_tree, space_tree
 from es_engine.policies.observations import ObservationCodec
-from es_engine.policies.spaces import leaves, space_from_tree, space_tree
+from es_engine.policies.spaces import leaves
 from es_engine.storage import load_tree, save_tree
 from es_native.kernel_spec import Rounding
 

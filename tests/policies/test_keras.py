@@ -13,13 +13,12 @@ import pytest
 from gymnasium import spaces
 
 import es_engine as es
+from es_engine import tensorflow_loader
 from es_engine.policies.actions import ActionCodec, ActionSettings
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.filter import FilterSettings
-from es_engine.policies.keras import runtime
-from es_engine.policies.keras.models import keras_network
-from es_engine.policies.keras.traced import impure_operation
-from es_engine.policies.keras.tracing import is_built_in
+from es_engine.policies.keras.conversion import keras_network
+from es_engine.policies.keras.safety import impure_operation, is_built_in
 from es_engine.policies.observations import ObservationCodec
 
 QUICK = {"generations": 2, "population": 4, "eval_every": 0, "quiet": True}
@@ -50,7 +49,7 @@ class Telling(gymnasium.Wrapper):
 
 @pytest.fixture(scope="module")
 def keras():
-    return runtime.keras()
+    return tensorflow_loader.keras()
 
 
 def box(*shape):
@@ -244,7 +243,7 @@ def test_a_file_is_loaded_in_safe_mode(keras):
 
 
 def test_models_that_do_not_fit_are_refused(keras):
-    tf, layers = runtime.tensorflow(), keras.layers
+    tf, layers = tensorflow_loader.tensorflow(), keras.layers
     noisy = layers.Lambda(lambda x: x + tf.random.normal([2]), output_shape=(2,))
     python = layers.Lambda(lambda x: tf.reshape(tf.py_function(abs, [x], x.dtype), [-1, 2]), output_shape=(2,))
     for policy, message in [
@@ -264,7 +263,7 @@ def test_models_that_do_not_fit_are_refused(keras):
 
 
 def test_a_graph_that_touches_files_is_not_plain_arithmetic(keras):
-    tf = runtime.tensorflow()
+    tf = tensorflow_loader.tensorflow()
     inner = tf.function(lambda: tf.io.read_file("notes.txt"), autograph=False)
     outer = tf.function(lambda: inner(), autograph=False)
     assert impure_operation(outer.get_concrete_function().graph.as_graph_def()) == "ReadFile"

@@ -1,60 +1,74 @@
-"""The formats of an export: which one a path means, and what each can hold."""
+"""The formats of an export: which one a path means, what each can hold, and what each may overwrite."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from es_engine.errors import UsageError
 from es_engine.policies.export import keras_file, onnx_file, python_file, saved_model
-from es_engine.policies.keras.traced import TracedNetwork
+from es_engine.policies.keras.graph_network import GraphNetwork
 from es_engine.policies.networks import Network
 from es_engine.policies.policy import Policy
 
 
-class Format(NamedTuple):
-    name: str
-    example: str
+@dataclass(frozen=True)
+class ExportFormat:
+    """A kind of file that a policy can be exported as."""
+
+    name: str  # for messages
+    example: str  # a path of this format
     write: Callable[[Policy, Path], None]
-    load: Callable[[Policy, Path], Any]  # gives something with `reset` and `act`, in the format's own runtime
+    load: Callable[[Policy, Path], Any]  # returns an object with `reset` and `act`, in the format's own runtime
+    is_replaceable: Callable[[Path], bool]  # whether an export may overwrite what exists at a path
 
 
-PYTHON = Format("a Python file", "policy.py", python_file.write, python_file.load)
-KERAS = Format("a Keras file", "policy.keras", keras_file.write, keras_file.load)
-ONNX = Format("an ONNX file", "policy.onnx", onnx_file.write, onnx_file.load)
-SAVED_MODEL = Format("a SavedModel", "policy/", saved_model.write, saved_model.load)
-_BY_SUFFIX = {Path(each.example).suffix: each for each in (PYTHON, KERAS, ONNX, SAVED_MODEL)}
+PYTHON = ExportFormat("a Python file", "policy.py", python_file.write, python_file.load, python_file.is_replaceable)
+KERAS_FILE = ExportFormat("a Keras file", "policy.keras", keras_file.write, keras_file.load, Path.is_file)
+ONNX = ExportFormat("an ONNX file", "policy.onnx", onnx_file.write, onnx_file.load, Path.is_file)
+SAVED_MODEL = ExportFormat("a SavedModel", "policy/", saved_model.write, saved_model.load, saved_model.is_replaceable)
+_BY_SUFFIX = {".py": PYTHON, ".keras": KERAS_FILE, ".onnx": ONNX, "": SAVED_MODEL}
 
 
-def format_for(target: str, network: Network) -> Format:
-    """The format that `target` names, if it can hold this network."""
+def format_for(target: str, network: Network) -> ExportFormat:
+    """The format that the path `target` means, if it can hold this network."""
+    export_format = _format_of(target)
+    if isinstance(network, GraphNetwork):
+        _check_holds_graph(export_format, network)
+    return export_format
+
+
+def check_replaceable(path: Path, export_format: ExportFormat) -> None:
+    """Refuse to overwrite anything but an export of the same format."""
+    if path.exists() and not export_format.is_replaceable(path):
+        raise UsageError(f"{path} exists and is not {export_format.name} of a policy; give another name, or remove it")
+
+
+def _format_of(target: str) -> ExportFormat:
+    if target.endswith(os.sep):
+        return SAVED_MODEL
     path = Path(target).expanduser()
-    folder = target.endswith(os.sep) or (os.path.isdir(path) and path.suffix.lower() not in _BY_SUFFIX)
-    chosen = SAVED_MODEL if folder else _BY_SUFFIX.get(path.suffix.lower())
-    if chosen is None:
-        raise UsageError(f"cannot tell a format from {target}; use {_listed(list(_BY_SUFFIX.values()))}")
-    if isinstance(network, TracedNetwork) and chosen not in (able := [KERAS] * bool(network.model) + [SAVED_MODEL]):
-        why = "layers that only TensorFlow runs"
-        if chosen is KERAS:
-            why = "memory" if network.memory else "code of your own, or integer weights"
-        raise UsageError(f"{chosen.name} cannot hold this policy, whose model has {why}; use {_listed(able)}")
-    return chosen
+    suffix = path.suffix.lower()
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
+    if os.path.isdir(path):
+        return SAVED_MODEL
+    raise UsageError(f"cannot tell a format from {target}; use {_listed(_BY_SUFFIX.values())}")
 
 
-def check_replaceable(path: Path, chosen: Format) -> None:
-    """An export replaces only its own kind."""
-    if not path.exists():
+def _check_holds_graph(export_format: ExportFormat, network: GraphNetwork) -> None:
+    possible = [KERAS_FILE, SAVED_MODEL] if network.model_config else [SAVED_MODEL]
+    if export_format in possible:
         return
-    if chosen is SAVED_MODEL:
-        own = path.is_dir() and {entry.name for entry in path.iterdir()} <= saved_model.CONTENTS
-        own = own and ((path / "saved_model.pb").exists() or not any(path.iterdir()))
+    if export_format is not KERAS_FILE:
+        reason = "layers that only TensorFlow runs"
+    elif network.memory_size:
+        reason = "memory"
     else:
-        own = path.is_file()
-        if own and chosen is PYTHON and (content := path.read_bytes()):
-            own = content.startswith(python_file.FIRST_LINE.encode())
-    if not own:
-        raise UsageError(f"{path} exists and is not {chosen.name} of a policy; give another name, or remove it")
+        reason = "code of your own, or integer weights"
+    raise UsageError(f"{export_format.name} cannot hold this policy, whose model has {reason}; use {_listed(possible)}")
 
 
-def _listed(formats: list[Format]) -> str:
-    return " or ".join(f"{each.name} ({each.example})" for each in formats)
+def _listed(formats: Iterable[ExportFormat]) -> str:
+    return " or ".join(f"{export_format.name} ({export_format.example})" for export_format in formats)

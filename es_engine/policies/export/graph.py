@@ -2,148 +2,220 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from es_engine.policies.export.parts import MEMORY, NEXT_MEMORY, Part, parts_of
-from es_engine.policies.policy import Policy
-from es_engine.policies.spaces import assembler
+from es_engine.arrays import Array
+from es_engine.policies.export.parts import ActionPart, FilterPart, LayerPart, ObservationPart, PolicyParts
+from es_native.layers import GRU, LSTM, Convolution, Dense, Interleave
 
-Tensors = dict[str, Any]
-Signature = dict[str, tuple[tuple[int, ...], str]]  # the shape of one row, and the dtype, by name
+MEMORY = "memory"  # the name of the input
+NEXT_MEMORY = "next_memory"  # the name of the output
+
+Tensors = dict[str, Any]  # by name
+NetworkCall = Callable[[Any, Any], tuple[Any, Any]]  # from the inputs and the memory to the outputs and the next memory
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """The shape, without the batch, and the dtype of an input or an output of a graph."""
+
+    shape: tuple[int, ...]
+    dtype: str
 
 
 class Operations(Protocol):
-    """On tensors whose first axis is the batch. Where two are taken, the second may be a NumPy array."""
+    """The tensor operations that a format must supply. The first axis of every tensor is the batch."""
 
     def apply(self, name: str, *operands: Any) -> Any:
-        """add, subtract, multiply, minimum, maximum, equal, round, tanh, sigmoid or relu."""
+        """An element-wise operation: add, subtract, multiply, minimum, maximum, equal, round, tanh, sigmoid or relu.
+
+        A second operand may be a NumPy array.
+        """
 
     def cast(self, x: Any, dtype: str) -> Any: ...
 
-    def reshape(self, x: Any, shape: Sequence[int]) -> Any: ...
+    def reshape(self, x: Any, shape: Sequence[int]) -> Any:
+        """`shape` is without the batch."""
 
     def transpose(self, x: Any, axes: Sequence[int]) -> Any: ...
 
-    def take(self, x: Any, columns: Any) -> Any: ...
+    def take(self, x: Any, columns: Array) -> Any:
+        """`x[:, columns]`."""
 
-    def join(self, rows: Sequence[Any]) -> Any: ...
+    def join(self, tensors: Sequence[Any]) -> Any:
+        """The tensors side by side."""
 
-    def argmax(self, x: Any) -> Any: ...
+    def argmax(self, x: Any) -> Any:
+        """Over the last axis."""
 
-    def dense(self, x: Any, kernel: Any, bias: Any = None) -> Any: ...
+    def dense(self, x: Any, kernel: Array, bias: Array | None = None) -> Any:
+        """`x @ kernel + bias`."""
 
-    def convolve(self, x: Any, strides: Sequence[int], kernel: Any, bias: Any = None) -> Any: ...
-
-
-def signatures(parts: Part) -> tuple[Signature, Signature]:
-    """The inputs and the outputs."""
-    inputs, outputs = (
-        {leaf["name"]: (leaf["shape"], leaf["dtype"]) for leaf in parts[side]} for side in ("observations", "actions")
-    )
-    if parts["memory"]:
-        inputs[MEMORY] = outputs[NEXT_MEMORY] = ((parts["memory"],), "float32")
-    return inputs, outputs
+    def convolve(self, x: Any, strides: Sequence[int], kernel: Array, bias: Array | None = None) -> Any:
+        """A convolution without padding, on images with their channels last."""
 
 
-def step(ops: Operations, parts: Part, given: Tensors, network: Callable[..., Any] | None = None) -> Tensors:
-    """The outputs for these inputs. `network(x, memory) -> (outputs, memory)` stands in for the layers."""
-    x = ops.join([_encode(ops, leaf, given[leaf["name"]]) for leaf in parts["observations"]])
-    if parts["filter"]:
-        mean, gain, clip = parts["filter"]
-        x = _clip(ops, ops.apply("multiply", ops.apply("subtract", x, mean), gain), np.array([-clip]), np.array([clip]))
-    x, memory = ops.cast(x, "float32"), given.get(MEMORY)
-    x, memory = network(x, memory) if network else _layers(ops, parts["layers"], x, memory)
-    actions = {leaf["name"]: _decode(ops, leaf, x) for leaf in parts["actions"]}
-    return actions | ({NEXT_MEMORY: memory} if parts["memory"] else {})
+def input_types(parts: PolicyParts) -> dict[str, TensorType]:
+    """The inputs of the graph, by name."""
+    types = {part.tensor.name: TensorType(part.tensor.shape, part.tensor.dtype) for part in parts.observations}
+    if parts.memory_size:
+        types[MEMORY] = TensorType((parts.memory_size,), "float32")
+    return types
 
 
-def _encode(ops: Operations, leaf: Part, x: Any) -> Any:
-    x = ops.cast(ops.reshape(x, [math.prod(leaf["shape"])]), "float64")
-    if "categories" not in leaf:
+def output_types(parts: PolicyParts) -> dict[str, TensorType]:
+    """The outputs of the graph, by name."""
+    types = {part.tensor.name: TensorType(part.tensor.shape, part.tensor.dtype) for part in parts.actions}
+    if parts.memory_size:
+        types[NEXT_MEMORY] = TensorType((parts.memory_size,), "float32")
+    return types
+
+
+def step(ops: Operations, parts: PolicyParts, inputs: Tensors, network: NetworkCall | None = None) -> Tensors:
+    """The outputs of the graph for these inputs. If `network` is given, it is called in place of the layers."""
+    x = ops.join([_encode(ops, part, inputs[part.tensor.name]) for part in parts.observations])
+    if parts.filter is not None:
+        x = _normalize(ops, parts.filter, x)
+    x = ops.cast(x, "float32")
+
+    memory = inputs.get(MEMORY)
+    if network is None:
+        x, next_memory = _forward(ops, parts.layers, x, memory)
+    else:
+        x, next_memory = network(x, memory)
+
+    outputs = {part.tensor.name: _decode(ops, part, x) for part in parts.actions}
+    if parts.memory_size:
+        outputs[NEXT_MEMORY] = next_memory
+    return outputs
+
+
+def _encode(ops: Operations, part: ObservationPart, x: Any) -> Any:
+    x = ops.reshape(x, [math.prod(part.tensor.shape)])
+    x = ops.cast(x, "float64")
+    if part.one_hot is None:
         return x
-    return ops.cast(ops.apply("equal", ops.take(x, leaf["entries"]), leaf["categories"].astype(np.float64)), "float64")
+    entries = ops.take(x, part.one_hot.entries)
+    is_hot = ops.apply("equal", entries, part.one_hot.categories.astype(np.float64))
+    return ops.cast(is_hot, "float64")
 
 
-def _layers(ops: Operations, layers: list[Part], x: Any, memory: Any) -> tuple[Any, Any]:
-    states: list[Any] = []
-    used = 0
-    for layer in layers:
-        kind, units = layer["kind"], layer["outputs"]
-        if layer["memory"]:
-            before = [ops.take(memory, np.arange(k, k + units)) for k in range(used, used + layer["memory"], units)]
-            after = (_gru if kind == "GRU" else _lstm)(ops, layer, x, *before)
-            x, states, used = after[0], states + after, used + layer["memory"]
-        elif kind == "Interleave":
-            stack = ops.reshape(x, [layer["frames"], units // (layer["frames"] * layer["depth"]), layer["depth"]])
-            x = ops.reshape(ops.transpose(stack, [0, 2, 1, 3]), [units])
+def _normalize(ops: Operations, part: FilterPart, x: Any) -> Any:
+    x = ops.apply("subtract", x, part.mean)
+    x = ops.apply("multiply", x, part.gain)
+    return _clip(ops, x, np.array([-part.clip]), np.array([part.clip]))
+
+
+def _forward(ops: Operations, layers: list[LayerPart], x: Any, memory: Any) -> tuple[Any, Any]:
+    """The network's outputs, and its next memory. The memory holds the states of all layers side by side."""
+    next_states = []
+    start = 0  # of this layer's part of the memory
+    for part in layers:
+        layer = part.layer
+        state_columns = start + np.arange(layer.outputs)
+        if isinstance(layer, GRU):
+            x = _gru(ops, part, x, state=ops.take(memory, state_columns))
+            next_states.append(x)
+        elif isinstance(layer, LSTM):
+            state = ops.take(memory, state_columns)
+            cell = ops.take(memory, state_columns + layer.outputs)
+            x, next_cell = _lstm(ops, part, x, state, cell)
+            next_states += [x, next_cell]
+        elif isinstance(layer, Interleave):
+            x = _interleave(ops, layer, x)
+        elif isinstance(layer, Convolution):
+            x = _convolution(ops, layer, part.arrays, x)
         else:
-            if kind == "Dense":
-                x = ops.dense(x, *layer["arrays"])
-            else:
-                image = ops.convolve(ops.reshape(x, layer["image"]), layer["strides"], *layer["arrays"])
-                x = ops.reshape(image, [units])
-            x = x if layer["activation"] == "linear" else ops.apply(layer["activation"], x)
-    return x, ops.join(states) if states else None
+            assert isinstance(layer, Dense)
+            x = _activate(ops, layer.activation, ops.dense(x, *part.arrays))
+        start += part.memory_size
+    next_memory = ops.join(next_states) if next_states else None
+    return x, next_memory
 
 
-def _gates(ops: Operations, x: Any, count: int, units: int) -> list[Any]:
-    return [ops.take(x, columns) for columns in np.arange(count * units).reshape(count, units)]
+def _activate(ops: Operations, activation: str, x: Any) -> Any:
+    if activation == "linear":
+        return x
+    return ops.apply(activation, x)
 
 
-def _gru(ops: Operations, layer: Part, x: Any, state: Any) -> list[Any]:
-    (kernel, recurrent, biases), units, apply = layer["arrays"], layer["outputs"], ops.apply
-    fed = _gates(ops, ops.dense(x, kernel, biases[0]), 3, units)
-    recalled = _gates(ops, ops.dense(state, recurrent, biases[1]), 3, units)
-    update, reset = (apply("sigmoid", apply("add", fed[k], recalled[k])) for k in range(2))
-    candidate = apply("tanh", apply("add", fed[2], apply("multiply", reset, recalled[2])))
-    return [apply("add", apply("multiply", update, apply("subtract", state, candidate)), candidate)]
+def _convolution(ops: Operations, layer: Convolution, arrays: Sequence[Array], x: Any) -> Any:
+    image = ops.reshape(x, layer.image)
+    image = ops.convolve(image, layer.strides, *arrays)
+    return _activate(ops, layer.activation, ops.reshape(image, [layer.outputs]))
 
 
-def _lstm(ops: Operations, layer: Part, x: Any, state: Any, cell: Any) -> list[Any]:
-    (kernel, recurrent, bias), apply = layer["arrays"], ops.apply
-    sums = apply("add", ops.dense(x, kernel, bias), ops.dense(state, recurrent))
-    gates = zip(("sigmoid", "sigmoid", "tanh", "sigmoid"), _gates(ops, sums, 4, layer["outputs"]), strict=True)
-    enter, forget, candidate, leave = (apply(*pair) for pair in gates)
-    cell = apply("add", apply("multiply", forget, cell), apply("multiply", enter, candidate))
-    return [apply("multiply", leave, apply("tanh", cell)), cell]
+def _interleave(ops: Operations, layer: Interleave, x: Any) -> Any:
+    pixels = layer.outputs // (layer.frames * layer.depth)
+    by_frame = ops.reshape(x, [layer.frames, pixels, layer.depth])
+    by_pixel = ops.transpose(by_frame, [0, 2, 1, 3])
+    return ops.reshape(by_pixel, [layer.outputs])
 
 
-def _decode(ops: Operations, leaf: Part, outputs: Any) -> Any:
-    x, squashed = ops.take(outputs, leaf["places"]), leaf["tanh"].astype(np.float32)
-    if leaf["places"].ndim == 2:
+def _split_gates(ops: Operations, x: Any, gates: int, units: int) -> list[Any]:
+    return [ops.take(x, gate * units + np.arange(units)) for gate in range(gates)]
+
+
+def _gru(ops: Operations, part: LayerPart, x: Any, state: Any) -> Any:
+    """The next state."""
+    kernel, recurrent_kernel, biases = part.arrays
+    bias, recurrent_bias = biases
+    units = part.layer.outputs
+    x_update, x_reset, x_candidate = _split_gates(ops, ops.dense(x, kernel, bias), 3, units)
+    h_update, h_reset, h_candidate = _split_gates(ops, ops.dense(state, recurrent_kernel, recurrent_bias), 3, units)
+
+    update = ops.apply("sigmoid", ops.apply("add", x_update, h_update))
+    reset = ops.apply("sigmoid", ops.apply("add", x_reset, h_reset))
+    after_reset = ops.apply("multiply", reset, h_candidate)
+    candidate = ops.apply("tanh", ops.apply("add", x_candidate, after_reset))
+    kept = ops.apply("multiply", update, ops.apply("subtract", state, candidate))
+    return ops.apply("add", kept, candidate)
+
+
+def _lstm(ops: Operations, part: LayerPart, x: Any, state: Any, cell: Any) -> tuple[Any, Any]:
+    """The next state and the next cell."""
+    kernel, recurrent_kernel, bias = part.arrays
+    sums = ops.apply("add", ops.dense(x, kernel, bias), ops.dense(state, recurrent_kernel))
+    input_sum, forget_sum, candidate_sum, output_sum = _split_gates(ops, sums, 4, part.layer.outputs)
+
+    input_gate = ops.apply("sigmoid", input_sum)
+    forget_gate = ops.apply("sigmoid", forget_sum)
+    candidate = ops.apply("tanh", candidate_sum)
+    output_gate = ops.apply("sigmoid", output_sum)
+    kept = ops.apply("multiply", forget_gate, cell)
+    added = ops.apply("multiply", input_gate, candidate)
+    next_cell = ops.apply("add", kept, added)
+    next_state = ops.apply("multiply", output_gate, ops.apply("tanh", next_cell))
+    return next_state, next_cell
+
+
+def _decode(ops: Operations, part: ActionPart, outputs: Any) -> Any:
+    x = ops.take(outputs, part.output_indices)
+    if part.is_choice:
         x = ops.argmax(x)
-    elif squashed.any():
-        x = ops.apply(
-            "add", ops.apply("multiply", ops.apply("tanh", x), squashed), ops.apply("multiply", x, 1 - squashed)
-        )
-    x = ops.apply("add", ops.apply("multiply", ops.cast(x, "float64"), leaf["scale"]), leaf["offset"])
-    x = _clip(ops, x, leaf["low"], leaf["high"])
-    return ops.cast(ops.reshape(ops.apply("round", x) if leaf["whole"] else x, leaf["shape"]), leaf["dtype"])
+    elif part.tanh.any():
+        x = _tanh_where(ops, part.tanh, x)
+    x = ops.cast(x, "float64")
+    x = ops.apply("multiply", x, part.scale)
+    x = ops.apply("add", x, part.offset)
+    x = _clip(ops, x, part.low, part.high)
+    if part.is_rounded:
+        x = ops.apply("round", x)
+    x = ops.reshape(x, part.tensor.shape)
+    return ops.cast(x, part.tensor.dtype)
 
 
-def _clip(ops: Operations, x: Any, low: Any, high: Any) -> Any:
-    return ops.apply("minimum", ops.apply("maximum", x, low), high)
+def _tanh_where(ops: Operations, is_squashed: Array, x: Any) -> Any:
+    """`where(is_squashed, tanh(x), x)`, from the operations that every format has."""
+    mask = is_squashed.astype(np.float32)
+    squashed = ops.apply("multiply", ops.apply("tanh", x), mask)
+    unchanged = ops.apply("multiply", x, 1 - mask)
+    return ops.apply("add", squashed, unchanged)
 
 
-class GraphPolicy:
-    """A loaded graph with the methods of a policy. `run` takes and returns batches by name."""
-
-    def __init__(self, policy: Policy, run: Callable[[Tensors], Tensors]) -> None:
-        self._parts, self._space, self._run = parts_of(policy), policy.action_space, run
-        self.reset()
-
-    def reset(self) -> None:
-        self._memory = np.zeros((1, self._parts["memory"]), np.float32)
-
-    def act(self, observation: Any) -> Any:
-        given = {MEMORY: self._memory} if self._memory.size else {}
-        for leaf in self._parts["observations"]:
-            value = observation
-            for key in leaf["path"]:
-                value = value[key]
-            given[leaf["name"]] = np.asarray(value, leaf["dtype"])[None]
-        outputs = {name: np.asarray(batch) for name, batch in self._run(given).items()}
-        self._memory = outputs.get(NEXT_MEMORY, self._memory)
-        return assembler(self._space, (outputs[leaf["name"]][0].copy for leaf in self._parts["actions"]))()
+def _clip(ops: Operations, x: Any, low: Array, high: Array) -> Any:
+    x = ops.apply("maximum", x, low)
+    return ops.apply("minimum", x, high)

@@ -1,65 +1,87 @@
-"""The export as a .keras file of Keras's own layers and operations, which loads in safe mode."""
+"""The export as a .keras file. It has only Keras's own layers and operations, so it loads in safe mode."""
 
 import functools
-import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from es_engine.errors import UsageError
-from es_engine.policies.export.graph import GraphPolicy, Tensors, signatures, step
+from es_engine.arrays import Array
+from es_engine.policies.export.graph import Tensors, input_types, output_types, step
+from es_engine.policies.export.graph_policy import GraphPolicy
 from es_engine.policies.export.parts import parts_of
-from es_engine.policies.keras.runtime import keras, tensorflow
-from es_engine.policies.keras.traced import TracedNetwork
-from es_engine.policies.keras.tracing import call_model, float_variables, is_built_in
+from es_engine.policies.keras.calling import call_model
+from es_engine.policies.keras.graph_network import GraphNetwork
+from es_engine.policies.keras.internals import refresh_normalization_layers
+from es_engine.policies.keras.safety import load_model_file, model_from_config
+from es_engine.policies.keras.weights import float_variables
 from es_engine.policies.networks import split
 from es_engine.policies.policy import Policy
+from es_engine.tensorflow_loader import keras, tensorflow
 
 
 def write(policy: Policy, path: Path) -> None:
-    build(policy).save(path)
+    build_model(policy).save(path)
 
 
 def load(policy: Policy, path: Path) -> GraphPolicy:
-    model = keras().saving.load_model(path, safe_mode=True)
-    inputs, outputs = signatures(parts_of(policy))
-    call = tensorflow().function(lambda given: model(_sole(given, inputs)), autograph=False)
-    return GraphPolicy(policy, lambda given: call(given) if len(outputs) > 1 else dict.fromkeys(outputs, call(given)))
+    model = load_model_file(path)
+    output_names = list(output_types(parts_of(policy)))
+
+    def run(inputs: Tensors) -> Tensors:
+        return call_by_name(model, inputs, output_names)
+
+    return GraphPolicy(policy, tensorflow().function(run, autograph=False))
 
 
-def build(policy: Policy) -> Any:
-    """The model. It takes and returns a dict where there are several tensors."""
-    parts, network = parts_of(policy), policy.architecture.network
-    inputs, outputs = signatures(parts)
-    given = {name: keras().Input(shape, dtype=dtype, name=name) for name, (shape, dtype) in inputs.items()}
-    own = functools.partial(_own_model, network, policy) if isinstance(network, TracedNetwork) else None
-    made = step(KerasOperations(), parts, given, own)
-    return keras().Model(_sole(given, inputs), _sole(made, outputs), name="policy")
+def build_model(policy: Policy) -> Any:
+    """The policy as a Keras model. The model takes a dict if it has several inputs, and likewise for its outputs."""
+    parts = parts_of(policy)
+    inputs = {}
+    for name, tensor_type in input_types(parts).items():
+        inputs[name] = keras().Input(tensor_type.shape, dtype=tensor_type.dtype, name=name)
+
+    network = policy.architecture.network
+    if isinstance(network, GraphNetwork):
+        outputs = step(KerasOperations(), parts, inputs, functools.partial(_call_users_model, policy, network))
+    else:
+        outputs = step(KerasOperations(), parts, inputs)
+    return keras().Model(_unwrap_single(inputs), _unwrap_single(outputs), name="policy")
 
 
-def _sole(tensors: Tensors, names: Any) -> Any:
-    return tensors if len(names) > 1 else tensors[next(iter(names))]
+def call_by_name(model: Any, inputs: Tensors, output_names: Collection[str]) -> Tensors:
+    """Call a model from `build_model` with a dict and get a dict, however many inputs and outputs it has."""
+    outputs = model(_unwrap_single(inputs))
+    if len(output_names) > 1:
+        return dict(outputs)
+    (name,) = output_names
+    return {name: outputs}
 
 
-def _own_model(network: TracedNetwork, policy: Policy, x: Any, memory: None) -> tuple[Any, None]:
-    description = json.loads(network.model or "null")
-    if not is_built_in(description):
-        raise UsageError("this policy's file describes a model that is not made of Keras's own layers")
-    model = keras().saving.deserialize_keras_object(description, safe_mode=True)
-    values = split(network.complete(policy.weights), network.shapes)
+def _unwrap_single(tensors: Tensors) -> Any:
+    """The only tensor by itself, or the whole dict if there are several."""
+    if len(tensors) > 1:
+        return tensors
+    (tensor,) = tensors.values()
+    return tensor
+
+
+def _call_users_model(policy: Policy, network: GraphNetwork, x: Any, memory: None) -> tuple[Any, None]:
+    """Rebuild the user's model with the trained weights, and call it. Such a model has no memory."""
+    assert network.model_config is not None  # `format_for` has refused any other network
+    model = model_from_config(network.model_config)
+    values = split(network.complete(policy.weights), network.weight_shapes)
     for variable, value in zip(float_variables(model), values, strict=True):
         variable.assign(value)
-    for layer in model._flatten_layers():
-        if isinstance(layer, keras().layers.Normalization):
-            layer.finalize_state()  # it computes with copies of its variables
-    return call_model(model, x, network.feeding, policy.action_space), None
+    refresh_normalization_layers(model)
+    return call_model(model, x, network.feeds, policy.action_space), None
 
 
 class KerasOperations:
-    """`Operations` on Keras's symbolic tensors, or on TensorFlow's."""
+    """`graph.Operations` on Keras's symbolic tensors, or on TensorFlow's tensors."""
 
     def __init__(self) -> None:
-        self._ops, self._layers = keras().ops, keras().layers
+        self._ops = keras().ops
+        self._layers = keras().layers
 
     def apply(self, name: str, *operands: Any) -> Any:
         return getattr(self._ops, name)(*operands)
@@ -73,26 +95,29 @@ class KerasOperations:
     def transpose(self, x: Any, axes: Sequence[int]) -> Any:
         return self._ops.transpose(x, axes)
 
-    def take(self, x: Any, columns: Any) -> Any:
+    def take(self, x: Any, columns: Array) -> Any:
         return self._ops.take(x, columns, axis=1)
 
-    def join(self, rows: Sequence[Any]) -> Any:
-        return self._ops.concatenate(list(rows), axis=1) if len(rows) > 1 else rows[0]
+    def join(self, tensors: Sequence[Any]) -> Any:
+        if len(tensors) == 1:
+            return tensors[0]
+        return self._ops.concatenate(list(tensors), axis=1)
 
     def argmax(self, x: Any) -> Any:
         return self._ops.argmax(x, axis=-1)
 
-    def dense(self, x: Any, kernel: Any, bias: Any = None) -> Any:
-        return self._through(self._layers.Dense, x, kernel, bias)
+    def dense(self, x: Any, kernel: Array, bias: Array | None = None) -> Any:
+        return _call_new_layer(self._layers.Dense, x, kernel, bias)
 
-    def convolve(self, x: Any, strides: Sequence[int], kernel: Any, bias: Any = None) -> Any:
+    def convolve(self, x: Any, strides: Sequence[int], kernel: Array, bias: Array | None = None) -> Any:
         options = {"kernel_size": kernel.shape[:2], "strides": strides, "data_format": "channels_last"}
-        return self._through(self._layers.Conv2D, x, kernel, bias, **options)
+        return _call_new_layer(self._layers.Conv2D, x, kernel, bias, **options)
 
-    def _through(self, kind: Any, x: Any, kernel: Any, bias: Any, **options: Any) -> Any:
-        layer = kind(
-            kernel.shape[-1], use_bias=bias is not None, kernel_initializer="zeros", dtype="float32", **options
-        )
-        result = layer(x)
-        layer.set_weights([array for array in (kernel, bias) if array is not None])
-        return result
+
+def _call_new_layer(layer_class: Any, x: Any, kernel: Array, bias: Array | None, **options: Any) -> Any:
+    """Pass `x` through a new layer that has these weights."""
+    units = kernel.shape[-1]
+    layer = layer_class(units, use_bias=bias is not None, kernel_initializer="zeros", dtype="float32", **options)
+    result = layer(x)  # the first call creates the layer's variables
+    layer.set_weights([kernel] if bias is None else [kernel, bias])
+    return result

@@ -1,42 +1,40 @@
 """The export as a TensorFlow SavedModel, with the one signature `serving_default`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from es_engine.policies.export import keras_file
-from es_engine.policies.export.graph import GraphPolicy, Tensors, signatures, step
-from es_engine.policies.export.parts import parts_of
-from es_engine.policies.keras.runtime import keras, tensorflow
-from es_engine.policies.keras.traced import TracedNetwork
+from es_engine.policies.export.graph import Tensors, input_types, output_types, step
+from es_engine.policies.export.graph_policy import GraphPolicy
+from es_engine.policies.export.parts import PolicyParts, parts_of
+from es_engine.policies.keras.graph_network import GraphNetwork
+from es_engine.policies.networks import Floats
 from es_engine.policies.policy import Policy
+from es_engine.tensorflow_loader import tensorflow
 
-CONTENTS = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+_MAIN_FILE = "saved_model.pb"
+_CONTENTS = {_MAIN_FILE, "fingerprint.pb", "variables", "assets"}
 
 
 def write(policy: Policy, path: Path) -> None:
-    tf, parts, network = tensorflow(), parts_of(policy), policy.architecture.network
-    inputs, outputs = signatures(parts)
+    tf = tensorflow()
+    parts = parts_of(policy)
+    network = policy.architecture.network
     module = tf.Module()
-    if isinstance(network, TracedNetwork):
-        weights = network.complete(policy.weights)
-
-        def row_by_row(x: Any, memory: Any) -> Any:
-            rows = (x, x[:, :0] if memory is None else memory)
-            return tf.map_fn(lambda row: tuple(network.apply(tf.constant(weights), *row)), rows)
-
-        def act(**given: Any) -> Tensors:
-            return step(keras_file.KerasOperations(), parts, given, row_by_row)
+    if isinstance(network, GraphNetwork):
+        act = _act_with_graph(network, network.complete(policy.weights), parts)
     else:
-        model = keras_file.build(policy)
-        module.weights = [variable.value for variable in model.variables]
+        model = keras_file.build_model(policy)
+        module.weights = [variable.value for variable in model.variables]  # TensorFlow saves what the module holds
+        act = _act_with_model(model, parts)
 
-        def act(**given: Any) -> Tensors:
-            made = model(keras().tree.pack_sequence_as(model.input, keras().tree.flatten(given)))
-            return made if len(outputs) > 1 else dict.fromkeys(outputs, made)
-
-    specifications = {name: tf.TensorSpec((None, *shape), dtype, name) for name, (shape, dtype) in inputs.items()}
-    function = tf.function(act, autograph=False).get_concrete_function(**specifications)
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)  # a traced graph has lost their code
+    specs = {}
+    for name, tensor_type in input_types(parts).items():
+        specs[name] = tf.TensorSpec((None, *tensor_type.shape), tensor_type.dtype, name)
+    function = tf.function(act, autograph=False).get_concrete_function(**specs)
+    # A stored graph no longer has the Python code of its custom gradients.
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(path), signatures=function, options=options)
 
 
@@ -44,7 +42,44 @@ def load(policy: Policy, path: Path) -> GraphPolicy:
     tf = tensorflow()
     loaded = tf.saved_model.load(str(path))
 
-    def run(given: Tensors) -> Any:
-        return loaded.signatures["serving_default"](**{name: tf.constant(batch) for name, batch in given.items()})
+    def run(inputs: Tensors) -> Any:
+        tensors = {name: tf.constant(batch) for name, batch in inputs.items()}
+        return loaded.signatures["serving_default"](**tensors)
 
     return GraphPolicy(policy, run)
+
+
+def is_replaceable(path: Path) -> bool:
+    """Whether `path` is an empty folder, or a folder with a SavedModel and nothing else."""
+    if not path.is_dir():
+        return False
+    names = {entry.name for entry in path.iterdir()}
+    if not names:
+        return True
+    return _MAIN_FILE in names and names <= _CONTENTS
+
+
+def _act_with_model(model: Any, parts: PolicyParts) -> Callable[..., Tensors]:
+    def act(**inputs: Any) -> Tensors:
+        return keras_file.call_by_name(model, inputs, output_types(parts))
+
+    return act
+
+
+def _act_with_graph(network: GraphNetwork, complete: Floats, parts: PolicyParts) -> Callable[..., Tensors]:
+    tf = tensorflow()
+
+    def forward_row(row: tuple[Any, Any]) -> tuple[Any, ...]:
+        inputs, memory = row
+        return tuple(network.apply(tf.constant(complete), inputs, memory))
+
+    def forward_batch(inputs: Any, memory: Any) -> Any:
+        """The stored graph takes one observation at a time."""
+        if memory is None:
+            memory = inputs[:, :0]  # an empty row for each observation
+        return tf.map_fn(forward_row, (inputs, memory))
+
+    def act(**inputs: Any) -> Tensors:
+        return step(keras_file.KerasOperations(), parts, inputs, forward_batch)
+
+    return act
