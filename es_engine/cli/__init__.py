@@ -1,1 +1,1 @@
-"""The commands, one a file: parse, call, print."""
+"""The commands. Each has a file that parses its flags, calls the library and prints the result."""

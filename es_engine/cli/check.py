@@ -1,12 +1,14 @@
-"""es-check"""
+"""es-check: try a run's settings and this machine, without training."""
 
-import contextlib
 import itertools
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from es_engine.cli.command import FAILED, Parser, run_command
-from es_engine.cli.train import add_training_flags, training_keywords
-from es_engine.cluster import current_launch, open_pool
+from es_engine.cli.flags import add_training_flags, start_logging, training_keywords
+from es_engine.cluster import Pool, current_launch, open_pool
+
+if TYPE_CHECKING:
+    from es_engine.training.config.parse import Request
 
 _DESCRIPTION = """\
 Try what es-train would do with the same arguments, in a few seconds and without writing a run.
@@ -25,20 +27,36 @@ def main() -> NoReturn:
 
 
 def _check() -> int:
-    keywords = training_keywords(add_training_flags(Parser("es-check", _DESCRIPTION, _EXAMPLES)).parse())
-    with contextlib.ExitStack() as stack:
-        pool = stack.enter_context(open_pool(keywords["workers"])) if current_launch() else None
-        if pool and not pool.is_master:
+    arguments = add_training_flags(Parser("es-check", _DESCRIPTION, _EXAMPLES)).parse()
+    start_logging(arguments)
+    keywords = training_keywords(arguments)
+    # Under a launcher the pool opens first, so that only the master reads the settings and reports a mistake.
+    # Otherwise the settings come first, because a file may give the number of workers.
+    request = None if current_launch() else _read_request(arguments.target, keywords)
+    workers = arguments.workers if request is None else request.workers
+    with open_pool(workers) as pool:
+        if not pool.is_master:
             pool.serve()
             return 0
-        from es_engine.experiments.check import check_machine, check_run
-        from es_engine.training.config.parse import read_request
+        if request is None:
+            request = _read_request(arguments.target, keywords)
+        return _print_findings(pool, request)
 
-        request = read_request(keywords.pop("target"), keywords)
-        pool = pool or stack.enter_context(open_pool(request.workers))
-        failed = False
-        for finding in itertools.chain(check_machine(pool), check_run(pool, request)):
-            failed |= finding.status == "FAILED"
-            if finding.status != "ok" or not request.quiet:
-                print(finding, flush=True)
-    return FAILED if failed else 0
+
+def _read_request(target: str | None, keywords: dict[str, Any]) -> "Request":
+    from es_engine.training.config.parse import read_request  # It is slow to import, and only the master needs it.
+
+    return read_request(target, keywords)
+
+
+def _print_findings(pool: Pool, request: "Request") -> int:
+    """Print each finding as soon as it is made, and return the exit status."""
+    from es_engine.experiments.check import check_machine, check_run
+
+    status = 0
+    for finding in itertools.chain(check_machine(pool), check_run(pool, request)):
+        if finding.status == "FAILED":
+            status = FAILED
+        if finding.status != "ok" or not request.quiet:
+            print(finding, flush=True)
+    return status

@@ -1,14 +1,14 @@
-"""es-eval"""
+"""es-eval: measure a saved policy."""
 
 import contextlib
 import json
 import sys
 from typing import NoReturn
 
-from es_engine.cli.command import FAILED, Parser, run_command
-from es_engine.cluster import launcher_rank
+from es_engine.cli.command import FAILED, Parser, is_first_rank, run_command
+from es_engine.cli.flags import add_rank_flags, assignments, start_logging
 from es_engine.experiments.evaluate import execute
-from es_engine.quantities import assignment, count
+from es_engine.quantities import count
 
 _DESCRIPTION = """\
 Measure a saved policy in Gymnasium's own environment.
@@ -20,6 +20,31 @@ def main() -> NoReturn:
 
 
 def _evaluate() -> int:
+    arguments = _parser().parse()
+    start_logging(arguments)
+    env_args = assignments("--env-arg", arguments.env_arg)
+    # An environment may print, which would spoil the JSON.
+    with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):
+        report = execute(
+            arguments.run,
+            arguments.episodes,
+            arguments.seed,
+            arguments.video,
+            arguments.env,
+            env_args,
+            arguments.workers,
+        )
+    if is_first_rank():
+        if arguments.json:
+            print(json.dumps(report.tree(), allow_nan=False))
+        else:
+            print(report)
+            if arguments.video is not None:
+                print(f"Wrote {arguments.video}: the episode with seed {report.seed}")
+    return 0 if report.evaluation.returns else FAILED
+
+
+def _parser() -> Parser:
     parser = Parser("es-eval", _DESCRIPTION)
     add = parser.add_argument
     add("run", metavar="RUN", help="a run folder, its policy.h5, or its checkpoint.h5 for the latest centre")
@@ -28,21 +53,6 @@ def _evaluate() -> int:
     add("--video", metavar="FILE", help="an .mp4 or .gif of the first episode; needs no display")
     add("--env", metavar="ENV", help="another environment with the same spaces")
     add("--env-arg", action="append", default=[], metavar="KEY=VALUE", help="an argument for the environment")
-    add("--workers", type=count, metavar="N", help="ranks to start on this machine")
+    add_rank_flags(add)
     add("--json", action="store_true", help="print one JSON object")
-    arguments = parser.parse()
-    changes = dict(assignment("--env-arg", text) for text in arguments.env_arg)
-    with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):  # an environment may print
-        report = execute(
-            arguments.run,
-            arguments.episodes,
-            arguments.seed,
-            arguments.video,
-            arguments.env,
-            changes,
-            arguments.workers,
-        )
-    if not launcher_rank():
-        filmed = f"\nWrote {arguments.video}: the episode with seed {report.seed}" * (arguments.video is not None)
-        print(json.dumps(report.tree(), allow_nan=False) if arguments.json else f"{report}{filmed}")
-    return 0 if report.evaluation.returns else FAILED
+    return parser

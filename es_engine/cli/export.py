@@ -1,9 +1,8 @@
-"""es-export"""
+"""es-export: write a policy in a form that runs without es-engine."""
 
 from typing import NoReturn
 
-from es_engine.cli.command import Parser, run_command
-from es_engine.cluster import launcher_rank
+from es_engine.cli.command import Parser, is_first_rank, run_command
 
 _DESCRIPTION = """\
 Write a policy in a form that runs without es-engine, with its filter, memory and action decoding.
@@ -29,7 +28,7 @@ def _export() -> int:
     add("--policy", metavar="NAME", help="which policy, if the run has several")
     add("--env", metavar="ENV", help="check in this environment, in place of the run's own")
     arguments = parser.parse()
-    if not launcher_rank():
+    if is_first_rank():
         from es_engine.experiments.export import export
 
         print(export(arguments.run, arguments.out, policy=arguments.policy, env=arguments.env))

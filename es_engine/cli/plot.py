@@ -1,13 +1,12 @@
-"""es-plot"""
+"""es-plot: draw the learning curves of runs."""
 
 from typing import NoReturn
 
-from es_engine.cli.command import Parser, run_command
-from es_engine.cluster import launcher_rank
+from es_engine.cli.command import Parser, is_first_rank, run_command
 
 _DESCRIPTION = """\
 Draw learning curves, with a panel for each environment, and print the final returns.
-Runs that differ only in their seed make one median with a band. A single run gets a sheet of diagnostics."""
+Runs that differ only in their seed make one median with a band. A single run gets diagnostics."""
 
 
 def main() -> NoReturn:
@@ -22,7 +21,7 @@ def _plot() -> int:
     add("--x", default="steps", metavar="AXIS", help="steps (the default), generations or time")
     add("--y", metavar="METRIC", help="any key of metrics.jsonl (default: eval_return, or else return_mean)")
     arguments = parser.parse()
-    if not launcher_rank():
+    if is_first_rank():
         from es_engine.experiments.plots.plot import plot
         from es_engine.training.display import say
 

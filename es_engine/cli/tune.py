@@ -1,9 +1,9 @@
-"""es-tune"""
+"""es-tune: search for better settings."""
 
 from typing import NoReturn
 
 from es_engine.cli.command import Parser, run_command
-from es_engine.cli.train import add_training_flags, training_keywords
+from es_engine.cli.flags import add_training_flags, start_logging, training_keywords
 from es_engine.experiments.tuning.tune import execute
 from es_engine.search.stopping import RESUMABLE, StopRequests
 
@@ -30,8 +30,9 @@ def main() -> NoReturn:
 
 def _tune() -> int:
     with StopRequests() as stop_requests:
-        keywords = training_keywords(_parser().parse())
-        study = execute(keywords.pop("target"), keywords, stop_requests)
+        arguments = _parser().parse()
+        start_logging(arguments)
+        study = execute(arguments.target, training_keywords(arguments), stop_requests)
         stop_requests.outlast()
     return 0 if study.finished else RESUMABLE
 
@@ -42,6 +43,6 @@ def _parser() -> Parser:
     add("--space", metavar="FILE", help="ranges and choices in TOML (default: the algorithm's own)")
     add("--trials", metavar="N", help="in the whole study (default: 30)")
     add("--seeds", metavar="N", help="runs in each trial (default: 3)")
-    add("--finalists", metavar="N", help="leaders to run again on new seeds (default: a fifth of the trials, up to 4)")
+    add("--finalists", metavar="N", help="best trials to run again on new seeds (default: a fifth of them, up to 4)")
     add("--no-prune", dest="prune", action="store_false", default=None, help="train poor trials to the end too")
     return add_training_flags(parser)

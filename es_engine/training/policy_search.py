@@ -13,6 +13,7 @@ from es_engine.search.stopping import StopRequests
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree, keys
 from es_engine.training.config.files import upgraded
+from es_engine.training.config.resolve import ORIGINS_KEY
 from es_engine.training.evaluator import EvaluatedPolicy, PolicyEvaluator
 from es_engine.training.preparation import Prepared
 from es_engine.training.run import PolicyRunState, Run
@@ -143,7 +144,8 @@ class PolicySearch(SearchLoop):
         checkpoint["trainer"] = self._trainer.state()
         checkpoint[keys.EVALUATOR] = self._evaluator.state()
         checkpoint["latest"] = self._state.latest
-        checkpoint[keys.RAW_OPTIONS] = self._prepared.asked
+        checkpoint[keys.RAW_OPTIONS] = self._prepared.raw_options
+        checkpoint[ORIGINS_KEY] = self._prepared.origin_texts(self._settings)
         self._folder.save_checkpoint(checkpoint)
         self._save_policy()
 

@@ -1,61 +1,123 @@
-"""All that happens before a run writes anything, so that bad settings leave no trace."""
+"""Builds all that a run needs before it writes anything, so that bad settings leave no files behind."""
 
-import dataclasses
-import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-import es_engine
+from es_engine.cluster import current_launch
 from es_engine.rollouts.simd.choice import announce_on_stderr
 from es_engine.search.folder import RunFolder
-from es_engine.storage import Tree
-from es_engine.training.config.files import toml_text, upgraded
+from es_engine.storage import Tree, keys
+from es_engine.training.config.files import commented_toml_text, upgraded
+from es_engine.training.config.layers import DEFAULT, Layer, Origin
+from es_engine.training.config.naming import default_folder
 from es_engine.training.config.parse import Request
-from es_engine.training.config.resolve import default_folder, resolve, resolve_stored
-from es_engine.training.config.schema import Settings
+from es_engine.training.config.resolve import resolve_new, resolve_stored, stored_layer, with_choices
+from es_engine.training.config.schema import STOPS, Flat, Settings
 from es_engine.training.problem import Problem, env_factory_of, new_problem, stored_problem
 from es_engine.training.trainer import PolicyTrainer
-
-_LIBRARIES = ("numpy", "numba", "gymnasium", "mujoco", "h5py", "tensorflow")
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """A new or resumed run that is ready to start."""
+
     settings: Settings
+    origins: Mapping[str, Origin]
+    """Where each setting came from, by dotted key."""
+    notes: list[str]
+    """A line for each rule that changed or dropped a value that the user wrote. The run's summary prints them."""
     folder: RunFolder
     problem: Problem
     trainer: PolicyTrainer
-    checkpoint: Tree | None  # from which the run resumes
-    asked: Tree  # the optimizer's options before it resolved them, so that the same command is known again
+    checkpoint: Tree | None
+    """The checkpoint from which the run resumes. None for a new run."""
+    raw_options: Tree
+    """The optimizer's options as they were first given. A resume compares the user's options with these too."""
 
     def config_text(self, settings: Settings) -> str:
-        """The text of config.toml. `settings` are this run's, perhaps with the stops of the stored run put back."""
-        return toml_text(settings.tree())
+        """The text of config.toml. `settings` are as for `origin_texts`."""
+        return commented_toml_text(settings.tree(), self.origin_texts(settings))
+
+    def origin_texts(self, settings: Settings) -> dict[str, str]:
+        """Each origin as config.toml and the checkpoint store it.
+
+        `settings` are this run's. They have other stops if a resumed run had passed the requested ones already.
+        """
+        origins = dict(self.origins)
+        if self.checkpoint is not None and _stops(settings) != _stops(self.settings):
+            origins |= _origins_of_restored_stops(settings, stored_layer(self.checkpoint))
+        return {key: str(origins[key]) for key in settings.flat()}
 
 
 def prepare(request: Request) -> Prepared:
-    folder = RunFolder(request.out or default_folder(request, resolve(request)[0]))
+    """Resume the run in the request's folder, or else set up a new one."""
+    folder = RunFolder(request.out or default_folder(request, resolve_new(request).settings))
     checkpoint = folder.load_checkpoint()
-    announce = None if request.quiet else announce_on_stderr
     if checkpoint is None:
-        settings, algorithm = resolve(request)
-        asked = settings.optimizer
-        env_factory = env_factory_of(settings, request.folders, request.objects.get("env"))
-        problem = new_problem(settings, env_factory, request.objects.get("policy"), announce)
+        resolved = resolve_new(request)
+        raw_options = resolved.settings.optimizer
     else:
         checkpoint = upgraded(checkpoint)
-        request.folders = tuple(dict.fromkeys([*checkpoint["folders"], *request.folders]))
-        asked = checkpoint.get("asked", {})
-        settings, algorithm = resolve_stored(request, checkpoint["settings"], asked, folder.name)
-        env_factory = env_factory_of(settings, request.folders, request.objects.get("env"))
-        problem = stored_problem(settings, env_factory, checkpoint["problem"], announce)
-    trainer = algorithm.trainer(problem, settings)
+        resolved = resolve_stored(request, checkpoint, folder.name)
+        raw_options = checkpoint.get(keys.RAW_OPTIONS, {})
+
+    problem = _build_problem(request, resolved.settings, resolved.folders, checkpoint)
+    trainer = resolved.algorithm.trainer(problem, resolved.settings)
     if checkpoint is not None:
         trainer.load_state(checkpoint["trainer"])
-    settings = dataclasses.replace(settings, optimizer=trainer.options, physics=problem.physics)
-    return Prepared(settings, folder, problem, trainer, checkpoint, asked)
+
+    resolved = with_choices(resolved, trainer.options, problem.physics)
+    notes = resolved.notes() + _ignored_workers_note(request)
+    if checkpoint is not None:
+        notes += _passed_stop_notes(resolved.settings, checkpoint)
+    return Prepared(
+        settings=resolved.settings,
+        origins=resolved.origins,
+        notes=notes,
+        folder=folder,
+        problem=problem,
+        trainer=trainer,
+        checkpoint=checkpoint,
+        raw_options=raw_options,
+    )
 
 
-def library_versions() -> dict[str, str]:
-    """Of those that the run has loaded."""
-    loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
-    return {"es-engine": es_engine.__version__} | {name: str(version) for name, version in loaded.items() if version}
+def _build_problem(request: Request, settings: Settings, folders: tuple[str, ...], checkpoint: Tree | None) -> Problem:
+    env_factory = env_factory_of(settings, folders, request.objects.get("env"))
+    announce = None if request.quiet else announce_on_stderr
+    if checkpoint is None:
+        return new_problem(settings, env_factory, request.objects.get("policy"), announce)
+    return stored_problem(settings, env_factory, checkpoint["problem"], announce)
+
+
+def _ignored_workers_note(request: Request) -> list[str]:
+    """Under a launcher, the pool opens before the file is read. So one file serves a laptop and a cluster."""
+    if request.workers_from_file and current_launch() is not None:
+        return [f"workers = {request.workers}: the file's value is ignored, because a launcher started the ranks"]
+    return []
+
+
+def _passed_stop_notes(settings: Settings, checkpoint: Tree) -> list[str]:
+    """A resumed run ends at once at a new stop that it has passed, and does not store that stop (see stops.py)."""
+    latest = checkpoint["latest"]
+    totals = {"generations": latest.get("generation", 0), "timesteps": latest.get("timesteps", 0)}
+    notes = []
+    for key, stop in _stops(settings).items():
+        is_new = stop != checkpoint["settings"].get(key)
+        if is_new and key in totals and stop < totals[key]:
+            notes.append(f"{key} = {stop}: not used, because the run has {totals[key]:,} already and keeps them all")
+    return notes
+
+
+def _origins_of_restored_stops(settings: Settings, stored: Layer) -> dict[str, Origin]:
+    origins = {}
+    for key, stop in _stops(settings).items():
+        if stop == stored.get(key):
+            origins[key] = stored.origin(key)
+        else:
+            origins[key] = DEFAULT.because("where the run ended, as it had passed the stop that a resume asked for")
+    return origins
+
+
+def _stops(settings: Settings) -> Flat:
+    return {key: value for key, value in settings.flat().items() if key in STOPS}

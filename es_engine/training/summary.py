@@ -24,6 +24,7 @@ def summary(prepared: Prepared, pool: Pool, generation: int) -> str:
         ("until", _stops(settings)),
         ("ranks", _ranks(pool)),
         ("folder", folder),
+        *(("note", note) for note in prepared.notes),
     ]
     return "\n".join(f"{label:<10} {text}" for label, text in rows)
 

@@ -19,13 +19,18 @@ LINE = f"{Path(__file__).parent.parent / 'training' / 'toys.py'}:Line"
 
 
 def returns_in_gymnasium(folder, name, seeds):
-    env, policy, returns = gymnasium.make(name), es.load_policy(folder), []
+    env = gymnasium.make(name)
+    policy = es.load_policy(folder)
+    returns = []
     for seed in seeds:
-        observation, over, total = env.reset(seed=seed)[0], False, 0.0
+        observation, _ = env.reset(seed=seed)
+        over = False
+        total = 0.0
         policy.reset()
         while not over:
             observation, reward, terminated, truncated, _ = env.step(policy.act(observation))
-            over, total = terminated or truncated, total + reward
+            over = terminated or truncated
+            total += reward
         returns.append(total)
     return returns
 
@@ -77,6 +82,20 @@ def test_a_mistake_gives_one_message_for_the_job(cli, arguments, message, tmp_pa
 def test_idle_ranks_get_a_warning(cli):
     done = cli("es-train", LINE, "--population", 2, "--generations", 1, "--target-return", "-1e-9", ranks=3)
     assert done.stderr.count("warning: there are 3 ranks but only 2 episodes") == 1
+
+
+@pytest.mark.parametrize(("flags", "ranks"), [([], 2), (["--workers", 2], None)])
+def test_every_rank_logs_and_the_level_is_not_stored(cli, flags, ranks):
+    line = ["es-train", LINE, "--population", 400, "--generations", 20, "--out", "run", "--quiet"]
+    done = cli(*line, "--log-level", "debug", *flags, ranks=ranks)
+    assert set(re.findall(r" rank (\d) DEBUG ", done.stderr)) == {"0", "1"}
+    assert "log_level" not in Path("run/config.toml").read_text()
+
+
+def test_a_launcher_says_that_it_ignores_the_workers_of_a_file(cli):
+    Path("a.toml").write_text("workers = 8")
+    done = cli("es-train", "a.toml", "--generations", 1, ranks=1)
+    assert "workers = 8: the file's value is ignored" in done.stdout
 
 
 def test_a_terminal_gets_a_live_display():

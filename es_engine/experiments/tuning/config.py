@@ -1,68 +1,106 @@
-"""What a study is of: its first settings, its space and its seeds. Checked before anything is written."""
+"""What a study searches: its first settings, its space and its seeds. All is checked before anything is written."""
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from es_engine import validation
 from es_engine.errors import UsageError
-from es_engine.experiments.tuning.space import Space, default_space, parse_space, read_space
+from es_engine.experiments.tuning.space import SearchSpace, default_space, parse_space, read_space
 from es_engine.quantities import count
 from es_engine.search.folder import CHECKPOINT_FILE
-from es_engine.storage import atomic_write
+from es_engine.storage import Tree, atomic_write
+from es_engine.training.config.derive import DEFAULT_STOP
 from es_engine.training.config.files import VERSION_KEY, read_toml, toml_text, with_added_settings
-from es_engine.training.config.parse import Request, overlay
-from es_engine.training.config.resolve import default_folder, own_settings, resolve
+from es_engine.training.config.layers import DEFAULT, EMPTY, FILE, STUDY, Layer
+from es_engine.training.config.merge import merge, overlay
+from es_engine.training.config.naming import default_folder
+from es_engine.training.config.parse import Request
+from es_engine.training.config.resolve import resolve_new
 from es_engine.training.config.schema import Flat, Settings
-from es_engine.training.preparation import prepare
+from es_engine.training.preparation import Prepared, prepare
 
-DESIGN_FILE, JOURNAL_FILE, BEST_FILE, PICTURE_FILE = "study.toml", "journal.jsonl", "best.toml", "study.png"
+STUDY_FILE = "study.toml"
+JOURNAL_FILE = "journal.jsonl"
+BEST_FILE = "best.toml"
+PLOT_FILE = "study.png"
 TRIALS_FOLDER = "trials"
-MOST_TRIALS, MOST_SEEDS = 10_000, 1000
-_DEFAULTS = {"trials": 30, "seeds": 3, "prune": True}
-_MAY_CHANGE = ("trials", "finalists")  # on a resume
-_TRIALS_PER_FINALIST, _USUAL_FINALISTS = 5, 4
-_FINAL_SEEDS = 3  # for each seed of a trial
-_DEFAULT_BUDGET = {"timesteps": 1_000_000}  # for settings whose only stop is a target
-_FREE = ("checkpoint_every", "tensorboard")  # these cannot change a score
+DESIGN_FILE = STUDY_FILE
+PICTURE_FILE = PLOT_FILE
+
+MAX_TRIALS = 10_000
+MAX_SEEDS = 1000
+
+_DEFAULT_OPTIONS = {"trials": 30, "seeds": 3, "prune": True}
+_MUTABLE_OPTIONS = ("trials", "finalists")  # A resumed study may be given new values for these options.
+_MUTABLE_SETTINGS = ("checkpoint_every", "tensorboard")  # It may also be given these, which cannot change a score.
+_TRIALS_PER_FINALIST = 5
+_MAX_DEFAULT_FINALISTS = 4
+_FINAL_SEEDS_FACTOR = 3  # A finalist runs on this many times the seeds of a trial.
+_STORED_TYPES = {
+    VERSION_KEY: int,
+    "complete": bool,
+    "folders": list,
+    "settings": dict,
+    "space": dict,
+    "trials": int,
+    "seeds": int,
+    "prune": int,
+}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StudyConfig:
+    """The checked configuration of a study. It makes the request for each run of a trial.
+
+    A trial is described by its `changes`: the values, by dotted key, that it puts over the user's settings.
+    """
+
     folder: Path
-    start: Request  # its flags hold all that the user gave
-    written: Flat  # the space
+    start: Request
+    """The user's request. Its `flags` hold all that the user gave, the file's settings too."""
+    first: Flat
+    """Every setting of the first trial."""
+    space: SearchSpace
+    written_space: Flat
+    """The space as the user wrote it, which is how it is stored."""
     trials: int
     seeds: int
+    """Runs in each trial."""
     prune: bool
-    asked_finalists: int | None
-    space: Space = dataclasses.field(default_factory=dict)
-    first: Flat = dataclasses.field(default_factory=dict)  # every setting of the first trial
+    requested_finalists: int | None
+    notes: list[str]
+    """A line for each rule that changed or dropped a value that the user wrote."""
 
     @property
     def budget(self) -> Flat:
-        """A target is left out: a score means something only at an equal cost."""
-        return {key: self.first[key] for key in ("generations", "timesteps") if key in self.first} or _DEFAULT_BUDGET
+        """The stops of every run. A target is left out, because scores can be compared only at an equal cost."""
+        counts: Flat = {key: self.first[key] for key in ("generations", "timesteps") if key in self.first}
+        return counts or DEFAULT_STOP
 
     @property
     def finalists(self) -> int:
-        usual = min(self.trials // _TRIALS_PER_FINALIST, _USUAL_FINALISTS)
-        return usual if self.asked_finalists is None else self.asked_finalists
+        """How many of the best trials run again on new seeds."""
+        if self.requested_finalists is not None:
+            return self.requested_finalists
+        return min(self.trials // _TRIALS_PER_FINALIST, _MAX_DEFAULT_FINALISTS)
 
     @property
     def final_seeds(self) -> range:
-        """They come before the trials' seeds, so that they stay new however far a study is extended."""
-        return range(self.first["seed"], self.first["seed"] + _FINAL_SEEDS * self.seeds)
+        """The finalists' seeds. They come before the trials' seeds, so they stay unused when a study is extended."""
+        first = self.first["seed"]
+        return range(first, first + _FINAL_SEEDS_FACTOR * self.seeds)
 
     def trial_seeds(self, number: int) -> range:
-        """No two trials share one, or the sampler would learn the settings that happen to suit those few seeds."""
+        """Each trial has its own seeds. With common seeds, the search would favour settings that suit those few."""
         first = self.final_seeds.stop + number * self.seeds
         return range(first, first + self.seeds)
 
     def suggest(self, trial: Any) -> Flat:
-        """An option is searched only under the algorithms that have it."""
+        """Draw the changes for an Optuna trial."""
         changes: Flat = {}
         for key, dimension in self.space.items():
             if self.applies(key, changes):
@@ -70,109 +108,183 @@ class StudyConfig:
         return changes
 
     def applies(self, key: str, changes: Flat) -> bool:
+        """Whether to search `key` in a trial. An option is searched only under the algorithms that have it."""
         if "algorithm" not in changes or not key.startswith("optimizer."):
             return True
-        return key.partition(".")[2] in resolve(self._request({"algorithm": changes["algorithm"]}))[1].options
+        algorithm = resolve_new(self._request({"algorithm": changes["algorithm"]})).algorithm
+        return key.removeprefix("optimizer.") in algorithm.options
 
     def settings(self, changes: Flat) -> Settings:
-        return resolve(self._request(changes))[0]
+        """A trial's settings, with the user's own seed and stops."""
+        return resolve_new(self._request(changes)).settings
 
     def trial_folder(self, number: int) -> Path:
         return self.folder.absolute() / TRIALS_FOLDER / f"{number:03}"
 
     def runs(self, number: int, changes: Flat, seeds: range) -> list[Request]:
-        return [
-            self._request(changes | self.budget | {"seed": seed}, self.trial_folder(number) / f"seed{seed}")
-            for seed in seeds
-        ]
+        """The request for each run of a trial."""
+        folder = self.trial_folder(number)
+        return [self._request(changes | self.budget | {"seed": seed}, folder / f"seed{seed}") for seed in seeds]
 
     def save(self) -> None:
-        own = {key: getattr(self, key) for key in _DEFAULTS}
-        own |= {} if self.asked_finalists is None else {"finalists": self.asked_finalists}
-        origin = {"complete": self.start.complete, "folders": list(self.start.folders), "settings": self.start.flags}
-        atomic_write(self.folder / DESIGN_FILE, toml_text(own | origin | {"space": self.written}).encode())
+        tree: Tree = {"trials": self.trials, "seeds": self.seeds, "prune": self.prune}
+        if self.requested_finalists is not None:
+            tree["finalists"] = self.requested_finalists
+        tree["complete"] = self.start.complete
+        tree["folders"] = list(self.start.folders)
+        tree["settings"] = dict(self.start.flags)
+        tree["space"] = self.written_space
+        atomic_write(self.folder / STUDY_FILE, toml_text(tree).encode())
 
     def _request(self, changes: Flat, out: Path | None = None) -> Request:
-        given, objects = self.start.flags, self.start.objects
-        if changes.get("algorithm", given["algorithm"]) != given["algorithm"]:
-            given = {key: value for key, value in given.items() if not key.startswith("optimizer.")}
-        objects = {key: thing for key, thing in objects.items() if key not in changes}
-        return dataclasses.replace(self.start, flags=overlay(given, changes), objects=objects, out=out)
+        given, trial = _drop_options_of_other_algorithm(self.start.flags, Layer.of(changes, STUDY))
+        objects = {key: thing for key, thing in self.start.objects.items() if key not in changes}
+        return dataclasses.replace(self.start, flags=overlay(given, trial), objects=objects, out=out)
 
 
-def study_config(request: Request, space: Any, wishes: dict[str, Any]) -> StudyConfig:
-    """`wishes` are the study's own settings that were given. A folder that holds a study supplies the rest."""
-    wishes = {key: count(value) for key, value in wishes.items() if value is not None}
-    folder = request.out or Path("studies", default_folder(request, resolve(request)[0]).name)
-    start = dataclasses.replace(request, file={}, flags=own_settings(request), out=None)
-    written = None if space is None else read_space(space)
-    if os.path.isfile(folder / DESIGN_FILE):
-        stored = _load(folder / DESIGN_FILE)
-        start = _resumed(folder, start, stored, wishes | ({} if written is None else {"space": written}))
-        wishes, written = {key: stored.get(key) for key in (*_DEFAULTS, "finalists")} | wishes, stored["space"]
+def study_config(request: Request, space: Any, options: Mapping[str, Any]) -> StudyConfig:
+    """The configuration of a new study, or of the one in the request's folder.
+
+    `options` may have `trials`, `seeds`, `finalists` and `prune`. None, there or as `space`, means not given.
+    """
+    given = {key: count(value) for key, value in options.items() if value is not None}
+    if space is not None:
+        given["space"] = read_space(space)
+    folder = request.out or _default_study_folder(request)
+    start = dataclasses.replace(request, file=EMPTY, flags=merge(request), out=None)
+
+    if os.path.isfile(folder / STUDY_FILE):
+        stored = _load(folder / STUDY_FILE)
+        start = _resumed_start(folder, start, stored, given)
+        stored_options = {key: stored.get(key) for key in (*_DEFAULT_OPTIONS, "finalists")}
+        chosen = stored_options | given | {"space": stored["space"]}
     else:
-        _check_unused(folder)
-        start.flags["algorithm"] = resolve(start)[0].algorithm  # or a trial's options could lead to another
-        start.flags.setdefault("physics", "auto")  # a stored study without it is of the first release
-    wishes = _DEFAULTS | wishes
-    trials = validation.whole("trials", wishes["trials"], 1, MOST_TRIALS)
-    seeds = validation.whole("seeds", wishes["seeds"], 1, MOST_SEEDS)
-    if (finalists := wishes.get("finalists")) is not None:
-        finalists = validation.whole("finalists", finalists, 0, MOST_TRIALS)
-    if not isinstance(wishes["prune"], bool):
-        raise UsageError(f"prune must be true or false, got {wishes['prune']!r:.80}")
-    first = prepare(dataclasses.replace(start, out=folder / TRIALS_FOLDER)).settings.flat()
+        _require_unused(folder)
+        start = _new_start(start)
+        chosen = _DEFAULT_OPTIONS | given
+
+    config = _checked_config(folder, start, chosen)
+    _check_space(config)
+    return config
+
+
+def _default_study_folder(request: Request) -> Path:
+    run_folder = default_folder(request, resolve_new(request).settings)
+    return Path("studies", run_folder.name)
+
+
+def _new_start(start: Request) -> Request:
+    """Fix the choices that must be the same in every trial."""
+    resolved = resolve_new(start)
+    # If the algorithm were left open, the options of a trial could lead to another one.
+    flags = start.flags.with_value("algorithm", resolved.settings.algorithm, resolved.origins["algorithm"])
+    if "physics" not in flags:  # A stored study without this key is of release 0.1.0, and uses mujoco.
+        flags = flags.with_value("physics", "auto", DEFAULT)
+    return dataclasses.replace(start, flags=flags, folders=resolved.folders)
+
+
+def _resumed_start(folder: Path, start: Request, stored: Tree, given: Mapping[str, Any]) -> Request:
+    """The stored study's request. Refuses any option or setting that would make new trials unlike the old ones."""
+    stored_start = dataclasses.replace(
+        start,
+        flags=Layer.of(with_added_settings(stored["settings"]), FILE.because(f"from {STUDY_FILE}")),
+        complete=stored["complete"],
+        folders=tuple(dict.fromkeys([*stored["folders"], *start.folders])),
+    )
+    changed = [key for key, value in given.items() if key not in _MUTABLE_OPTIONS and value != stored[key]]
+    changed += _changed_settings(stored_start, start.flags)
+    if changed:
+        raise UsageError(
+            f"{folder} holds a study with other values of {', '.join(changed)}: see its {STUDY_FILE}. "
+            "Leave them out to resume it, or give another --out"
+        )
+    return dataclasses.replace(stored_start, flags=stored_start.flags | start.flags.only(_MUTABLE_SETTINGS))
+
+
+def _changed_settings(stored_start: Request, given: Layer) -> list[str]:
+    requested_start = dataclasses.replace(stored_start, flags=stored_start.flags | given)
+    before = resolve_new(stored_start).settings.flat()
+    after = resolve_new(requested_start).settings.flat()
+    # Comparing the texts makes NaN the same as NaN.
+    return [key for key in given.without(_MUTABLE_SETTINGS) if repr(before.get(key)) != repr(after.get(key))]
+
+
+def _checked_config(folder: Path, start: Request, options: Mapping[str, Any]) -> StudyConfig:
+    trials = validation.whole("trials", options["trials"], 1, MAX_TRIALS)
+    seeds = validation.whole("seeds", options["seeds"], 1, MAX_SEEDS)
+    finalists = options.get("finalists")
+    if finalists is not None:
+        finalists = validation.whole("finalists", finalists, 0, MAX_TRIALS)
+    prune = validation.flag("prune", options["prune"])
+
+    prepared = prepare(dataclasses.replace(start, out=folder / TRIALS_FOLDER))
+    first = prepared.settings.flat()
     if first["eval_every"] == 0:
         raise UsageError("a trial's score comes from its evaluations, and eval_every is 0; turn evaluation on")
-    written = written or default_space(first)
-    design = StudyConfig(
-        folder, start, written, trials, seeds, wishes["prune"], finalists, parse_space(written, first), first
+    written_space = options.get("space") or default_space(first)
+    return StudyConfig(
+        folder=folder,
+        start=start,
+        first=first,
+        space=parse_space(written_space, first),
+        written_space=written_space,
+        trials=trials,
+        seeds=seeds,
+        prune=prune,
+        requested_finalists=finalists,
+        notes=prepared.notes + _unused_target_note(prepared),
     )
-    _check_space(design)
-    return design
 
 
-def _check_space(design: StudyConfig) -> None:
+def _unused_target_note(prepared: Prepared) -> list[str]:
+    target = prepared.settings.target_return
+    if target is None or not prepared.origins["target_return"].is_users:
+        return []
+    return [f"target_return = {target:g}: only {BEST_FILE} gets it, because trials are compared at an equal cost"]
+
+
+def _drop_options_of_other_algorithm(given: Layer, trial: Layer) -> tuple[Layer, Layer]:
+    """The user's options are for the user's algorithm. A trial of another algorithm starts from its defaults."""
+    options = given.starting_with("optimizer.")
+    if not options or trial.get("algorithm", given["algorithm"]) == given["algorithm"]:
+        return given, trial
+    names = ", ".join(key.removeprefix("optimizer.") for key in options)
+    return given.without(options), trial.with_note("algorithm", f"drops the options for {given['algorithm']}: {names}")
+
+
+def _check_space(config: StudyConfig) -> None:
     """Find a misspelt option or a value of the wrong kind now, and not as one failed trial after another."""
-    algorithms = design.space["algorithm"].values if "algorithm" in design.space else []
-    contexts = [{"algorithm": name} for name in algorithms] or [{}]
-    for key, dimension in design.space.items():
-        context = next((each for each in contexts if design.applies(key, each)), contexts[0])
+    for key, dimension in config.space.items():
+        context = _context_for(config, key)
         for value in dimension.values:
             try:
-                design.settings(context | {key: value})
+                config.settings(context | {key: value})
             except UsageError as error:
                 raise UsageError(f"in the search space: {error}") from None
 
 
-def _check_unused(folder: Path) -> None:
+def _context_for(config: StudyConfig, key: str) -> Flat:
+    """The changes under which to try the values of `key`: the first of the searched algorithms that has it."""
+    if "algorithm" not in config.space:
+        return {}
+    contexts = [{"algorithm": name} for name in config.space["algorithm"].values]
+    for context in contexts:
+        if config.applies(key, context):
+            return context
+    return contexts[0]
+
+
+def _require_unused(folder: Path) -> None:
     if os.path.isfile(folder):
         raise UsageError(f"{folder} is a file; --out needs a folder")
-    for name in (JOURNAL_FILE, BEST_FILE, PICTURE_FILE, TRIALS_FOLDER, CHECKPOINT_FILE):
+    for name in (JOURNAL_FILE, BEST_FILE, PLOT_FILE, TRIALS_FOLDER, CHECKPOINT_FILE):
         if os.path.exists(folder / name):
-            raise UsageError(f"{folder} has a {name} but no {DESIGN_FILE}, so it holds no study; give another --out")
+            raise UsageError(f"{folder} has a {name} but no {STUDY_FILE}, so it holds no study; give another --out")
 
 
-def _load(path: Path) -> dict[str, Any]:
+def _load(path: Path) -> Tree:
     stored = read_toml(path)
-    kinds = {VERSION_KEY: int, "complete": bool, "folders": list, "settings": dict, "space": dict}
-    for key, kind in (kinds | dict.fromkeys(_DEFAULTS, int)).items():
+    for key, kind in _STORED_TYPES.items():
         if not isinstance(stored.get(key), kind):
             raise UsageError(f"{path} is not as es-tune writes it: it lacks {key}. Give another --out")
     return stored
-
-
-def _resumed(folder: Path, start: Request, stored: dict[str, Any], wishes: dict[str, Any]) -> Request:
-    folders = tuple(dict.fromkeys([*stored["folders"], *start.folders]))
-    old = dataclasses.replace(
-        start, flags=with_added_settings(stored["settings"]), complete=stored["complete"], folders=folders
-    )
-    changed = [key for key, value in wishes.items() if key not in _MAY_CHANGE and value != stored[key]]
-    before, after = resolve(old)[0].flat(), resolve(dataclasses.replace(old, flags=old.flags | start.flags))[0].flat()
-    changed += [key for key in start.flags if key not in _FREE and repr(before.get(key)) != repr(after.get(key))]
-    if changed:
-        raise UsageError(
-            f"{folder} holds a study with other values of {', '.join(changed)}: see its {DESIGN_FILE}. "
-            "Leave them out to resume it, or give another --out"
-        )
-    return dataclasses.replace(old, flags=old.flags | {key: start.flags[key] for key in _FREE if key in start.flags})

@@ -1,4 +1,11 @@
-"""Settings that follow from others: those of a warm start, of a Keras or `cnn` policy, and of an Atari game."""
+"""Step 3, derive: fill in what the user left out. Nothing here changes a value that the user wrote.
+
+From the weakest to the strongest, the layers are the algorithm's defaults, the preset, the preset's part for the
+algorithm, what the user's settings imply, and the user's settings. `Settings` has the defaults that remain.
+"""
+
+import dataclasses
+from dataclasses import dataclass
 
 import gymnasium
 
@@ -6,51 +13,186 @@ from es_engine.errors import UsageError
 from es_engine.policies.files import read_policy_file
 from es_engine.policies.networks import CNN, KERAS
 from es_engine.references import search_in
+from es_engine.training.algorithms import Algorithm, find_algorithm
+from es_engine.training.config.keys import dotted
+from es_engine.training.config.layers import DEFAULT, EMPTY, PRESET, Layer, Origin
+from es_engine.training.config.merge import listed, overlay, requested_algorithm
 from es_engine.training.config.parse import Request
-from es_engine.training.config.schema import Flat, flatten, validate
+from es_engine.training.config.schema import STOPS, Settings, flatten
+from es_engine.training.config.validate import validate
+from es_engine.training.presets import preset
 
-_FORMING = ("policy", "network.", "actions.squash", "actions.bins", "filter.enabled")  # what saved weights mean
-_OF_THE_FILTER = ("filter.floor", "filter.clip", "filter.cutoff")
-_OF_THE_ENVIRONMENT = ("env", "wrappers", "agents.")
-_ATARI_PIXELS = {
-    "env_args.frameskip": 1,  # the wrapper skips frames, as it needs the last two
+DEFAULT_STOP = {"timesteps": 1_000_000}
+
+# These are prefixes of dotted keys.
+_ARCHITECTURE_KEYS = ("policy", "network.", "actions.squash", "actions.bins", "filter.enabled")
+_FILTER_KEYS = ("filter.floor", "filter.clip", "filter.cutoff")
+_ENVIRONMENT_KEYS = ("env", "wrappers", "agents.")  # "env" covers env_args too.
+_TASK_KEYS = (*STOPS, "env_args", "wrappers", "agents", "rollout.max_steps")
+
+_ATARI_PREPROCESSING = {
+    "env_args.frameskip": 1,  # The wrapper does the skipping, because it needs the last two frames.
     "env_args.obs_type": "grayscale",
     "wrappers": [{"name": "AtariPreprocessing"}, {"name": "FrameStackObservation", "stack_size": 4}],
 }
 
 
-def with_implied(request: Request, given: Flat) -> Flat:
-    """The user's settings, over those that they imply. These all come before a preset's."""
+@dataclass(frozen=True)
+class Derived:
+    """The settings with all their layers, before validation."""
+
+    layer: Layer
+    algorithm: Algorithm
+    folders: tuple[str, ...]
+    """Where to look for the user's modules. A warm start can add folders to the request's."""
+
+
+@dataclass(frozen=True)
+class _Preset:
+    """A preset's settings for one environment."""
+
+    shared: Layer
+    by_algorithm: dict[str, Layer]
+
+    def part_for(self, algorithm: str) -> Layer:
+        return self.by_algorithm.get(algorithm, EMPTY)
+
+
+def derive(request: Request, given: Layer) -> Derived:
+    """Add the defaults to `given`, the user's merged settings."""
     if given.get("warm_start"):
-        return _inherited(request, given) | given
-    if _is_atari(given.get("env", "")) and given.get("env_args.obs_type") != "ram":
-        given = {"policy": CNN} | ({} if "wrappers" in given else _ATARI_PIXELS) | given
-    if given.get("policy") == CNN:
-        return {"filter.enabled": False, "network.activation": "relu"} | given
-    if given.get("policy", "").startswith(KERAS):  # a filter would change what the model's present weights do
-        return {"filter.enabled": False} | given
-    return given
+        inherited, folders = _from_warm_start(request, given)
+        request = dataclasses.replace(request, folders=folders)
+        given = inherited | given
+    else:
+        given = _for_atari(given) | given
+        given = _for_policy(given) | given
+
+    chosen_preset = _preset_for(request, given)
+    if "algorithm" not in given:
+        name, origin = _default_algorithm(chosen_preset, given)
+        given = given.with_value("algorithm", name, origin)
+    algorithm = requested_algorithm(request, given["algorithm"])
+    shared, given = _keep_only_task_for_learner(chosen_preset.shared, algorithm, given)
+
+    defaults = Layer.of(DEFAULT_STOP, DEFAULT) | Layer.of(algorithm.defaults, default_of(algorithm.name))
+    defaults = overlay(defaults, shared)
+    defaults = overlay(defaults, chosen_preset.part_for(algorithm.name))
+    defaults, given = _drop_target_without_evaluation(defaults, given)
+    return Derived(overlay(defaults, given), algorithm, request.folders)
 
 
-def _inherited(request: Request, given: Flat) -> Flat:
+def default_of(algorithm: str) -> Origin:
+    """The origin of a value that the algorithm supplies."""
+    return DEFAULT.because(f"for {algorithm}")
+
+
+def _from_warm_start(request: Request, given: Layer) -> tuple[Layer, tuple[str, ...]]:
+    """The settings that a run inherits with a saved policy, and the folders in which to look for modules."""
     path = given["warm_start"]
     if not isinstance(path, str):
         raise UsageError(f"warm_start must be the path of a run folder or a policy file, got {path!r:.80}")
-    tree = search_in(request.folders, read_policy_file, path)
-    saved = validate(flatten(tree["settings"])).flat()
-    forming = {key: value for key, value in saved.items() if key.startswith(_FORMING)}
-    asked = validate(forming | {key: given[key] for key in forming.keys() & given}).flat()
-    if changes := [f"{key} is {value!r}, not {asked[key]!r}" for key, value in forming.items() if asked[key] != value]:
+    policy_file = search_in(request.folders, read_policy_file, path)
+    saved_settings = validate(flatten(policy_file["settings"]))
+    saved = Layer.of(saved_settings.flat(), DEFAULT.because("from the warm start"))
+    architecture = saved.starting_with(*_ARCHITECTURE_KEYS)
+    _require_same_architecture(path, architecture, given)
+
+    inherited = architecture | saved.starting_with(*_FILTER_KEYS)
+    if request.complete:  # The file says all there is to say about the environment.
+        return inherited, request.folders
+    with_environment = inherited | saved.starting_with(*_ENVIRONMENT_KEYS)
+    env = given.get("env", saved_settings.env)
+    if env == saved_settings.env:
+        return with_environment, tuple(dict.fromkeys([*request.folders, *policy_file["folders"]]))
+    if _is_atari(env) and _is_atari(saved_settings.env):  # Another game needs the same preprocessing.
+        return with_environment, request.folders
+    return inherited, request.folders
+
+
+def _require_same_architecture(path: str, architecture: Layer, given: Layer) -> None:
+    """The saved weights mean something only in the network that they were trained in."""
+    wanted = validate(architecture | given.only(architecture)).flat()
+    changes = []
+    for key, saved in architecture.items():
+        if wanted[key] != saved:
+            changes.append(f"{key} is {saved!r}, not {wanted[key]!r}")
+    if changes:
         raise UsageError(f"a warm start keeps the policy of {path}, whose {', '.join(changes)}; leave that out")
-    same = given.get("env", saved["env"]) == saved["env"] and not request.complete
-    if same:
-        request.folders = tuple(dict.fromkeys([*request.folders, *tree["folders"]]))
-    elif _is_atari(given.get("env", "")) and _is_atari(saved["env"]):  # another game, seen in the same way
-        same = not request.complete
-    kept = _OF_THE_FILTER + _OF_THE_ENVIRONMENT * same
-    return forming | {key: value for key, value in saved.items() if key.startswith(kept)}
+
+
+def _for_atari(given: Layer) -> Layer:
+    """An Atari game gets a `cnn`, and the usual preprocessing unless the user chose the wrappers."""
+    if not _is_atari(given.get("env", "")) or given.get("env_args.obs_type") == "ram":
+        return EMPTY
+    preprocessing = {} if "wrappers" in given else _ATARI_PREPROCESSING
+    return Layer.of({"policy": CNN, **preprocessing}, DEFAULT.because("for an Atari game"))
 
 
 def _is_atari(env: str) -> bool:
     spec = gymnasium.registry.get(env)
-    return str(spec.entry_point if spec else env).startswith(("ale_py:", "ale_py."))
+    entry_point = spec.entry_point if spec else env
+    return str(entry_point).startswith(("ale_py:", "ale_py."))
+
+
+def _for_policy(given: Layer) -> Layer:
+    """A `cnn` normalises its own inputs. For a Keras model, a filter would change what the present weights do."""
+    policy = given.get("policy", "")
+    if policy == CNN:
+        return Layer.of({"filter.enabled": False, "network.activation": "relu"}, DEFAULT.because("for a cnn policy"))
+    if policy.startswith(KERAS):
+        return Layer.of({"filter.enabled": False}, DEFAULT.because("for a Keras policy"))
+    return EMPTY
+
+
+def _preset_for(request: Request, given: Layer) -> _Preset:
+    shared, by_algorithm = preset(given.get("preset", Settings.preset), given.get("env", Settings.env))
+    if request.complete:
+        return _Preset(EMPTY, {})
+    parts = {name: Layer.of(dotted(tree), PRESET) for name, tree in by_algorithm.items()}
+    return _Preset(Layer.of(dotted(shared), PRESET), parts)
+
+
+def _default_algorithm(chosen_preset: _Preset, given: Layer) -> tuple[str, Origin]:
+    """The preset's algorithm. That of the default preset gives way to the general one if it does not fit."""
+    general = Settings.algorithm
+    name = chosen_preset.shared.get("algorithm")
+    if name is None:
+        return general, DEFAULT
+    user_chose_preset = given.get("preset", Settings.preset) != Settings.preset
+    if user_chose_preset or name == general:
+        return name, PRESET
+    misfit = _misfit(find_algorithm(name), chosen_preset, given)
+    if misfit is None:
+        return name, PRESET
+    return general, DEFAULT.because(f"the preset's {name} {misfit}")
+
+
+def _misfit(algorithm: Algorithm, chosen_preset: _Preset, given: Layer) -> str | None:
+    """Why the preset's algorithm does not fit the user's policy or options. None if it fits."""
+    tuned_for = {**algorithm.defaults, **chosen_preset.shared, **chosen_preset.part_for(algorithm.name)}["policy"]
+    if given.get("policy", tuned_for) != tuned_for:
+        return f"was chosen for the policy {tuned_for}"
+    for option in find_algorithm(Settings.algorithm).options:
+        if option not in algorithm.options and f"optimizer.{option}" in given:
+            return f"has no option {option}"
+    return None
+
+
+def _keep_only_task_for_learner(shared: Layer, algorithm: Algorithm, given: Layer) -> tuple[Layer, Layer]:
+    """A gradient learner takes from a preset only what defines the task. The rest was tuned for evolution."""
+    if not algorithm.is_learner or shared.get("algorithm") == algorithm.name:
+        return shared, given
+    task = shared.starting_with(*_TASK_KEYS)
+    dropped = shared.without([*task, *given])
+    if dropped:
+        given = given.with_reason("algorithm", f"a gradient learner does without {listed(dropped)}")
+    return task, given
+
+
+def _drop_target_without_evaluation(defaults: Layer, given: Layer) -> tuple[Layer, Layer]:
+    """A preset's target needs evaluation, so `eval_every = 0` drops it. The preset's other stops remain."""
+    target = defaults.only(["target_return"])
+    if str(given.get("eval_every")) != "0" or not target:
+        return defaults, given
+    return defaults.without(target), given.with_reason("eval_every", f"drops {listed(target)}")

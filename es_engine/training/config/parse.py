@@ -1,228 +1,150 @@
-"""What the user asked for, from a file, flags or keywords, before any default is added."""
+"""Step 1, parse: what the user asked for in a file, flags or keywords. Nothing is merged or filled in yet."""
 
-import datetime
-import difflib
-import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from es_engine.errors import UsageError, unknown
-from es_engine.policies.keras.models import is_model, policy_name
+from es_engine.errors import UsageError
+from es_engine.policies.keras.models import policy_name
 from es_engine.quantities import count, duration
-from es_engine.references import is_loadable, reference_to
-from es_engine.rollouts.tasks.custom import Task
-from es_engine.search.folder import CONFIG_FILE
-from es_engine.storage import Tree
-from es_engine.training.config.files import VERSION_KEY, read_toml, with_added_settings
-from es_engine.training.config.schema import MUTABLE_ON_RESUME, OPEN_TABLES, STOPS, TABLES, TYPES, Flat, setting_named
+from es_engine.references import reference_to
+from es_engine.training.config.files import ADDED_SETTINGS, VERSION_KEY, read_toml, require_training_config
+from es_engine.training.config.fingerprint import fingerprint
+from es_engine.training.config.keys import INVOCATION_KEYS, dotted
+from es_engine.training.config.layers import DEFAULT, EMPTY, FILE, FLAG, Layer
+from es_engine.training.config.target import Target, classify
+from es_engine.validation import shown
 
-DEEPEST = 20
-_INVOCATION = ("out", "workers", "max_time", "quiet")  # these belong to one start of a run, and are not stored
-_ALIASES = {name: f"optimizer.{name}" for name in ("population", "sigma", "learning_rate")} | {"env_arg": "env_args"}
-_OBJECTS = ("env", "algorithm", "policy")  # Python may give the thing itself in place of its name
+_OBJECT_KINDS = {
+    "env": "a function that makes the environment, as each rank needs its own",
+    "algorithm": "a class",
+    "policy": "a Keras model or a function that returns one",
+}
+"""The settings for which Python code may pass an object in place of a name, and what that object must be."""
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Request:
-    file: Flat = field(default_factory=dict)
-    flags: Flat = field(default_factory=dict)
-    complete: bool = False  # the file holds every setting
-    objects: dict[str, Any] = field(default_factory=dict)
-    folders: tuple[str, ...] = ()  # in which to look for the user's modules
+    """What the user asked for. The values of the settings have not been checked yet."""
+
+    file: Layer
+    flags: Layer
+    complete: bool = False
+    """Whether the file holds every setting, as a config.toml does. No preset applies then."""
+    objects: Mapping[str, Any] = field(default_factory=dict)
+    """The environment, algorithm or policy, where it was passed as an object. `flags` has its name."""
+    folders: tuple[str, ...] = ()
+    """Where to look for the user's modules."""
     out: Path | None = None
     workers: int | None = None
+    workers_from_file: bool = False
     max_time: float | None = None
     quiet: bool = False
 
-    @property
-    def given(self) -> Flat:
-        """The file's settings, then the flags'."""
-        return overlay(self.file, self.flags)
-
     def fingerprint(self) -> str:
-        """Tells apart objects that share a name, such as two lambdas."""
-        import cloudpickle
-
-        nameless = [each for each in self.objects.values() if not is_loadable(reference_to(each))]
-        try:
-            return "".join(hashlib.sha256(cloudpickle.dumps(_essence(each))).hexdigest() for each in nameless)
-        except Exception:  # then the name must do
-            return ""
+        """Tells apart objects that have the same name, such as two lambdas."""
+        return fingerprint(self.objects.values())
 
 
 def read_request(target: Any, keywords: Mapping[str, Any]) -> Request:
-    """`target` is an environment, a settings file, a run folder or None. A keyword that is None is not given."""
-    request = Request(folders=(os.getcwd(),))
-    keywords = {key: value for key, value in keywords.items() if value is not None}
-    overrides = keywords.pop("set", {})
-    if keywords.pop("no_compile", False):
-        keywords["compile"] = False
-    if (path := _settings_file(target)) is not None:
-        tree = read_toml(path)
-        request.complete = tree.pop(VERSION_KEY, None) is not None
-        request.file = dotted(tree)
-        if request.complete:
-            request.file = with_added_settings(request.file)
-        request.folders += (str(path.resolve().parent),)
-        if Path(target).expanduser().is_dir():
-            keywords.setdefault("out", path.parent)
-    elif target is not None:
-        keywords["env"] = target
-    for key in _OBJECTS:
-        if key in keywords and not isinstance(keywords[key], str | os.PathLike):
-            request.objects[key] = _checked_object(key, keywords[key])
-            keywords[key] = (policy_name if key == "policy" else reference_to)(keywords[key])
-    if not isinstance(start := keywords.get("warm_start", ""), str | os.PathLike):
-        raise UsageError(f"warm_start must be the path of a saved policy, such as run.folder, got {start!r:.80}")
-    request.flags = dotted(keywords) | dotted(overrides)
-    if (
-        request.complete
-        and request.file["physics"] == "simd"
-        and request.flags.keys() - {*_INVOCATION, *MUTABLE_ON_RESUME, "seed"}
-    ):
-        request.file["physics"] = "auto"  # it records a choice, which the flags may overturn, as --no-compile does
-    own = {key: layer.pop(key) for layer in (request.file, request.flags) for key in _INVOCATION if key in layer}
-    if not isinstance(own.get("quiet", False), bool):
-        raise UsageError(f"quiet must be true or false, got {own['quiet']!r}")
-    if "out" in own and not (isinstance(own["out"], str) and own["out"] and "\0" not in own["out"]):
-        raise UsageError(f"out must be the path of a folder, got {own['out']!r}")
-    request.out = Path(own["out"]).expanduser() if "out" in own else None
-    request.max_time = duration("max_time", own["max_time"]) if "max_time" in own else None
-    request.workers, request.quiet = count(own.get("workers")), own.get("quiet", False)
-    return request
-
-
-def overlay(lower: Flat, upper: Flat) -> Flat:
-    """`upper` over `lower`. Any stop replaces all of the lower ones, and ARS keeps its share of top directions."""
-    merged = {key: value for key, value in lower.items() if not (key in STOPS and upper.keys() & STOPS)}
-    sizes = [count(layer.get("optimizer.population")) for layer in (lower, upper)]
-    top = count(lower.get("optimizer.top", 0))
-    if all(isinstance(number, int) and number > 0 for number in (*sizes, top)):
-        merged["optimizer.top"] = max(1, top * sizes[1] // sizes[0])
-    return merged | upper
-
-
-def dotted(tree: Tree) -> Flat:
-    """Settings by their one dotted key, whatever the nesting and spelling that they came in."""
-    flat: Flat = {}
-    for key, value in _entries(tree, ""):
-        if key in flat and flat[key] != value:
-            raise UsageError(f"{key} is given twice, as {flat[key]!r:.80} and as {value!r:.80}")
-        flat[key] = value
-    return flat
-
-
-def _entries(tree: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    if not isinstance(tree, Mapping):
-        raise UsageError(f"{prefix[:-1] or 'set'} must be a table of settings, got {tree!r:.80}")
-    for name, value in tree.items():
-        if value is None and not f"{prefix}{name}".startswith(OPEN_TABLES):
-            raise UsageError(f"{prefix}{name} cannot be None; give it a value, or leave it out")
-        table, dot, rest = f"{prefix}{name}".strip().partition(".")
-        table = _ALIASES.get(_spelled(table), _spelled(table))
-        key = table + dot + (rest if table in ("env_args", "agents") else _spelled(rest))
-        if key in TABLES or key in OPEN_TABLES:
-            yield from _entries(value, f"{key}.")
-        elif key in TYPES or key in _INVOCATION or table.partition(".")[0] in OPEN_TABLES:
-            yield key, _plain(key, value, 0)
-        else:
-            raise _unknown_key(key)
-
-
-def _spelled(name: str) -> str:
-    return name.lower().replace("-", "_")
-
-
-def misplaced(key: str) -> UsageError | None:
-    """The error for a setting in a table that is not its own."""
-    table, _, name = key.partition(".")
-    right = name if name in (*_INVOCATION, *_ALIASES) else setting_named(name)
-    if right is None or _ALIASES.get(right) == key:  # that is this very setting
-        return None
-    where = f" In a file, it goes above [{table}] and every other table" * ("." not in right)
-    return UsageError(f"unknown setting {key!r}; did you mean {right!r}?{where}")
-
-
-def _unknown_key(key: str) -> UsageError:
-    if key.partition(".")[0] in TABLES and (error := misplaced(key)):
-        return error
-    known = [*TYPES, *_INVOCATION, *TABLES, *OPEN_TABLES, "population", "sigma", "learning_rate"]
-    known += [
-        f"{table}.{key.partition('.')[2]}" for table in OPEN_TABLES if "." in key and key.split(".")[0] not in TABLES
-    ]
-    by_last_part = {each.rpartition(".")[2]: each for each in reversed(known)}
-    if "." not in key and (near := difflib.get_close_matches(key[:200], by_last_part, 1, 0.8)):
-        return UsageError(f"unknown setting {key!r}; did you mean {by_last_part[near[0]]!r}?")
-    return unknown("setting", key, known)
-
-
-def _plain(key: str, value: Any, depth: int) -> Any:
-    """The value as a file will give it back, so that a resumed run sees what the first one saw."""
-    if depth > DEEPEST:
-        raise UsageError(f"{key} is nested more than {DEEPEST} deep")
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [_plain(key, each, depth + 1) for each in value]
-    if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
-        return {name: _plain(key, each, depth + 1) for name, each in value.items()}
-    if isinstance(value, datetime.timedelta):
-        return value.total_seconds()
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if isinstance(value, datetime.date | datetime.time):  # TOML reads 03:50:00 as a time of day
-        return str(value)
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if callable(value) and not key.startswith("env_args") and is_loadable(reference_to(value)):
-        return reference_to(value)
-    raise UsageError(
-        f"{key} holds a {type(value).__name__}, which a settings file cannot; use numbers, text, lists and tables, "
-        "or make the environment in a function of your own"
+    """`target` is an environment, a settings file, a run folder or None. A keyword that is None counts as absent."""
+    classified = classify(target)
+    file, complete = _read_file(classified.settings_file)
+    given_keywords = _given_keywords(classified, keywords)
+    objects = _objects(given_keywords)
+    flags = _read_flags(given_keywords | _names_of(objects))
+    invocation = (file | flags).only(INVOCATION_KEYS)
+    return Request(
+        file=file.without(INVOCATION_KEYS),
+        flags=flags.without(INVOCATION_KEYS),
+        complete=complete,
+        objects=objects,
+        folders=_module_folders(classified),
+        out=_out(invocation.get("out")),
+        workers=count(invocation.get("workers")),
+        workers_from_file="workers" in file and "workers" not in flags,
+        max_time=_max_time(invocation.get("max_time")),
+        quiet=_quiet(invocation.get("quiet", False)),
     )
 
 
-def _settings_file(target: Any) -> Path | None:
-    if not isinstance(target, str | os.PathLike):
+def _read_file(path: Path | None) -> tuple[Layer, bool]:
+    """The file's settings, and whether the file is complete."""
+    if path is None:
+        return EMPTY, False
+    tree = read_toml(path)
+    require_training_config(tree, path)
+    complete = tree.pop(VERSION_KEY, None) is not None
+    file = Layer.of(dotted(tree), FILE)
+    if not complete:
+        return file, False
+    added = Layer.of(ADDED_SETTINGS, DEFAULT.because("as in the release that wrote the file"))
+    return added | file, True
+
+
+def _given_keywords(target: Target, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords that were given, with those that the first argument and `no_compile` stand for."""
+    given = {key: value for key, value in keywords.items() if value is not None}
+    if given.pop("no_compile", False):
+        given["compile"] = False
+    if target.env is not None:
+        given["env"] = target.env
+    if target.run_folder is not None:
+        given.setdefault("out", target.run_folder)
+    warm_start = given.get("warm_start", "")
+    if not isinstance(warm_start, str | os.PathLike):
+        raise UsageError(f"warm_start must be the path of a saved policy, such as run.folder, got {warm_start!r:.80}")
+    return given
+
+
+def _objects(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    objects = {}
+    for key, expected in _OBJECT_KINDS.items():
+        value = keywords.get(key)
+        if value is None or isinstance(value, str | os.PathLike):
+            continue
+        if not callable(value):
+            raise UsageError(f"{key} must be a name, or {expected}; got a {type(value).__name__}")
+        objects[key] = value
+    return objects
+
+
+def _names_of(objects: Mapping[str, Any]) -> dict[str, str]:
+    return {key: policy_name(thing) if key == "policy" else reference_to(thing) for key, thing in objects.items()}
+
+
+def _read_flags(keywords: Mapping[str, Any]) -> Layer:
+    """`--set` wins over a setting's own flag."""
+    own_flags = dotted({key: value for key, value in keywords.items() if key != "set"})
+    set_flags = dotted(keywords.get("set", {}))
+    flags = Layer.of(own_flags | set_flags, FLAG)
+    for key, value in own_flags.items():
+        if key in set_flags and str(count(value)) != str(count(set_flags[key])):
+            flags = flags.with_note(key, f"--set replaces {shown(value)}, which another flag gave")
+    return flags
+
+
+def _module_folders(target: Target) -> tuple[str, ...]:
+    if target.settings_file is None:
+        return (os.getcwd(),)
+    return os.getcwd(), str(target.settings_file.resolve().parent)
+
+
+def _out(value: Any) -> Path | None:
+    if value is None:
         return None
-    path = Path(target).expanduser()
-    if path.suffix.lower() == ".toml" or (os.path.isfile(path) and path.suffix not in (".py", ".h5")):
-        return path
-    if os.path.isfile(path / CONFIG_FILE):
-        return path / CONFIG_FILE
-    if path.suffix in (".py", ".h5") or (os.path.isdir(path) and os.sep in str(target)):
-        raise UsageError(f"{target} is no settings file or run folder; name a function in a file as file.py:make")
-    return None
+    if not isinstance(value, str) or value == "" or "\0" in value:
+        raise UsageError(f"out must be the path of a folder, got {value!r}")
+    return Path(value).expanduser()
 
 
-def _checked_object(key: str, thing: Any) -> Any:
-    if not callable(thing):
-        expected = "a function that makes the environment, as each rank needs its own" if key == "env" else "a class"
-        expected = "a Keras model or a function that returns one" if key == "policy" else expected
-        raise UsageError(f"{key} must be a name, or {expected}; got a {type(thing).__name__}")
-    return thing
+def _max_time(value: Any) -> float | None:
+    return None if value is None else duration("max_time", value)
 
 
-def _essence(thing: Any) -> Any:
-    """What decides a function's behaviour, without the file and line at which it was typed."""
-    thing = getattr(thing, "__wrapped__", thing)
-    if is_model(thing):
-        return [array.tobytes() for array in thing.get_weights()]
-    if hasattr(thing, "co_code"):
-        return thing.co_code, thing.co_names, [_essence(constant) for constant in thing.co_consts]
-    if hasattr(thing, "__code__"):
-        cells = [cell.cell_contents for cell in thing.__closure__ or ()]
-        used = [thing.__globals__.get(name) for name in thing.__code__.co_names]
-        simple = [each for each in cells + used if isinstance(each, int | float | str | tuple | list | dict)]
-        return _essence(thing.__code__), thing.__defaults__, simple
-    if isinstance(thing, Task):
-        spaces = repr((thing.observation_space, thing.action_space))
-        return _essence(thing.reset), _essence(thing.step), thing.state_size, thing.max_steps, spaces
-    if hasattr(thing, "func"):
-        return _essence(thing.func), thing.args, thing.keywords
-    return thing if isinstance(thing, int | float | str | tuple) else None
+def _quiet(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"quiet must be true or false, got {value!r}")
+    return value

@@ -1,141 +1,156 @@
-"""From a request to every setting: defaults, the preset, the file and the flags, or a stored run's own."""
+"""Runs the steps from a request to valid settings, for a new run and for a resumed one."""
 
-import contextlib
-import hashlib
-import json
-import os
-import re
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from es_engine.errors import UsageError, unknown
-from es_engine.optimizers.options import unknown_option
-from es_engine.policies.networks import network_name
-from es_engine.quantities import count
-from es_engine.references import search_in
-from es_engine.rollouts.envs.factory import registered_id
-from es_engine.search.folder import CONFIG_FILE
-from es_engine.storage import Tree
-from es_engine.training.algorithms import Algorithm, find_algorithm
-from es_engine.training.config.derive import with_implied
-from es_engine.training.config.parse import Request, dotted, misplaced, overlay
-from es_engine.training.config.schema import MUTABLE_ON_RESUME, STOPS, Flat, Settings, flatten, validate
-from es_engine.training.presets import preset, preset_name
+from es_engine.errors import UsageError
+from es_engine.rollouts.simd.choice import Physics
+from es_engine.storage import Tree, keys
+from es_engine.training.algorithms import Algorithm
+from es_engine.training.config.derive import default_of, derive
+from es_engine.training.config.layers import CHECKPOINT, DEFAULT, Layer, Origin
+from es_engine.training.config.merge import merge, overlay, requested_algorithm
+from es_engine.training.config.parse import Request
+from es_engine.training.config.schema import MUTABLE_ON_RESUME, STOPS, Settings, flatten
+from es_engine.training.config.validate import check_option_names, checked_setting, validate
+from es_engine.validation import shown
 
-_DEFAULT_STOP = {"timesteps": 1_000_000}
-_OF_THE_TASK = (*STOPS, "env_args", "wrappers", "agents", "rollout.max_steps")
+ORIGINS_KEY = "origins"
+"""The checkpoint's key for the origins of its settings. A checkpoint of release 0.1.0 does not have this key."""
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """Valid settings, with all that was found out on the way to them."""
+
+    settings: Settings
+    origins: Mapping[str, Origin]
+    """By dotted key, for every value of `settings`."""
+    algorithm: Algorithm
+    folders: tuple[str, ...]
+    """Where to look for the user's modules."""
+
+    def notes(self) -> list[str]:
+        """A line for each rule that changed or dropped a value that the user wrote."""
+        flat = self.settings.flat()
+        return [f"{key} = {shown(flat[key])}: {origin.note}" for key, origin in self.origins.items() if origin.note]
+
+
+def resolve_new(request: Request) -> Resolved:
+    """The settings of a new run."""
+    given = merge(request)
+    derived = derive(request, given)
+    return _validated(derived.layer, derived.algorithm, derived.folders)
 
 
 def resolve(request: Request) -> tuple[Settings, Algorithm]:
-    """The settings of a new run."""
-    given = with_implied(request, own_settings(request))
-    shared, by_algorithm = preset(given.get("preset", Settings.preset), given.get("env", Settings.env))
-    if request.complete:
-        shared, by_algorithm = {}, {}
-    name = given["algorithm"] if "algorithm" in given else _preset_algorithm(shared, by_algorithm, given)
-    algorithm = _algorithm(request, name)
-    if algorithm.is_learner and shared.get("algorithm") != algorithm.name:  # the rest was tuned for evolution
-        shared = {key: value for key, value in dotted(shared).items() if key.startswith(_OF_THE_TASK)}
-    flat = _DEFAULT_STOP | algorithm.defaults
-    for layer in (dotted(shared), dotted(by_algorithm.get(algorithm.name, {}))):
-        flat = overlay(flat, layer)
-    if str(given.get("eval_every")) == "0":  # a preset's target needs evaluation, and its other stops remain
-        flat.pop("target_return", None)
-    return _validated(overlay(flat, given), algorithm), algorithm
+    resolved = resolve_new(request)
+    return resolved.settings, resolved.algorithm
 
 
-def resolve_stored(request: Request, stored: Tree, asked: Tree, folder: Path) -> tuple[Settings, Algorithm]:
-    """The settings of a resumed run. Refuses a request for any others that would change its weights.
+def resolve_stored(request: Request, checkpoint: Tree, folder: Path) -> Resolved:
+    """The settings of a resumed run: the stored ones, with the user's new values for those that may change.
 
-    `asked` holds the optimizer's options as they were first given, before it resolved them.
+    Refuses a request that would change the weights. `folder` is for the message.
     """
-    given, before = own_settings(request), validate(flatten(stored)).flat()
-    if validate({"physics": given.get("physics", "auto")}).physics == "auto":  # the run has made its choice
-        given.pop("physics", None)
-    algorithm = _algorithm(request, (before | given)["algorithm"])
-    changed = overlay(before, given) | {"algorithm": algorithm.name}
-    after = validate(changed).flat()
-    keys = [key for key in given if key not in MUTABLE_ON_RESUME and not _same(key, before.get(key), after.get(key))]
-    first = flatten({"optimizer": asked})
-    keys = [key for key in keys if not (key in first and _same(key, first[key], after.get(key)))]
-    if keys:
-        changes = ", ".join(f"{key} is {_shown(before.get(key))}, not {_shown(after.get(key))}" for key in keys)
-        raise UsageError(
-            f"{folder} holds a run with other settings: {changes}. Leave them out to resume it, or give another --out"
-        )
-    kept = {key: value for key, value in before.items() if key not in STOPS}
-    return _validated(kept | {key: after[key] for key in after.keys() & MUTABLE_ON_RESUME}, algorithm), algorithm
+    folders = tuple(dict.fromkeys([*checkpoint["folders"], *request.folders]))
+    request = dataclasses.replace(request, folders=folders)
+    stored = stored_layer(checkpoint)
+    given = _without_auto_physics(merge(request))
+    algorithm = requested_algorithm(request, (stored | given)["algorithm"])
+
+    # The merge has said already which of the file's stops a flag replaces, so they are not reported a second time.
+    requested = overlay(stored.without(request.file.only(STOPS)), given)
+    wanted = Layer(validate({**requested, "algorithm": algorithm.name}).flat(), requested.origins)
+    raw_options = flatten({"optimizer": checkpoint.get(keys.RAW_OPTIONS, {})})
+    _refuse_changes(given.without(MUTABLE_ON_RESUME), wanted, stored, raw_options, folder)
+
+    updates = wanted.only(MUTABLE_ON_RESUME)
+    unchanged = [key for key in updates if updates[key] == stored.get(key) and not updates.origin(key).note]
+    layer = stored.without(STOPS) | updates | stored.only(unchanged)
+    return _validated(layer, algorithm, folders)
 
 
-def default_folder(request: Request, settings: Settings) -> Path:
-    """A name that the same command finds again."""
-    flat = settings.flat()
-    own = {key: flat.get(key) for key in [*request.given, "env", "algorithm", "seed"] if key not in MUTABLE_ON_RESUME}
-    own |= {key: count(value) for key, value in own.items() if key.startswith("optimizer.")}  # 1.0 is 1
-    digest = hashlib.sha256((json.dumps(own, sort_keys=True) + request.fingerprint()).encode()).hexdigest()
-    words = (
-        re.sub(r"[^\w-]+", "-", Path(name).name.replace(".py:", ":")) for name in (settings.env, settings.algorithm)
-    )
-    return Path("runs", "-".join([*(word.strip("-_")[:60] for word in words), f"s{settings.seed}", digest[:6]]))
+def stored_layer(checkpoint: Tree) -> Layer:
+    """The settings of a checkpoint, with their origins as far as it has them."""
+    values = validate(flatten(checkpoint["settings"])).flat()
+    origins = dict.fromkeys(values, CHECKPOINT)
+    origins |= {key: Origin.from_text(text) for key, text in checkpoint.get(ORIGINS_KEY, {}).items()}
+    return Layer(values, origins)
 
 
-def own_settings(request: Request) -> Flat:
-    """The user's own settings, with each name in its one spelling."""
-    given = request.given
-    for key, spell in {"env": _env_name, "preset": preset_name, "policy": network_name, "algorithm": str}.items():
-        if key in given:
-            if not isinstance(given[key], str):
-                raise UsageError(f"{key} must be a name, got {given[key]!r:.80}")
-            given[key] = spell(given[key].strip())
-    if request.complete and "algorithm" in request.flags:
-        with contextlib.suppress(UsageError):
-            if _algorithm(request, given["algorithm"]).name != request.file.get("algorithm"):
-                return {k: v for k, v in given.items() if k in request.flags or not k.startswith("optimizer.")}
+def with_choices(resolved: Resolved, options: Tree, physics: Physics) -> Resolved:
+    """Record what is known only once the run is built: all of the algorithm's options, and the physics in use."""
+    settings = dataclasses.replace(resolved.settings, optimizer=options, physics=physics)
+    before = resolved.settings.flat()
+    origins = {}
+    for key, value in settings.flat().items():
+        if key not in before:
+            origins[key] = default_of(settings.algorithm)
+        elif key == "physics":
+            origins[key] = _physics_origin(resolved.origins[key], before[key], value)
+        else:
+            origins[key] = _option_origin(key, resolved.origins[key], before[key], value)
+    return dataclasses.replace(resolved, settings=settings, origins=origins)
+
+
+def _physics_origin(origin: Origin, wanted: str, chosen: str) -> Origin:
+    if wanted != "auto":
+        return origin
+    if chosen == "simd":  # If the file's simd was read as auto, the user has lost nothing.
+        origin = origin.without_note()
+    return origin.because("chosen by auto")
+
+
+def _option_origin(key: str, origin: Origin, wanted: Any, chosen: Any) -> Origin:
+    if _same(key, wanted, chosen):
+        return origin
+    change = f"the algorithm changed it from {shown(wanted)}"
+    if origin.is_users and wanted is not None:  # None asks the algorithm to choose.
+        return origin.noting(change)
+    return origin.because(change)
+
+
+def _validated(layer: Layer, algorithm: Algorithm, folders: tuple[str, ...]) -> Resolved:
+    settings = validate({**layer, "algorithm": algorithm.name})
+    check_option_names(settings, algorithm.options)
+    known_origins = layer.origins
+    origins = {key: known_origins.get(key, DEFAULT) for key in settings.flat()}
+    return Resolved(settings, origins, algorithm, folders)
+
+
+def _without_auto_physics(given: Layer) -> Layer:
+    """A stored run has chosen its physics already, so `auto` asks for nothing."""
+    if checked_setting("physics", given.get("physics", "auto")) == "auto":
+        return given.without(["physics"])
     return given
 
 
-def _env_name(name: str) -> str:
-    try:
-        return name if ":" in name else registered_id(name)
-    except UsageError:
-        if os.path.isfile(f"{name}.py"):
-            raise UsageError(f"unknown environment {name!r}; name a function in {name}.py as {name}:make") from None
-        if os.path.isdir(parent := os.path.dirname(name.rstrip(os.sep))):
-            runs = [str(path.parent) for path in Path(parent).glob(f"*/{CONFIG_FILE}")]
-            raise unknown("run folder", name, runs) from None
-        raise
+def _refuse_changes(given: Layer, wanted: Layer, stored: Layer, raw_options: Mapping[str, Any], folder: Path) -> None:
+    """Each key of `given` must have its stored value. An option may also have the value that first asked for it."""
+    changes = []
+    for key in given:
+        value = wanted.get(key)
+        if _same(key, stored.get(key), value):
+            continue
+        if key in raw_options and _same(key, raw_options[key], value):
+            continue
+        changes.append(f"{key} is {_value_text(stored.get(key))}, not {_value_text(value)}")
+    if changes:
+        raise UsageError(
+            f"{folder} holds a run with other settings: {', '.join(changes)}. "
+            "Leave them out to resume it, or give another --out"
+        )
 
 
-def _algorithm(request: Request, name: str) -> Algorithm:
-    return search_in(request.folders, find_algorithm, request.objects.get("algorithm", name))
+def _same(key: str, first: Any, second: Any) -> bool:
+    if key.startswith("optimizer.") and isinstance(first, str) and isinstance(second, str):
+        return first.lower() == second.lower()
+    return bool(first == second) or repr(first) == repr(second)  # The second test makes NaN the same as NaN.
 
 
-def _preset_algorithm(shared: Tree, by_algorithm: dict[str, Tree], given: Flat) -> str:
-    """The preset's algorithm, unless the user asks for a policy or an option that it was not chosen for."""
-    name: str = shared.get("algorithm", Settings.algorithm)
-    if given.get("preset", Settings.preset) != Settings.preset:
-        return name
-    algorithm, general = find_algorithm(name), find_algorithm(Settings.algorithm)
-    policy = (algorithm.defaults | shared | by_algorithm.get(name, {}))["policy"]
-    lacking = {f"optimizer.{option}" for option in general.options if option not in algorithm.options}
-    return name if given.get("policy", policy) == policy and not lacking & given.keys() else general.name
-
-
-def _validated(flat: Flat, algorithm: Algorithm) -> Settings:
-    settings = validate(flat | {"algorithm": algorithm.name})
-    for option in settings.optimizer:
-        if option not in algorithm.options:
-            raise misplaced(f"optimizer.{option}") or unknown_option(
-                f"option of {algorithm.name}", option, algorithm.options
-            )
-    return settings
-
-
-def _same(key: str, before: Any, after: Any) -> bool:
-    if key.startswith("optimizer.") and isinstance(before, str) and isinstance(after, str):
-        return before.lower() == after.lower()
-    return bool(before == after) or repr(before) == repr(after)  # NaN is the same as NaN
-
-
-def _shown(value: Any) -> str:
+def _value_text(value: Any) -> str:
     return "not set" if value is None else f"{value!r:.80}"

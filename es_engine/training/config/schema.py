@@ -1,151 +1,139 @@
-"""Every setting of a run, with its type, range and default."""
+"""Every setting of a run, with its type, range, default and meaning.
+
+A field's name is the name that users type and that config.toml stores, so it must never change.
+"""
 
 import dataclasses
-import functools
-import re
-import typing
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Interval
 
-from es_engine.errors import UsageError, unknown
+from es_engine.errors import UsageError
 from es_engine.optimizers.restarts import RestartSettings
 from es_engine.policies.actions import ActionSettings
 from es_engine.policies.filter import FilterSettings
 from es_engine.policies.networks import NetworkSettings
-from es_engine.quantities import count, duration
 from es_engine.rollouts.settings import RolloutSettings
 from es_engine.rollouts.simd.choice import Physics
 from es_engine.storage import Tree
+from es_engine.validation import field_annotations
 
-Flat = dict[str, Any]  # settings by dotted key, such as "rollout.max_steps"
+Flat = dict[str, Any]
+"""Settings by dotted key, such as "rollout.max_steps"."""
+
 Total = Annotated[int, Interval(ge=1, le=10**18)]
 
 STOPS = ("generations", "timesteps", "target_return")
+"""The settings that end a run. The first one that is reached ends it."""
+
 MUTABLE_ON_RESUME = frozenset(
     {*STOPS, "eval_every", "eval_episodes", "checkpoint_every", "tensorboard", "rollout.on_error", "rollout.timeout"}
 )
-"""The settings that cannot change the weights, and so may be given anew on a resume."""
+"""The settings that cannot change the weights, so a resumed run may be given new values for them."""
 
-OPEN_TABLES = ("env_args", "agents", "optimizer")  # their keys belong to the environment and the algorithm
-_DURATIONS = ("checkpoint_every", "rollout.timeout")
+OPEN_TABLES = ("env_args", "agents", "optimizer")
+"""The tables that take any key. The environment or the algorithm checks the keys later."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    """docs/configuration.md says what each means."""
+    """The complete and valid settings of one run."""
 
     env: str = "CartPole-v1"
+    """A Gymnasium id, `module:id`, `module:factory` or `path/to/file.py:factory`."""
     algorithm: str = "openai"
+    """The name of an evolution strategy or a gradient learner, or `module:Class` for your own optimizer."""
     preset: str = "default"
+    """The named set of settings that fills in what you leave out, or `none`."""
     policy: str = "linear"
+    """The network: `linear`, `mlp:64,64`, `gru:32`, `lstm:32`, `cnn`, `keras:FILE` or `keras:module:factory`."""
     warm_start: str = ""
+    """A run folder or policy file whose policy the search starts from."""
     seed: Annotated[int, Interval(ge=0, le=2**63 - 1)] = 0
+    """Decides everything that is random."""
     generations: Total | None = None
+    """Stop when the run has this many generations in total."""
     timesteps: Total | None = None
+    """Stop when the run has this many training steps in total."""
     target_return: Annotated[float, Interval(ge=-1e300, le=1e300)] | None = None
+    """Stop when an evaluation's mean return reaches this value."""
     eval_every: Annotated[int, Interval(ge=0, le=10**18)] | Literal["auto"] = "auto"
+    """Generations between evaluations. 0 turns evaluation off, and `auto` keeps it within a tenth of the steps."""
     eval_episodes: Annotated[int, Interval(ge=1, le=1_000_000)] = 10
+    """Episodes in one evaluation."""
     checkpoint_every: Annotated[float, Ge(0)] = 60.0
+    """Seconds between checkpoints."""
     tensorboard: bool = False
+    """Also write the metrics for TensorBoard."""
     compile: bool = True
+    """Train on the compiled task, if the environment has one."""
     physics: Physics = "auto"
+    """The simulator for a MuJoCo task. `auto` takes `simd` where it can, and otherwise `mujoco`."""
     wrappers: tuple[dict[str, Any], ...] = ()
+    """Wrappers around the environment, innermost first. Each is a name, or a table of `name` and its arguments."""
     env_args: dict[str, Any] = field(default_factory=dict)
+    """Keyword arguments for the environment."""
     agents: dict[str, Any] = field(default_factory=dict)
+    """In a PettingZoo environment, the name of the policy for an agent or a pattern of agents."""
     optimizer: dict[str, Any] = field(default_factory=dict)
+    """The algorithm's options."""
     network: NetworkSettings = field(default_factory=NetworkSettings)
+    """The layers of the policy's network."""
     actions: ActionSettings = field(default_factory=ActionSettings)
+    """How the network's outputs become an action."""
     filter: FilterSettings = field(default_factory=FilterSettings)
+    """How observations are normalised."""
     rollout: RolloutSettings = field(default_factory=RolloutSettings)
+    """How training episodes run, and how their rewards become a fitness."""
     restart: RestartSettings = field(default_factory=RestartSettings)
+    """When a search that has stalled starts again."""
 
     def __post_init__(self) -> None:
         if self.target_return is not None and self.eval_every == 0:
             raise UsageError("target_return applies to eval_return, and eval_every is 0; turn evaluation on")
 
     def tree(self) -> Tree:
+        """The settings as nested dicts, as they are stored. A stop that is not set is left out."""
         return {key: value for key, value in dataclasses.asdict(self).items() if value is not None}
 
     def flat(self) -> Flat:
         return flatten(self.tree())
 
 
-TABLES = {each.name: each.type for each in dataclasses.fields(Settings) if dataclasses.is_dataclass(each.type)}
-TYPES: dict[str, Any] = {
-    prefix + name: kind
-    for prefix, table in [("", Settings), *((f"{name}.", table) for name, table in TABLES.items())]
-    for name, kind in typing.get_type_hints(table).items()
-    if prefix or name not in (*TABLES, *OPEN_TABLES)
+TABLES: dict[str, Any] = {
+    name: annotation for name, annotation in field_annotations(Settings).items() if dataclasses.is_dataclass(annotation)
 }
+"""The dataclass of each table that has fixed keys, by the table's name."""
 
 
-def setting_named(name: str) -> str | None:
-    """The key that is `name` or ends in it: `rollout.max_steps` for `max-steps`."""
-    name = name.lower().replace("-", "_")
-    return next((key for key in TYPES if name in (key, key.partition(".")[2])), None)
+def is_table(key: str) -> bool:
+    return key in TABLES or key in OPEN_TABLES
 
 
-def flatten(tree: Tree) -> Flat:
-    """A tree that is known to be valid, by dotted key."""
+def flatten(tree: Mapping[str, Any]) -> Flat:
+    """Nested settings by dotted key. It checks nothing; for what a user wrote, see `keys.dotted`."""
     flat: Flat = {}
     for key, value in tree.items():
-        is_table = key in TABLES or key in OPEN_TABLES
-        flat.update({f"{key}.{name}": each for name, each in value.items()} if is_table else {key: value})
+        if is_table(key) and isinstance(value, Mapping):
+            flat |= {f"{key}.{name}": entry for name, entry in value.items()}
+        else:
+            flat[key] = value
     return flat
 
 
+def _annotations_by_key() -> Flat:
+    top_level = {name: annotation for name, annotation in field_annotations(Settings).items() if not is_table(name)}
+    tables = {name: field_annotations(table) for name, table in TABLES.items()}
+    return flatten(top_level | tables)
+
+
+TYPES = _annotations_by_key()
+"""The annotation of each setting outside the open tables, by dotted key."""
+
+
 def validate(flat: Flat) -> Settings:
-    """Settings from known keys, or one error for the first value that cannot be."""
-    import pydantic
+    from es_engine.training.config.validate import validate
 
-    tree: Tree = {}
-    for key, value in flat.items():
-        table, _, name = key.partition(".")
-        (tree.setdefault(table, {}) if name else tree)[name or key] = _as_typed(key, value)
-    try:
-        settings: Settings = _adapter().validate_python(tree)
-    except pydantic.ValidationError as invalid:
-        first = invalid.errors()[0]
-        if isinstance(own := first.get("ctx", {}).get("error"), UsageError):
-            raise own from None
-        place = ".".join(map(str, first["loc"][:2]))
-        key = place if place in TYPES else str(first["loc"][0])
-        if typing.get_origin(TYPES[key]) is Literal:
-            raise unknown(key, flat[key], typing.get_args(TYPES[key])) from None
-        expected = first["msg"].partition(", ")[0].replace("Input should be", "must be").replace("a valid ", "a ")
-        expected = re.sub(r"\d{20,}", lambda digits: f"{float(digits[0]):g}", expected)
-        expected = "must be a list of two numbers" if key == "rollout.reward_clip" else expected
-        raise UsageError(f"{key} {expected.replace('a integer', 'a whole number')}, got {flat[key]!r:.200}") from None
-    return settings
-
-
-@functools.cache
-def _adapter() -> Any:
-    import pydantic
-
-    return pydantic.TypeAdapter(Settings)
-
-
-def _as_typed(key: str, value: Any) -> Any:
-    """Accept the other ways in which people write a value."""
-    if key not in TYPES:
-        return count(value) if key.startswith("optimizer.") and isinstance(value, str) else value
-    kind = TYPES[key]
-    if isinstance(value, bool) and kind is not bool:
-        raise UsageError(f"{key} is not a switch, got {str(value).lower()}")
-    if key in _DURATIONS:
-        return duration(key, value)
-    if key == "wrappers":
-        return [_wrapper(each) for each in (value if isinstance(value, list | tuple) else [value])]
-    if key == "rollout.reward_clip" and isinstance(value, int | float):
-        return -value, value
-    return count(value.strip().lower()) if isinstance(value, str) and kind not in (str, bool) else value
-
-
-def _wrapper(given: Any) -> dict[str, Any]:
-    wrapper = given if isinstance(given, dict) else {"name": given}
-    if not isinstance(wrapper.get("name"), str):
-        raise UsageError(f'a wrapper is a name, or a table such as {{name = "ClipAction"}}, got {given!r:.200}')
-    return wrapper
+    return validate(flat)

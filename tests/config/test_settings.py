@@ -1,3 +1,5 @@
+"""Reading settings from files and keywords, and the messages for mistakes."""
+
 import tomllib
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from es_engine.optimizers import ALGORITHMS
 from es_engine.quantities import assignment, count, duration
 from es_engine.training.config.files import read_toml, toml_text
 from es_engine.training.config.parse import read_request
-from es_engine.training.config.resolve import resolve
+from es_engine.training.config.resolve import resolve_new
 from es_engine.training.config.schema import TYPES
 from es_engine.training.preparation import prepare
 from es_engine.training.presets import list_presets, preset
@@ -21,7 +23,7 @@ values = st.recursive(leaves, lambda inner: st.lists(inner, max_size=3) | st.dic
 
 
 def resolved(target=None, **keywords):
-    return resolve(read_request(target, keywords))[0]
+    return resolve_new(read_request(target, keywords)).settings
 
 
 def test_flags_win_over_the_file_which_wins_over_the_preset():
@@ -38,7 +40,7 @@ def test_a_policy_that_the_preset_was_not_made_for_gets_the_general_algorithm():
 
 
 @pytest.mark.parametrize("population", [16, 16.0, "1.6e1"])
-def test_ars_keeps_its_share_of_directions_in_another_population(population):
+def test_ars_keeps_its_fraction_of_directions_in_another_population(population):
     assert resolved("HalfCheetah-v5", preset="ars-paper", population=population).optimizer["top"] == 1
 
 
@@ -77,13 +79,13 @@ def test_a_file_works_as_editors_save_it(encoding, newline):
         ({"rollout": {"seed": 1}}, "did you mean 'seed'"),
         ({"actions": {"max_steps": 1}}, "did you mean 'rollout.max_steps'"),
         ({"optimizer": {"popsize": 8}}, "did you mean 'population'"),
-        ({"target_return": float("inf")}, r"equal to 1e\+300, got inf"),
+        ({"target_return": float("inf")}, r"from -1e\+300 to 1e\+300, got inf"),
         ({"algorithm": "openai", "population": 7}, "use 6 or 8"),
         ({"population": 10**12}, "population"),
         ({"sigma": -1}, "sigma"),
         ({"sigma": float("nan")}, "sigma"),
-        ({"generations": 0}, "generations must be greater than or equal to 1, got 0"),
-        ({"timesteps": 1.5}, "timesteps must be a whole number, got 1.5"),
+        ({"generations": 0}, r"generations must be a whole number from 1 to 1e\+18, got 0"),
+        ({"timesteps": 1.5}, r"timesteps must be a whole number from 1 to 1e\+18, got 1.5"),
         ({"seed": True}, "seed is not a switch"),
         ({"target_return": 5, "eval_every": 0}, "turn evaluation on"),
         ({"max_time": "soon"}, "max_time must be a duration"),
@@ -144,16 +146,46 @@ def test_values_as_people_type_them():
     assert [assignment("--set", f"key={text}")[1] for text in typed] == meant
 
 
+@pytest.mark.parametrize(
+    ("key", "written", "meant"),
+    [
+        ("compile", "No", False),
+        ("compile", "yes", True),
+        ("compile", 0.0, False),
+        ("seed", 1.0, 1),
+        ("seed", "1_0.0", 10),
+        ("seed", "9223372036854775807", 2**63 - 1),
+        ("eval_every", " AUTO", "auto"),
+        ("filter.clip", "inf", float("inf")),
+        ("rollout.reward_shift", "0.5", 0.5),
+        ("rollout.reward_shift", 1, 1.0),
+        ("rollout.reward_clip", 2, (-2.0, 2.0)),
+        ("rollout.reward_clip", ["-1", "inf"], (-1.0, float("inf"))),
+        ("wrappers", "ClipAction", ({"name": "ClipAction"},)),
+    ],
+)
+def test_a_value_may_be_written_in_other_ways(key, written, meant):
+    assert repr(resolved(set={key: written}).flat()[key]) == repr(meant)
+
+
+def test_the_folder_of_a_minimize_search_is_named_as_one():
+    es.minimize(lambda x: x @ x, [1.0, 2.0], max_generations=1, out="search")
+    with pytest.raises(es.UsageError, match=r"search holds a search of es\.minimize"):
+        es.train("search")
+
+
 @pytest.mark.parametrize(("name", "environments"), [(name, covered) for name, _, covered in list_presets()])
 def test_every_preset_makes_a_trainer(name, environments):
-    for env in (env if "-v" in env else "Pendulum-v1" for env in environments):
+    for listed in environments:
+        env = "Pendulum-v1" if listed == "any other environment" else listed
         for algorithm in [None, *preset(name, env)[1]]:
             request = read_request(env, {"preset": name, "algorithm": algorithm, "compile": False})
             assert prepare(request).trainer.width >= (64 if name == "wide" else 2)
 
 
 def test_every_algorithm_fits_every_default_preset():
-    for env in next(covered for name, _, covered in list_presets() if name == "default"):
+    (default,) = [info for info in list_presets() if info.name == "default"]
+    for env in default.environments:
         for algorithm in ALGORITHMS:
             assert resolved(env, algorithm=algorithm).algorithm == algorithm
 
@@ -161,7 +193,8 @@ def test_every_algorithm_fits_every_default_preset():
 def test_the_manual_lists_every_setting(repository):
     manual = (repository / "docs" / "configuration.md").read_text(encoding="utf-8")
     assert [key for key in TYPES if f"`{key}`" not in manual] == []
-    Path("a.toml").write_text(example := manual.split("```toml")[1].split("```")[0])
+    example = manual.split("```toml")[1].split("```")[0]
+    Path("a.toml").write_text(example)
     assert resolved("a.toml").env == tomllib.loads(example)["env"]
 
 

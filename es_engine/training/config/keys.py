@@ -1,0 +1,146 @@
+"""The keys of settings as users write them: their one spelling, and the message for a wrong one."""
+
+import datetime
+import difflib
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from es_engine.errors import UsageError, unknown
+from es_engine.references import is_loadable, reference_to
+from es_engine.training.config.schema import OPEN_TABLES, TABLES, TYPES, Flat, flatten, is_table
+
+INVOCATION_KEYS = ("out", "workers", "max_time", "quiet")
+"""These belong to one start of a run, and are not stored."""
+
+MAX_DEPTH = 20
+_SHORT_OPTIONS = ("population", "sigma", "learning_rate")  # These options may be written without `optimizer.`.
+_ALIASES = {name: f"optimizer.{name}" for name in _SHORT_OPTIONS} | {"env_arg": "env_args"}
+_CASE_SENSITIVE_TABLES = ("env_args", "agents")
+
+
+def dotted(tree: Any) -> Flat:
+    """What a user wrote, by dotted key in its one spelling. Refuses unknown keys and values that no file can hold."""
+    flat: Flat = {}
+    for written_key, written_value in _entries(tree):
+        if written_value is None and not written_key.startswith(OPEN_TABLES):
+            raise UsageError(f"{written_key} cannot be None; give it a value, or leave it out")
+        key = _spelled_key(written_key)
+        if not (is_setting(key) or key in INVOCATION_KEYS):
+            raise _unknown_key_error(key)
+        value = _storable(key, written_value)
+        if key in flat and flat[key] != value:
+            raise UsageError(f"{key} is given twice, as {flat[key]!r:.80} and as {value!r:.80}")
+        flat[key] = value
+    return flat
+
+
+def is_setting(key: str) -> bool:
+    """Whether a dotted key names a stored setting."""
+    table, _, name = key.partition(".")
+    return key in TYPES or (table in OPEN_TABLES and name != "")
+
+
+def setting_named(name: str) -> str | None:
+    """The key that is `name` or ends in it, such as `rollout.max_steps` for `max-steps`."""
+    name = _spelled(name)
+    for key in TYPES:
+        if name in (key, key.partition(".")[2]):
+            return key
+    return None
+
+
+def misplaced_error(key: str) -> UsageError | None:
+    """The error for a setting that was written in the wrong table. None if `key` is no such mistake."""
+    table, _, name = key.partition(".")
+    if _ALIASES.get(name) == key:
+        return None
+    right_key = name if name in (*INVOCATION_KEYS, *_ALIASES) else setting_named(name)
+    if right_key is None:
+        return None
+    message = f"unknown setting {key!r}; did you mean {right_key!r}?"
+    if "." not in right_key:
+        message += f" In a file, it goes above [{table}] and every other table"
+    return UsageError(message)
+
+
+def _entries(tree: Any) -> Iterator[tuple[str, Any]]:
+    """Each key and value, with the tables opened. Two entries may turn out to have the same key."""
+    _require_table("set", tree)
+    for name, value in tree.items():
+        key = _spelled_key(str(name))
+        if is_table(key):
+            _require_table(key, value)
+            yield from flatten({key: value}).items()
+        else:
+            yield str(name), value
+
+
+def _require_table(name: str, value: Any) -> None:
+    if not isinstance(value, Mapping):
+        raise UsageError(f"{name} must be a table of settings, got {value!r:.80}")
+
+
+def _spelled_key(written: str) -> str:
+    first, dot, rest = written.strip().partition(".")
+    first = _spelled(first)
+    first = _ALIASES.get(first, first)
+    if first not in _CASE_SENSITIVE_TABLES:
+        rest = _spelled(rest)
+    return first + dot + rest
+
+
+def _spelled(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+def _unknown_key_error(key: str) -> UsageError:
+    known = [*TYPES, *INVOCATION_KEYS, *TABLES, *OPEN_TABLES, *_SHORT_OPTIONS]
+    table, dot, name = key.partition(".")
+    if not dot:
+        return _missing_table_error(key, known) or unknown("setting", key, known)
+    if table in TABLES:
+        return misplaced_error(key) or unknown("setting", key, known)
+    # The table is misspelt. If an open table was meant, then any name in it is right.
+    in_open_tables = [f"{open_table}.{name}" for open_table in OPEN_TABLES if name]
+    return unknown("setting", key, known + in_open_tables)
+
+
+def _missing_table_error(name: str, known: list[str]) -> UsageError | None:
+    """The error for a name that is close to the last part of a key, such as `reward_shift`."""
+    by_last_part: dict[str, str] = {}
+    for key in known:
+        by_last_part.setdefault(key.rpartition(".")[2], key)
+    nearest = difflib.get_close_matches(name[:200], by_last_part, n=1, cutoff=0.8)
+    if not nearest:
+        return None
+    return UsageError(f"unknown setting {name!r}; did you mean {by_last_part[nearest[0]]!r}?")
+
+
+def _storable(key: str, value: Any, depth: int = 0) -> Any:
+    """The value as a file will give it back, so that a resumed run sees what the first one saw."""
+    if depth > MAX_DEPTH:
+        raise UsageError(f"{key} is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_storable(key, item, depth + 1) for item in value]
+    if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
+        return {name: _storable(key, item, depth + 1) for name, item in value.items()}
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, datetime.date | datetime.time):  # TOML reads 03:50:00 as a time of day.
+        return str(value)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    # A function is stored by name. An environment would receive that name in place of the function, so it is refused.
+    if callable(value) and not key.startswith("env_args") and is_loadable(reference_to(value)):
+        return reference_to(value)
+    raise UsageError(
+        f"{key} holds a {type(value).__name__}, which a settings file cannot; use numbers, text, lists and tables, "
+        "or make the environment in a function of your own"
+    )
