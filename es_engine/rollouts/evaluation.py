@@ -1,4 +1,4 @@
-"""Measuring a policy: plain episodes that feed no filter and have no noise."""
+"""Measuring a policy, in episodes that have no action noise and do not feed the filter."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from es_engine.cluster import Pool
 from es_engine.optimizers.candidates import MatrixPlan
 from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.job import RolloutJob
-from es_engine.rollouts.results import EpisodeOptions, mean_and_std
+from es_engine.rollouts.results import EpisodeOptions, EpisodeResults, mean_and_std
 from es_engine.rollouts.runners.base import RunnerSpec
 from es_engine.rollouts.seeds import Purpose
 from es_engine.storage import Tree
@@ -19,12 +19,14 @@ from es_engine.storage.records import Stored, stored_attributes, stored_values
 
 @dataclass(frozen=True)
 class Evaluation:
-    stored: ClassVar[Stored] = {"returns": "returns", "failed": "failed", "steps": "steps", "by_policy": "by_policy"}
+    """What a policy earned in the episodes of one evaluation. Users meet it as `run.closing`."""
 
     returns: list[float]  # of the episodes that did not fail
-    failed: int
-    steps: int
-    by_policy: dict[str, float]  # mean returns, where there are several policies
+    failed: int  # the number of episodes that did
+    steps: int  # of all episodes
+    by_policy: dict[str, float]  # the mean return of each policy, if there are several
+
+    stored: ClassVar[Stored] = {"returns": "returns", "failed": "failed", "steps": "steps", "by_policy": "by_policy"}
 
     @property
     def episodes(self) -> int:
@@ -32,20 +34,33 @@ class Evaluation:
 
     @property
     def mean(self) -> float | None:
-        return mean_and_std(np.array(self.returns))[0] if self.returns else None
+        """The mean return, or None if every episode failed."""
+        if not self.returns:
+            return None
+        mean, _ = mean_and_std(np.array(self.returns))
+        return mean
 
     @property
     def std(self) -> float | None:
-        return mean_and_std(np.array(self.returns))[1] if self.returns else None
+        """The std of the returns, or None if every episode failed."""
+        if not self.returns:
+            return None
+        _, std = mean_and_std(np.array(self.returns))
+        return std
 
     @property
     def sort_key(self) -> tuple[float, float]:
-        """Fewer failed episodes come before a higher return."""
+        """It is greater for the better evaluation: the one with fewer failed episodes, and then the higher return."""
+        failed_fraction = self.failed / self.episodes
         mean = self.mean
-        return -self.failed / self.episodes, -math.inf if mean is None else mean
+        if mean is None:
+            mean = -math.inf
+        return -failed_fraction, mean
 
     def reaches(self, target: float) -> bool:
-        return self.sort_key >= (0, target)
+        """Whether no episode failed, and the mean return is at least the target."""
+        mean = self.mean
+        return self.failed == 0 and mean is not None and mean >= target
 
     def tree(self) -> Tree:
         return stored_values(self, self.stored)
@@ -58,7 +73,9 @@ class Evaluation:
         if not self.returns:
             return f"all {self.failed} episodes failed"
         text = f"{self.mean:,.2f} ± {self.std:,.2f} over {len(self.returns):,} episodes"
-        return text + f"; {self.failed:,} more failed" * bool(self.failed)
+        if self.failed:
+            text += f"; {self.failed:,} more failed"
+        return text
 
 
 def evaluate(
@@ -71,12 +88,30 @@ def evaluate(
     seed: int,
     purpose: Purpose | None,
 ) -> Evaluation:
-    """The same seed and purpose give the same starts, so that two policies meet the same test."""
-    plan = MatrixPlan(policies.weights[None], False)
-    results = RolloutJob(runner, plan, episodes, EpisodeOptions(policies.filters, limit), seed, purpose).map(
-        pool, runner_spec
+    """Run the policies for some episodes of at most `limit` steps.
+
+    The same seed and purpose give the same reset seeds, so that two policies can be compared fairly.
+    """
+    job = RolloutJob(
+        runner=runner,
+        plan=MatrixPlan(policies.weights[None]),
+        repeats=episodes,
+        options=EpisodeOptions(policies.filters, limit),
+        seed=seed,
+        purpose=purpose,
     )
-    sound = ~results.failed
-    means = results.policy_returns[sound].mean(axis=0).tolist() if sound.any() else []
-    by_policy = dict(zip(policies, means, strict=False))
-    return Evaluation(results.returns[sound].tolist(), int((~sound).sum()), int(results.lengths.sum()), by_policy)
+    return _summary(job.map(pool, runner_spec), list(policies))
+
+
+def _summary(results: EpisodeResults, policy_names: list[str]) -> Evaluation:
+    valid = ~results.failed
+    by_policy = {}
+    if len(policy_names) > 1 and valid.any():
+        means = results.policy_returns[valid].mean(axis=0).tolist()
+        by_policy = dict(zip(policy_names, means, strict=True))
+    return Evaluation(
+        returns=results.returns[valid].tolist(),
+        failed=int(results.failed.sum()),
+        steps=int(results.lengths.sum()),
+        by_policy=by_policy,
+    )

@@ -1,6 +1,5 @@
-"""What the pool runs: a worker on each rank, and the jobs that the master sends it."""
+"""The job that scores candidates: it runs whole episodes, and keeps no transitions."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -8,111 +7,124 @@ import numpy as np
 from numpy.typing import NDArray
 
 from es_engine.cluster import Pool
-from es_engine.optimizers import Plan
-from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
-from es_engine.rollouts.runners.base import RunnerSpec
+from es_engine.rollouts.episode_job import EpisodeJob
+from es_engine.rollouts.results import EpisodeResults
+from es_engine.rollouts.runners.base import EpisodeTable, Runner, RunnerSpec, episode_table
 from es_engine.rollouts.runners.choice import RUNNERS
-from es_engine.rollouts.seeds import SEED_BITS, Purpose, keys
 from es_engine.rollouts.worker import RolloutWorker
-from es_native.episodes import FAILURE, NOISE_KEY, ROW, SEED
-from es_native.failure import Failure
+from es_native.episodes import ROW
 
-GRACE_SECONDS = 5.0  # for an episode's own alarm, before the pool gives its rank up
+_BYTES_PER_WEIGHT = 4  # float32
 
 
-@dataclass(frozen=True)
-class RolloutJob:
-    """A job of `repeats` episodes for each candidate of a plan, from episode `first` on.
+@dataclass(frozen=True, kw_only=True)
+class RolloutJob(EpisodeJob[EpisodeResults]):
+    """Runs `repeats` episodes for each candidate of the plan.
 
-    The pool's item is a block of episodes, one for each slot of the environment or lane of the simulator.
+    The episodes are numbered candidate by candidate: with 3 repeats, candidate 0 has the episodes 0, 1 and 2.
+    An item is a block of episodes, one for each slot of a vector environment or lane of the SIMD simulator.
     """
 
-    runner: str
-    plan: Plan
+    runner: str  # a name in `RUNNERS`
     repeats: int
-    options: EpisodeOptions
-    seed: int
-    purpose: Purpose | None  # without one, the reset seeds count up from `seed`
-    generation: int = 0
-    first: int = 0
-    shared_seed: bool = False
-    filter_fraction: float = 0.0  # of the episodes that feed the filter
-    share: float = 0.0  # the same, until all callers say `filter_fraction`
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "filter_fraction", self.filter_fraction or self.share)
-        object.__setattr__(self, "share", self.filter_fraction)
+    first: int = 0  # Earlier episodes are left out. A population that has grown ran those in an earlier job.
+    filter_fraction: float = 0.0  # the fraction of the episodes whose observations feed the filter
 
     def map(self, pool: Pool, runner_spec: RunnerSpec) -> EpisodeResults:
-        """Run them all on a pool that has a `RolloutWorker` for this setup."""
-        settings = runner_spec.settings
-        runner = RUNNERS[self.runner]
-        block = runner.block(runner_spec)
-        blocks = math.ceil((len(self.plan) * self.repeats - self.first) / block)
-        timed = settings.timeout and runner.can_hang
+        """Run all episodes. The pool must have a `RolloutWorker` for this `runner_spec`."""
+        runner_class = RUNNERS[self.runner]
+        blocks = math.ceil((self._episode_count - self.first) / runner_class.block(runner_spec))
         parts = pool.map(
             self,
             blocks,
-            grain=runner.grain(blocks, pool.working_ranks()),
-            lost=functools.partial(self._lost, block) if settings.on_error == "fail" else None,
-            timeout=(1 + runner_spec.slots) * settings.timeout + GRACE_SECONDS
-            if timed
-            else None,  # slots may run again
+            grain=runner_class.grain(blocks, pool.working_ranks()),
             kind=(self.runner, self.purpose),
+            isolation=self.isolation(runner_spec),
         )
         return EpisodeResults.join(parts)
 
-    def warm(self, worker: RolloutWorker) -> None:
-        """Make the environment and compile the kernels, which must not count against an episode's time limit."""
-        worker.runner(self.runner)
-        self._table(np.arange(1))
-        self.plan.fill(0, 1, np.empty((1, len(self.plan.example)), np.float32))
-
     def run(self, worker: RolloutWorker, start: int, stop: int) -> EpisodeResults:
-        runner = worker.runner(self.runner)
-        size = sum(architecture.network.size for architecture in worker.runner_spec.architectures.values())
-        indices = self._indices(runner.block(worker.runner_spec), start, stop)
-        episodes = self._table(indices)
-        held = max(
-            size, sum(each.kernel_spec.size for each in worker.runner_spec.architectures.values())
-        )  # with frozen ones
-        chunk = max(1, runner.chunk_bytes // (4 * held * runner.width)) * runner.width
-        # A row more, for a range that begins among a candidate's repeats.
-        weights = np.empty((min(chunk, episodes[-1, ROW] - episodes[0, ROW]) + 1, size), np.float32)
-        parts = []
-        for first in range(0, len(episodes), chunk * self.repeats):
-            rows = episodes[first : first + chunk * self.repeats]
-            low, high = int(rows[0, ROW]), int(rows[-1, ROW]) + 1
-            self.plan.fill(low, high, weights[: high - low])
-            rows[:, ROW] -= low
-            parts.append(runner.run(weights, rows, self.options))
-        return self._with_fed_moments(EpisodeResults.join(parts), indices)
-
-    def _indices(self, slots: int, start: int, stop: int) -> NDArray[np.int64]:
-        return np.arange(self.first + start * slots, min(self.first + stop * slots, len(self.plan) * self.repeats))
-
-    def _table(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
-        episodes = np.zeros((len(indices), 3), np.int64)
-        episodes[:, ROW], repeat = np.divmod(indices, self.repeats)
-        starts = repeat if self.shared_seed else (episodes[:, ROW] >> self.plan.mirrored) * self.repeats + repeat
-        if self.purpose is None:
-            episodes[:, SEED] = self.seed + starts
-        else:
-            episodes[:, SEED] = keys(self.seed, self.purpose, self.generation, starts) & SEED_BITS
-        if self.options.noise:
-            episodes[:, NOISE_KEY] = keys(self.seed, Purpose.ACTION_NOISE, self.generation, indices)
-        return episodes
-
-    def _with_fed_moments(self, results: EpisodeResults, indices: NDArray[np.int64]) -> EpisodeResults:
-        feeds = ~results.failed
-        if self.share < 1:  # evenly spaced, from the first episode on
-            feeds &= np.ceil((indices + 1) * self.share) > np.ceil(indices * self.share)
-        if not feeds.all():
-            results.moments = [rows[feeds] for rows in results.moments]
+        episode_ids = self._episode_ids(worker.runner_spec, start, stop)
+        results = self._run_in_chunks(self._runner(worker), self._table(episode_ids))
+        self._keep_moments_for_filter(results, episode_ids)
         return results
 
-    def _lost(self, slots: int, block: int) -> EpisodeResults:
-        indices = self._indices(slots, block, block + 1)
-        results = EpisodeResults.blank(len(indices), self.options)
-        results.scores[:, FAILURE] = Failure.LOST
-        return self._with_fed_moments(results, indices)
+    def _runner(self, worker: RolloutWorker) -> Runner:
+        return worker.runner(self.runner)
+
+    def _most_attempts(self, runner_spec: RunnerSpec) -> int:
+        if not RUNNERS[self.runner].can_hang:
+            return 0
+        return 1 + runner_spec.slots  # After a fault in a block, each of its slots runs again alone.
+
+    def _lost_item(self, runner_spec: RunnerSpec, item: int) -> EpisodeResults:
+        return self._lost_episodes(len(self._episode_ids(runner_spec, item, item + 1)))
+
+    @property
+    def _episode_count(self) -> int:
+        return len(self.plan) * self.repeats
+
+    def _episode_ids(self, runner_spec: RunnerSpec, start: int, stop: int) -> NDArray[np.int64]:
+        """The numbers of the episodes in a range of items. The last block may not be full."""
+        block = RUNNERS[self.runner].block(runner_spec)
+        end = min(self.first + stop * block, self._episode_count)
+        return np.arange(self.first + start * block, end)
+
+    def _table(self, episode_ids: NDArray[np.int64]) -> EpisodeTable:
+        candidates, positions = np.divmod(episode_ids, self.repeats)
+        # The two candidates of a mirrored pair get the same reset seeds, so that only their weights differ.
+        seed_groups = candidates // 2 if self.plan.mirrored else candidates
+        seeds = self._reset_seeds(seed_groups * self.repeats + positions, positions)
+        noise_keys = self._noise_keys(episode_ids) if self.options.noise else 0
+        return episode_table(candidates, seeds, noise_keys)
+
+    def _run_in_chunks(self, runner: Runner, episodes: EpisodeTable) -> EpisodeResults:
+        """Build the weights of a few candidates at a time, so that they stay in the processor's cache."""
+        chunk_candidates = _candidates_per_chunk(runner)
+        chunk_episodes = chunk_candidates * self.repeats
+        candidate_span = episodes[-1, ROW] - episodes[0, ROW]
+        # A chunk that begins among a candidate's repeats reaches into one more candidate.
+        most_rows = min(chunk_candidates, candidate_span) + 1
+        weights = np.empty((most_rows, runner.runner_spec.weight_count), np.float32)
+        parts = []
+        for begin in range(0, len(episodes), chunk_episodes):
+            chunk = episodes[begin : begin + chunk_episodes]
+            low, high = int(chunk[0, ROW]), int(chunk[-1, ROW]) + 1
+            self.plan.fill(low, high, weights[: high - low])
+            chunk[:, ROW] -= low  # Now the column points into `weights`, and no longer into the plan.
+            parts.append(runner.run(weights, chunk, self.options))
+        return EpisodeResults.join(parts)
+
+    def _keep_moments_for_filter(self, results: EpisodeResults, episode_ids: NDArray[np.int64]) -> None:
+        feeds_filter = ~results.failed
+        fraction = self.filter_fraction
+        if fraction < 1:
+            # The chosen episodes are evenly spaced: a fraction of 0.25 takes the episodes 0, 4, 8 and so on.
+            feeds_filter &= np.ceil((episode_ids + 1) * fraction) > np.ceil(episode_ids * fraction)
+        if not feeds_filter.all():
+            results.moments = [rows[feeds_filter] for rows in results.moments]
+
+
+def _candidates_per_chunk(runner: Runner) -> int:
+    """As many as fit in the runner's `chunk_bytes`, in a multiple of the episodes that it runs side by side."""
+    runner_spec = runner.runner_spec
+    # The kernels also hold frozen weights, which training does not change.
+    kernel_weights = sum(architecture.kernel_spec.size for architecture in runner_spec.architectures.values())
+    candidate_bytes = _BYTES_PER_WEIGHT * max(runner_spec.weight_count, kernel_weights)
+    groups = max(1, runner.chunk_bytes // (candidate_bytes * runner.width))
+    return groups * runner.width
+
+
+def _accept_old_arguments(init):  # type: ignore[no-untyped-def]
+    """Until experiments/check.py makes its job with keywords."""
+
+    def accepting(self, *positional, share=None, **keywords):  # type: ignore[no-untyped-def]
+        keywords.update(zip(("runner", "plan", "repeats", "options", "seed", "purpose"), positional, strict=False))
+        if share is not None:
+            keywords["filter_fraction"] = share
+        init(self, **keywords)
+
+    return accepting
+
+
+RolloutJob.__init__ = _accept_old_arguments(RolloutJob.__init__)  # type: ignore[method-assign,no-untyped-call]

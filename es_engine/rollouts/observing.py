@@ -1,13 +1,12 @@
-"""Collecting real observations, through whichever runner the environment has."""
+"""Collecting real observations from an environment, through whichever runner it has."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from es_engine.arrays import Array
 from es_engine.errors import UsageError
 from es_engine.policies.filter import FilterSettings
 from es_engine.policies.networks import ExternalForward, Floats, Network
@@ -16,79 +15,79 @@ from es_engine.policies.policy import Policy
 from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.envs.info import EnvInfo
 from es_engine.rollouts.results import EpisodeOptions
-from es_engine.rollouts.runners.base import RunnerSpec
+from es_engine.rollouts.runners.base import RunnerSpec, episode_table
 from es_engine.rollouts.runners.choice import RUNNERS
 
-Vector = NDArray[np.float64]
 
+def collect_observations(
+    runner_spec: RunnerSpec, env_info: EnvInfo, policies: PolicySet, name: str, count: int, every: int = 1
+) -> list[Array]:
+    """Run the policies, and return up to `count` observations of the policy `name`. One in `every` is kept.
 
-def watch(
-    runner_spec: RunnerSpec, found: EnvInfo, policies: PolicySet, name: str, count: int, every: int = 1
-) -> list[Vector]:
-    """Let the team play until its policy `name` has seen `count` observations, counting one in `every`.
-
-    They come as the codec lays them out, before the filter. The episodes have the seeds 0, 1 and so on.
+    Each is a flat vector, as the network's input is before the filter. The episodes have the seeds 0, 1 and so on.
     """
-    seen: list[Vector] = []
-    steps = 0
+    architectures = env_info.architectures_for(policies)
+    codec = _CollectingCodec(architectures[name].observations, count, every)
+    architectures[name] = dataclasses.replace(architectures[name], observations=codec)
+    runner = RUNNERS[env_info.runner](dataclasses.replace(runner_spec, architectures=architectures))
 
-    def note(vector: Vector) -> None:
-        nonlocal steps
-        if np.isfinite(vector).all():
-            if steps % every == 0:
-                seen.append(vector.copy())
-            steps += 1
-        if len(seen) == count:
-            raise _Enough
-
-    architectures = {
-        key: dataclasses.replace(policies[key].architecture, agents=found.policy_specs[key].agents) for key in policies
-    }
-    tapped = _Tapped(architectures[name].observations, note)
-    architectures[name] = dataclasses.replace(architectures[name], observations=tapped)
-    runner = RUNNERS[found.runner](dataclasses.replace(runner_spec, architectures=architectures))
-    options = EpisodeOptions(policies.filters, runner_spec.settings.limit(found.step_limit))
-    episodes = np.zeros((count * every, 3), np.int64)
-    episodes[:, 1] = np.arange(len(episodes))
-    with contextlib.closing(runner), contextlib.suppress(_Enough):
+    options = EpisodeOptions(policies.filters, runner_spec.settings.limit(env_info.step_limit))
+    most_episodes = count * every  # This is enough even if each episode gives only one observation.
+    episodes = episode_table(rows=0, seeds=np.arange(most_episodes))
+    with contextlib.closing(runner), contextlib.suppress(_EnoughObservations):
         runner.run(policies.weights[None], episodes, options)
-    if not seen:
-        raise UsageError(f"{runner_spec.env_factory.name} gave no finite observation in {len(episodes):,} episodes")
-    return seen
+    if not codec.collected:
+        raise UsageError(f"{runner_spec.env_factory.name} gave no finite observation in {most_episodes:,} episodes")
+    return codec.collected
 
 
-def at_random(policies: PolicySet, rng: np.random.Generator) -> PolicySet:
-    """A team for the same spaces that pays no heed to what it sees."""
-
-    def random(policy: Policy) -> Policy:
-        network = _Random("random", (), policy.architecture.actions.outputs, rng)
-        return Policy(dataclasses.replace(policy.architecture, network=network, filter=FilterSettings(False)), [])
-
-    return PolicySet({name: random(policy) for name, policy in policies.items()})
-
-
-class _Enough(BaseException):  # not an Exception, which would count as the environment's
-    pass
+def random_policies(policies: PolicySet, rng: np.random.Generator) -> PolicySet:
+    """Policies for the same spaces that ignore their observations and act at random."""
+    result = {}
+    for name, policy in policies.items():
+        network = _RandomNetwork("random", (), policy.architecture.actions.outputs, rng)
+        architecture = dataclasses.replace(policy.architecture, network=network, filter=FilterSettings(enabled=False))
+        result[name] = Policy(architecture, weights=[])
+    return PolicySet(result)
 
 
-class _Tapped(ObservationCodec):
-    def __init__(self, codec: ObservationCodec, note: Callable[[Vector], None]) -> None:
+class _EnoughObservations(BaseException):
+    """Ends the episodes early. It is no `Exception`, which the runner would take for an error of the environment."""
+
+
+class _CollectingCodec(ObservationCodec):
+    """A codec that keeps copies of the finite observations that it writes."""
+
+    def __init__(self, codec: ObservationCodec, count: int, every: int) -> None:
         super().__init__(codec.space)
-        self._note = note
+        self.collected: list[Array] = []
+        self._count = count
+        self._every = every
+        self._seen = 0
 
-    def writer(self, vector: NDArray[Any]) -> Writer:
+    def writer(self, vector: Array) -> Writer:
         write = super().writer(vector)
 
-        def write_and_note(observation: Any) -> None:
+        def write_and_collect(observation: Any) -> None:
             write(observation)
-            for row in np.atleast_2d(vector):
-                self._note(row)
+            for row in np.atleast_2d(vector):  # A vector environment writes a row for each slot.
+                self._collect(row)
 
-        return write_and_note
+        return write_and_collect
+
+    def _collect(self, row: Array) -> None:
+        if np.isfinite(row).all():
+            if self._seen % self._every == 0:
+                self.collected.append(row.copy())
+            self._seen += 1
+        if len(self.collected) == self._count:
+            raise _EnoughObservations
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Random(Network, ExternalForward):
+class _RandomNetwork(Network, ExternalForward):
+    """A network without weights, whose outputs are uniform between -1 and 1."""
+
     outputs: int
     rng: np.random.Generator
 
@@ -97,7 +96,3 @@ class _Random(Network, ExternalForward):
 
     def __call__(self, inputs: Floats) -> Floats:
         return self.rng.uniform(-1, 1, self.outputs).astype(np.float32)
-
-
-collect_observations = watch
-random_policies = at_random

@@ -1,4 +1,4 @@
-"""What episodes are run under, and what comes of them. Every runner speaks in these terms."""
+"""The options that a runner takes, and the results that it gives."""
 
 import math
 from collections.abc import Sequence
@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from es_engine.arrays import Array
 from es_engine.policies.filter import ObservationFilter
+from es_engine.rollouts.settings import NO_CLIP
 from es_native.episodes import FAILURE, FITNESS, LENGTH, RETURN
 from es_native.failure import Failure
 
-Array = NDArray[np.float64]
-
+_COMMON_COLUMNS = 4  # of `scores`: RETURN, FITNESS, LENGTH and FAILURE
 _CAUSES = {
     Failure.OBSERVATION: "an observation was NaN or infinite",
     Failure.REWARD: "a reward was NaN or infinite",
@@ -26,49 +27,54 @@ _CAUSES = {
 
 @dataclass(frozen=True)
 class EpisodeOptions:
-    """The same for all episodes of a generation or an evaluation."""
+    """What is the same for all episodes of a generation or an evaluation."""
 
-    filters: tuple[ObservationFilter, ...]  # one a policy
-    limit: int
-    shift: float = 0.0
-    clip: tuple[float, float] = (-math.inf, math.inf)
-    noise: float = 0.0
-    behaviours: bool = False  # whether they are wanted
+    filters: tuple[ObservationFilter, ...]  # one for each policy
+    limit: int  # the most steps of an episode
+    shift: float = 0.0  # subtracted from each reward, for the fitness
+    clip: tuple[float, float] = NO_CLIP  # the bounds of each reward, for the fitness
+    noise: float = 0.0  # the std of the action noise
+    behaviours: bool = False  # whether the results should have behaviours, as novelty search needs
 
 
 @dataclass
 class EpisodeResults:
-    """A row for each episode, in order. A job keeps the `moments` of only those that feed the filter."""
+    """The results of some episodes, with a row for each, in order."""
 
-    scores: Array  # the return, fitness, length and failure, then with several policies the return of each
-    moments: list[Array]  # one array a policy
-    behaviours: Array  # without columns where none are wanted
-    detail: str = ""  # of the first exception that failed an episode
+    scores: Array
+    """The columns are the return, fitness, length and failure. With several policies, the return of each follows."""
+
+    moments: list[Array]
+    """The statistics of the observations, with an array for each policy. A job keeps only the rows for the filter."""
+
+    behaviours: Array
+    """It has no columns unless the options ask for behaviours."""
+
+    detail: str = ""
+    """The type and text of the first exception that failed an episode."""
 
     @classmethod
     def blank(cls, count: int, options: EpisodeOptions) -> "EpisodeResults":
+        """Rows of zeros, for a runner to fill."""
         filters = options.filters
-        moments = [np.zeros((count, len(each.moments) if each.settings.enabled else 1)) for each in filters]
-        observed = len(filters[0].mean) * options.behaviours
-        return cls(np.zeros((count, 4 + len(filters) * (len(filters) > 1))), moments, np.zeros((count, observed)))
+        policy_columns = len(filters) if len(filters) > 1 else 0
+        scores = np.zeros((count, _COMMON_COLUMNS + policy_columns))
+        moments = []
+        for observation_filter in filters:
+            columns = len(observation_filter.moments) if observation_filter.settings.enabled else 1  # only the count
+            moments.append(np.zeros((count, columns)))
+        behaviour_size = len(filters[0].mean) if options.behaviours else 0
+        return cls(scores, moments, np.zeros((count, behaviour_size)))
 
     @classmethod
     def join(cls, parts: Sequence["EpisodeResults"]) -> "EpisodeResults":
+        """The rows of all parts, in order."""
         if len(parts) == 1:
             return parts[0]
         scores = np.concatenate([part.scores for part in parts])
-        behaviours = np.zeros((len(scores), 0))
-        if any(part.behaviours.size for part in parts):
-            # Failed episodes may have no behaviour, so theirs take the width of the others.
-            width = max((part.behaviours.shape[1] for part in parts if not part.failed.all()), default=0)
-            behaviours = np.concatenate(
-                [p.behaviours if p.behaviours.shape[1] == width else np.zeros((len(p), width)) for p in parts]
-            )
-        moments = [
-            np.concatenate([part.moments[policy] for part in parts if len(part.moments[policy])] or [first])
-            for policy, first in enumerate(parts[0].moments)
-        ]
-        return cls(scores, moments, behaviours, next((part.detail for part in parts if part.detail), ""))
+        moments = [_joined_moments(parts, policy) for policy in range(len(parts[0].moments))]
+        detail = next((part.detail for part in parts if part.detail), "")
+        return cls(scores, moments, _joined_behaviours(parts, len(scores)), detail)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -92,44 +98,104 @@ class EpisodeResults:
 
     @property
     def policy_returns(self) -> Array:
-        """A column for each policy, where there are several."""
-        return self.scores[:, 4:]
+        """A column for each policy if there are several, and otherwise no columns."""
+        return self.scores[:, _COMMON_COLUMNS:]
 
     def cause(self) -> str:
         """Why most of the failed episodes failed."""
-        commonest = np.bincount(self.scores[self.failed, FAILURE].astype(int)).argmax()
-        return _CAUSES[Failure(int(commonest))] + (f" ({self.detail})" if self.detail else "")
+        failures = self.scores[self.failed, FAILURE].astype(int)
+        commonest = Failure(int(np.bincount(failures).argmax()))
+        if self.detail:
+            return f"{_CAUSES[commonest]} ({self.detail})"
+        return _CAUSES[commonest]
 
-    def score(self, episode: int, rewards: Any, options: EpisodeOptions, failure: int) -> None:
-        """Fill an episode's scores from its rewards, one a step."""
-        paid = np.array(rewards, np.float64)
+    def record_rewards(self, row: int, rewards: ArrayLike, options: EpisodeOptions, failure: int) -> None:
+        """Fill an episode's scores from the reward of each step. A return that is not finite fails the episode."""
+        rewards = np.array(rewards, np.float64)
         with np.errstate(all="ignore"):
-            total = fitness = float(paid.sum())
-            if options.clip != (-math.inf, math.inf):
-                fitness = float(paid.clip(*options.clip).sum())
-        failure = failure or (Failure.NONE if math.isfinite(total) else Failure.REWARD)
-        self.scores[episode, :4] = total, fitness - options.shift * len(paid), len(paid), failure
+            total = float(rewards.sum())
+            clipped_total = total
+            if options.clip != NO_CLIP:
+                clipped_total = float(rewards.clip(*options.clip).sum())
+        if not failure and not math.isfinite(total):
+            failure = Failure.REWARD
+        fitness = clipped_total - options.shift * len(rewards)
+        self.record_scores(row, total, fitness, len(rewards), failure)
+
+    def record_scores(self, row: int, total: float, fitness: float, length: int, failure: int) -> None:
+        self.scores[row, :_COMMON_COLUMNS] = total, fitness, length, failure
+
+    def record_error(self, row: int, failure: Failure, error: Exception) -> None:
+        """Fail an episode that an exception ended."""
+        self.scores[row] = 0.0
+        self.scores[row, FAILURE] = failure
+        if not self.detail:
+            self.detail = f"{type(error).__name__}: {error}"
+
+    def drop_moments(self) -> None:
+        """Keep these episodes from feeding the filter."""
+        self.moments = [rows[:0] for rows in self.moments]
+
+    def drop_scores(self) -> None:
+        """Keep only the moments, for episodes that have not ended yet."""
+        self.scores = self.scores[:0]
+        self.behaviours = self.behaviours[:0]
 
 
 def mean_and_std(returns: Array) -> tuple[float, float]:
-    """Both are finite for any finite returns."""
-    unit = 2.0 ** (math.frexp(np.abs(returns).max())[1] - 1)  # exact, and keeps sums and squares in range
+    """Both are finite for any finite returns, however large."""
+    # Division by a power of two is exact, and it keeps the sums and the squares from overflowing.
+    _, exponent = math.frexp(np.abs(returns).max())
+    unit = 2.0 ** (exponent - 1)
     scaled = returns / unit
     mean = float(scaled.sum()) / len(scaled)
-    return mean * unit, math.sqrt(float(np.square(scaled - mean).sum()) / len(scaled)) * unit
+    variance = float(np.square(scaled - mean).sum()) / len(scaled)
+    return mean * unit, math.sqrt(variance) * unit
 
 
 def episode_metrics(results: EpisodeResults, policies: list[str]) -> dict[str, Any]:
-    """The totals of all episodes, and the returns of those that did not fail."""
-    failed = int(np.count_nonzero(results.failed))
-    returns = results.returns[~results.failed] if failed else results.returns
+    """The totals of all episodes, and the returns of those that did not fail. `policies` are their names."""
+    failed = results.failed
+    failed_count = int(np.count_nonzero(failed))
+    returns = results.returns[~failed] if failed_count else results.returns
     steps = int(results.lengths.sum())
     metrics: dict[str, Any] = {"timesteps": steps, "episodes": len(results)}
-    metrics |= dict.fromkeys(["return_mean", "return_max", "return_min", "return_std"])
-    if len(returns):
-        metrics["return_mean"], metrics["return_std"] = mean_and_std(returns)
-        metrics["return_max"], metrics["return_min"] = float(returns.max()), float(returns.min())
-        if len(policies) > 1:
-            means = results.policy_returns[~results.failed].mean(axis=0).tolist()
-            metrics |= {f"return_mean/{name}": mean for name, mean in zip(policies, means, strict=True)}
-    return metrics | {"length_mean": steps / max(1, len(results)), "failed_episodes": failed}
+    metrics |= _return_metrics(returns)
+    if len(returns) and len(policies) > 1:
+        means = results.policy_returns[~failed].mean(axis=0).tolist()
+        for name, mean in zip(policies, means, strict=True):
+            metrics[f"return_mean/{name}"] = mean
+    metrics["length_mean"] = steps / max(1, len(results))
+    metrics["failed_episodes"] = failed_count
+    return metrics
+
+
+def _return_metrics(returns: Array) -> dict[str, float | None]:
+    if not len(returns):
+        return {"return_mean": None, "return_max": None, "return_min": None, "return_std": None}
+    mean, std = mean_and_std(returns)
+    return {
+        "return_mean": mean,
+        "return_max": float(returns.max()),
+        "return_min": float(returns.min()),
+        "return_std": std,
+    }
+
+
+def _joined_moments(parts: Sequence[EpisodeResults], policy: int) -> Array:
+    with_rows = [part.moments[policy] for part in parts if len(part.moments[policy])]
+    if not with_rows:
+        return parts[0].moments[policy]
+    return np.concatenate(with_rows)
+
+
+def _joined_behaviours(parts: Sequence[EpisodeResults], count: int) -> Array:
+    if not any(part.behaviours.size for part in parts):
+        return np.zeros((count, 0))
+    # A part in which every episode failed does not know the size of a behaviour. It gets zeros of the others' size.
+    size = max((part.behaviours.shape[1] for part in parts if not part.failed.all()), default=0)
+    pieces = []
+    for part in parts:
+        has_size = part.behaviours.shape[1] == size
+        pieces.append(part.behaviours if has_size else np.zeros((len(part), size)))
+    return np.concatenate(pieces)

@@ -1,37 +1,50 @@
-"""What each rank keeps between rollout jobs."""
+"""The function that the pool calls on each worker."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
-from es_engine.rollouts.runners.base import Runner, RunnerSpec
+from es_engine.rollouts.runners.base import EnvOwner, Runner, RunnerSpec
 from es_engine.rollouts.runners.choice import RUNNERS
 
+SomeRunner = TypeVar("SomeRunner", bound=EnvOwner)
 
-class RankJob(Protocol):
+
+class WorkerJob(Protocol):
+    """Anything that can be mapped over a pool that has a `RolloutWorker`. It may also have `warm(worker)`."""
+
     def run(self, worker: "RolloutWorker", start: int, stop: int) -> Any: ...
 
 
 class RolloutWorker:
-    """Keeps a rank's runners between jobs."""
+    """Runs the jobs that the master sends, and keeps the runners with their environments between jobs."""
 
     def __init__(self, runner_spec: RunnerSpec) -> None:
         self.runner_spec = runner_spec
-        self._runners: dict[str, Runner] = {}
+        self._runners: dict[tuple[type[EnvOwner], int], EnvOwner] = {}
 
-    def __call__(self, job: RankJob, start: int, stop: int) -> Any:
+    def __call__(self, job: WorkerJob, start: int, stop: int) -> Any:
         return job.run(self, start, stop)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """The runners are not sent: each worker makes its own."""
         return type(self), (self.runner_spec,)
 
-    def warm(self, job: RankJob) -> None:
+    def warm(self, job: WorkerJob) -> None:
+        """The pool calls this before it starts the clock of a map that has a time limit."""
         if hasattr(job, "warm"):
             job.warm(self)
 
-    def runner(self, name: str, kind: type[Runner] | None = None) -> Runner:
-        if name not in self._runners:
-            self._runners[name] = (kind or RUNNERS[name])(self.runner_spec)
-        return self._runners[name]
+    def runner(self, name: str) -> Runner:
+        """The runner of that name in `RUNNERS`."""
+        return self.runner_of_class(RUNNERS[name])
+
+    def runner_of_class(self, runner_class: type[SomeRunner], copy: int = 0) -> SomeRunner:
+        """The runner is made at its first use. Each number `copy` has a runner and an environment of its own."""
+        key = (runner_class, copy)
+        if key not in self._runners:
+            self._runners[key] = runner_class(self.runner_spec)
+        return cast(SomeRunner, self._runners[key])
 
     def close(self) -> None:
         while self._runners:
-            self._runners.popitem()[1].close()
+            _, runner = self._runners.popitem()
+            runner.close()

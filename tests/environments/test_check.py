@@ -1,4 +1,4 @@
-"""es-check"""
+"""The command es-check, and what it finds in good and faulty environments."""
 
 from pathlib import Path
 
@@ -10,10 +10,10 @@ from es_engine.training.config.parse import read_request
 
 
 @pytest.fixture
-def check(world):
+def check(toy):
     def run(name, **settings):
         with open_pool() as pool:
-            request = read_request(world(name), {"policy": "gru:3"} | settings)
+            request = read_request(toy(name), {"policy": "gru:3"} | settings)
             return {finding.label: finding for finding in check_run(pool, request)}
 
     return run
@@ -27,19 +27,20 @@ def test_the_command_describes_the_machine_and_the_task_and_writes_nothing(cli):
     assert Path(found["launcher"]).is_file()
     assert Path(found["kernel cache"]).is_dir()
     assert found["shared memory"] in ("memfd", "temporary file")
-    assert (found["runner"], found["actions"]) == ("compiled", "Discrete(2) from 2 outputs")
+    assert found["runner"] == "compiled"
+    assert found["actions"] == "Discrete(2) from 2 outputs"
     assert " steps a second on one rank" in found["speed"]
     assert not list(Path().iterdir())
 
 
-def test_under_a_launcher_it_compares_the_ranks(cli, world):
-    arguments = [world("KnowsItsProcess"), "--policy", "gru:3", "--set", "rollout.max_steps=20", "--quiet"]
+def test_under_a_launcher_it_compares_the_ranks(cli, toy):
+    arguments = [toy("KnowsItsProcess"), "--policy", "gru:3", "--set", "rollout.max_steps=20", "--quiet"]
     (line,) = cli("es-check", *arguments, ranks=2, status=1).stdout.splitlines()
     assert line.startswith("FAILED   seeding        one seed gave a different episode on another rank")
 
 
 @pytest.mark.parametrize(("name", "runner"), [("walks", "vector"), ("Crowd", "pettingzoo"), ("walk", "function")])
-def test_a_sound_environment_passes(name, runner, check):
+def test_a_good_environment_passes(name, runner, check):
     found = check(name, rollout={"max_steps": 50})
     assert {finding.status for finding in found.values()} == {"ok"}
     assert found["runner"].text.startswith(runner)
@@ -65,4 +66,5 @@ def test_no_limit_and_equal_returns_get_warnings(check):
 
 def test_slots_that_share_a_stream_get_a_warning(check):
     found = check("WindyPoles", policy="linear", env_args={"num_envs": 32})
-    assert (found["slots"].status, found["seeding"].status) == ("warning", "ok")
+    assert found["slots"].status == "warning"
+    assert found["seeding"].status == "ok"

@@ -22,7 +22,8 @@ def test_the_manuals_settings_are_valid(repository, problem_of):
 
 
 def test_the_manuals_episode_function_learns(repository):
-    (code,), names = blocks(repository, "python"), {"__name__": "__main__"}
+    (code,) = blocks(repository, "python")
+    names = {"__name__": "__main__"}
     exec(code, names)
     assert names["run"].closing.mean > -0.1  # standing still earns -0.8
 

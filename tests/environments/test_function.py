@@ -6,41 +6,44 @@ import pytest
 import es_engine as es
 
 QUICK = {"policy": "gru:3", "population": 4, "generations": 1, "eval_every": 0, "quiet": True}
+NOT_CLEARED, SAME_ACTION, REMEMBERED = range(3)
 
 
 @pytest.fixture
-def episode(worlds):
-    return lambda function, **more: es.episode(worlds.OBSERVATIONS, worlds.ACTIONS, **more)(function)
+def episode(toy_envs):
+    return lambda function, **more: es.episode(toy_envs.OBSERVATIONS, toy_envs.ACTIONS, **more)(function)
 
 
 @pytest.fixture
-def start(worlds):
-    return worlds.Walk().reset(seed=0)[0]
+def start(toy_envs):
+    return toy_envs.Walk().reset(seed=0)[0]
 
 
-def test_a_function_trains_as_its_environment_does(world, outcome):
+def test_a_function_trains_as_its_environment_does(toy, outcome):
     settings = QUICK | {"generations": 3, "eval_every": 2, "actions": {"noise": 0.1}}
-    es.train(world("Walk"), out="environment", **settings)
-    es.train(world("walk"), out="function", **settings)
+    es.train(toy("Walk"), out="environment", **settings)
+    es.train(toy("walk"), out="function", **settings)
     assert outcome("function") == outcome("environment")
 
 
 @pytest.mark.parametrize("fault", ["first observation", "observation", "reward", "exception"])
-def test_a_fault_fails_its_episode_alone(fault, play, world):
-    found, _ = play(world("walk"), env_args={"fault": fault}, rollout={"on_error": "fail"})
+def test_a_fault_fails_its_episode_alone(fault, roll_out, toy):
+    found = roll_out(toy("walk"), env_args={"fault": fault}, rollout={"on_error": "fail"}).results
     assert np.flatnonzero(found.failed).tolist() == [2]
     assert fault.split()[-1] in found.cause()
 
 
-def test_reset_clears_the_memory_and_all_steps_feed_the_filter(play, episode, start):
+def test_reset_clears_the_memory_and_all_steps_feed_the_filter(roll_out, episode, start):
     def twice(policy, seed):
         first, second = (policy.act(start)[0] for _ in range(2))
         policy.reset()
-        return (policy.act(start)[0] == first).all() + 10 * (second != first).any()
+        if (policy.act(start)[0] != first).any():
+            return NOT_CLEARED
+        return REMEMBERED if (second != first).any() else SAME_ACTION
 
-    results, _ = play(episode(twice))
-    assert set(results.returns) <= {1, 11}  # an action at its bounds hides the memory
-    assert 11 in results.returns
+    results = roll_out(episode(twice)).results
+    assert set(results.returns) <= {REMEMBERED, SAME_ACTION}  # An action at its bounds does not show the memory.
+    assert REMEMBERED in results.returns
     assert results.lengths.tolist() == results.moments[0][:, 0].tolist() == [3] * 8
 
 
@@ -58,19 +61,19 @@ def test_two_nameless_functions_get_two_folders(episode):
     assert [es.train(each, **QUICK).metrics[0]["return_mean"] for each in functions] == [1, 2]
 
 
-def test_an_endless_function_is_stopped_at_the_limit(play, episode, start):
+def test_an_endless_function_is_stopped_at_the_limit(roll_out, episode, start):
     def endless(policy, seed):
         while True:
             policy.act(start)
 
     with pytest.raises(es.EngineError, match="asked for more than 7 actions"):
-        play(episode(endless, max_steps=7))
+        roll_out(episode(endless, max_steps=7))
 
 
 @pytest.mark.parametrize("result", [None, (1.0, 2), np.zeros(2)], ids=str)
-def test_the_result_must_be_one_number(result, play, episode):
+def test_the_result_must_be_one_number(result, roll_out, episode):
     with pytest.raises(es.UsageError, match="must return one number"):
-        play(episode(lambda policy, seed: result))
+        roll_out(episode(lambda policy, seed: result))
 
 
 @pytest.mark.parametrize(

@@ -5,24 +5,31 @@ import numpy as np
 import pytest
 
 import es_engine as es
-from es_engine.rollouts.seeds import Purpose, keys
+from es_engine.rollouts.seeds import SEED_MASK, Purpose, keys
 
 QUICK = {"generations": 1, "population": 4, "eval_every": 0, "policy": "linear", "quiet": True, "out": "run"}
+ENV_FORMS = {
+    "bare": lambda kind: kind(),
+    "wrapped": lambda kind: gymnasium.wrappers.FlattenObservation(gymnasium.wrappers.TimeLimit(kind(), 50)),
+    "sync": lambda kind: gymnasium.vector.SyncVectorEnv([kind] * 2),
+    "async": lambda kind: gymnasium.vector.AsyncVectorEnv([kind]),
+}
 
 
 @pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")  # Box2D's
 @pytest.mark.parametrize("name", ["Blackjack-v1", "FrozenLake-v1", "LunarLander-v3"])
-def test_the_runner_agrees_with_a_plain_loop(name, play, by_hand):
-    results, policies = play(name, policy="linear")
-    rewards = [by_hand(gymnasium.make(name), policy, seed) for seed, policy in enumerate(policies)]
+def test_the_runner_agrees_with_a_plain_loop(name, roll_out, plain_episode):
+    results, policies = roll_out(name, policy="linear")
+    rewards = [plain_episode(gymnasium.make(name), policy, seed) for seed, policy in enumerate(policies)]
     assert results.returns.tolist() == [np.sum(each) for each in rewards]
     assert results.lengths.tolist() == list(map(len, rewards))
 
 
-def test_blackjack_is_learned_from_its_tuple_of_categories(by_hand):
-    policy, env = es.train("Blackjack-v1", quiet=True).policy, gymnasium.make("Blackjack-v1")
+def test_blackjack_is_learned_from_its_tuple_of_categories(plain_episode):
+    policy = es.train("Blackjack-v1", quiet=True).policy
+    env = gymnasium.make("Blackjack-v1")
     # Always sticking earns -0.18, and the best play -0.04.
-    assert np.mean([sum(by_hand(env, policy, seed)) for seed in range(4000)]) > -0.14
+    assert np.mean([sum(plain_episode(env, policy, seed)) for seed in range(4000)]) > -0.14
 
 
 def test_the_slippery_lake_is_crossed():
@@ -30,17 +37,19 @@ def test_the_slippery_lake_is_crossed():
     assert run.closing.mean > 0.4  # random play crosses it about once in 70 times
 
 
-def test_wrappers_apply_innermost_first(play, world):
-    bonus, clip = {"name": world("Bonus"), "amount": 10}, {"name": "ClipReward", "max_reward": 2}
+def test_wrappers_apply_innermost_first(roll_out, toy):
+    bonus = {"name": toy("Bonus"), "amount": 10}
+    clip = {"name": "ClipReward", "max_reward": 2}
     for wrappers, reward in [([bonus, clip], 2), ([clip, bonus], 11)]:
-        results, _ = play("CartPole-v1", policy="linear", wrappers=wrappers)
+        results = roll_out("CartPole-v1", policy="linear", wrappers=wrappers).results
         assert results.returns.tolist() == (reward * results.lengths).tolist()
 
 
 def test_a_wrapper_sets_the_spaces_and_the_limit(problem_of):
     wrappers = [{"name": "FrameStackObservation", "stack_size": 3}, {"name": "TimeLimit", "max_episode_steps": 7}]
     problem = problem_of("CartPole-v1", wrappers=wrappers)
-    assert (problem.policies.for_users().observation_space.shape, problem.limit) == ((3, 4), 7)
+    assert problem.policies.for_users().observation_space.shape == (3, 4)
+    assert problem.limit == 7
     assert problem.reason == "the wrapper FrameStackObservation has no compiled form"
 
 
@@ -67,23 +76,25 @@ def test_a_wrapper_that_keeps_statistics_gets_a_warning(problem_of):
         problem_of("CartPole-v1", wrappers=["NormalizeObservation"])
 
 
-def test_an_environment_without_a_limit_gets_the_stated_default(world, capsys):
-    run = es.train(world("Endless"), **QUICK | {"quiet": False})
+def test_an_environment_without_a_limit_gets_the_stated_default(toy, capsys):
+    run = es.train(toy("Endless"), **QUICK | {"quiet": False})
     assert run.metrics[0]["length_mean"] == run.metrics[0]["return_mean"] == 10_000
     assert "up to 10,000 steps an episode (the default; set rollout.max_steps)" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("steps", [3, 12_000])
-def test_max_steps_replaces_the_default(steps, play, world):
-    results, _ = play(world("Endless"), 1, policy="linear", rollout={"max_steps": steps})
+def test_max_steps_replaces_the_default(steps, roll_out, toy):
+    results = roll_out(toy("Endless"), 1, policy="linear", rollout={"max_steps": steps}).results
     assert results.lengths.tolist() == [steps]
 
 
 @pytest.mark.parametrize("name", ["FourValues", "BareReset", "SeedlessReset"])
-@pytest.mark.parametrize("vector", [False, True])
-def test_the_old_gym_interface_is_named_with_its_adapter(name, vector, worlds, tmp_path):
-    kind = getattr(worlds, name)
-    make = (lambda: gymnasium.vector.SyncVectorEnv([kind] * 2)) if vector else kind
+@pytest.mark.parametrize("form", ENV_FORMS)
+@pytest.mark.filterwarnings("ignore:.*ERROR")  # An AsyncVectorEnv reports its slots' errors as warnings.
+def test_the_old_gym_interface_is_named_with_its_adapter(name, form, toy_envs, tmp_path):
+    def make():
+        return ENV_FORMS[form](getattr(toy_envs, name))
+
     with pytest.raises(
         es.UsageError, match=r"old Gym interface, where step\(\) returns four values.*es_engine:from_gym"
     ):
@@ -91,19 +102,26 @@ def test_the_old_gym_interface_is_named_with_its_adapter(name, vector, worlds, t
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize("name", ["Walk", "walks", "Crowd", "walk"])
+def test_an_environments_own_error_is_not_taken_for_the_old_interface(name, roll_out, toy):
+    results = roll_out(toy(name), env_args={"fault": "value error"}, rollout={"on_error": "fail"}).results
+    assert np.flatnonzero(results.failed).tolist() == [2]
+    assert "ValueError: not enough values" in results.cause()
+
+
 @pytest.mark.parametrize("name", ["FourValues", "BareReset", "SeedlessReset", "Ancient"])
-def test_the_adapter_gives_the_episodes_of_the_new_interface(name, play, world):
-    expected, _ = play("CartPole-v1", policy="linear", compile=False, preset="none")
-    found, _ = play(world(name), limit=500, policy="linear", wrappers="es_engine:from_gym")
+def test_the_adapter_gives_the_episodes_of_the_new_interface(name, roll_out, toy):
+    expected = roll_out("CartPole-v1", policy="linear", compile=False, preset="none").results
+    found = roll_out(toy(name), limit=500, policy="linear", wrappers="es_engine:from_gym").results
     assert found.scores.tolist() == expected.scores.tolist()
 
 
-def test_the_adapter_keeps_a_registered_limit(play, worlds, monkeypatch):
-    spec = gymnasium.envs.registration.EnvSpec("Old-v0", worlds.FourValues, max_episode_steps=5)
+def test_the_adapter_keeps_a_registered_limit(roll_out, toy_envs, monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Old-v0", toy_envs.FourValues, max_episode_steps=5)
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     with pytest.raises(es.UsageError, match="old Gym interface"):
-        play("Old-v0", policy="linear")
-    assert play("Old-v0", policy="linear", wrappers="es_engine:from_gym")[0].lengths.tolist() == [5] * 8
+        roll_out("Old-v0", policy="linear")
+    assert roll_out("Old-v0", policy="linear", wrappers="es_engine:from_gym").results.lengths.tolist() == [5] * 8
 
 
 @pytest.mark.parametrize(
@@ -127,7 +145,7 @@ def test_a_step_that_returns_the_wrong_thing_is_named(observation, reward, messa
 
 
 @pytest.mark.parametrize(("combine", "reduce"), [("mean", np.mean), ("min", np.min)])
-def test_several_episodes_make_one_fitness(combine, reduce, worlds, by_hand):
+def test_several_episodes_make_one_fitness(combine, reduce, toy_envs, plain_episode):
     told = {}
 
     class Listening(es.OpenAIES):
@@ -136,11 +154,12 @@ def test_several_episodes_make_one_fitness(combine, reduce, worlds, by_hand):
             super().tell(fitness, **more)
 
     arguments = {"algorithm": Listening, "policy": "gru:3", "rollout": {"episodes": 3, "combine": combine}}
-    run = es.train(worlds.Walk, **QUICK | arguments)
+    run = es.train(toy_envs.Walk, **QUICK | arguments)
     policy = es.Policy(run.policy.architecture, run.policy.weights)  # with the empty filter of the first generation
-    seeds = (keys(0, Purpose.TRAINING, 0, range(6)) & (2**31 - 1)).reshape(2, 3).tolist()
-    for index, policy.weights in enumerate(told["candidates"]):
-        returns = [sum(by_hand(worlds.Walk(), policy, seed)) for seed in seeds[index // 2]]
+    seeds = (keys(0, Purpose.TRAINING, 0, range(6)) & SEED_MASK).reshape(2, 3).tolist()
+    for index, weights in enumerate(told["candidates"]):
+        policy.weights = weights
+        returns = [sum(plain_episode(toy_envs.Walk(), policy, seed)) for seed in seeds[index // 2]]
         assert len(set(returns)) == 3
         assert told["fitness"][index] == pytest.approx(reduce(returns), rel=1e-12)
     assert run.metrics[0]["episodes"] == 12

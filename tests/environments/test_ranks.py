@@ -17,19 +17,19 @@ for name, settings in json.loads(sys.argv[1]).items():
 """
 
 
-def test_three_ranks_and_a_resume_change_nothing(cli, outcome, world):
+def test_three_ranks_and_a_resume_change_nothing(cli, outcome, toy):
     walking = {"policy": "gru:3", "actions": {"noise": 0.1}}
     cases = {
-        "walk": walking | {"env": world("Walk"), "rollout": {"episodes": 2, "combine": "min"}},
-        "vector": walking | {"env": world("walks"), "env_args": {"name": "vector", "mode": "Disabled"}},
-        "native": {"env": world("WindyPoles"), "env_args": {"num_envs": 5}, "policy": "linear"},
-        "crowd": walking | {"env": world("Crowd"), "env_args": {"name": "crowd"}, "algorithm": "nsr-es"},
-        "mpe": {"env": world("witnessed_mpe"), "policy": "linear", "agents": {"adv*": "Red", "agent_*": "blue"}},
-        "function": walking | {"env": world("walk"), "env_args": {"name": "function"}},
+        "walk": walking | {"env": toy("Walk"), "rollout": {"episodes": 2, "combine": "min"}},
+        "vector": walking | {"env": toy("walks"), "env_args": {"name": "vector", "mode": "Disabled"}},
+        "native": {"env": toy("WindyPoles"), "env_args": {"num_envs": 5}, "policy": "linear"},
+        "crowd": walking | {"env": toy("Crowd"), "env_args": {"name": "crowd"}, "algorithm": "nsr-es"},
+        "mpe": {"env": toy("mpe_on_several_ranks"), "policy": "linear", "agents": {"adv*": "Red", "agent_*": "blue"}},
+        "function": walking | {"env": toy("walk"), "env_args": {"name": "function"}},
     }
     shared = {"population": 22, "eval_every": 2, "eval_episodes": 7, "quiet": True}
     cases = {name: settings | shared for name, settings in cases.items()}
-    cli("python", "-c", SCRIPT, json.dumps(cases), ranks=3, variables={"WITNESS": "1"})
+    cli("python", "-c", SCRIPT, json.dumps(cases), ranks=3, variables={"NEEDS_SECOND_RANK": "1"})
     for name, settings in cases.items():
         assert len(list(Path().glob(f"seen-{name}-*"))) > 1, name
         es.train(f"three/{name}", generations=4, quiet=True)

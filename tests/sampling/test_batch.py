@@ -1,3 +1,5 @@
+"""`es.Batch`: returns, advantages, files and errors."""
+
 import h5py
 import numpy as np
 import pytest
@@ -6,10 +8,11 @@ import es_engine as es
 
 
 def random_batch(seed):
-    """Unrolls that terminate, are truncated or are merely cut, and where each ends."""
+    """Unrolls that terminate, are truncated or are only paused. For each row, also the last row of its unroll."""
     rng = np.random.default_rng(seed)
     lengths = rng.integers(1, 7, 12)
-    last, kinds = np.cumsum(lengths) - 1, rng.integers(3, size=12)
+    last = np.cumsum(lengths) - 1
+    kinds = rng.integers(3, size=12)
     rows = np.arange(lengths.sum())
     seen = rng.standard_normal((len(rows), 2))
     following = np.roll(seen, -1, axis=0)

@@ -1,3 +1,5 @@
+"""`es.Recorder`, for a simulator that runs its own loop."""
+
 import runpy
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,7 +19,8 @@ def policy(counting):
 
 def test_episodes_interleave_and_mix_both_kinds_of_action(policy):
     recorder = es.Recorder(policy, reward_clip=2, postprocess=lambda unroll: unroll.with_returns(1.0))
-    first, second = recorder.start_episode(), recorder.start_episode()
+    first = recorder.start_episode()
+    second = recorder.start_episode()
     asked = recorder.get_action(first, [1, 0])
     recorder.log_action(second, [5, 0], [0.25])
     recorder.log_reward(first, 1)
@@ -31,16 +34,18 @@ def test_episodes_interleave_and_mix_both_kinds_of_action(policy):
     assert batch["episode_id"].tolist() == [second, first, first]
     assert batch["action"][:, 0].tolist() == [0.25, asked[0], -1]
     assert batch["next_observation"][:, 0].tolist() == [6, 2, 3]
-    assert (batch["terminated"].tolist(), batch["truncated"].tolist()) == ([0, 0, 1], [1, 0, 0])
+    assert batch["terminated"].tolist() == [0, 0, 1]
+    assert batch["truncated"].tolist() == [1, 0, 0]
     assert np.isnan(batch["log_probability"]).tolist() == [True, False, True]
     assert batch["discounted_return"].tolist() == [0, 3, 1]
-    assert (recorder.metrics()["returns"], recorder.filter_samples().count) == ([0, 6], 3)
+    assert recorder.metrics()["returns"] == [0, 6]
+    assert recorder.filter_samples().count == 3
 
 
 def test_threads_each_run_episodes(policy):
     recorder = es.Recorder(policy)
 
-    def play(length):
+    def run_episode(length):
         episode = recorder.start_episode()
         for step in range(length):
             recorder.get_action(episode, [step, length])
@@ -48,7 +53,7 @@ def test_threads_each_run_episodes(policy):
         recorder.end_episode(episode, [length, length])
 
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(play, range(40)))
+        list(threads.map(run_episode, range(40)))
     batch = recorder.sample()
     assert sorted(recorder.metrics()["returns"]) == list(range(40))
     assert (batch["observation"][:, 0] == batch["step"]).all()
@@ -76,7 +81,8 @@ def test_a_refused_call_leaves_the_episode_as_it_was(policy):
     recorder.end_episode(episode, [1, 0])
     with pytest.raises(es.UsageError, match="episode 0 is not open"):
         recorder.get_action(episode, [0, 0])
-    assert (recorder.sample()["reward"].tolist(), recorder.metrics()["lengths"]) == ([0], [1])
+    assert recorder.sample()["reward"].tolist() == [0]
+    assert recorder.metrics()["lengths"] == [1]
 
 
 def test_episodes_outlive_a_hook_that_fails(policy):
@@ -90,7 +96,8 @@ def test_episodes_outlive_a_hook_that_fails(policy):
             recorder.sample()
     recorder.postprocess = None
     assert recorder.sample()["reward"].tolist() == recorder.metrics()["returns"] == [3, 4]
-    assert (recorder.filter_samples().count, len(recorder.sample())) == (2, 0)
+    assert recorder.filter_samples().count == 2
+    assert len(recorder.sample()) == 0
 
 
 def test_an_integer_observation_is_kept_exactly_or_refused(policy):
@@ -102,20 +109,24 @@ def test_an_integer_observation_is_kept_exactly_or_refused(policy):
     recorder.get_action(episode, [1, 255])
     recorder.end_episode(episode, [2, 0])
     seen = recorder.sample()["observation"]
-    assert (seen.tolist(), seen.dtype, recorder.metrics()["lengths"]) == ([[1, 255]], np.uint8, [1])
+    assert seen.tolist() == [[1, 255]]
+    assert seen.dtype == np.uint8
+    assert recorder.metrics()["lengths"] == [1]
 
 
 def test_nested_spaces_become_flat_rows():
     space = spaces.Dict(gear=spaces.Discrete(3, start=-1), pedals=spaces.Box(0, 1, (2,)))
     recorder = es.Recorder(es.Policy.new(space, space, "linear"))
-    episode, thing = recorder.start_episode(), {"gear": 1, "pedals": np.array([0.5, 0.25])}
-    recorder.log_action(episode, thing, thing)
-    assert recorder.get_action(episode, thing) in space
+    episode = recorder.start_episode()
+    element = {"gear": 1, "pedals": np.array([0.5, 0.25])}
+    recorder.log_action(episode, element, element)
+    assert recorder.get_action(episode, element) in space
     with pytest.raises(es.UsageError, match="element of Dict"):
-        recorder.log_action(episode, thing, thing | {"gear": 0.5})
-    recorder.end_episode(episode, thing)
+        recorder.log_action(episode, element, element | {"gear": 0.5})
+    recorder.end_episode(episode, element)
     batch = recorder.sample()
-    assert (batch["observation"][0].tolist(), batch["action"][0].tolist()) == ([0, 0, 1, 0.5, 0.25], [1, 0.5, 0.25])
+    assert batch["observation"][0].tolist() == [0, 0, 1, 0.5, 0.25]
+    assert batch["action"][0].tolist() == [1, 0.5, 0.25]
 
 
 def test_the_example_writes_its_log(repository):

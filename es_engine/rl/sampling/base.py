@@ -1,13 +1,14 @@
-"""What becomes of sampled steps on their way to the user: rewards, hooks, episode metrics and the filter's samples."""
+"""What happens to sampled steps on their way to the user: reward scaling, hooks, metrics and the filter's samples."""
 
 import math
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from es_engine import validation
+from es_engine.arrays import Array
 from es_engine.errors import UsageError, unknown
 from es_engine.policies.filter import FilterSettings, ObservationFilter
 from es_engine.policies.policy import Policy
@@ -15,151 +16,192 @@ from es_engine.rl.sampling.batch import Batch
 from es_engine.rl.sampling.exploration import Exploration, Stochastic
 from es_engine.rl.sampling.job import SampleResult
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults, episode_metrics
+from es_engine.rollouts.settings import MOST_STEPS
 
-Hook = Callable[[Batch], Any]
+T = TypeVar("T")
+Postprocess = Callable[[Batch], Any]  # from an unroll to a batch, a list of batches, or None after a change in place
+LARGEST_SEED = 2**63 - 1
 
 
 class SamplerBase:
-    """What `Sampler` and `Recorder` share. With `named` policies, what belongs to one policy comes in a dict."""
+    """What `Sampler` and `Recorder` share. A subclass adds its results to `_pending`, and calls `_deliver`.
+
+    If `is_multi_agent`, users get whatever belongs to one policy in a dict, by the policy's name.
+    """
 
     def __init__(
         self,
         policies: Mapping[str, Policy],
-        named: bool,
+        *,
+        is_multi_agent: bool,
         explore: bool,
         deviation: Any,
         reward_clip: Any,
         reward_filter: bool,
-        postprocess: Hook | Mapping[str, Hook] | None,
+        postprocess: Postprocess | Mapping[str, Postprocess] | None,
     ) -> None:
-        self._policies, self._named = dict(policies), named
-        self._explore, self.deviation, self.postprocess = flag("explore", explore), deviation, postprocess
+        self._policies = dict(policies)
+        self._is_multi_agent = is_multi_agent
+        self._explore = validation.flag("explore", explore)
+        self._reward_clip = validation.bounds("reward_clip", reward_clip)
+
+        # Users may assign to these two at any time. So they are checked now, and again at each use.
+        self.deviation = deviation
+        self.postprocess = postprocess
         self._explorations()
-        self._clip = _bounds(reward_clip)
-        _hooks(postprocess, list(policies))
-        scaled = policies if flag("reward_filter", reward_filter) else ()
-        self._rewards = {name: ObservationFilter.empty(FilterSettings(), 1) for name in scaled}
-        self._episodes = [EpisodeResults.blank(0, self._conditions(1))]
-        self._samples = self._no_samples()
-        self._waiting: list[SampleResult] = []
-        self._lock, self._delivering = threading.RLock(), threading.RLock()
+        self._hooks()
+
+        self._reward_statistics: dict[str, ObservationFilter] = {}  # by policy; empty without `reward_filter`
+        if validation.flag("reward_filter", reward_filter):
+            self._reward_statistics = {name: ObservationFilter.empty(FilterSettings(), 1) for name in policies}
+        self._ended_episodes = [self._no_episodes()]  # for `metrics`
+        self._filter_samples = self._no_filter_samples()
+        self._pending: list[SampleResult] = []  # sampled, and not yet delivered
+        self._lock = threading.RLock()  # It guards all of the above.
+        self._delivery_lock = threading.RLock()  # Only this one is held while hooks run, so recording can go on.
 
     @property
     def policy(self) -> Any:
-        """The very policy that acts: assign to its `weights` to change what is sampled from then on."""
+        """The policy that acts, and not a copy: assign to its `weights` to change what is sampled from then on."""
         return self._for_users(self._policies)
 
     def metrics(self, flush: bool = True) -> dict[str, Any]:
-        """Of the episodes that have ended since the last flush, with the rewards that the environment paid."""
+        """The metrics of the episodes that have ended since the last flush. They use the environment's own rewards."""
         with self._lock:
-            results = EpisodeResults.join(self._episodes)
-            self._episodes = [EpisodeResults.blank(0, self._conditions(1)) if flush else results]
-        sound = ~results.failed
-        each = {"returns": results.returns[sound].tolist(), "lengths": results.lengths[sound].astype(int).tolist()}
-        return episode_metrics(results, list(self._policies)) | each
+            results = EpisodeResults.join(self._ended_episodes)
+            self._ended_episodes = [self._no_episodes() if flush else results]
+        valid = ~results.failed
+        metrics = episode_metrics(results, list(self._policies))
+        metrics["returns"] = results.returns[valid].tolist()
+        metrics["lengths"] = results.lengths[valid].astype(int).tolist()
+        return metrics
 
     def filter_samples(self, flush: bool = False) -> Any:
         """The `count`, `mean` and `std` of the observations that have been neither flushed nor merged."""
         with self._lock:
-            samples = self._samples
-            self._samples = self._no_samples() if flush else samples
+            samples = self._filter_samples
+            if flush:
+                self._filter_samples = self._no_filter_samples()
         return self._for_users(samples)
 
     def merge_filter(self) -> None:
         """Add the new samples to the policy's filter, and flush them."""
         with self._lock:
             for name, policy in self._policies.items():
-                policy.filter = policy.filter.merged(self._samples[name].moments[None])
-            self._samples = self._no_samples()
+                policy.filter = policy.filter.merged(self._filter_samples[name].moments[None])
+            self._filter_samples = self._no_filter_samples()
 
-    def _conditions(self, limit: int) -> EpisodeOptions:
-        return EpisodeOptions(tuple(policy.filter for policy in self._policies.values()), limit, clip=self._clip)
+    def _episode_options(self, limit: int = MOST_STEPS) -> EpisodeOptions:
+        filters = tuple(policy.filter for policy in self._policies.values())
+        return EpisodeOptions(filters, limit, clip=self._reward_clip)
 
     def _explorations(self) -> tuple[Exploration, ...]:
+        """How each policy explores. This also checks the weights, which users may have assigned since the last call."""
         for name, policy in self._policies.items():
             if not np.isfinite(policy.weights).all():
-                raise UsageError(f"the weights of the policy{f' {name}' * self._named} hold NaN or an infinity")
+                subject = f"the policy {name}" if self._is_multi_agent else "the policy"
+                raise UsageError(f"the weights of {subject} hold NaN or an infinity")
         if not self._explore:
-            return (Exploration(),) * len(self._policies)
-        deviation = validation.real_array("deviation", self.deviation)
-        if not ((deviation > 0) & (deviation <= validation.LARGEST)).all():
-            raise UsageError(
-                f"deviation must be above 0, got {validation.shown(self.deviation)}; or pass explore=False"
-            )
-        codecs = [policy.architecture.actions for policy in self._policies.values()]
+            return tuple(Exploration() for _ in self._policies)
+        std = validation.real_array("deviation", self.deviation)
+        if not ((std > 0) & (std <= validation.LARGEST)).all():
+            given = validation.shown(self.deviation)
+            raise UsageError(f"deviation must be above 0, got {given}; or pass explore=False")
         try:
-            return tuple(Stochastic(codec, deviation) for codec in codecs)
-        except ValueError:
-            problem = f"got shape {deviation.shape}"
+            return tuple(Stochastic(policy.architecture.actions, std) for policy in self._policies.values())
+        except ValueError:  # The shape does not broadcast.
             raise UsageError(
-                f"deviation must be a number, or one for each real number of an action; {problem}"
+                f"deviation must be a number, or one for each real number of an action; got shape {std.shape}"
             ) from None
 
-    def _deliver(self, *blanks: SampleResult) -> Any:
-        """Hand over all that is waiting. If a hook fails, it goes on waiting, and nothing of it has been counted."""
-        with self._delivering:
-            parts, rewards = self._waiting[:], dict(self._rewards)
-            harvest = SampleResult.join([*blanks, *parts])  # its batches are copies, which a hook may change
-            batches = dict(zip(self._policies, harvest.batches, strict=True))
-            for name in rewards:
-                rewards[name], batches[name]["reward"] = _scaled(rewards[name], batches[name]["reward"])
-            for name, hook in _hooks(self.postprocess, list(self._policies)).items():
-                unrolls = [each for unroll in batches[name].unrolls() for each in _processed(hook, unroll)]
-                batches[name] = Batch.concatenate(unrolls) if unrolls else batches[name][:0]
+    def _hooks(self) -> dict[str, Postprocess]:
+        """The `postprocess` function of each policy that has one."""
+        if self.postprocess is None:
+            return {}
+        if isinstance(self.postprocess, Mapping):
+            hooks = dict(self.postprocess)
+        else:
+            hooks = dict.fromkeys(self._policies, self.postprocess)
+        for name, hook in hooks.items():
+            if name not in self._policies:
+                raise unknown("policy", name, self._policies)
+            if not callable(hook):
+                raise UsageError(f"postprocess must be a function of a batch, got {validation.shown(hook)}")
+        return hooks
+
+    def _deliver(self, *empty_results: SampleResult) -> Any:
+        """Return all that is pending as batches. `empty_results` supply the columns in case nothing is pending.
+
+        Nothing is counted or removed until the hooks have succeeded. So after an error in a hook, the next call
+        delivers the same steps.
+        """
+        with self._delivery_lock:
+            parts = list(self._pending)
+            joined = SampleResult.join([*empty_results, *parts])  # The joined batches are copies, so hooks may write.
+            batches = dict(zip(self._policies, joined.batches, strict=True))
+            reward_statistics = {}
+            for name, statistics in self._reward_statistics.items():
+                reward_statistics[name] = _with_rewards(statistics, batches[name]["reward"])
+                batches[name]["reward"] = _scaled(batches[name]["reward"], reward_statistics[name])
+            for name, hook in self._hooks().items():
+                batches[name] = _postprocessed(batches[name], hook)
             with self._lock:
-                del self._waiting[: len(parts)]
-                self._rewards, results = rewards, harvest.results
-                for name, rows in zip(self._policies, results.moments, strict=True):
-                    self._samples[name] = self._samples[name].merged(rows[rows[:, 0] > 0])
-                if len(results):
-                    results.moments = [rows[:0] for rows in results.moments]
-                    self._episodes.append(results)
+                del self._pending[: len(parts)]
+                self._reward_statistics = reward_statistics
+                self._count(joined.results)
         return self._for_users(batches)
 
-    def _no_samples(self) -> dict[str, ObservationFilter]:
-        filters = {name: policy.filter for name, policy in self._policies.items()}
-        return {name: ObservationFilter.empty(each.settings, len(each.mean)) for name, each in filters.items()}
+    def _count(self, results: EpisodeResults) -> None:
+        """Add delivered steps to the filter's samples, and their episodes to the metrics."""
+        for name, moments in zip(self._policies, results.moments, strict=True):
+            has_observations = moments[:, 0] > 0  # The first column is the count.
+            self._filter_samples[name] = self._filter_samples[name].merged(moments[has_observations])
+        if len(results):
+            results.drop_moments()
+            self._ended_episodes.append(results)
 
-    def _for_users(self, by_name: Mapping[str, Any]) -> Any:
-        return dict(by_name) if self._named else next(iter(by_name.values()))
+    def _no_episodes(self) -> EpisodeResults:
+        return EpisodeResults.blank(0, self._episode_options())
 
+    def _no_filter_samples(self) -> dict[str, ObservationFilter]:
+        return {
+            name: ObservationFilter.empty(policy.filter.settings, len(policy.filter.mean))
+            for name, policy in self._policies.items()
+        }
 
-def flag(name: str, value: Any) -> bool:
-    if not (isinstance(value, int | np.bool_) and value in (0, 1)):
-        raise UsageError(f"{name} must be True or False, got {validation.shown(value)}")
-    return bool(value)
-
-
-def _scaled(seen: ObservationFilter, rewards: Any) -> tuple[ObservationFilter, Any]:
-    """Divided by the root mean square of all so far. Subtracting their mean would change what is worth doing."""
-    seen = seen.merged(np.stack([np.ones(len(rewards)), rewards, np.zeros(len(rewards))], axis=1))
-    return seen, rewards / (math.hypot(seen.mean[0], seen.std[0]) or 1.0)
-
-
-def _bounds(clip: Any) -> tuple[float, float]:
-    if clip is None:
-        return -math.inf, math.inf
-    given = validation.real_array("reward_clip", clip)
-    bounds = np.array([-given, given]) if given.ndim == 0 else given
-    if bounds.shape != (2,) or not bounds[0] < bounds[1]:
-        raise UsageError(f"reward_clip must be a number above 0, or (low, high), got {validation.shown(clip)}")
-    return float(bounds[0]), float(bounds[1])
+    def _for_users(self, by_policy: Mapping[str, T]) -> dict[str, T] | T:
+        if self._is_multi_agent:
+            return dict(by_policy)
+        (only,) = by_policy.values()
+        return only
 
 
-def _hooks(given: Any, names: list[str]) -> dict[str, Hook]:
-    hooks = dict(given) if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(names, given)
-    for name, hook in hooks.items():
-        if name not in names:
-            raise unknown("policy", name, names)
-        if not callable(hook):
-            raise UsageError(f"postprocess must be a function of a batch, got {validation.shown(hook)}")
-    return hooks
+def _with_rewards(statistics: ObservationFilter, rewards: Array) -> ObservationFilter:
+    """Add rewards to the running statistics. Each is a row of moments: a count of 1, its value and a std of 0."""
+    moments = np.stack([np.ones(len(rewards)), rewards, np.zeros(len(rewards))], axis=1)
+    return statistics.merged(moments)
 
 
-def _processed(hook: Hook, unroll: Batch) -> list[Batch]:
+def _scaled(rewards: Array, statistics: ObservationFilter) -> Array:
+    """Divide by the root mean square of all rewards so far. To subtract their mean would change the best policy."""
+    root_mean_square = math.hypot(statistics.mean[0], statistics.std[0])
+    return rewards / root_mean_square if root_mean_square else rewards
+
+
+def _postprocessed(batch: Batch, hook: Postprocess) -> Batch:
+    pieces = []
+    for unroll in batch.unrolls():
+        pieces += _call_hook(hook, unroll)
+    return Batch.concatenate(pieces) if pieces else batch[:0]
+
+
+def _call_hook(hook: Postprocess, unroll: Batch) -> list[Batch]:
     result = hook(unroll)
-    batches = [unroll] if result is None else list(result) if isinstance(result, list | tuple) else [result]
-    if not all(isinstance(batch, Batch) for batch in batches):
-        stray = next(type(batch).__name__ for batch in batches if not isinstance(batch, Batch))
-        raise UsageError(f"postprocess must return a batch (es.Batch), a list of batches or None, got a {stray}")
+    if result is None:
+        return [unroll]
+    batches = list(result) if isinstance(result, list | tuple) else [result]
+    for batch in batches:
+        if not isinstance(batch, Batch):
+            kind = type(batch).__name__
+            raise UsageError(f"postprocess must return a batch (es.Batch), a list of batches or None, got a {kind}")
     return batches

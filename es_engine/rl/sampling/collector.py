@@ -1,14 +1,15 @@
-"""A player that explores, and writes down what it saw and did."""
+"""Acting for one agent with exploration, and keeping its transitions."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
 from es_engine import validation
+from es_engine.arrays import Array
 from es_engine.errors import UsageError
 from es_engine.policies.agent_actors import AgentActor
 from es_engine.policies.architecture import Architecture
@@ -19,58 +20,96 @@ from es_native.acting import BEGIN, DECODE
 
 @dataclass
 class AgentState:
-    """What an agent carries from one unroll to the next, perhaps on another rank."""
+    """What an agent carries from one unroll to the next, which another worker may run."""
 
-    rng: np.random.Generator
-    drift: NDArray[np.float64]  # of its exploration
-    step: int = 0
-    memory: NDArray[np.float32] | None = None
-    seen: NDArray[Any] | None = None  # last
+    rng: np.random.Generator  # for exploration
+    ou_state: Array  # See `Exploration.perturb`.
+    step: int = 0  # the steps that the agent has taken in this episode
+    memory: NDArray[np.float32] | None = None  # of a recurrent network
+    last_observation: Array | None = None  # as a flat row
+
+
+class _ColumnFormat(NamedTuple):
+    """The shape and the type of one entry in a column of a batch."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def flat(cls, size: int) -> "_ColumnFormat":
+        return cls((size,), np.dtype(np.float64))
+
+    @classmethod
+    def of_space(cls, space: Any, size: int) -> "_ColumnFormat":
+        """The space's own format if its elements are single arrays, and otherwise a flat row of `size` numbers."""
+        if space.shape is None:
+            return cls.flat(size)
+        return cls(space.shape, np.dtype(space.dtype))
 
 
 class TrajectoryCollector(AgentActor):
-    """An unroll is `load`, `follow`, then `act` and `pay` for each step, then `unroll`."""
+    """An actor that explores, and keeps what it saw and did.
+
+    It collects unrolls. An unroll is a run of consecutive steps of one agent in one episode. For each, call `load`,
+    then `begin_unroll`, then `act` and `add_reward` in each step, and at last `end_unroll`.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        self.agent_index = 0
-        self._seen, self._outputs, self._action = (self.lane[name] for name in ("observation", "outputs", "action"))
-        observed, acted = architecture.observations.space, architecture.actions.space
-        self._observation_form = _form(observed if isinstance(observed, spaces.Box) else None, len(self._seen))
-        self._action_form = _form(acted, len(self._action))
-        self.follow(Exploration(), self.new_trace(0))
-        self.blank = self.unroll(None, False, False, 0, 0)  # the columns, without rows
+        self.agent_index = 0  # the agent's position in the environment's `possible_agents`
+        # These are views into the lane, which the kernel rewrites in each step.
+        self._lane_observation = self.lane["observation"]
+        self._lane_outputs = self.lane["outputs"]
+        self._lane_action = self.lane["action"]
 
-    def new_trace(self, key: int) -> AgentState:
-        return AgentState(np.random.default_rng([key, self.agent_index]), np.zeros(len(self._outputs)))
+        observations = architecture.observations
+        if isinstance(observations.space, spaces.Box):
+            self._observation_format = _ColumnFormat.of_space(observations.space, observations.size)
+        else:  # Categories are one-hot in the lane, so the space's own shape does not fit.
+            self._observation_format = _ColumnFormat.flat(observations.size)
+        self._action_format = _ColumnFormat.of_space(architecture.actions.space, len(self._lane_action))
 
-    def follow(self, exploration: Exploration, trace: AgentState) -> None:
-        self._exploration, self._trace = exploration, trace
-        self._steps: list[tuple[NDArray[Any], ...]] = []  # the observation, outputs, draw and action
-        self._rewards: list[float] = []
+        self.begin_unroll(Exploration(), self.new_state(0))
+        self.empty_batch = self.end_unroll(None, terminated=False, truncated=False, episode_id=0, unroll_id=0)
+        """A batch with all the columns and no rows."""
+
+    def new_state(self, noise_key: int) -> AgentState:
+        """The state in which the agent enters an episode."""
+        rng = np.random.default_rng([noise_key, self.agent_index])
+        return AgentState(rng, ou_state=np.zeros(len(self._lane_outputs)))
+
+    def begin_unroll(self, exploration: Exploration, state: AgentState) -> None:
+        """Go on from `state`. The collector updates it in place."""
+        self._exploration = exploration
+        self._state = state
+        self._clear_steps()
 
     def act(self, observation: Any, chosen: Any = None) -> Any:
-        """With the numbers of an action that was `chosen` elsewhere, the policy only watches."""
-        actor, trace = self.actor, self._trace
-        if not self.alive and trace.memory is not None:
-            self.see(observation)
-            self._step(actor.address, 1, BEGIN)
-            actor.set_memory(0, trace.memory)
-            self.alive = True
+        """The action, or None if the observation is not finite.
+
+        `chosen` are the numbers of an action that was chosen elsewhere. The policy then only follows the episode.
+        """
+        state = self._state
+        if not self.alive and state.memory is not None:
+            self._resume(observation, state.memory)
         if super().act(observation) is None:
             return None
-        outputs = self._outputs.copy()
+        outputs = self._lane_outputs.copy()
         if chosen is None:
-            self._exploration.perturb(self._outputs, trace.drift, trace.rng)
-            self._step(actor.address, 1, DECODE)
+            self._exploration.perturb(self._lane_outputs, state.ou_state, state.rng)
+            self.actor.step(self.actor.address, 1, DECODE)
         else:
-            self._outputs[:], self._action[:] = math.nan, chosen
-        self._steps.append((self._copy_of_seen(), outputs, self._outputs.copy(), self._action.copy()))
+            self._lane_outputs[:] = math.nan  # There is no draw.
+            self._lane_action[:] = chosen
+        self._observations.append(self._observation_row())
+        self._outputs.append(outputs)
+        self._draws.append(self._lane_outputs.copy())
+        self._actions.append(self._lane_action.copy())
         self._rewards.append(0.0)
-        return actor.read[0]()
+        return self.actor.read[0]()
 
-    def see(self, observation: Any) -> NDArray[Any]:
-        """The observation as a flat row, in the type that a batch holds it in."""
+    def encode(self, observation: Any) -> Array:
+        """Write the observation into the lane, and return it as a flat row of the type that a batch has."""
         self.actor.architecture.observations.check(observation)
         try:
             self.actor.write[0](observation)
@@ -78,63 +117,90 @@ class TrajectoryCollector(AgentActor):
             raise
         except (TypeError, ValueError):
             raise UsageError(f"the observation must hold numbers, got {validation.shown(observation)}") from None
-        return self._copy_of_seen()
+        return self._observation_row()
 
-    def pay(self, reward: float) -> None:
+    def add_reward(self, reward: float) -> None:
         """Add to the reward of the last action."""
         self._rewards[-1] += reward
 
-    def unroll(self, observation: Any, terminated: bool, truncated: bool, episode_id: int, unroll_id: int) -> Batch:
-        """The steps since the last unroll, which led to `observation`. None stands for the one before it."""
-        trace, count = self._trace, len(self._steps)
+    def end_unroll(
+        self, observation: Any, *, terminated: bool, truncated: bool, episode_id: int, unroll_id: int
+    ) -> Batch:
+        """The steps of the unroll. The last one led to `observation`; with None, the one before it is repeated."""
         if self.alive:
-            trace.memory = self.actor.get_memory(0)
-            if observation is not None:  # a write would silently spread one number over an array
-                self.actor.architecture.observations.check(observation, loose=True)
-            self.end_episode(observation)
-            trace.seen = self._copy_of_seen()
-        seen = np.array([*(step[0] for step in self._steps), self._copy_of_seen()])
-        seen = seen.reshape(count + 1, *self._observation_form[0])
-        outputs, draws, actions = (
-            np.array([step[k] for step in self._steps], row.dtype).reshape(count, len(row))
-            for k, row in enumerate((self._outputs, self._outputs, self._action), 1)
-        )
-        last, drawn = np.arange(count) == count - 1, ~np.isnan(draws[:, 0])
-        log_probability = np.full(count, math.nan)
-        log_probability[drawn] = self._exploration.log_probability(outputs[drawn], draws[drawn])
+            self._suspend(observation)
+        count = len(self._rewards)
+        observations = np.array([*self._observations, self._observation_row()])
+        observations = observations.reshape(count + 1, *self._observation_format.shape)
+        actions = _stacked(self._actions, like=self._lane_action).reshape(count, *self._action_format.shape)
+        outputs = _stacked(self._outputs, like=self._lane_outputs)
+        draws = _stacked(self._draws, like=self._lane_outputs)
+        is_last = np.arange(count) == count - 1
         batch = Batch(
-            observation=seen[:-1],
-            action=actions.reshape(count, *self._action_form[0]).astype(self._action_form[1]),
+            observation=observations[:-1],
+            action=actions.astype(self._action_format.dtype),
             reward=np.array(self._rewards, np.float64),
-            next_observation=seen[1:].copy(),
-            terminated=last & bool(terminated),
-            truncated=last & bool(truncated),
-            log_probability=log_probability,
+            next_observation=observations[1:].copy(),
+            terminated=is_last & terminated,
+            truncated=is_last & truncated,
+            log_probability=self._log_probabilities(outputs, draws),
             draw=draws,
-            step=trace.step + np.arange(count),
+            step=self._state.step + np.arange(count),
             episode_id=np.full(count, episode_id),
             unroll_id=np.full(count, unroll_id),
             agent_index=np.full(count, self.agent_index),
         )
-        trace.step += count
-        self._steps, self._rewards = [], []
+        self._state.step += count
+        self._clear_steps()
         return batch
 
-    def _copy_of_seen(self) -> NDArray[Any]:
-        """A row that is not finite stays as it is, since no integer could show that."""
-        seen, kind = self._seen, np.dtype(self._observation_form[1])
-        if kind.kind == "f":
-            row: NDArray[Any] = seen.astype(kind)
-        elif not np.isfinite(seen).all():
-            row = seen.copy()
-        elif ((row := seen.astype(kind)) != seen).any():
+    def _clear_steps(self) -> None:
+        self._observations: list[Array] = []
+        self._outputs: list[Array] = []
+        self._draws: list[Array] = []
+        self._actions: list[Array] = []
+        self._rewards: list[float] = []
+
+    def _resume(self, observation: Any, memory: NDArray[np.float32]) -> None:
+        """Begin in the middle of an episode. The kernel's BEGIN clears the memory, so the memory is set after it."""
+        self.encode(observation)
+        self.actor.step(self.actor.address, 1, BEGIN)
+        self.actor.set_memory(0, memory)
+        self.alive = True
+
+    def _suspend(self, observation: Any) -> None:
+        """Close the lane, and save what a later unroll needs to go on."""
+        self._state.memory = self.actor.get_memory(0)
+        if observation is not None:  # Writing copies a single number to all entries without an error.
+            self.actor.architecture.observations.check(observation, loose=True)
+        self.end_episode(observation)
+        self._state.last_observation = self._observation_row()
+
+    def _log_probabilities(self, outputs: Array, draws: Array) -> Array:
+        """NaN for the actions that were chosen elsewhere."""
+        was_drawn = ~np.isnan(draws[:, 0])
+        log_probabilities = np.full(len(draws), math.nan)
+        log_probabilities[was_drawn] = self._exploration.log_probability(outputs[was_drawn], draws[was_drawn])
+        return log_probabilities
+
+    def _observation_row(self) -> Array:
+        """A copy of the lane's observation, in the type that a batch has."""
+        observation: Array = self._lane_observation
+        dtype = self._observation_format.dtype
+        if dtype.kind == "f":
+            return observation.astype(dtype)
+        if not np.isfinite(observation).all():
+            return observation.copy()  # The caller must see the NaN or the infinity, which no integer can hold.
+        row = observation.astype(dtype)
+        changed = row != observation
+        if changed.any():
             raise UsageError(
-                f"the observation holds {seen[row != seen][0]:g}, and its space has the type {kind}; "
+                f"the observation holds {observation[changed][0]:g}, and its space has the type {dtype}; "
                 "give the space a type that holds its values"
             )
         return row
 
 
-def _form(space: Any, size: int) -> tuple[tuple[int, ...], Any]:
-    """The shape and type of a column's entries: the space's own if it is one array, or else a flat row."""
-    return ((size,), np.float64) if getattr(space, "shape", None) is None else (space.shape, space.dtype)
+def _stacked(rows: list[Array], like: Array) -> Array:
+    """A matrix whose rows have the length and the type of `like`, even if there are none."""
+    return np.array(rows, like.dtype).reshape(len(rows), len(like))

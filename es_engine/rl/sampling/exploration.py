@@ -1,76 +1,91 @@
-"""Ways to explore. Each moves a network's outputs to a draw, which the action codec then decodes as it would them."""
+"""Ways to explore. Each turns a network's outputs into a draw, from which the action is then decoded as usual."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
+from es_engine.arrays import Array
 from es_engine.policies.actions import ActionCodec
 
-Array = NDArray[Any]
-_ALMOST_ONE = 1 - 1e-7
+_ALMOST_ONE = 1 - 1e-7  # The arctanh of 1 is infinite.
 
 
 class Exploration:
-    """No exploration: the draw is the outputs, with certainty."""
+    """The base class, which does not explore: the draw is the outputs, with a probability of 1."""
 
-    def perturb(self, outputs: Array, drift: Array, rng: np.random.Generator) -> None:
-        """Turn `outputs` into the draw. `drift` has the same shape, starts an episode as zeros and lasts through it."""
+    def perturb(self, outputs: Array, ou_state: Array, rng: np.random.Generator) -> None:
+        """Turn `outputs` into the draw, in place.
+
+        `ou_state` is memory for noise that is correlated in time. It has the shape of `outputs`, starts an episode as
+        zeros, and is kept from step to step.
+        """
 
     def log_probability(self, outputs: Array, draws: Array) -> Array:
-        """Of each row of `draws`, or NaN where it is not known."""
+        """The log-probability of each row of `draws`, or NaN where it is not known."""
         return np.zeros(len(draws))
 
 
 class Stochastic(Exploration):
-    """Each category follows the softmax of its outputs, and each other output gets normal noise of `deviation`."""
+    """A stochastic policy. A category is drawn from the softmax of its outputs, and a real output gets normal noise."""
 
-    def __init__(self, codec: ActionCodec, deviation: Any) -> None:
-        counts = [component.options for component in codec.components]
-        starts = np.cumsum([0, *(max(1, count) for count in counts)]).tolist()
-        self.groups = [slice(start, start + count) for start, count in zip(starts, counts, strict=False) if count]
-        self.reals = np.array([start for start, count in zip(starts, counts, strict=False) if not count], np.int64)
-        self.deviation = np.broadcast_to(np.asarray(deviation, np.float64), self.reals.shape)
-        self.std = self.deviation
+    def __init__(self, codec: ActionCodec, std: ArrayLike) -> None:
+        """`std` is one number, or one for each real output."""
+        self.groups: list[slice] = []  # the outputs of each categorical part of the action
+        real_outputs = []
+        position = 0
+        for component in codec.components:
+            if component.options:
+                self.groups.append(slice(position, position + component.options))
+                position += component.options
+            else:
+                real_outputs.append(position)
+                position += 1
+        self.reals = np.array(real_outputs, np.int64)  # the positions of the other outputs
+        self.std = np.broadcast_to(np.asarray(std, np.float64), self.reals.shape)
 
-    def perturb(self, outputs: Array, drift: Array, rng: np.random.Generator) -> None:
+    def perturb(self, outputs: Array, ou_state: Array, rng: np.random.Generator) -> None:
         if len(self.reals):
-            outputs[self.reals] += self.deviation * rng.standard_normal(len(self.reals))
-        for group in self.groups:  # with Gumbel noise, the largest output is a sample of the softmax
+            outputs[self.reals] += self.std * rng.standard_normal(len(self.reals))
+        for group in self.groups:
+            # With Gumbel noise added, the largest output is a sample of the softmax.
             outputs[group] += rng.gumbel(size=group.stop - group.start)
 
     def log_probability(self, outputs: Array, draws: Array) -> Array:
-        outputs, rows = outputs.astype(np.float64), np.arange(len(draws))
-        scores = (draws[:, self.reals] - outputs[:, self.reals]) / self.deviation
-        total: Array = -(0.5 * scores**2 + np.log(self.deviation * math.sqrt(math.tau))).sum(axis=1)
+        outputs = outputs.astype(np.float64)
+        z_scores = (draws[:, self.reals] - outputs[:, self.reals]) / self.std
+        log_normaliser = np.log(self.std * math.sqrt(math.tau))
+        total: Array = -(0.5 * z_scores**2 + log_normaliser).sum(axis=1)
+        rows = np.arange(len(draws))
         for group in self.groups:
             logits = outputs[:, group]
-            total += logits[rows, draws[:, group].argmax(axis=1)] - np.logaddexp.reduce(logits, axis=1)
+            chosen = draws[:, group].argmax(axis=1)
+            total += logits[rows, chosen] - np.logaddexp.reduce(logits, axis=1)
         return total
 
 
 @dataclass(frozen=True)
 class ActionNoise(Exploration):
-    """Noise on the tanh of each output, which spans the action's range as -1 to 1.
+    """Noise on the action, for DDPG and its relatives. The action is the tanh of the outputs, between -1 and 1.
 
-    The noise is an Ornstein-Uhlenbeck process that settles at the deviation `sigma`, and loses the share `theta` of
-    its value at each step. With 1, it is plain Gaussian noise. A `uniform` action ignores the network.
+    The noise is an Ornstein-Uhlenbeck process.
     """
 
-    sigma: float
-    theta: float = 1.0
-    uniform: bool = False
+    sigma: float  # the std at which the noise settles
+    theta: float = 1.0  # the fraction of its value that the noise loses in a step; 1 gives plain Gaussian noise
+    uniform: bool = False  # whether to ignore the network and act uniformly at random
 
-    def perturb(self, outputs: Array, drift: Array, rng: np.random.Generator) -> None:
+    def perturb(self, outputs: Array, ou_state: Array, rng: np.random.Generator) -> None:
         if self.uniform:
             action = rng.uniform(-1.0, 1.0, len(outputs))
         else:
-            drift *= 1 - self.theta
-            drift += rng.normal(0.0, self.sigma * math.sqrt(self.theta * (2 - self.theta)), len(outputs))
-            action = np.tanh(outputs) + drift
-        outputs[:] = np.arctanh(np.minimum(np.maximum(action, -_ALMOST_ONE), _ALMOST_ONE))
+            step_std = self.sigma * math.sqrt(self.theta * (2 - self.theta))
+            ou_state *= 1 - self.theta
+            ou_state += rng.normal(0.0, step_std, len(outputs))
+            action = np.tanh(outputs) + ou_state
+        clipped = np.minimum(np.maximum(action, -_ALMOST_ONE), _ALMOST_ONE)  # This is quicker than np.clip.
+        outputs[:] = np.arctanh(clipped)
 
     def log_probability(self, outputs: Array, draws: Array) -> Array:
         return np.full(len(draws), math.nan)

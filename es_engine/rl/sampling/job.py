@@ -1,175 +1,207 @@
-"""The job that samples: one item for each environment. It carries all that its result depends on."""
+"""The job that samples transitions, for the `Sampler` and the gradient learners."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from es_engine.cluster import Pool
 from es_engine.errors import EngineError, UsageError
-from es_engine.optimizers import Plan
 from es_engine.rl.sampling.batch import Batch
 from es_engine.rl.sampling.exploration import Exploration
-from es_engine.rl.sampling.runner import EpisodeState, Fragment, SamplingRunner
+from es_engine.rl.sampling.runner import EpisodeState, Fragment, FragmentRequest, SamplingRunner
 from es_engine.rollouts.envs.info import EnvInfo
-from es_engine.rollouts.job import GRACE_SECONDS
-from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
-from es_engine.rollouts.runners.base import RunnerSpec
-from es_engine.rollouts.runners.pettingzoo_env import EpisodeRewards
-from es_engine.rollouts.seeds import SEED_BITS, Purpose, keys
+from es_engine.rollouts.episode_job import EpisodeJob
+from es_engine.rollouts.results import EpisodeResults
+from es_engine.rollouts.runners.base import RunnerSpec, Weights
+from es_engine.rollouts.runners.function import FunctionRunner
+from es_engine.rollouts.runners.vector_env import VectorRunner
 from es_engine.rollouts.worker import RolloutWorker
-from es_native.episodes import FAILURE
-from es_native.failure import Failure
 
-MOST_FAILURES = 20  # in a row, after which an environment gives up its share of a batch
+MOST_FAILURES = 20  # After so many failed episodes in a row, an environment returns fewer steps than it was asked for.
 
 
-@dataclass(frozen=True)
-class Cursor:
-    """Where an environment stands between two batches."""
+@dataclass
+class EnvProgress:
+    """How far one environment has come. The master keeps it between two jobs."""
 
     episodes: int = 0  # that have ended
-    unrolls: int = 0
-    course: EpisodeState | None = None
+    unrolls: int = 0  # that it has returned
+    state: EpisodeState | None = None  # None if the next step needs a reset
+
+    def copy(self) -> "EnvProgress":
+        if self.state is None:
+            return replace(self)
+        return replace(self, state=self.state.copy())
+
+    def abandon_episode(self) -> None:
+        self.episodes += 1
+        self.state = None
+
+    def advance(self, fragment: Fragment) -> None:
+        """Count a fragment that did not fail."""
+        assert self.state is not None
+        self.unrolls += len(fragment.unrolls)
+        if fragment.ends_episode:
+            self.episodes += 1
+        if fragment.needs_reset:
+            self.state = None
+        elif fragment.ends_episode:
+            self.state.restart_counts()
 
 
 @dataclass
 class SampleResult:
-    """Failed episodes leave a row of `results`, and no transitions or moments."""
+    """What one environment gave, or several joined. A failed episode has a row of scores, but no transitions."""
 
-    batches: list[Batch]  # one a policy
-    results: EpisodeResults  # the scores of the episodes that ended, and the moments of all that the batches hold
-    steps: int  # of the environment, in the batches
-    cursor: Cursor = Cursor()
-    summary: Any = None  # what the job's `summarise` made of it
+    batches: list[Batch]  # one for each policy
+    results: EpisodeResults  # the scores of the episodes that ended, and the moments of the batches' observations
+    steps: int  # the steps of the environment that the batches hold
+    progress: EnvProgress = field(default_factory=EnvProgress)  # for the next job of this environment
+    summary: Any = None  # what the job's `summarise` returned
 
     @classmethod
     def join(cls, parts: Sequence["SampleResult"]) -> "SampleResult":
-        batches = [Batch.concatenate(each) for each in zip(*(part.batches for part in parts), strict=True)]
-        return cls(batches, EpisodeResults.join([part.results for part in parts]), sum(part.steps for part in parts))
+        batches_by_policy = zip(*(part.batches for part in parts), strict=True)
+        return cls(
+            batches=[Batch.concatenate(batches) for batches in batches_by_policy],
+            results=EpisodeResults.join([part.results for part in parts]),
+            steps=sum(part.steps for part in parts),
+        )
 
 
-@dataclass(frozen=True)
-class SamplingJob:
-    plan: Plan  # the team's weights: one row for all environments, or a row for each
-    options: EpisodeOptions
-    explorations: tuple[Exploration, ...]  # one a policy
+@dataclass(frozen=True, kw_only=True)
+class SamplingJob(EpisodeJob[list[SampleResult]]):
+    """Samples `steps` steps in each of `envs` environments. An item is one environment.
+
+    The plan has one row of weights for all environments, or a row for each. The environments number their episodes
+    and unrolls in turn: of 4 environments, the first has the ids 0, 4, 8 and so on.
+    """
+
+    explorations: tuple[Exploration, ...]  # one for each policy
     envs: int
-    steps: int  # for each environment
-    seed: int
-    generation: int = 0
-    whole: bool = True  # episodes, and so at least `steps`
-    soft_horizon: float = math.inf
-    shared_seed: bool = False
-    cursors: Sequence[Cursor] = ()
-    travels: bool = False  # an episode may go on on another rank
-    only_env: int | None = None
-    summarise: Callable[[RunnerSpec, SampleResult], Any] | None = None
+    steps: int
+    whole_episodes: bool = True  # If so, the last episode runs to its end, and there may be more than `steps` steps.
+    soft_horizon: float = math.inf  # After so many steps a new episode begins, without a reset.
+    progress: Sequence[EnvProgress] = ()  # of each environment, after the last job; empty for a fresh start
+    log_actions: bool = False  # whether another process may take a paused episode over; `map` sets it
 
-    def submit(self, pool: Pool, runner_spec: RunnerSpec) -> Any:
-        return pool.submit(self, 1, **guards(runner_spec, self.steps, self.lost))
+    only_env: int | None = None
+    """The job's only item is this one of the environments. Ape-X starts each of its actors separately."""
+
+    summarise: Callable[[RunnerSpec, SampleResult], Any] | None = None
+    """The worker calls this for each result that has steps. Ape-X computes the first priorities in it."""
 
     @property
     def pauses(self) -> bool:
-        """Whether an environment may be left in the middle of its course."""
-        return not self.whole or self.soft_horizon < math.inf
+        """Whether the job may leave an environment that the next job must go on with."""
+        return not self.whole_episodes or self.soft_horizon < math.inf
 
     def map(self, pool: Pool, runner_spec: RunnerSpec) -> list[SampleResult]:
-        """A harvest for each environment, from a pool that has a `RolloutWorker` for this setup."""
-        job = replace(self, travels=self.pauses and pool.size > 1)
-        parts = pool.map(job, self.envs, pinned=self.pauses, **guards(runner_spec, self.steps, self.lost))
-        return [harvest for part in parts for harvest in part]
+        """A result for each environment. The pool must have a `RolloutWorker` for this `runner_spec`."""
+        job = replace(self, log_actions=self.pauses and pool.size > 1)
+        # A pinned map gives a worker the same environments each time, so that it need not replay their episodes.
+        parts = pool.map(job, len(self._env_indices), pinned=self.pauses, isolation=self.isolation(runner_spec))
+        return [result for part in parts for result in part]
 
-    def warm(self, worker: RolloutWorker) -> None:
-        self._runner(worker, 0)
-        keys(self.seed, Purpose.TRAINING, 0, [0])
+    def submit(self, pool: Pool, runner_spec: RunnerSpec) -> Future[list[list[SampleResult]]]:
+        """Start a job of whole episodes, and return at once. The future has a list for each range of items."""
+        return pool.submit(self, len(self._env_indices), isolation=self.isolation(runner_spec))
 
     def run(self, worker: RolloutWorker, start: int, stop: int) -> list[SampleResult]:
-        envs = range(start, stop) if self.only_env is None else [self.only_env]
-        results = [self._sample(worker, env) for env in envs]
-        for result in results:
-            if self.summarise and result.steps:
+        results = []
+        for env in self._env_indices[start:stop]:
+            result = self._sample(self._runner(worker, env), env)
+            if self.summarise is not None and result.steps:
                 result.summary = self.summarise(worker.runner_spec, result)
+            results.append(result)
         return results
 
-    def _runner(self, worker: RolloutWorker, env: int) -> Any:
-        return worker.runner(f"{SamplingRunner.name} {env * self.pauses}", SamplingRunner)
+    def _runner(self, worker: RolloutWorker, env: int = 0) -> SamplingRunner:
+        """A paused environment needs a runner of its own. Otherwise one runner serves all, one after the other."""
+        return worker.runner_of_class(SamplingRunner, copy=env if self.pauses else 0)
 
-    def _sample(self, worker: RolloutWorker, env: int) -> SampleResult:
-        runner: SamplingRunner = self._runner(worker, env)
-        weights = self.plan.rows(row := env % len(self.plan), row + 1)[0]
-        cursor = self.cursors[env] if self.cursors else Cursor()
-        episodes, unrolls, course = cursor.episodes, cursor.unrolls, cursor.course and cursor.course.copy()
-        if course and not self.travels and not runner.stands_at(course):  # an error or Ctrl-C spoilt the last batch
-            episodes, course = episodes + 1, None
-        batches, parts = [[blank] for blank in runner.blanks()], [EpisodeResults.blank(0, self.options)]
-        steps = failures = 0
+    def _most_attempts(self, runner_spec: RunnerSpec) -> int:
+        return self.steps + MOST_FAILURES  # Each episode might have only one step.
+
+    def _lost_item(self, runner_spec: RunnerSpec, item: int) -> list[SampleResult]:
+        no_transitions = [Batch() for _ in self.explorations]
+        return [SampleResult(no_transitions, self._lost_episodes(1), steps=0)]
+
+    @property
+    def _env_indices(self) -> range:
+        if self.only_env is None:
+            return range(self.envs)
+        return range(self.only_env, self.only_env + 1)
+
+    def _sample(self, runner: SamplingRunner, env: int) -> SampleResult:
+        """Run fragments in one environment until they have enough steps."""
+        row = env % len(self.plan)
+        weights = self.plan.rows(row, row + 1)[0]
+        progress = self._starting_progress(runner, env)
+        batches = [[empty] for empty in runner.empty_batches]  # a list for each policy
+        results = [EpisodeResults.blank(0, self.options)]
+        steps = 0
+        failures = 0
         while steps < self.steps and failures < MOST_FAILURES:
-            course = course or self._new_course(episodes, env)
-            ids = episodes * self.envs + env, range(unrolls * self.envs + env, 2**63 - 1, self.envs)
-            most = math.inf if self.whole else self.steps - steps
-            leg = Fragment(course, self.explorations, *ids, most, self.soft_horizon, self.travels)
-            parts.append(results := runner.play(weights, leg, self.options))
-            if results.failed[0] or not leg.steps:
-                results.moments = [rows[:0] for rows in results.moments]
-                episodes, failures, course = episodes + 1, failures + 1, None
+            fragment = runner.run_fragment(self._request(weights, env, progress, self.steps - steps))
+            results.append(fragment.results)
+            if fragment.results.failed[0] or not fragment.steps:
+                fragment.results.drop_moments()
+                progress.abandon_episode()
+                failures += 1
                 continue
-            for policy, batch in leg.unrolls:
-                batches[policy].append(batch)
-            steps, unrolls, failures = steps + leg.steps, unrolls + len(leg.unrolls), 0
-            if leg.ends_episode:
-                episodes, course = episodes + 1, None if leg.ends_course else _next_episode(course)
-            else:
-                results.scores, results.behaviours = results.scores[:0], results.behaviours[:0]
-        joined = [Batch.concatenate(each) for each in batches]
-        return SampleResult(joined, EpisodeResults.join(parts), steps, Cursor(episodes, unrolls, course))
+            if not fragment.ends_episode:
+                fragment.results.drop_scores()
+            for unroll in fragment.unrolls:
+                batches[unroll.policy].append(unroll.batch)
+            progress.advance(fragment)
+            steps += fragment.steps
+            failures = 0
+        joined = [Batch.concatenate(policy_batches) for policy_batches in batches]
+        return SampleResult(joined, EpisodeResults.join(results), steps, progress)
 
-    def _new_course(self, episodes: int, env: int) -> EpisodeState:
-        index = episodes * self.envs + env
-        (seed,) = keys(self.seed, Purpose.TRAINING, self.generation, [episodes if self.shared_seed else index]).tolist()
-        (noise_key,) = keys(self.seed, Purpose.ACTION_NOISE, self.generation, [index]).tolist()
-        return EpisodeState(seed & SEED_BITS, noise_key)
+    def _starting_progress(self, runner: SamplingRunner, env: int) -> EnvProgress:
+        """A copy, because the job must stay as it is: the pool may run an item again."""
+        if not self.progress:
+            return EnvProgress()
+        progress = self.progress[env].copy()
+        if progress.state is not None and not self.log_actions and not runner.is_paused_at(progress.state):
+            # An error or Ctrl-C ended the last job, and without its actions the episode cannot be replayed.
+            progress.abandon_episode()
+        return progress
 
-    def lost(self, index: int) -> list[SampleResult]:
-        results = EpisodeResults.blank(1, self.options)
-        results.scores[0, FAILURE], results.moments = Failure.LOST, [rows[:0] for rows in results.moments]
-        return [SampleResult([Batch() for _ in self.explorations], results, 0)]
+    def _request(self, weights: Weights, env: int, progress: EnvProgress, steps_left: int) -> FragmentRequest:
+        """The request for an environment's next fragment. If that begins with a reset, `progress` gets a new state."""
+        episode_id = progress.episodes * self.envs + env
+        if progress.state is None:
+            (seed,) = self._reset_seeds([episode_id], [progress.episodes]).tolist()
+            (noise_key,) = self._noise_keys([episode_id]).tolist()
+            progress.state = EpisodeState(seed, noise_key)
+        return FragmentRequest(
+            state=progress.state,
+            weights=weights,
+            options=self.options,
+            explorations=self.explorations,
+            episode_id=episode_id,
+            first_unroll_id=progress.unrolls * self.envs + env,
+            unroll_id_stride=self.envs,
+            most_steps=math.inf if self.whole_episodes else steps_left,
+            soft_horizon=self.soft_horizon,
+            log_actions=self.log_actions,
+        )
 
 
-def guards(runner_spec: RunnerSpec, steps: int, lost: Callable[[int], Any]) -> dict[str, Any]:
-    """The pool's keywords. Each episode has its own alarm; the pool's is for an item, of up to an episode a step."""
-    seconds, lenient = runner_spec.settings.timeout, runner_spec.settings.on_error == "fail"
-    timeout = (steps + MOST_FAILURES) * seconds + GRACE_SECONDS if seconds else None
-    return {"lost": lost if lenient else None, "timeout": timeout}
-
-
-def check_steppable(name: str, found: EnvInfo) -> None:
-    if found.runner == "vector":
+def check_steppable(name: str, env_info: EnvInfo) -> None:
+    """Refuse an environment whose transitions the sampling runner cannot collect."""
+    if env_info.runner == VectorRunner.name:
         raise UsageError(f"{name} is a vector environment; for trajectories give a plain one, and their number as envs")
-    if found.runner == "function":
+    if env_info.runner == FunctionRunner.name:
         raise UsageError(f"{name} runs its own episodes and shows no transitions; give an environment instead")
 
 
-def share_of(steps: int, envs: int) -> int:
-    """The steps for each environment."""
-    if steps % envs:
-        choices = " or ".join(f"{n:,}" for n in (steps - steps % envs, steps - steps % envs + envs) if n)
-        raise UsageError(f"{envs:,} environments cannot share {steps:,} steps evenly; use {choices} steps")
-    return steps // envs
-
-
-def shortfall(results: EpisodeResults) -> str:
-    """Why an environment gave up."""
-    cause = results.cause() if results.failed.any() else "no agent had a step to take"
-    return f"episodes failed until the environment gave up: {cause}"
-
-
-def _next_episode(course: EpisodeState) -> EpisodeState:
-    """After a soft horizon, the agents keep their memory."""
-    for trace in course.traces.values():
-        trace.step = 0
-    return replace(course, earnings=EpisodeRewards())
-
-
 def too_many_failures(results: EpisodeResults) -> EngineError:
-    return EngineError(shortfall(results))
+    """The error for an environment that reached `MOST_FAILURES`."""
+    cause = results.cause() if results.failed.any() else "no agent had a step to take"
+    return EngineError(f"episodes failed until the environment gave up: {cause}")

@@ -1,176 +1,272 @@
-"""The runner that keeps the transitions, of a Gymnasium or a PettingZoo environment, and can pause in an episode."""
+"""The runner that keeps the transitions of a Gymnasium or PettingZoo environment, and can pause in an episode.
+
+A paused episode can go on in another process. An environment cannot be sent there, so its seed and its actions are
+sent, and the other process replays them.
+"""
 
 import copy
-import math
 import pickle
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from es_engine.errors import UsageError
 from es_engine.policies.agent_actors import AgentActors
 from es_engine.rl.sampling.batch import Batch
 from es_engine.rl.sampling.collector import AgentState, TrajectoryCollector
 from es_engine.rl.sampling.exploration import Exploration
-from es_engine.rollouts.envs import mujoco_library
-from es_engine.rollouts.envs.factory import begin_episode, has_agents
+from es_engine.rollouts.envs.interface import begin_episode
+from es_engine.rollouts.envs.mujoco_faults import FaultGuard
+from es_engine.rollouts.envs.properties import has_agents
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
-from es_engine.rollouts.runners.base import RunnerSpec, SerialRunner, Weights
-from es_engine.rollouts.runners.pettingzoo_env import EpisodeRewards, score, take_step
+from es_engine.rollouts.runners.base import EnvOwner, RunnerSpec, Weights
+from es_engine.rollouts.runners.multi_agent import AgentsStep, EpisodeRewards, record_episode, step_agents
+from es_engine.rollouts.settings import NO_CLIP
 
-_ALONE = ""  # the id of a Gymnasium environment's one agent
+_ONLY_AGENT = ""  # the id that the one agent of a Gymnasium environment gets
+
+
+class Pause(NamedTuple):
+    """A point at which an episode was paused."""
+
+    id: str  # A runner compares it with its own last pause, to know whether its environment is at this point.
+    actions: list[bytes]  # pickled, for each step since the pause before; empty if the episode stays in one process
 
 
 @dataclass
 class EpisodeState:
-    """All that has happened in an environment since its reset, as far as another rank needs it to take over."""
+    """What has happened in an environment since its reset, as far as a worker needs it to go on."""
 
     seed: int
     noise_key: int
     steps: int = 0
-    traces: dict[str, AgentState] = field(default_factory=dict)
-    earnings: EpisodeRewards = field(default_factory=EpisodeRewards)
-    history: tuple[tuple[str, list[bytes]], ...] = ()  # for each leg: a name for where it led, and its actions
+    agents: dict[str, AgentState] = field(default_factory=dict)  # those that are in the episode now
+    rewards: EpisodeRewards = field(default_factory=EpisodeRewards)
+    pauses: tuple[Pause, ...] = ()
 
     def copy(self) -> "EpisodeState":
-        earnings = EpisodeRewards([*self.earnings.rewards], {**self.earnings.by_policy})
-        return replace(self, traces=copy.deepcopy(self.traces), earnings=earnings)
+        return replace(self, agents=copy.deepcopy(self.agents), rewards=self.rewards.copy())
+
+    def restart_counts(self) -> None:
+        """Begin a new episode at a soft horizon. The environment is not reset, and the agents keep their memory."""
+        self.rewards = EpisodeRewards()
+        for agent in self.agents.values():
+            agent.step = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FragmentRequest:
+    """What the runner needs for one fragment: the part of an episode that it runs without a pause."""
+
+    state: EpisodeState  # The runner updates it in place.
+    weights: Weights
+    options: EpisodeOptions
+    explorations: tuple[Exploration, ...]  # one for each policy
+    episode_id: int
+    first_unroll_id: int
+    unroll_id_stride: int
+    most_steps: float  # of this fragment; it may be infinite
+    soft_horizon: float  # the most steps of an episode before a new one begins without a reset; it may be infinite
+    log_actions: bool  # whether another process may run the next fragment
+
+
+class Unroll(NamedTuple):
+    """The consecutive steps of one agent in a fragment."""
+
+    policy: int  # the index of the agent's policy
+    batch: Batch
 
 
 @dataclass
 class Fragment:
-    """The part of one episode that is run at once. The runner fills in the second half."""
+    """What the runner gives for one fragment."""
 
-    course: EpisodeState
-    explorations: tuple[Exploration, ...]
-    episode_id: int
-    unroll_ids: range  # of which it takes the first few
-    most_steps: float
-    soft_horizon: float
-    travels: bool  # another rank may run the next leg
-
-    unrolls: list[tuple[int, Batch]] = field(default_factory=list)  # each with the number of its policy
+    results: EpisodeResults  # one row: the scores of the episode so far, and the moments of this fragment alone
+    unrolls: list[Unroll] = field(default_factory=list)
     steps: int = 0
-    ends_episode: bool = False
-    ends_course: bool = False
+    ends_episode: bool = False  # This is also true at a soft horizon.
+    needs_reset: bool = False  # The environment has ended, or has reached the step limit.
 
 
-class _Solo:
-    """A Gymnasium environment that steps as a PettingZoo one."""
+class _SingleAgentAdapter:
+    """Gives a Gymnasium environment the `step` and the `agents` of a PettingZoo one."""
 
-    agents = (_ALONE,)
+    agents = (_ONLY_AGENT,)
 
     def __init__(self, env: Any) -> None:
         self._env = env
 
     def step(self, actions: dict[str, Any]) -> tuple[Any, ...]:
-        observation, reward, terminated, truncated, _ = self._env.step(actions[_ALONE])
-        return {_ALONE: observation}, {_ALONE: reward}, {_ALONE: terminated}, {_ALONE: truncated}, None
+        observation, reward, terminated, truncated, info = self._env.step(actions[_ONLY_AGENT])
+        agent = _ONLY_AGENT
+        return {agent: observation}, {agent: reward}, {agent: terminated}, {agent: truncated}, info
 
 
-class SamplingRunner(SerialRunner):
-    name = "sampling"
+class SamplingRunner(EnvOwner):
+    """Runs fragments of episodes, and returns their transitions."""
 
     def __init__(self, runner_spec: RunnerSpec) -> None:
         super().__init__(runner_spec)
-        self._several, self._robot = has_agents(self.env), mujoco_library.is_robot(self.env)
-        members = {
-            name: replace(each, agents=each.agents or (_ALONE,)) for name, each in runner_spec.architectures.items()
+        self._is_multi_agent = has_agents(self.env)
+        architectures = {
+            name: replace(architecture, agents=architecture.agents or (_ONLY_AGENT,))
+            for name, architecture in runner_spec.architectures.items()
         }
-        self._cast = AgentActors(members, TrajectoryCollector)
-        for index, agent in enumerate(self.env.possible_agents if self._several else ()):
-            self._cast[agent].agent_index = index
-        self._position: str | None = None  # the name, in a course's history, of the environment's state
-        self._observations: Mapping[Any, Any] = {}
+        self._collectors = AgentActors(architectures, TrajectoryCollector)
+        if self._is_multi_agent:
+            for index, agent in enumerate(self.env.possible_agents):
+                self._collectors[agent].agent_index = index
+        self.empty_batches = [self._collectors[each.agents[0]].empty_batch for each in architectures.values()]
+        """For each policy, a batch with all the columns and no rows."""
 
-    def blanks(self) -> list[Batch]:
-        """For each policy, its columns without rows."""
-        return list({policy: self._cast[agent].blank for agent, policy in self._cast.policy_of.items()}.values())
+        self._pause_id: str | None = None  # where the environment is, or None if it is at no pause
+        self._observations: Mapping[Any, Any] = {}  # the latest, by agent
 
-    def stands_at(self, course: EpisodeState) -> bool:
-        return bool(course.history) and course.history[-1][0] == self._position
+    def is_paused_at(self, state: EpisodeState) -> bool:
+        """Whether the environment can go on from this state without a replay."""
+        return bool(state.pauses) and state.pauses[-1].id == self._pause_id
 
-    def play(self, weights: Weights, leg: Fragment, options: EpisodeOptions) -> EpisodeResults:
-        """The outcome is that of the episode so far, with the moments of this leg."""
-        self._leg = leg
-        return self.run(weights[None], np.array([[0, leg.course.seed, leg.course.noise_key]]), options)
-
-    def episode(
-        self, weights: Weights, seed: int, noise_key: int, options: EpisodeOptions, results: EpisodeResults, row: int
-    ) -> None:
-        env, course = self.env if self._several else _Solo(self.env), self._leg.course
-        self._cast.load(weights, options.filters, 0.0, 0)
+    def run_fragment(self, request: FragmentRequest) -> Fragment:
+        fragment = Fragment(EpisodeResults.blank(1, request.options))
         try:
-            self._arrive(env, course)
-            self._go_on(env, self._leg, options)
-            unstable = self._robot and mujoco_library.was_unstable(self.env)
+            self.attempt(self._fill_fragment, request, fragment)
         except Exception as error:
-            if not (self._robot and mujoco_library.is_fatal(error)):
-                raise
-            unstable = True
-        score(self._cast, course.earnings, options, results, row, unstable)
+            self.fail_episode(error, request.state.seed, fragment.results, row=0)
+        return fragment
 
-    def _arrive(self, env: Any, course: EpisodeState) -> None:
-        """Bring the environment to where the course stands, by repeating the actions that it has not seen."""
-        names = [name for name, _ in course.history]
-        known = names.index(self._position) + 1 if self._position in names else 0
-        self._position = None
-        if not known:
-            first = begin_episode(self.env, course.seed, self.runner_spec.env_factory.name)
-            self._observations = first if self._several else {_ALONE: first}
-        for _, actions in course.history[known:]:
-            for packed in actions:
-                self._observations = env.step(pickle.loads(packed))[0]
-        for agent, observation in self._observations.items() if known < len(names) else ():
-            trace = course.traces.get(str(agent))
-            if trace and trace.seen is not None and (self._cast[agent].see(observation) != trace.seen).any():
+    def _fill_fragment(self, request: FragmentRequest, fragment: Fragment) -> None:
+        env = self.env if self._is_multi_agent else _SingleAgentAdapter(self.env)
+        options = request.options
+        self._collectors.load(request.weights, options.filters, 0.0, 0)  # The kernel adds no noise: exploration does.
+        with FaultGuard(self.env) as guard:
+            self._go_to_last_pause(env, request.state)
+            self._take_steps(env, request, fragment)
+        record_episode(self._collectors, request.state.rewards, options, fragment.results, 0, guard.unstable)
+
+    def _go_to_last_pause(self, env: Any, state: EpisodeState) -> None:
+        """Reset the environment if it is not in this episode, and replay the actions that it has not seen."""
+        pause_ids = [pause.id for pause in state.pauses]
+        current_id = self._pause_id
+        self._pause_id = None
+        if current_id in pause_ids:
+            missed = state.pauses[pause_ids.index(current_id) + 1 :]
+        else:
+            self._reset(state.seed)
+            missed = state.pauses
+        for pause in missed:
+            for pickled in pause.actions:
+                self._observations, *_ = env.step(pickle.loads(pickled))
+        if missed:
+            self._check_replay(state)
+
+    def _reset(self, seed: int) -> None:
+        first = begin_episode(self.env, seed, self.runner_spec.env_factory.name)
+        self._observations = first if self._is_multi_agent else {_ONLY_AGENT: first}
+
+    def _check_replay(self, state: EpisodeState) -> None:
+        """Refuse an environment in which the replay led to other observations than the first time."""
+        for agent, observation in self._observations.items():
+            agent_state = state.agents.get(str(agent))
+            if agent_state is None or agent_state.last_observation is None:
+                continue
+            if (self._collectors[agent].encode(observation) != agent_state.last_observation).any():
                 raise UsageError(
-                    f"{self.runner_spec.env_factory.name} does not repeat an episode from its seed and actions, so no other rank "
-                    "can take one over; sample whole episodes without a soft horizon, or on one rank"
+                    f"{self.runner_spec.env_factory.name} does not repeat an episode from its seed and actions, so no "
+                    "other rank can take one over; sample whole episodes without a soft horizon, or on one rank"
                 )
 
-    def _go_on(self, env: Any, leg: Fragment, options: EpisodeOptions) -> None:
-        course, rewards, acting, taken = leg.course, leg.course.earnings.rewards, {}, []
-        leg.ends_course = not env.agents
-        while not leg.ends_course and leg.steps < leg.most_steps and len(rewards) < leg.soft_horizon:
-            actions = {}
-            for agent in filter(self._observations.__contains__, env.agents):
-                if agent not in acting:
-                    acting[agent] = self._enter(leg, str(agent))
-                actions[agent] = acting[agent].act(self._observations[agent])
-                if actions[agent] is None:
-                    return
-            if leg.travels:
-                taken.append(pickle.dumps(actions))
-            self._observations, paid, terminated, truncated, over = take_step(env, self._cast, actions, course.earnings)
-            leg.steps, course.steps = leg.steps + 1, course.steps + 1
-            leg.ends_course, agents = over or course.steps >= options.limit, env.agents
-            for agent, tracker in list(acting.items()):
-                tracker.pay(paid.get(str(agent), 0.0))
-                ended, cut = bool(terminated.get(agent)), bool(truncated.get(agent))
-                if leg.ends_course or ended or cut or agent not in agents:
-                    self._leave(leg, agent, options, ended, cut or not ended)
-                    del acting[agent], course.traces[str(agent)]
-        for agent in acting:
-            self._leave(leg, agent, options, False, False)
-        leg.ends_episode = leg.ends_course or len(rewards) >= leg.soft_horizon
-        if not leg.ends_course:
-            self._position = uuid.uuid4().hex
-            course.history = (*(course.history if leg.travels else ()), (self._position, taken))
+    def _take_steps(self, env: Any, request: FragmentRequest, fragment: Fragment) -> None:
+        """Step until the episode ends or the fragment is full."""
+        state = request.state
+        step_rewards = state.rewards.by_step
+        active: dict[Any, TrajectoryCollector] = {}  # the agents that have an open unroll
+        action_log = []
+        fragment.needs_reset = not env.agents
+        while not fragment.needs_reset:
+            if fragment.steps >= request.most_steps or len(step_rewards) >= request.soft_horizon:
+                break
+            actions = self._choose_actions(env, request, active)
+            if actions is None:
+                return
+            if request.log_actions:
+                action_log.append(pickle.dumps(actions))  # The environment may change an action's array later.
+            step = step_agents(env, self._collectors, actions, state.rewards)
+            self._observations = step.observations
+            fragment.steps += 1
+            state.steps += 1
+            fragment.needs_reset = step.all_done or state.steps >= request.options.limit
+            self._pass_step_to_agents(step, env.agents, active, request, fragment)
 
-    def _enter(self, leg: Fragment, agent: str) -> TrajectoryCollector:
-        tracker, course = self._cast[agent], leg.course
-        if agent not in course.traces:  # the step tells apart the lives of an agent that comes back
-            course.traces[agent] = tracker.new_trace(course.noise_key + course.steps)
-        tracker.follow(leg.explorations[self._cast.policy_of[agent]], course.traces[agent])
-        return tracker
+        for agent in active:
+            self._end_unroll(agent, request, fragment, terminated=False, truncated=False)
+        fragment.ends_episode = fragment.needs_reset or len(step_rewards) >= request.soft_horizon
+        if not fragment.needs_reset:
+            self._pause(request, action_log)
 
-    def _leave(self, leg: Fragment, agent: Any, options: EpisodeOptions, terminated: bool, truncated: bool) -> None:
-        ids = leg.episode_id, leg.unroll_ids[len(leg.unrolls)]
-        batch = self._cast[agent].unroll(self._observations.get(agent), terminated, truncated, *ids)
-        if options.shift or options.clip != (-math.inf, math.inf):
+    def _choose_actions(
+        self, env: Any, request: FragmentRequest, active: dict[Any, TrajectoryCollector]
+    ) -> dict[Any, Any] | None:
+        """An action for each agent that has an observation, or None if one is not finite. New agents join `active`."""
+        actions = {}
+        for agent in env.agents:
+            if agent not in self._observations:
+                continue
+            if agent not in active:
+                active[agent] = self._begin_unroll(str(agent), request)
+            action = active[agent].act(self._observations[agent])
+            if action is None:
+                return None
+            actions[agent] = action
+        return actions
+
+    def _pass_step_to_agents(
+        self,
+        step: AgentsStep,
+        remaining_agents: Any,
+        active: dict[Any, TrajectoryCollector],
+        request: FragmentRequest,
+        fragment: Fragment,
+    ) -> None:
+        """Give each agent its reward. One that leaves the episode ends its unroll, and is removed from `active`."""
+        for agent, collector in list(active.items()):
+            collector.add_reward(step.rewards.get(str(agent), 0.0))
+            terminated = bool(step.terminated.get(agent))
+            truncated = bool(step.truncated.get(agent))
+            if fragment.needs_reset or terminated or truncated or agent not in remaining_agents:
+                # An agent that leaves without terminating was cut short.
+                self._end_unroll(agent, request, fragment, terminated, truncated or not terminated)
+                del active[agent]
+                del request.state.agents[str(agent)]
+
+    def _begin_unroll(self, agent: str, request: FragmentRequest) -> TrajectoryCollector:
+        collector = self._collectors[agent]
+        state = request.state
+        if agent not in state.agents:
+            # With the step in its key, an agent that leaves and comes back does not repeat its noise.
+            state.agents[agent] = collector.new_state(state.noise_key + state.steps)
+        exploration = request.explorations[self._collectors.policy_of[agent]]
+        collector.begin_unroll(exploration, state.agents[agent])
+        return collector
+
+    def _end_unroll(
+        self, agent: Any, request: FragmentRequest, fragment: Fragment, terminated: bool, truncated: bool
+    ) -> None:
+        batch = self._collectors[agent].end_unroll(
+            self._observations.get(agent),
+            terminated=terminated,
+            truncated=truncated,
+            episode_id=request.episode_id,
+            unroll_id=request.first_unroll_id + len(fragment.unrolls) * request.unroll_id_stride,
+        )
+        options = request.options
+        if options.shift or options.clip != NO_CLIP:
             batch["reward"] = batch["reward"].clip(*options.clip) - options.shift
-        leg.unrolls.append((self._cast.policy_of[str(agent)], batch))
+        fragment.unrolls.append(Unroll(self._collectors.policy_of[str(agent)], batch))
+
+    def _pause(self, request: FragmentRequest, action_log: list[bytes]) -> None:
+        self._pause_id = uuid.uuid4().hex
+        pause = Pause(self._pause_id, action_log)
+        state = request.state
+        # Only a replay needs the earlier pauses.
+        state.pauses = (*state.pauses, pause) if request.log_actions else (pause,)

@@ -1,38 +1,31 @@
-"""`Sampler`: batches of transitions from a policy, on one rank or many."""
+"""`Sampler`: batches of transitions from a policy, on one worker or many."""
 
 import atexit
 import contextlib
 import math
-import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Self
-
-import numpy as np
 
 from es_engine import validation
 from es_engine.cluster import open_pool
-from es_engine.errors import EngineError, UsageError
+from es_engine.errors import UsageError
 from es_engine.optimizers.candidates import MatrixPlan
-from es_engine.policies.policy import Policy
-from es_engine.policies.policy_set import DEFAULT_POLICY, PolicySet
-from es_engine.references import reference_to
-from es_engine.rl.sampling.background import Background
-from es_engine.rl.sampling.base import Hook, SamplerBase, flag
-from es_engine.rl.sampling.job import Cursor, SampleResult, SamplingJob, check_steppable, share_of, shortfall
-from es_engine.rollouts.envs.factory import EnvFactory, registered_id
-from es_engine.rollouts.envs.info import EnvInfo
-from es_engine.rollouts.inspection import inspect_env
+from es_engine.policies.policy_set import PolicySet
+from es_engine.rl.sampling.base import LARGEST_SEED, Postprocess, SamplerBase
+from es_engine.rl.sampling.job import EnvProgress, SampleResult, SamplingJob, too_many_failures
+from es_engine.rl.sampling.prefetcher import Prefetcher
+from es_engine.rl.sampling.preparation import prepare_sampling
 from es_engine.rollouts.runners.base import RunnerSpec
-from es_engine.rollouts.seeds import Purpose, keys
-from es_engine.rollouts.settings import RolloutSettings
+from es_engine.rollouts.settings import MOST_STEPS, RolloutSettings
 from es_engine.rollouts.worker import RolloutWorker
 
-_ENDLESS = 10**15
+_MOST_ENVS = 100_000
+_LARGEST_BATCH = 10**9
+_MOST_BATCHES_AHEAD = 1000
 
 
 class Sampler(SamplerBase):
-    """Collects batches of transitions. docs/sampling.md describes the keywords. Close it, or use it in `with`.
+    """Collects batches of transitions. Close it, or use it in `with`. The manual describes the keywords.
 
     Under `mpirun` every rank makes it. The other ranks work inside that call until the master closes its sampler, and
     then find `is_master` false.
@@ -52,131 +45,129 @@ class Sampler(SamplerBase):
         deviation: Any = 0.5,
         reward_clip: Any = None,
         reward_filter: bool = False,
-        postprocess: Hook | Mapping[str, Hook] | None = None,
+        postprocess: Postprocess | Mapping[str, Postprocess] | None = None,
         agents: Mapping[str, str] | None = None,
         env_args: Mapping[str, Any] | None = None,
+        wrappers: Any = (),
+        network: Mapping[str, Any] | None = None,
         background: int = 0,
         seed: int = 0,
         workers: int | None = None,
         comm: Any = None,
     ) -> None:
-        self._envs = validation.whole("envs", envs, 1, 100_000)
-        self._steps = share_of(validation.whole("steps", steps, 1, 10**9), self._envs)
-        self._whole, self._seed = flag("whole_episodes", whole_episodes), validation.whole("seed", seed, 0, 2**63 - 1)
-        horizon = 0 if horizon is None else validation.whole("horizon", horizon, 1, _ENDLESS)
-        if flag("soft_horizon", soft_horizon) and not horizon:
-            raise UsageError("soft_horizon needs a horizon: the steps after which a new episode begins")
-        ahead = validation.whole("background", int(background) if isinstance(background, bool) else background, 0, 1000)
-        self._cursors = [Cursor()] * self._envs
-        self._background: Background[list[SampleResult]] | None = None
-        self._closed, self._open = True, contextlib.ExitStack()
-        with contextlib.ExitStack() as stack:
-            self._pool = stack.enter_context(open_pool(workers, comm))
-            self.is_master = self._pool.is_master
-            if not self.is_master:
-                self._pool.serve()
+        self._envs = validation.whole("envs", envs, 1, _MOST_ENVS)
+        self._steps_per_env = _steps_per_env(validation.whole("steps", steps, 1, _LARGEST_BATCH), self._envs)
+        self._whole_episodes = validation.flag("whole_episodes", whole_episodes)
+        self._seed = validation.whole("seed", seed, 0, LARGEST_SEED)
+        rollout_settings, self._soft_horizon = _limits(horizon, soft_horizon)
+        batches_ahead = _batches_ahead(background)
+        self._progress = [EnvProgress() for _ in range(self._envs)]
+        self._prefetcher: Prefetcher[list[SampleResult]] | None = None
+        self._is_open = False
+        self._resources = contextlib.ExitStack()
+
+        with contextlib.ExitStack() as resources:  # They are released here, unless the end of the block is reached.
+            pool = open_pool(workers, comm)
+            resources.enter_context(pool)
+            self.is_master: bool = pool.is_master
+            if not pool.is_master:
+                pool.serve()
                 return
-            env_factory = _source(env, _table("env_args", env_args), _table("agents", agents) or _own_agents(policy))
-            check_steppable(env_factory.name, found := inspect_env(env_factory))
-            policies = _policies(policy, found, self._seed)
-            named = any(role.agents for role in found.policy_specs.values())
-            super().__init__(policies, named, explore, deviation, reward_clip, reward_filter, postprocess)
-            cast = {
-                name: replace(policies[name].architecture, agents=role.agents)
-                for name, role in found.policy_specs.items()
-            }
-            self._setup = RunnerSpec(
-                env_factory, cast, RolloutSettings(max_steps=_ENDLESS if soft_horizon else horizon)
+            self._pool = pool
+            env_factory, env_info, policies = prepare_sampling(
+                env, policy, env_args=env_args, wrappers=wrappers, agents=agents, network=network, seed=self._seed
             )
-            self._limit = self._setup.settings.limit(found.step_limit)
-            self._soft_horizon = horizon if soft_horizon else math.inf
-            self._pool.install(RolloutWorker(self._setup))
-            if ahead:
-                self._background = Background(self._collect, ahead)
-                stack.callback(self._background.close)
-            if ahead or self._pool.size > 1:  # other ranks would wait for a master that never closed its pool
-                atexit.register(self.close)
-                stack.callback(atexit.unregister, self.close)
-            self._closed, self._open = False, stack.pop_all()
+            super().__init__(
+                policies,
+                is_multi_agent=any(policy_spec.agents for policy_spec in env_info.policy_specs.values()),
+                explore=explore,
+                deviation=deviation,
+                reward_clip=reward_clip,
+                reward_filter=reward_filter,
+                postprocess=postprocess,
+            )
+            self._runner_spec = RunnerSpec(env_factory, env_info.architectures_for(policies), rollout_settings)
+            self._limit = rollout_settings.limit(env_info.step_limit)
+            self._start(batches_ahead, resources)
+            self._resources = resources.pop_all()
+            self._is_open = True
 
     def sample(self) -> Any:
         """The next `Batch`, or for a PettingZoo environment a dict with one for each policy."""
-        if self._closed:
-            raise UsageError("this sampler is closed" if self.is_master else "only the master samples; check is_master")
-        if not self._waiting:
-            self._waiting += self._background.take() if self._background else self._collect()
+        if not self.is_master:
+            raise UsageError("only the master samples; check is_master")
+        if not self._is_open:
+            raise UsageError("this sampler is closed")
+        if not self._pending:  # Steps are pending only if a hook failed in the last call.
+            self._pending += self._prefetcher.take() if self._prefetcher else self._collect()
         return self._deliver()
 
     def close(self) -> None:
-        self._closed = True
-        self._open.close()
+        """Close the environments, and let the workers go."""
+        self._is_open = False
+        self._resources.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._closed = True
-        self._open.__exit__(*error)
+        self._is_open = False
+        self._resources.__exit__(*error)  # The pool passes an error on to the other ranks.
+
+    def _start(self, batches_ahead: int, resources: contextlib.ExitStack) -> None:
+        self._pool.install(RolloutWorker(self._runner_spec))
+        if batches_ahead:
+            self._prefetcher = Prefetcher(self._collect, batches_ahead)
+            resources.callback(self._prefetcher.close)
+        if batches_ahead or self._pool.size > 1:
+            # If a script forgot to close its sampler, the other ranks would wait for the master for ever.
+            atexit.register(self.close)
+            resources.callback(atexit.unregister, self.close)
 
     def _collect(self) -> list[SampleResult]:
-        plan = MatrixPlan(np.concatenate([policy.weights for policy in self._policies.values()])[None])
+        """Sample the steps of one batch, with the weights and filters that the policies have now."""
         job = SamplingJob(
-            plan, self._conditions(self._limit), self._explorations(), self._envs, self._steps, self._seed
+            plan=MatrixPlan(PolicySet(self._policies).weights[None]),
+            options=self._episode_options(self._limit),
+            explorations=self._explorations(),
+            envs=self._envs,
+            steps=self._steps_per_env,
+            seed=self._seed,
+            whole_episodes=self._whole_episodes,
+            soft_horizon=self._soft_horizon,
+            progress=self._progress,
         )
-        job = replace(job, whole=self._whole, soft_horizon=self._soft_horizon, cursors=self._cursors)
-        parts = job.map(self._pool, self._setup)
-        self._cursors = [part.cursor for part in parts]
+        parts = job.map(self._pool, self._runner_spec)
+        self._progress = [part.progress for part in parts]
         for part in parts:
-            if part.steps < self._steps:
-                raise EngineError(shortfall(part.results))
+            if part.steps < self._steps_per_env:
+                raise too_many_failures(part.results)
         return parts
 
 
-def _table(name: str, given: Any) -> dict[str, Any]:
-    if not (given is None or isinstance(given, Mapping)):
-        raise UsageError(f"{name} must be a dict, got {validation.shown(given)}")
-    return dict(given or {})
+def _steps_per_env(steps: int, envs: int) -> int:
+    steps_per_env, remainder = divmod(steps, envs)
+    if remainder:
+        fewer = steps - remainder
+        choices = f"{fewer:,} or {fewer + envs:,}" if fewer else f"{envs:,}"
+        raise UsageError(f"{envs:,} environments cannot share {steps:,} steps evenly; use {choices} steps")
+    return steps_per_env
 
 
-def _source(env: Any, arguments: dict[str, Any], agents: dict[str, str]) -> EnvFactory:
-    if not (isinstance(env, str) or callable(env)):
-        raise UsageError(
-            "env must be a name, or a function that makes the environment, as each of `envs` needs its own; "
-            f"got a {type(env).__name__}"
-        )
-    name = reference_to(env) if callable(env) else env if ":" in env else registered_id(env)
-    return EnvFactory(name, arguments, (), env if callable(env) else None, (os.getcwd(),), agents)
+def _limits(horizon: Any, soft_horizon: Any) -> tuple[RolloutSettings, float]:
+    """The settings that say when the environment is reset, and the soft horizon, which is infinite if there is none."""
+    is_soft = validation.flag("soft_horizon", soft_horizon)
+    if horizon is None:
+        if is_soft:
+            raise UsageError("soft_horizon needs a horizon: the steps after which a new episode begins")
+        return RolloutSettings(), math.inf
+    steps = validation.whole("horizon", horizon, 1, MOST_STEPS)
+    if is_soft:
+        return RolloutSettings(max_steps=MOST_STEPS), steps  # Only the environment's own limit causes a reset.
+    return RolloutSettings(max_steps=steps), math.inf
 
 
-def _own_agents(policy: Any) -> dict[str, str]:
-    members = policy.items() if isinstance(policy, PolicySet) else ()
-    return {agent: name for name, member in members for agent in member.architecture.agents}
-
-
-def _policies(given: Any, found: EnvInfo, seed: int) -> dict[str, Policy]:
-    """A policy for each role, in the order of the roles."""
-    if not isinstance(given, Mapping):
-        given = (
-            dict.fromkeys(found.policy_specs, given)
-            if isinstance(given, str) or len(found.policy_specs) == 1
-            else {DEFAULT_POLICY: given}
-        )
-    if set(given) != set(found.policy_specs):
-        raise UsageError(
-            f"the environment needs the policies {list(found.policy_specs)}, got {list(given)}; "
-            "give a dict of those, or map the agents to yours with `agents`"
-        )
-    policies = {}
-    for (name, role), key in zip(
-        found.policy_specs.items(), keys(seed, Purpose.WEIGHTS, 0, range(len(given))), strict=True
-    ):
-        policy = given[name]
-        if isinstance(policy, str):
-            policy = Policy.new(role.observation_space, role.action_space, policy, int(key))
-        if not isinstance(policy, Policy):
-            raise UsageError(f"policy must be an es.Policy or a name such as mlp:64,64, got {validation.shown(policy)}")
-        for kind in ("observation_space", "action_space"):
-            if (needed := getattr(role, kind)) != (own := getattr(policy, kind)):
-                raise UsageError(f"the {kind} of the environment is {needed}, and the policy's is {own}")
-        policies[name] = policy
-    return policies
+def _batches_ahead(background: Any) -> int:
+    if isinstance(background, bool):
+        return int(background)
+    return validation.whole("background", background, 0, _MOST_BATCHES_AHEAD)

@@ -1,4 +1,4 @@
-"""What the runners need to know of MuJoCo itself. Imports it only for an environment that has."""
+"""What the runners need from the MuJoCo library. This module never imports it: an environment that uses it has."""
 
 import ctypes
 import functools
@@ -10,47 +10,59 @@ from typing import Any
 def is_robot(env: Any) -> bool:
     """Whether MuJoCo simulates this environment. If so, its warnings are silenced: they count as failed episodes."""
     mujoco = sys.modules.get("mujoco")
-    if mujoco is None or not isinstance(getattr(getattr(env, "unwrapped", None), "data", None), mujoco.MjData):
+    if mujoco is None:
+        return False
+    inner = getattr(env, "unwrapped", None)
+    if not isinstance(getattr(inner, "data", None), mujoco.MjData):
         return False
     silence()
     return True
 
 
 def silence() -> None:
-    """If MuJoCo is loaded, keep it from warning on every rank, and from writing MUJOCO_LOG.TXT."""
+    """If MuJoCo is loaded, keep it from warning on every worker, and from writing MUJOCO_LOG.TXT."""
     mujoco = sys.modules.get("mujoco")
     if mujoco is not None and mujoco.get_mju_user_warning() is None:
-        mujoco.set_mju_user_warning(_ignore)
+        mujoco.set_mju_user_warning(_ignore_warning)
 
 
 def instability_counts(data: Any) -> Any:
     """A view of how often qpos, qvel and qacc went out of range since the last reset."""
-    first = int(sys.modules["mujoco"].mjtWarning.mjWARN_BADQPOS)
-    return data.warning.number[first : first + 3]
+    kinds = sys.modules["mujoco"].mjtWarning
+    return _warning_counts(data, kinds.mjWARN_BADQPOS, kinds.mjWARN_BADQACC)
 
 
 def fault_counts(data: Any) -> Any:
-    """A view of those counts, and of how often contacts or constraints were dropped for lack of memory."""
+    """A view of the `instability_counts`, and of how often contacts or constraints were dropped for lack of memory."""
     kinds = sys.modules["mujoco"].mjtWarning
-    return data.warning.number[int(kinds.mjWARN_CONTACTFULL) : int(kinds.mjWARN_BADQACC) + 1]
+    return _warning_counts(data, kinds.mjWARN_CONTACTFULL, kinds.mjWARN_BADQACC)
 
 
 def was_unstable(env: Any) -> bool:
+    """Whether MuJoCo has counted a fault in this environment since its last reset."""
     return bool(fault_counts(env.unwrapped.data).any())
 
 
 def is_fatal(error: Exception) -> bool:
-    return isinstance(error, sys.modules["mujoco"].FatalError)
+    """Whether MuJoCo raised this error, as it does when a step needs more memory than the model has."""
+    mujoco = sys.modules.get("mujoco")
+    return mujoco is not None and isinstance(error, mujoco.FatalError)
 
 
 @functools.cache
 def symbol(name: str) -> int:
     """The address of a function or a variable in the library that the Python bindings have loaded."""
     folder = Path(sys.modules["mujoco"].__file__ or "").parent
-    for path in [*folder.glob("libmujoco.so*"), *folder.glob("libmujoco.*dylib")]:
-        return ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL(str(path)), name))
-    raise OSError(f"{folder} holds no MuJoCo library")
+    paths = [*folder.glob("libmujoco.so*"), *folder.glob("libmujoco.*dylib")]
+    if not paths:
+        raise OSError(f"{folder} holds no MuJoCo library")
+    library = ctypes.CDLL(str(paths[0]))
+    return ctypes.addressof(ctypes.c_char.in_dll(library, name))
 
 
-def _ignore(_: str) -> None:
+def _warning_counts(data: Any, first_kind: Any, last_kind: Any) -> Any:
+    return data.warning.number[int(first_kind) : int(last_kind) + 1]
+
+
+def _ignore_warning(message: str) -> None:
     pass

@@ -1,12 +1,14 @@
-"""Which runner an environment gets, and what it has to offer a policy."""
+"""Choosing the fastest runner that gives the environment's own results."""
+
+import contextlib
 
 import numpy as np
 
 from es_engine.policies.filter import ObservationFilter
-from es_engine.rollouts.envs.factory import close
 from es_engine.rollouts.envs.info import EnvInfo
-from es_engine.rollouts.results import EpisodeOptions
-from es_engine.rollouts.runners.base import Runner, RunnerSpec
+from es_engine.rollouts.envs.interface import close_env
+from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
+from es_engine.rollouts.runners.base import Runner, RunnerSpec, episode_table
 from es_engine.rollouts.runners.compiled import CompiledRunner
 from es_engine.rollouts.runners.function import FunctionRunner
 from es_engine.rollouts.runners.gymnasium_env import GymnasiumRunner
@@ -20,60 +22,84 @@ RUNNERS: dict[str, type[Runner]] = {
     runner.name: runner
     for runner in (SimdRunner, CompiledRunner, GymnasiumRunner, VectorRunner, PettingZooRunner, FunctionRunner)
 }
+"""Each runner's class, by the name that checkpoints store."""
+
+_COMPARED_EPISODES = 2
 _COMPARED_STEPS = 20
 
 
-def choose_runner(runner_spec: RunnerSpec, found: EnvInfo, compile: bool) -> tuple[str, str | None]:
-    """The runner for training, and if it is not the compiled one, the reason."""
-    RUNNERS[found.runner].check(runner_spec)
-    obstacles = [architecture.network.fallback_reason for architecture in runner_spec.architectures.values()]
-    reason = "; ".join(dict.fromkeys(filter(None, [found.fallback_reason, *obstacles]))) or None
-    reason = reason or _ruled_out(runner_spec, compile)
-    reason = reason or _disagreement(runner_spec, min(_COMPARED_STEPS, runner_spec.settings.limit(found.step_limit)))
-    return (found.runner, reason) if reason else (CompiledRunner.name, None)
+def choose_runner(runner_spec: RunnerSpec, env_info: EnvInfo, compile: bool) -> tuple[str, str | None]:
+    """The name of the runner for training. If it is not the compiled one, the second value says why."""
+    RUNNERS[env_info.runner].check(runner_spec)
+    reason = (
+        _reason_in_env_or_network(runner_spec, env_info)
+        or _reason_in_settings(runner_spec, compile)
+        or _reason_in_comparison(runner_spec, env_info)
+    )
+    if reason:
+        return env_info.runner, reason
+    return CompiledRunner.name, None
 
 
 def simd_runner_fallback_reason(
-    runner_spec: RunnerSpec, found: EnvInfo, compile: bool, announce: Announce
+    runner_spec: RunnerSpec, env_info: EnvInfo, compile: bool, announce: Announce
 ) -> str | None:
-    """Why training cannot use the SIMD simulator, or None."""
-    if not found.is_robot:
+    """Why training cannot use the SIMD simulator, or None if it can."""
+    if not env_info.is_robot:
         return "it is not a single MuJoCo environment"
-    if reason := found.fallback_reason or _ruled_out(runner_spec, compile):
+    reason = env_info.fallback_reason or _reason_in_settings(runner_spec, compile)
+    if reason:
         return reason
     env = runner_spec.env_factory.make()
     try:
         return simd_fallback_reason(env, announce)
     finally:
-        close(env)
+        close_env(env)
 
 
-def _ruled_out(runner_spec: RunnerSpec, compile: bool) -> str | None:
-    """The setting that asks for the environment itself."""
+def _reason_in_env_or_network(runner_spec: RunnerSpec, env_info: EnvInfo) -> str | None:
+    reasons = [env_info.fallback_reason]
+    reasons += [architecture.network.fallback_reason for architecture in runner_spec.architectures.values()]
+    distinct = dict.fromkeys(reason for reason in reasons if reason)  # Unlike a set, this keeps the order.
+    return "; ".join(distinct) or None
+
+
+def _reason_in_settings(runner_spec: RunnerSpec, compile: bool) -> str | None:
     if not compile:
         return "compile is off"
-    return "rollout.behaviour needs the environment itself" if runner_spec.settings.behaviour else None
+    if runner_spec.settings.behaviour:
+        return "rollout.behaviour needs the environment itself"
+    return None
 
 
-def _disagreement(runner_spec: RunnerSpec, steps: int) -> str | None:
-    """Run two short episodes both ways, from the same starts and with the same random weights."""
+def _reason_in_comparison(runner_spec: RunnerSpec, env_info: EnvInfo) -> str | None:
+    """Run a few short episodes in Gymnasium and in the compiled task, from the same starts with the same weights."""
     (architecture,) = runner_spec.architectures.values()
-    size, inputs = architecture.network.size, architecture.observations.size
-    weights = (np.random.default_rng(0).standard_normal((2, size)) / np.sqrt(size)).astype(np.float32)
-    episodes = np.array([[0, 0, 0], [1, 1, 0]])
-    options = EpisodeOptions((ObservationFilter.empty(architecture.filter, inputs),), steps, behaviours=True)
-    real, compiled = GymnasiumRunner(runner_spec), CompiledRunner(runner_spec)
-    is_own = isinstance(real.env.unwrapped, TaskEnv)
-    try:
-        expected = real.run(weights, episodes, options)
-        found = compiled.run_from_gymnasium(weights, episodes, options)
-    finally:
-        real.close()
-        compiled.close()
-    sound = ~expected.failed
-    pairs = [(found.scores, expected.scores), (found.behaviours, expected.behaviours)]
-    if (found.failed == expected.failed).all() and all(np.allclose(a[sound], b[sound], 1e-3, 1e-4) for a, b in pairs):
+    size = architecture.network.size
+    noise = np.random.default_rng(0).standard_normal((_COMPARED_EPISODES, size))
+    weights = (noise / np.sqrt(size)).astype(np.float32)
+    episodes = episode_table(rows=np.arange(_COMPARED_EPISODES), seeds=np.arange(_COMPARED_EPISODES))
+    empty_filter = ObservationFilter.empty(architecture.filter, architecture.observations.size)
+    steps = min(_COMPARED_STEPS, runner_spec.settings.limit(env_info.step_limit))
+    options = EpisodeOptions((empty_filter,), steps, behaviours=True)
+
+    with (
+        contextlib.closing(GymnasiumRunner(runner_spec)) as gymnasium_runner,
+        contextlib.closing(CompiledRunner(runner_spec)) as compiled_runner,
+    ):
+        is_users_task = isinstance(gymnasium_runner.env.unwrapped, TaskEnv)
+        expected = gymnasium_runner.run(weights, episodes, options)
+        found = compiled_runner.run_from_gymnasium(weights, episodes, options)
+    if _agree(found, expected):
         return None
-    if is_own:
+    if is_users_task:
         return "the task gave two different episodes for one seed; draw all randomness from its `random` argument"
     return "the compiled task disagrees with the installed Gymnasium"
+
+
+def _agree(found: EpisodeResults, expected: EpisodeResults) -> bool:
+    if (found.failed != expected.failed).any():
+        return False
+    valid = ~expected.failed
+    scores_agree = np.allclose(found.scores[valid], expected.scores[valid], rtol=1e-3, atol=1e-4)
+    return scores_agree and np.allclose(found.behaviours[valid], expected.behaviours[valid], rtol=1e-3, atol=1e-4)

@@ -5,82 +5,100 @@ from typing import Any
 
 from es_engine.errors import EngineError, UsageError
 from es_engine.policies.agent_actors import AgentActor
-from es_engine.policies.architecture import Architecture
-from es_engine.rollouts.envs.factory import as_number
+from es_engine.rollouts.envs.interface import as_number
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
-from es_engine.rollouts.runners.base import RunnerSpec, SerialRunner, Weights
+from es_engine.rollouts.runners.base import RunnerSpec, Weights
+from es_engine.rollouts.runners.serial import SerialRunner
+from es_engine.rollouts.settings import NO_CLIP
 from es_native.failure import Failure
 
 
 class FunctionRunner(SerialRunner):
+    """Calls a function that `es.episode` has marked. The function has the step loop, and returns the return."""
+
     name = "function"
 
     def __init__(self, runner_spec: RunnerSpec) -> None:
         super().__init__(runner_spec)
-        (self._architecture,) = runner_spec.architectures.values()
-        self._player = AgentActor(self._architecture)
+        (architecture,) = runner_spec.architectures.values()
+        self._actor = AgentActor(architecture)
 
     @classmethod
     def check(cls, runner_spec: RunnerSpec) -> None:
         settings = runner_spec.settings
         if settings.growth_steps:
             raise UsageError("rollout.growth_steps cannot shorten the episodes of an episode function; set it to 0")
-        if settings.reward_clip != (-math.inf, math.inf):
+        if settings.reward_clip != NO_CLIP:
             raise UsageError("rollout.reward_clip cannot see an episode function's rewards; clip them in the function")
 
-    def episode(
+    def run_episode(
         self, weights: Weights, seed: int, noise_key: int, options: EpisodeOptions, results: EpisodeResults, row: int
     ) -> Any:
-        player = self._player
-        player.load(weights, options.filters[0], options.noise, noise_key)
-        candidate = Candidate(self._architecture, player, weights, options.limit)
+        actor = self._actor
+        actor.load(weights, options.filters[0], options.noise, noise_key)
+        policy = CandidatePolicy(actor, weights, options.limit)
         try:
-            result = self.env.run(candidate, seed)
-        except _NotFinite:
-            result = 0.0
-        player.end_episode()
-        try:
-            total = as_number(result)
-        except EngineError:
-            raise UsageError(
-                f"{self.runner_spec.env_factory.name} must return one number, got {result!r:.80}"
-            ) from None
-        failure = Failure.OBSERVATION if player.failed else Failure.REWARD * (not math.isfinite(total))
-        steps = max(1, candidate.steps)  # a function that reads only the weights must still reach `timesteps`
-        results.scores[row] = total, total - options.shift * steps, steps, failure
-        results.moments[0][row] = player.moments
+            returned = self.env.run(policy, seed)
+        except _ObservationNotFinite:
+            returned = 0.0
+        actor.end_episode()
+
+        total = self._checked_return(returned)
+        steps = max(1, policy.steps)  # A function that only reads the weights must still reach the stop `timesteps`.
+        fitness = total - options.shift * steps
+        results.record_scores(row, total, fitness, steps, self._failure(total))
+        results.moments[0][row] = actor.moments
         if options.behaviours:
-            results.behaviours[row] = player.lane["observation"]
-        return candidate.last_observation
+            results.behaviours[row] = actor.lane["observation"]
+        return policy.last_observation
+
+    def _checked_return(self, returned: Any) -> float:
+        try:
+            return as_number(returned)
+        except EngineError:
+            name = self.runner_spec.env_factory.name
+            raise UsageError(f"{name} must return one number, got {returned!r:.80}") from None
+
+    def _failure(self, total: float) -> Failure:
+        if self._actor.failed:
+            return Failure.OBSERVATION
+        return Failure.NONE if math.isfinite(total) else Failure.REWARD
 
 
-class _NotFinite(BaseException):  # not an Exception, which the function might swallow
-    pass
+class CandidatePolicy:
+    """What the function receives. It is used like a `Policy`, but it also feeds the filter and has action noise."""
 
-
-class Candidate:
-    """What the function receives: it is used like a `Policy`, and also feeds the filter and has action noise."""
-
-    def __init__(self, architecture: Architecture, player: AgentActor, weights: Weights, limit: int) -> None:
-        self.observation_space, self.action_space = architecture.observations.space, architecture.actions.space
+    def __init__(self, actor: AgentActor, weights: Weights, limit: int) -> None:
+        architecture = actor.actor.architecture
+        self.observation_space = architecture.observations.space
+        self.action_space = architecture.actions.space
         self.weights = weights.copy()
         self.weights.flags.writeable = False
         self.steps = 0
         self.last_observation: Any = None
-        self._player, self._limit, self._check = player, limit, architecture.observations.check
+        self._actor = actor
+        self._limit = limit
+        self._check_observation = architecture.observations.check
 
     def reset(self) -> None:
-        self._player.end_episode()
+        """Clear the recurrent memory."""
+        self._actor.end_episode()
 
     def act(self, observation: Any) -> Any:
+        """The action for one observation. Each call counts as one step."""
         if self.steps == self._limit:
             raise EngineError(
                 f"the episode function asked for more than {self._limit:,} actions; end the episode sooner, or raise "
                 "the limit: max_steps of es.episode, or rollout.max_steps"
             )
-        self._check(observation)
+        self._check_observation(observation)
         self.steps += 1
         self.last_observation = observation
-        if (action := self._player.act(observation)) is None:
-            raise _NotFinite
+        action = self._actor.act(observation)
+        if action is None:
+            raise _ObservationNotFinite
         return action
+
+
+class _ObservationNotFinite(BaseException):
+    """Ends the user's function. It is no `Exception`, because the function might catch that and go on."""

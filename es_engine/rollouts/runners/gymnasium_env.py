@@ -1,72 +1,84 @@
-"""The runner for any Gymnasium environment: one kernel call for each `env.step`."""
+"""The runner for any Gymnasium environment."""
 
 from typing import Any
 
 from gymnasium import spaces
 
 from es_engine.policies.actor import Actor
-from es_engine.rollouts.envs import mujoco_library
-from es_engine.rollouts.envs.factory import as_number, begin_episode
+from es_engine.rollouts.envs.interface import as_number, begin_episode
+from es_engine.rollouts.envs.mujoco_faults import FaultGuard
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
-from es_engine.rollouts.runners.base import RunnerSpec, SerialRunner, Weights
+from es_engine.rollouts.runners.base import RunnerSpec, Weights
+from es_engine.rollouts.runners.serial import SerialRunner
 from es_native.acting import BEGIN, FINISH, STEP
 from es_native.failure import Failure
 
 
 class GymnasiumRunner(SerialRunner):
+    """Steps the environment in Python. Between two steps, one kernel call filters the observation and acts."""
+
     name = "gymnasium"
 
     def __init__(self, runner_spec: RunnerSpec) -> None:
         super().__init__(runner_spec)
         (architecture,) = runner_spec.architectures.values()
         self._actor = Actor(architecture)
-        self._step = self._actor.step  # compiled now, outside any episode's time limit
-        self._discrete = isinstance(architecture.actions.space, spaces.Discrete)
-        self._robot = mujoco_library.is_robot(self.env)
-        self._failure, self._moments, self._observation = (
-            self._actor.lanes[name] for name in ("failure", "moments", "observation")
-        )
+        self._kernel = self._actor.step  # This compiles it now, outside any episode's time limit.
+        self._is_discrete = isinstance(architecture.actions.space, spaces.Discrete)
+        # These are views into the actor's lane. To look a field up costs as much as a step of a small policy.
+        self._failure = self._actor.lanes["failure"]
+        self._moments = self._actor.lanes["moments"]
+        self._observation = self._actor.lanes["observation"]
 
-    def episode(
+    def run_episode(
         self, weights: Weights, seed: int, noise_key: int, options: EpisodeOptions, results: EpisodeResults, row: int
     ) -> Any:
         self._actor.configure(options.filters[0], options.noise)
         self._actor.load(0, weights, noise_key)
-        rewards: list[Any] = []
-        try:
-            observation = self._play(seed, options.limit, rewards)
-            unstable = self._robot and mujoco_library.was_unstable(self.env)
-        except Exception as error:
-            if not (self._robot and mujoco_library.is_fatal(error)):
-                raise
-            observation, unstable = None, True
-        results.score(row, rewards, options, Failure.UNSTABLE if unstable else self._failure[0])
+        rewards: list[float] = []
+        last_observation = None
+        with FaultGuard(self.env) as guard:
+            last_observation = self._step_to_end(seed, options.limit, rewards)
+        failure = Failure.UNSTABLE if guard.unstable else self._failure[0]
+        results.record_rewards(row, rewards, options, failure)
         results.moments[0][row] = self._moments[0]
         if options.behaviours:
             results.behaviours[row] = self._observation[0]
-        return observation
+        return last_observation
 
-    def _play(self, seed: int, limit: int, rewards: list[Any]) -> Any:
-        actor, step, discrete = self._actor, self._step, self._discrete
-        address, write, read, advance, pay = actor.address, actor.write[0], actor.read[0], self.env.step, rewards.append
+    def _step_to_end(self, seed: int, limit: int, rewards: list[float]) -> Any:
+        """Reset, append the reward of each step to `rewards`, and return the last observation.
+
+        This loop sets the speed of training on a cheap environment. So it uses only local names, and it does not go
+        through the dicts of agents that the PettingZoo and sampling runners use.
+        """
+        kernel = self._kernel
+        address = self._actor.address
+        write_observation = self._actor.write[0]
+        read_action = self._actor.read[0]
+        check_observation = self._actor.architecture.observations.check
+        is_discrete = self._is_discrete
+        env_step = self.env.step
+        append_reward = rewards.append
+
         observation = begin_episode(self.env, seed, self.runner_spec.env_factory.name)
-        check = actor.architecture.observations.check
-        check(observation)
-        write(observation)
-        choice = step(address, 1, BEGIN | STEP)
-        for left in range(limit - 1, -1, -1):
+        check_observation(observation)
+        write_observation(observation)
+        # The kernel returns None if the observation is not finite. For a Discrete space it returns the action.
+        choice = kernel(address, 1, BEGIN | STEP)
+        for steps_left in reversed(range(limit)):
             if choice is None:
                 break
-            observation, reward, terminated, truncated, _ = advance(choice if discrete else read())
-            pay(reward if reward.__class__ is float else as_number(reward))
+            observation, reward, terminated, truncated, _ = env_step(choice if is_discrete else read_action())
+            append_reward(reward if reward.__class__ is float else as_number(reward))
             try:
-                write(observation)
+                write_observation(observation)
             except (LookupError, TypeError, ValueError):
-                check(observation)  # names the fault
+                check_observation(observation)  # It raises an error that says what is wrong with the shape.
                 raise
-            if terminated or truncated or not left:
+            if terminated or truncated or not steps_left:
                 break
-            choice = step(address, 1, STEP)
-        check(observation, loose=True)  # a write would silently spread one number over an array
-        step(address, 1, FINISH)
+            choice = kernel(address, 1, STEP)
+        check_observation(observation, loose=True)  # Writing copies a single number to all entries without an error.
+        kernel(address, 1, FINISH)
         return observation

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.envs.classic_control.cartpole import CartPoleEnv, CartPoleVectorEnv
 
 import es_engine as es
+from es_engine.cluster import launcher_rank
 
 OBSERVATIONS = spaces.Dict(
     place=spaces.Box(-np.inf, np.inf, (1, 2), np.float64),
@@ -19,10 +20,10 @@ OBSERVATIONS = spaces.Dict(
 ACTIONS = spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Dict(gear=spaces.Discrete(2, start=1))])
 
 
-def witness(name):
-    """With WITNESS set, wait until a second rank has come by, so that a quick job cannot stay on one."""
-    if "WITNESS" in os.environ:
-        Path(f"seen-{name}-{os.environ['PMI_RANK']}").touch()
+def wait_for_second_rank(name):
+    """With NEEDS_SECOND_RANK set, wait until a second rank has come by, so that a quick job cannot stay on one."""
+    if "NEEDS_SECOND_RANK" in os.environ:
+        Path(f"seen-{name}-{launcher_rank()}").touch()
         deadline = time.monotonic() + 120
         while len(list(Path().glob(f"seen-{name}-*"))) < 2 and time.monotonic() < deadline:
             time.sleep(0.01)
@@ -31,38 +32,47 @@ def witness(name):
 class Walk(gymnasium.Env):
     """Reach the origin. Episodes differ in length, each step is random, and the seeds in `faulty` have a `fault`."""
 
-    observation_space, action_space = OBSERVATIONS, ACTIONS
+    observation_space = OBSERVATIONS
+    action_space = ACTIONS
 
     def __init__(self, fault=None, faulty=(2,), name="walk"):
-        self.fault, self.faulty, self.name = fault, faulty, name
+        self.fault = fault
+        self.faulty = faulty
+        self.name = name
 
     def reset(self, *, seed=None, options=None):
-        witness(self.name)
+        wait_for_second_rank(self.name)
         super().reset(seed=seed)
-        self.place, self.left = self.np_random.normal(size=(1, 2)), int(self.np_random.integers(2, 12))
-        self.pending = self.fault if self.faulty == "all" or seed in self.faulty else None
-        if self.pending == "first observation":
+        self.place = self.np_random.normal(size=(1, 2))
+        self.steps_left = int(self.np_random.integers(2, 12))
+        self.episode_fault = self.fault if self.faulty == "all" or seed in self.faulty else None
+        if self.episode_fault == "first observation":
             self.place[0, 0] = np.nan
         return self.observe(), {}
 
     def step(self, action):
         assert ACTIONS.contains(action), action
-        assert self.left, "stepped after its end"
+        assert self.steps_left, "stepped after its end"
         self.place = self.place + 0.3 * action[0] * action[1]["gear"] + 0.01 * self.np_random.normal(size=2)
-        self.left -= 1
+        self.steps_left -= 1
         reward = -float(np.abs(self.place).sum())
-        if self.pending == "exception":
+        if self.episode_fault == "exception":
             raise RuntimeError("the wheel came off")
-        if self.pending == "crash":
+        if self.episode_fault == "value error":
+            raise ValueError("not enough values to unpack (expected 5, got 4)")  # as the old Gym interface causes
+        if self.episode_fault == "crash":
             os._exit(1)
-        if self.pending == "hang":
+        if self.episode_fault == "hang":
             time.sleep(60)
-        if self.pending == "observation" or (self.pending == "last observation" and not self.left):
+        if self.episode_fault == "observation" or (self.episode_fault == "last observation" and not self.steps_left):
             self.place[0, 0] = np.inf
-        return self.observe(), np.nan if self.pending == "reward" else reward, not self.left, False, {}
+        if self.episode_fault == "reward":
+            reward = np.nan
+        terminated = self.steps_left == 0
+        return self.observe(), reward, terminated, False, {}
 
     def observe(self):
-        return {"place": self.place, "more": (self.left % 3 - 1, np.array([4 + self.left % 2, 7]))}
+        return {"place": self.place, "more": (self.steps_left % 3 - 1, np.array([4 + self.steps_left % 2, 7]))}
 
 
 def walks(slots=3, mode="NextStep", parallel=False, copy=True, **arguments):
@@ -77,7 +87,9 @@ def unshared_walks():
 @es.episode(OBSERVATIONS, ACTIONS)
 def walk(policy, seed, **arguments):
     env = Walk(**arguments)
-    (observation, _), rewards, done = env.reset(seed=seed), [], False
+    observation, _ = env.reset(seed=seed)
+    rewards = []
+    done = False
     while not done:
         observation, reward, done, _, _ = env.step(policy.act(observation))
         rewards.append(reward)
@@ -88,7 +100,7 @@ class Crowd:
     """PettingZoo's parallel interface around a `Walk` for each agent. Agent 2 joins late; each leaves at its end."""
 
     possible_agents = (0, 1, 2)
-    JOINS = 1
+    JOINING_STEP = 1
 
     def __init__(self, **arguments):
         self.walks = [Walk(**arguments) for _ in self.possible_agents]
@@ -101,24 +113,26 @@ class Crowd:
 
     def reset(self, seed=None, options=None):
         self.starts = [walk.reset(seed=seed + 1000 * agent)[0] for agent, walk in enumerate(self.walks)]
-        self.agents, self.steps = [0, 1], 0
+        self.agents = [0, 1]
+        self.steps = 0
         return {agent: self.starts[agent] for agent in self.agents}, {}
 
     def step(self, actions):
         assert sorted(actions) == self.agents
         results = {agent: self.walks[agent].step(action) for agent, action in actions.items()}
         self.steps += 1
-        if self.steps == self.JOINS:
+        if self.steps == self.JOINING_STEP:
             results[2] = (self.starts[2], 0.0, False, False, {})
-        self.agents = [agent for agent, result in results.items() if not result[2]]
+        self.agents = [agent for agent, (_, _, terminated, _, _) in results.items() if not terminated]
+        # PettingZoo has a dict by agent for each of the five parts of a step.
         return tuple({agent: result[part] for agent, result in results.items()} for part in range(5))
 
 
 class WindyPoles(CartPoleVectorEnv):
-    """Takes one seed, and its slots draw gusts from the one stream that its autoresets draw from too."""
+    """It takes one seed. All slots draw their wind from one random stream, which the autoresets also use."""
 
     def reset(self, **arguments):
-        witness("native")
+        wait_for_second_rank("native")
         return super().reset(**arguments)
 
     def step(self, action):
@@ -126,45 +140,54 @@ class WindyPoles(CartPoleVectorEnv):
         return super().step(action)
 
 
-def witnessed_mpe():
+def mpe_on_several_ranks():
     from mpe2 import simple_adversary_v3
     from pettingzoo.utils import BaseParallelWrapper
 
-    class Witnessed(BaseParallelWrapper):
+    class OnSeveralRanks(BaseParallelWrapper):
         def reset(self, seed=None, options=None):
-            witness("mpe")
+            wait_for_second_rank("mpe")
             return super().reset(seed, options)
 
-    return Witnessed(simple_adversary_v3.parallel_env(max_cycles=4))
+    return OnSeveralRanks(simple_adversary_v3.parallel_env(max_cycles=4))
 
 
 class Endless(CartPoleEnv):
+    """Its episodes never end."""
+
     def step(self, action):
         return np.zeros(4, np.float32), 1.0, False, False, {}
 
 
 class FourValues(CartPoleEnv):
+    """Its `step` is that of the old Gym."""
+
     def step(self, action):
         observation, reward, done, _, info = super().step(action)
         return observation, reward, done, info
 
 
 class BareReset(CartPoleEnv):
+    """Its `reset` returns no info."""
+
     def reset(self, seed=None, options=None):
         return super().reset(seed=seed)[0]
 
 
 class SeedlessReset(CartPoleEnv):
+    """Its `reset` takes no seed."""
+
     def reset(self):
         return super().reset()[0]
 
 
 class Ancient:
-    """As Gym 0.21 had them."""
+    """An environment with the whole interface of Gym 0.21."""
 
     def __init__(self):
         self.env = CartPoleEnv()
-        self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
+        self.observation_space = self.env.observation_space
+        self.action_space = self.env.action_space
 
     def seed(self, seed):
         self.env.np_random = np.random.default_rng(seed)
@@ -178,25 +201,34 @@ class Ancient:
 
 
 class IgnoresSeed(Walk):
+    """One seed gives different episodes."""
+
     def reset(self, *, seed=None, options=None):
         return super().reset()
 
 
 class Remembers(Walk):
+    """Its rewards depend on the episodes before."""
+
     episodes = 0
 
     def step(self, action):
-        self.episodes += self.left == 1
+        if self.steps_left == 1:
+            self.episodes += 1
         observation, reward, *rest = super().step(action)
         return observation, reward + self.episodes, *rest
 
 
 class KnowsItsProcess(Walk):
+    """One seed gives another episode in each process."""
+
     def reset(self, *, seed=None, options=None):
         return super().reset(seed=seed + os.getpid())
 
 
 class Bonus(gymnasium.RewardWrapper):
+    """Adds an amount to each reward."""
+
     def __init__(self, env, amount):
         super().__init__(env)
         self.amount = amount

@@ -1,0 +1,86 @@
+"""Calling a user's factory or wrapper, with a clear error for an argument that it does not take."""
+
+import inspect
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from es_engine.errors import UsageError, unknown
+
+_EPISODE_HINT = ". If it is an episode function, mark it with @es.episode(observation_space, action_space)"
+
+
+def call_with_arguments(function: Any, name: str, keywords: Mapping[str, Any], *positional: Any) -> Any:
+    """Return `function(*positional, **keywords)`. Errors call the function `name`."""
+    check_arguments(function, name, keywords, *positional)
+    try:
+        return function(*positional, **keywords)
+    except TypeError as error:
+        if _arose_in_passing_on(error, keywords):
+            raise UsageError(f"cannot call {name}: {error}") from error
+        raise
+
+
+def check_arguments(function: Any, name: str, keywords: Mapping[str, Any], *positional: Any) -> None:
+    """Raise a `UsageError` if the function's signature does not allow this call."""
+    if not callable(function):
+        raise UsageError(f"{name} must be a function or a class, got a {type(function).__name__}")
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # A function written in C may have no signature.
+        return
+    try:
+        signature.bind(*positional, **keywords)
+    except TypeError as error:
+        raise _refusal(signature, name, keywords, len(positional), error) from None
+
+
+def accepted_keywords(creator: Any) -> set[str] | None:
+    """The names of all the arguments that a class or a function takes, or None if its signature does not tell.
+
+    A class with `**kwargs` is taken to pass them to its base class, as Gymnasium's MuJoCo tasks do.
+    """
+    functions = [creator]
+    if inspect.isclass(creator):
+        functions = [vars(base)["__init__"] for base in creator.__mro__ if "__init__" in vars(base)]
+    names: set[str] = set()
+    for function in functions:
+        signature = inspect.signature(function)
+        names.update(signature.parameters)
+        if not _takes_any_keyword(signature):
+            return names
+    return None
+
+
+def _refusal(
+    signature: inspect.Signature, name: str, keywords: Mapping[str, Any], positional_count: int, error: TypeError
+) -> UsageError:
+    parameters = list(signature.parameters)
+    choices = parameters[positional_count:]
+    unknown_keywords = [keyword for keyword in keywords if keyword not in parameters]
+    if unknown_keywords and choices and not _takes_any_keyword(signature):
+        return unknown(f"argument of {name}", unknown_keywords[0], choices)
+    message = f"cannot call {name}: {error}"
+    if positional_count == 0 and parameters[:1] == ["policy"]:
+        message += _EPISODE_HINT
+    return UsageError(message)
+
+
+def _takes_any_keyword(signature: inspect.Signature) -> bool:
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+
+
+def _arose_in_passing_on(error: TypeError, keywords: Mapping[str, Any]) -> bool:
+    """Whether the error arose in a function that holds some of the keywords in its `**kwargs`.
+
+    Python raises the error for a wrong keyword in the caller, so this is how it looks when a factory passes a wrong
+    keyword on. Any other `TypeError` is a fault in the user's code, and keeps its traceback.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if len(frames) == 1:  # The call itself failed, as it does for a function in C that has no signature.
+        return bool(keywords)
+    innermost = inspect.getargvalues(frames[-1])
+    if innermost.keywords is None:
+        return False
+    held = innermost.locals.get(innermost.keywords)
+    return isinstance(held, Mapping) and any(keyword in held for keyword in keywords)
