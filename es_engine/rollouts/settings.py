@@ -11,20 +11,20 @@ from es_engine.errors import UsageError
 DEFAULT_STEP_LIMIT = 10_000  # for an environment that has no limit of its own
 MOST_STEPS = 10**15
 NO_CLIP = (-math.inf, math.inf)
-Steps = Annotated[int, Interval(ge=0, le=MOST_STEPS)]
+StepCount = Annotated[int, Interval(ge=0, le=MOST_STEPS)]
 
 
 @dataclass(frozen=True)
 class RolloutSettings:
     """How episodes are run and scored. The names of the fields are those that users type."""
 
-    max_steps: Steps = 0
+    max_steps: StepCount = 0
     """The most steps of an episode. With 0 it is the environment's own limit, or 10,000 if that has none."""
 
-    first_max_steps: Steps = 0
+    first_max_steps: StepCount = 0
     """The most steps of a training episode at the start of the run. 0 means the full limit from the start."""
 
-    growth_steps: Steps = 0
+    growth_steps: StepCount = 0
     """The training steps over which the limit grows from `first_max_steps` to the full limit."""
 
     reward_shift: Annotated[float, Interval(ge=-1e100, le=1e100)] = 0.0
@@ -42,7 +42,7 @@ class RolloutSettings:
     shared_seed: bool = False
     """Whether all candidates of a generation get the same reset seeds."""
 
-    min_steps: Steps = 0
+    min_steps: StepCount = 0
     """The population grows until a generation has at least this many steps."""
 
     behaviour: str = ""
@@ -55,9 +55,6 @@ class RolloutSettings:
     """What an exception, a time-out or a crash in an episode does: it stops the run, or it fails that episode."""
 
     def __post_init__(self) -> None:
-        low, high = self.reward_clip
-        if not low < high:
-            raise UsageError(f"rollout.reward_clip must be [low, high] with low below high, got [{low}, {high}]")
         if bool(self.first_max_steps) != bool(self.growth_steps):
             raise UsageError("rollout.first_max_steps and rollout.growth_steps go together; give both, or 0 for both")
 

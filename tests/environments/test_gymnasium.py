@@ -28,13 +28,13 @@ def test_the_runner_agrees_with_a_plain_loop(name, roll_out, plain_episode):
 def test_blackjack_is_learned_from_its_tuple_of_categories(plain_episode):
     policy = es.train("Blackjack-v1", quiet=True).policy
     env = gymnasium.make("Blackjack-v1")
-    # Always sticking earns -0.18, and the best play -0.04.
+    # Always sticking earns -0.18, and the best strategy -0.04.
     assert np.mean([sum(plain_episode(env, policy, seed)) for seed in range(4000)]) > -0.14
 
 
 def test_the_slippery_lake_is_crossed():
     run = es.train("FrozenLake-v1", quiet=True)
-    assert run.closing.mean > 0.4  # random play crosses it about once in 70 times
+    assert run.closing.mean > 0.4  # A random policy crosses it about once in 70 times
 
 
 def test_wrappers_apply_innermost_first(roll_out, toy):

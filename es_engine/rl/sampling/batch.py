@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError, unknown
-from es_engine.storage import Tree, load_tree, save_tree
+from es_engine.storage import load_tree, save_tree
 from es_native.discounting import discount
 
 Value = Callable[[Array], ArrayLike]  # a value function: from rows of observations to one number for each
@@ -21,7 +21,7 @@ _REAL_KINDS = "biuf"  # NumPy's kinds bool, signed, unsigned and float
 
 
 class Batch:
-    """Columns of equal length, with a row for each transition. The manual lists the columns that a sampler gives.
+    """Columns of equal length, with a row for each transition. docs/sampling.md lists the columns that a sampler gives.
 
     `batch["reward"]` is a column. A slice, a mask or a list of rows gives a batch of those rows.
     """
@@ -116,19 +116,12 @@ class Batch:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an HDF5 file, in which each column is the dataset `arrays/NAME`."""
-        save_tree(path, self.tree(), kind=_FILE_KIND)
+        # The keys in the file are the names of the columns. Users index by the same names, so they never change.
+        save_tree(path, self._columns, kind=_FILE_KIND)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Batch":
-        return cls.from_tree(load_tree(path, kind=_FILE_KIND))
-
-    def tree(self) -> Tree:
-        """What a file holds: each column under its own name, which users see and so never changes."""
-        return dict(self._columns)
-
-    @classmethod
-    def from_tree(cls, tree: Tree) -> "Batch":
-        return cls(tree)
+        return cls(load_tree(path, kind=_FILE_KIND))
 
     def __repr__(self) -> str:
         return f"<Batch of {len(self):,} transitions: {', '.join(self)}>"

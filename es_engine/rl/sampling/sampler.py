@@ -25,7 +25,7 @@ _MOST_BATCHES_AHEAD = 1000
 
 
 class Sampler(SamplerBase):
-    """Collects batches of transitions. Close it, or use it in `with`. The manual describes the keywords.
+    """Collects batches of transitions. Close it, or use it in `with`. docs/api.md describes the keywords.
 
     Under `mpirun` every rank makes it. The other ranks work inside that call until the master closes its sampler, and
     then find `is_master` false.

@@ -35,7 +35,7 @@ def autoreset_mode(env: Any) -> AutoresetMode:
 
 
 @dataclass(frozen=True)
-class _Block:
+class _SlotBlock:
     """The episodes that run between two seeded resets of the environment."""
 
     episodes: EpisodeTable  # a row for each slot
@@ -94,10 +94,10 @@ class VectorRunner(Runner):
     ) -> None:
         """Run up to `width` episodes together. An error does not tell which one caused it, so each then runs alone."""
 
-        def block_of(rows: Any, wanted: range) -> _Block:
+        def block_of(rows: Any, wanted: range) -> _SlotBlock:
             episodes = group[rows]
             seed = episodes[:, SEED].tolist() if has_env_per_slot(self.env) else int(group[0, SEED])
-            return _Block(episodes, seed, wanted, first_row)
+            return _SlotBlock(episodes, seed, wanted, first_row)
 
         padded_rows = np.minimum(np.arange(self.width), len(group) - 1)  # Spare slots repeat the last episode.
         together = block_of(padded_rows, range(len(group)))
@@ -111,7 +111,7 @@ class VectorRunner(Runner):
                 results.record_error(first_row + slot, failure, error)
 
     def _try_block(
-        self, weights: Weights, block: _Block, options: EpisodeOptions, results: EpisodeResults
+        self, weights: Weights, block: _SlotBlock, options: EpisodeOptions, results: EpisodeResults
     ) -> Exception | None:
         """Run the block, and return the error that ended it, if the run may go on after that."""
         try:
@@ -122,12 +122,12 @@ class VectorRunner(Runner):
             return error
         return None
 
-    def _run_block(self, weights: Weights, block: _Block, options: EpisodeOptions, results: EpisodeResults) -> None:
+    def _run_block(self, weights: Weights, block: _SlotBlock, options: EpisodeOptions, results: EpisodeResults) -> None:
         self._load(weights, block, options)
         rewards = self._step_to_end(block, options.limit)
         self._record(block, rewards, options, results)
 
-    def _load(self, weights: Weights, block: _Block, options: EpisodeOptions) -> None:
+    def _load(self, weights: Weights, block: _SlotBlock, options: EpisodeOptions) -> None:
         self._actor.configure(options.filters[0], options.noise)
         for slot, (candidate, _, noise_key) in enumerate(block.episodes.tolist()):
             self._actor.load(slot, weights[candidate], noise_key)
@@ -137,7 +137,7 @@ class VectorRunner(Runner):
         self._unstable[:] = False
         self._last_observations[:] = 0.0
 
-    def _step_to_end(self, block: _Block, limit: int) -> Array:
+    def _step_to_end(self, block: _SlotBlock, limit: int) -> Array:
         """Reset, and step until the wanted slots have ended. Return the rewards, with a row for each slot."""
         env = self.env
         width = self.width
@@ -188,7 +188,7 @@ class VectorRunner(Runner):
             for slot in np.flatnonzero(slots):
                 self._actor.write[slot](final_observations[slot])
 
-    def _record(self, block: _Block, rewards: Array, options: EpisodeOptions, results: EpisodeResults) -> None:
+    def _record(self, block: _SlotBlock, rewards: Array, options: EpisodeOptions, results: EpisodeResults) -> None:
         failures = self._actor.lanes["failure"]
         moments = self._actor.lanes["moments"]
         for slot in block.wanted:
