@@ -39,42 +39,53 @@ ACTIONS = spaces.Dict(
         "whole": spaces.Box(-3, 9, (2,), np.int16),
     }
 )
-PLAYER = """
+RUN_WITHOUT_ES_ENGINE = """
 import pickle, runpy, sys
 sys.modules.update(dict.fromkeys(["es_engine", "es_native", "gymnasium", "numba"]))
 policy = runpy.run_path("policy.py")["Policy"]()
-episodes = [policy.reset() or [policy.act(x) for x in episode] for episode in pickle.load(sys.stdin.buffer)]
+episodes = []
+for observations in pickle.load(sys.stdin.buffer):
+    policy.reset()
+    episodes.append([policy.act(observation) for observation in observations])
 pickle.dump(episodes, sys.stdout.buffer)
 """
 
 
-def made(name, observations, actions, **decoding):
-    """A policy with random weights, and a filter that has seen its space."""
-    codecs = ObservationCodec(observations), ActionCodec(actions, ActionSettings(**decoding))
-    observations.seed(1)
-    seen = np.array([spaces.flatten(observations, observations.sample()) for _ in range(50)], float)
+def random_policy(name, observation_space, action_space, **action_settings):
+    """A policy with random weights. Unless it is a cnn, it has a filter that has seen samples of its space."""
+    observations = ObservationCodec(observation_space)
+    actions = ActionCodec(action_space, ActionSettings(**action_settings))
+    rng = np.random.default_rng(0)
     if name == "cnn":
-        network = pixel_network(observations, codecs[1].outputs, NetworkSettings("relu"))
-    else:
-        network = build_network(name, codecs[0].size, codecs[1].outputs, NetworkSettings("sigmoid"))
-    architecture = Architecture(codecs[0], FilterSettings(name != "cnn", clip=1.5), network, codecs[1])
-    weights = np.random.default_rng(0).normal(0, 0.1 if name == "cnn" else 0.6, network.size)
-    return es.Policy(architecture, weights, None if name == "cnn" else [50, *seen.mean(0), *seen.std(0)])
+        network = pixel_network(observation_space, actions.outputs, NetworkSettings("relu"))
+        architecture = Architecture(observations, FilterSettings(enabled=False, clip=1.5), network, actions)
+        return es.Policy(architecture, rng.normal(0, 0.1, network.size))
+
+    network = build_network(name, observations.size, actions.outputs, NetworkSettings("sigmoid"))
+    architecture = Architecture(observations, FilterSettings(clip=1.5), network, actions)
+    observation_space.seed(1)
+    seen = np.array([spaces.flatten(observation_space, observation_space.sample()) for _ in range(50)], float)
+    moments = [len(seen), *seen.mean(axis=0), *seen.std(axis=0)]
+    return es.Policy(architecture, rng.normal(0, 0.6, network.size), moments)
 
 
 def leaves(element):
-    if isinstance(element, dict | tuple):
-        return [
-            leaf for child in (element.values() if isinstance(element, dict) else element) for leaf in leaves(child)
-        ]
+    if isinstance(element, dict):
+        element = tuple(element.values())
+    if isinstance(element, tuple):
+        return [leaf for child in element for leaf in leaves(child)]
     return [element]
 
 
 def episodes_of(policy):
-    """Observations, and the policy's actions, for two episodes."""
+    """The observations of two episodes, and the policy's actions in them."""
     policy.observation_space.seed(2)
     episodes = [[policy.observation_space.sample() for _ in range(8)] for _ in range(2)]
-    return episodes, [policy.reset() or [policy.act(x) for x in episode] for episode in episodes]
+    actions = []
+    for observations in episodes:
+        policy.reset()
+        actions.append([policy.act(observation) for observation in observations])
+    return episodes, actions
 
 
 def graph_in(target):
@@ -92,28 +103,47 @@ def graph_in(target):
     return lambda given: loaded.signatures["serving_default"](**given)
 
 
-def assert_acts_alike(policy, target, memory=0):
-    episodes, expected = episodes_of(policy)
+def batches_by_name(role, elements):
+    """Observations or actions as the tensors of a graph, with a row for each element."""
+    batches = [np.stack(values) for values in zip(*map(leaves, elements), strict=True)]
+    if len(batches) == 1:
+        return {role: batches[0]}
+    return {f"{role}_{index}": batch for index, batch in enumerate(batches)}
+
+
+def assert_acts_alike(policy, target, memory_size=0):
     if target.endswith(".py"):
-        played = subprocess.run([sys.executable, "-I", "-c", PLAYER], input=pickle.dumps(episodes), capture_output=True)
-        assert not played.stderr
-        for found, action in zip(chain(*pickle.loads(played.stdout)), chain(*expected), strict=True):
-            assert found in policy.action_space
-            for ours, theirs in zip(leaves(found), leaves(action), strict=True):
-                assert type(ours) is type(theirs)
-                np.testing.assert_allclose(ours, theirs, atol=2e-5)
-        return
+        assert_python_file_acts_alike(policy)
+    else:
+        assert_graph_acts_alike(policy, graph_in(target), memory_size)
 
-    def batches(role, elements):
-        columns = [np.stack(column) for column in zip(*map(leaves, elements), strict=True)]
-        return {role + f"_{k}" * (len(columns) > 1): column for k, column in enumerate(columns)}
 
-    graph, state = graph_in(target), {"memory": np.zeros((2, memory), np.float32)} if memory else {}
-    for observations, actions in zip(zip(*episodes, strict=True), zip(*expected, strict=True), strict=True):
-        found = graph(batches("observation", observations) | state)  # both episodes, as one batch
-        state = {"memory": np.asarray(found["next_memory"])} if memory else {}
-        for name, batch in batches("action", actions).items():
-            np.testing.assert_allclose(np.asarray(found[name]), batch, atol=2e-5, strict=True)
+def assert_python_file_acts_alike(policy):
+    episodes, expected = episodes_of(policy)
+    command = [sys.executable, "-I", "-c", RUN_WITHOUT_ES_ENGINE]
+    process = subprocess.run(command, input=pickle.dumps(episodes), capture_output=True)
+    assert not process.stderr
+    found = pickle.loads(process.stdout)
+    for found_action, expected_action in zip(chain(*found), chain(*expected), strict=True):
+        assert found_action in policy.action_space
+        for found_leaf, expected_leaf in zip(leaves(found_action), leaves(expected_action), strict=True):
+            assert type(found_leaf) is type(expected_leaf)
+            np.testing.assert_allclose(found_leaf, expected_leaf, atol=2e-5)
+
+
+def assert_graph_acts_alike(policy, graph, memory_size):
+    """The graph runs both episodes at once, as a batch of two."""
+    episodes, expected = episodes_of(policy)
+    memory = np.zeros((len(episodes), memory_size), np.float32)
+    for step in range(len(episodes[0])):
+        inputs = batches_by_name("observation", [observations[step] for observations in episodes])
+        if memory_size:
+            inputs["memory"] = memory
+        outputs = graph(inputs)
+        if memory_size:
+            memory = np.asarray(outputs["next_memory"])
+        for name, batch in batches_by_name("action", [actions[step] for actions in expected]).items():
+            np.testing.assert_allclose(np.asarray(outputs[name]), batch, atol=2e-5, strict=True)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -127,7 +157,7 @@ def assert_acts_alike(policy, target, memory=0):
     ids=["nested", "binned", "pixels"],
 )
 def test_an_export_holds_the_filter_the_memory_and_the_decoding(arguments, decoding, memory, target):
-    policy = made(*arguments, **decoding)
+    policy = random_policy(*arguments, **decoding)
     assert es.export(policy, target).difference < 1e-4
     assert_acts_alike(policy, target, memory)
 
@@ -144,19 +174,20 @@ def test_the_command_checks_on_real_observations(cli):
 
 @pytest.mark.parametrize("actions", [spaces.Box(-5e5, 5e5, (50,)), spaces.Box(0, 10**6, (3,), np.int32)])
 def test_rounding_over_a_wide_range_does_not_fail_the_check(actions):
-    policy = made("mlp:30", spaces.Box(-1, 1, (9,)), actions)
+    policy = random_policy("mlp:30", spaces.Box(-1, 1, (9,)), actions)
     policy.weights = policy.weights / 4
     assert 0 < es.export(policy, "policy.py").difference <= 1
 
 
 def test_an_array_of_no_numbers_is_exported():
     space = spaces.Tuple([spaces.Box(-1, 1, (3, 0)), spaces.Box(-1, 1, (2,))])
-    es.export(policy := made("linear", space, space), "policy.onnx")
+    policy = random_policy("linear", space, space)
+    es.export(policy, "policy.onnx")
     assert_acts_alike(policy, "policy.onnx")
 
 
 def test_an_export_that_differs_is_not_written():
-    policy = made("gru:40", spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (2,)))
+    policy = random_policy("gru:40", spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (2,)))
     policy.weights = policy.weights * 8  # chaotic, so that rounding errors grow
     with pytest.raises(es.EngineError, match="does not act as the policy does"):
         es.export(policy, "policy.py")
@@ -171,17 +202,18 @@ def test_a_traced_model_goes_to_the_formats_that_can_hold_it(recurrent):
     scaling.adapt(np.random.default_rng(0).normal(1, 9, (20, first.units)))
     model = keras.Sequential([first, scaling, keras.layers.BatchNormalization(), keras.layers.Dense(1)])
     run = es.train("Pendulum-v1", policy=model, filter={"enabled": True}, rollout={"max_steps": 20}, **QUICK)
+    possible_targets = ["policy"] if recurrent else ["policy", "policy.keras"]
     for target in TARGETS:
-        if target == "policy" or (target == "policy.keras" and not recurrent):
+        if target in possible_targets:
             es.export(run, target)
-            assert_acts_alike(run.policy, target, 4 * recurrent)
+            assert_acts_alike(run.policy, target, memory_size=4 if recurrent else 0)
         else:
-            able = "a SavedModel" if recurrent else "a Keras file .* or a SavedModel"
-            with pytest.raises(es.UsageError, match=f"cannot hold this policy.*; use {able}"):
+            advice = "a SavedModel" if recurrent else "a Keras file .* or a SavedModel"
+            with pytest.raises(es.UsageError, match=f"cannot hold this policy.*; use {advice}"):
                 es.export(run, target)
 
 
-def test_a_team_is_exported_one_policy_at_a_time():
+def test_a_multi_agent_run_is_exported_one_policy_at_a_time():
     agents = {"adversary_*": "chaser", "agent_*": "runner"}
     run = es.train("mpe2.simple_adversary_v3:parallel_env", agents=agents, **QUICK)
     with pytest.raises(es.UsageError, match="--policy chaser or runner"):
@@ -199,7 +231,8 @@ def test_without_its_environment_the_check_says_so():
 
 def test_keys_of_a_class_of_the_users_become_plain_data():
     key = enum.StrEnum("Key", ["left"]).left
-    es.export(policy := made("linear", spaces.Dict({key: spaces.Discrete(2)}), spaces.Discrete(2)), "policy.py")
+    policy = random_policy("linear", spaces.Dict({key: spaces.Discrete(2)}), spaces.Discrete(2))
+    es.export(policy, "policy.py")
     assert "'left'" in Path("policy.py").read_text()
     assert policy.act({"left": 1}) in (0, 1)
 
@@ -211,6 +244,14 @@ def test_an_export_replaces_nothing_else(target):
     for file in files:
         file.write_text("kept")
     with pytest.raises(es.UsageError):
-        es.export(made("linear", spaces.Discrete(2), spaces.Discrete(2)), target)
+        es.export(random_policy("linear", spaces.Discrete(2), spaces.Discrete(2)), target)
     assert [file.read_text() for file in files] == ["kept", "kept"]
     assert len(list(Path().rglob("*"))) == 3
+
+
+@pytest.mark.parametrize("target", ["policy.py", "policy"])
+def test_an_export_replaces_an_earlier_export(target):
+    es.export(random_policy("linear", spaces.Discrete(2), spaces.Discrete(2)), target)
+    policy = random_policy("mlp:3", spaces.Discrete(3), spaces.Box(-1, 1, (2,)))
+    es.export(policy, target)
+    assert_acts_alike(policy, target)

@@ -11,7 +11,7 @@ from es_engine.errors import UsageError
 from es_engine.policies.actions import ActionCodec, ActionSettings
 from es_engine.policies.file_format import space_from_tree, space_tree
 from es_engine.policies.observations import ObservationCodec
-from es_engine.policies.spaces import leaves
+from es_engine.policies.spaces import leaves, value_at
 from es_engine.storage import load_tree, save_tree
 from es_native.kernel_spec import Rounding
 
@@ -27,36 +27,39 @@ def boxes(draw):
     if dtype.kind == "b":
         return spaces.Box(0, 1, shape, dtype.type)
     if dtype.kind == "f":
-        numbers = st.floats(-1000, 1000, width=8 * dtype.itemsize).map(lambda x: x + 0.0)
+        numbers = st.floats(-1000, 1000, width=8 * dtype.itemsize).map(lambda x: x + 0.0)  # turns -0.0 into 0.0
     else:
         numbers = st.integers(max(np.iinfo(dtype).min, -(2**50)), min(np.iinfo(dtype).max, 2**50) - 1)
     size = int(np.prod(shape))
-    pairs = np.sort(np.array(draw(st.lists(st.tuples(numbers, numbers), min_size=size, max_size=size)), dtype))
+    pairs = draw(st.lists(st.tuples(numbers, numbers), min_size=size, max_size=size))
+    low, high = np.sort(np.array(pairs, dtype)).T
     if dtype.kind == "f":
-        pairs[:, 0][draw(st.lists(st.integers(0, size - 1), max_size=2))] = -np.inf
-        pairs[:, 1][draw(st.lists(st.integers(0, size - 1), max_size=2))] = np.inf
-    return spaces.Box(pairs[:, 0].reshape(shape), pairs[:, 1].reshape(shape), shape, dtype.type)
+        a_few_indices = st.lists(st.integers(0, size - 1), max_size=2)
+        low[draw(a_few_indices)] = -np.inf
+        high[draw(a_few_indices)] = np.inf
+    return spaces.Box(low.reshape(shape), high.reshape(shape), shape, dtype.type)
 
 
 @st.composite
 def multi_discretes(draw):
-    rng, shape = np.random.default_rng(draw(seeds)), draw(shapes.filter(len))
+    rng = np.random.default_rng(draw(seeds))
+    shape = draw(shapes.filter(len))
     dtype = draw(st.sampled_from([np.int8, np.int64]))
     return spaces.MultiDiscrete(rng.integers(1, 5, shape), dtype, start=rng.integers(-9, 9, shape))
 
 
 keys = st.text(max_size=3) | st.integers(-2, 2) | st.tuples(st.text(max_size=1), st.integers(0, 2))
-any_space = st.recursive(
-    boxes()
-    | st.builds(lambda n, start: spaces.Discrete(n, start=start), st.integers(1, 6), st.integers(-(2**40), 2**40))
-    | multi_discretes()
-    | st.builds(spaces.MultiBinary, st.integers(1, 4) | shapes.filter(len)),
-    lambda inner: (
-        st.lists(inner, min_size=1, max_size=3).map(spaces.Tuple)
-        | st.dictionaries(keys, inner, min_size=1, max_size=3).map(lambda found: spaces.Dict(list(found.items())))
-    ),
-    max_leaves=6,
-)
+discretes = st.builds(spaces.Discrete, st.integers(1, 6), start=st.integers(-(2**40), 2**40))
+multi_binaries = st.builds(spaces.MultiBinary, st.integers(1, 4) | shapes.filter(len))
+
+
+def containers_of(children):
+    tuples = st.lists(children, min_size=1, max_size=3).map(spaces.Tuple)
+    dicts = st.dictionaries(keys, children, min_size=1, max_size=3)
+    return tuples | dicts.map(lambda by_key: spaces.Dict(list(by_key.items())))
+
+
+any_space = st.recursive(boxes() | discretes | multi_discretes() | multi_binaries, containers_of, max_leaves=6)
 
 
 def samples(space, seed, count):
@@ -66,24 +69,32 @@ def samples(space, seed, count):
 
 def decode(components, outputs):
     """What the kernel does with a network's outputs. test_spaces.py runs the kernel itself."""
-    rest = iter(outputs)
-    for each in components:
-        taken = [next(rest) for _ in range(max(1, each.options))]
-        value = np.argmax(taken) if each.options else np.tanh(taken[0]) if each.tanh else taken[0]
-        value = np.clip(each.offset + each.scale * value, each.low, each.high)
-        yield {Rounding.FLOAT32: np.float32, Rounding.INTEGER: np.rint}.get(each.rounding, float)(value)
+    remaining = iter(outputs)
+    for component in components:
+        if component.options:
+            value = np.argmax([next(remaining) for _ in range(component.options)])
+        elif component.tanh:
+            value = np.tanh(next(remaining))
+        else:
+            value = next(remaining)
+        value = np.clip(component.offset + component.scale * value, component.low, component.high)
+        if component.rounding == Rounding.FLOAT32:
+            value = np.float32(value)
+        elif component.rounding == Rounding.INTEGER:
+            value = np.rint(value)
+        yield float(value)
 
 
 def flat(space, element):
-    return np.concatenate([np.ravel(part).astype(float) for part in parts(space, element, spaces.flatten)])
+    """Gymnasium's flattening, leaf by leaf, so that no leaf is converted to the dtype of another."""
+    pieces = [spaces.flatten(leaf.space, value_at(element, leaf.path)) for leaf in leaves(space, "element")]
+    return np.concatenate([np.ravel(piece).astype(float) for piece in pieces])
 
 
-def parts(space, element, convert):
-    for path, leaf in leaves(space, "element"):
-        value = element
-        for key in path:
-            value = value[key]
-        yield convert(leaf, value)
+def can_have_bins(space):
+    """Whether the bounds of every Box are at most a million apart."""
+    boxes = [leaf.space for leaf in leaves(space, "action") if isinstance(leaf.space, spaces.Box)]
+    return all((box.high.astype(float) - box.low.astype(float) <= 1e6).all() for box in boxes)
 
 
 @quick
@@ -102,7 +113,8 @@ def test_an_observation_is_flattened_as_gymnasium_does(space, seed):
 @quick
 @given(any_space, seeds)
 def test_a_batch_of_observations_is_written_row_by_row(space, seed):
-    codec, observations = ObservationCodec(space), samples(space, seed, 3)
+    codec = ObservationCodec(space)
+    observations = samples(space, seed, 3)
     batch = concatenate(space, observations, create_empty_array(space, 3))
     rows = np.full((3, codec.size + 5), np.nan)[:, :-5]  # apart in memory, as lanes are
     codec.check(batch, (3,))
@@ -113,14 +125,13 @@ def test_a_batch_of_observations_is_written_row_by_row(space, seed):
 @quick
 @given(any_space, seeds, st.sampled_from(["scale", "tanh", "clip"]), st.sampled_from([0, 0, 2, 7]))
 def test_any_outputs_give_an_action_of_the_space(space, seed, squash, bins):
-    try:
-        codec = ActionCodec(space, ActionSettings(squash, bins))
-    except UsageError as error:
-        assume(not (bins and "actions.bins needs bounds" in str(error)))
-        raise
-    outputs = np.random.default_rng(seed).standard_normal((3, codec.outputs)) * [[0], [1], [1e38]]
-    numbers = np.zeros((3, len(codec.components) + 5))[:, :-5]
-    read_each, read_batch = [codec.reader(row) for row in numbers], codec.reader(numbers)
+    assume(bins == 0 or can_have_bins(space))
+    codec = ActionCodec(space, ActionSettings(squash, bins))
+    row_scales = [[0], [1], [1e38]]
+    outputs = np.random.default_rng(seed).standard_normal((3, codec.outputs)) * row_scales
+    numbers = np.zeros((3, len(codec.components) + 5))[:, :-5]  # apart in memory, as lanes are
+    read_each = [codec.reader(row) for row in numbers]
+    read_batch = codec.reader(numbers)
     numbers[:] = [list(decode(codec.components, row)) for row in outputs]
     batch = list(iterate(batch_space(space, 3), read_batch()))
     for read, from_batch in zip(read_each, batch, strict=True):
@@ -132,8 +143,11 @@ def test_any_outputs_give_an_action_of_the_space(space, seed, squash, bins):
 @quick
 @given(any_space)
 def test_noise_is_for_float_numbers_only(space):
-    floats = [leaf.dtype.kind == "f" for _, leaf in leaves(space, "action") for _ in np.ndindex(leaf.shape)]
-    assert [each.noisy for each in ActionCodec(space, ActionSettings()).components] == floats
+    is_float = []
+    for leaf in leaves(space, "action"):
+        is_float += [leaf.space.dtype.kind == "f" for _ in np.ndindex(leaf.space.shape)]
+    components = ActionCodec(space, ActionSettings()).components
+    assert [component.noisy for component in components] == is_float
 
 
 @quick

@@ -40,7 +40,7 @@ def own(observation_space, action_space):
     x = keras.Input((1, *observation_space.shape))
     return keras.Model(x, keras.layers.Dense(int(action_space.n))(Swirl()(keras.layers.SimpleRNN(6)(x))))
 
-class Telling(gymnasium.Wrapper):
+class ReportingImports(gymnasium.Wrapper):
     def reset(self, **options):
         pathlib.Path(f"{os.getpid()}.{'tensorflow' in sys.modules}.rank").touch()
         return super().reset(**options)
@@ -56,24 +56,32 @@ def box(*shape):
     return spaces.Box(-np.inf, np.inf, shape)
 
 
-def shaken(model):
-    """The model, with no weight at the zero or one that would hide a mistake."""
+def perturbed(model):
+    """The model with noise on its weights, because a weight of exactly 0 or 1 could hide a mistake."""
     rng = np.random.default_rng(0)
     model.set_weights([array + rng.uniform(0.0, 0.1, array.shape) for array in model.get_weights()])
     return model
 
 
-def as_policy(model, observations, outputs):
-    """After a trip through a tree, as from a file."""
-    codecs = ObservationCodec(observations), ActionCodec(box(outputs), ActionSettings())
-    network, weights = keras_network("keras:test", model, (), *codecs, seed=0)
-    return es.Policy.from_tree(
-        es.Policy(Architecture(codecs[0], FilterSettings(False), network, codecs[1]), weights).tree()
-    )
+def flat_weights(model):
+    return np.concatenate([array.ravel() for array in model.get_weights()])
+
+
+def policy_for(model, observation_space, action_space):
+    observations = ObservationCodec(observation_space)
+    actions = ActionCodec(action_space, ActionSettings())
+    network, weights = keras_network("keras:test", model, (), observations, actions, seed=0)
+    return es.Policy(Architecture(observations, FilterSettings(enabled=False), network, actions), weights)
+
+
+def as_policy(model, observation_space, outputs):
+    """A policy whose action is the model's output. It is restored from its tree, as it would be from a file."""
+    policy = policy_for(model, observation_space, box(outputs))
+    return es.Policy.from_tree(policy.tree())
 
 
 @pytest.mark.parametrize(
-    ("shape", "make", "lacking"),
+    ("shape", "make", "fallback_reason"),
     [
         (
             (5,),
@@ -87,17 +95,20 @@ def as_policy(model, observations, outputs):
         ((6, 2), lambda L: [L.GRU(4)], "GRU over several rows"),
     ],
 )
-def test_outputs_are_those_of_keras(keras, shape, make, lacking):
-    model = shaken(keras.Sequential([keras.Input(shape), *make(keras.layers), keras.layers.Dense(3)]))
+def test_outputs_are_those_of_keras(keras, shape, make, fallback_reason):
+    model = perturbed(keras.Sequential([keras.Input(shape), *make(keras.layers), keras.layers.Dense(3)]))
     policy = as_policy(model, box(*shape), 3)
-    assert lacking in policy.architecture.network.fallback_reason if lacking else policy.architecture.network.layers
+    if fallback_reason:
+        assert fallback_reason in policy.architecture.network.fallback_reason
+    else:
+        assert policy.architecture.network.layers
     assert len(policy.weights) == sum(np.prod(variable.shape) for variable in model.trainable_weights)
     batch = np.random.default_rng(0).normal(size=(20, *shape)).astype(np.float32)
     np.testing.assert_allclose([policy.act(row) for row in batch], model(batch), atol=1e-5)
 
 
 def test_a_traced_loop_outlives_the_trace_that_made_it(keras):
-    model = shaken(keras.Sequential([keras.Input((6, 2)), keras.layers.GRU(3)]))
+    model = perturbed(keras.Sequential([keras.Input((6, 2)), keras.layers.GRU(3)]))
     gc.disable()
     try:
         policy = as_policy(model, box(6, 2), 3)
@@ -110,16 +121,18 @@ def test_a_traced_loop_outlives_the_trace_that_made_it(keras):
 
 def test_a_traced_loop_runs_in_a_process_that_never_traced_it(keras):
     layers = [keras.Input((4,)), keras.layers.Reshape((2, 2)), keras.layers.GRU(3), keras.layers.Dense(2)]
-    run = es.train("CartPole-v1", policy=shaken(keras.Sequential(layers)), out="run", **QUICK)
+    run = es.train("CartPole-v1", policy=perturbed(keras.Sequential(layers)), out="run", **QUICK)
     code = "import es_engine as es; print(es.load_policy('run').act([1.0, -1.0, 0.5, 0.0]))"
     assert int(subprocess.check_output([sys.executable, "-c", code])) == run.policy.act([1.0, -1.0, 0.5, 0.0])
 
 
 @pytest.mark.parametrize("traced", [False, True])
 def test_recurrent_layers_step_through_what_keras_takes_as_a_sequence(keras, traced):
-    layers, x = keras.layers, keras.Input((None, 5))
-    y = layers.LSTM(18, return_sequences=True)(layers.GRU(7, return_sequences=True, reset_after=not traced)(x))
-    model = shaken(keras.Model(x, layers.Dense(3)(y)))
+    layers = keras.layers
+    x = keras.Input((None, 5))
+    y = layers.GRU(7, return_sequences=True, reset_after=not traced)(x)  # the kernels need reset_after
+    y = layers.LSTM(18, return_sequences=True)(y)
+    model = perturbed(keras.Model(x, layers.Dense(3)(y)))
     policy = as_policy(model, box(5), 3)
     assert bool(policy.architecture.network.fallback_reason) == traced
     episodes = np.random.default_rng(0).normal(size=(2, 30, 5)).astype(np.float32)
@@ -143,19 +156,20 @@ def test_nested_inputs_and_outputs_are_matched_by_key_in_spaces_that_are_not_sor
     given = {side: {"angle": keras.Input((1,))} for side in space}
     double = keras.layers.Dense(1, kernel_initializer=keras.initializers.Constant(2))
     model = keras.Model(given, {side: {"angle": double(given[side]["angle"]) + len(side)} for side in space})
-    codecs = ObservationCodec(space), ActionCodec(space, ActionSettings())
-    network, weights = keras_network("keras:test", model, (), *codecs, seed=0)
-    policy = es.Policy(Architecture(codecs[0], FilterSettings(False), network, codecs[1]), weights)
+    policy = policy_for(model, space, space)
     action = policy.act({"right": {"angle": [10]}, "left": {"angle": [100]}})
     assert action == {"right": {"angle": 25}, "left": {"angle": 204}}
     assert es.export(policy, "policy.keras").difference < 1e-5
 
 
 def test_a_chain_of_parts_of_other_models_is_run_by_the_kernels(keras):
-    base = keras.Model(x := keras.Input((5,)), keras.layers.Dense(4, "tanh")(x))
+    base_input = keras.Input((5,))
+    base = keras.Model(base_input, keras.layers.Dense(4, "tanh")(base_input))
     base.trainable = False
-    (head := keras.layers.Dense(3))(keras.Input((4,)))
-    model = shaken(keras.Model(x := keras.Input((5,)), head(base(x, training=False))))
+    head = keras.layers.Dense(3)
+    head(keras.Input((4,)))  # its first call is outside the model
+    x = keras.Input((5,))
+    model = perturbed(keras.Model(x, head(base(x, training=False))))
     policy = as_policy(model, box(5), 3)
     assert policy.architecture.network.layers
     assert len(policy.weights) == 15
@@ -170,8 +184,9 @@ def test_an_input_of_integers_is_rounded_as_keras_rounds_it(keras):
 def test_a_quantised_model_goes_to_a_saved_model(keras):
     model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(4), keras.layers.Dense(3)])
     model.layers[0].quantize("int8")
+    policy = as_policy(model, box(2), 3)
     with pytest.raises(es.UsageError, match="integer weights; use a SavedModel"):
-        es.export(policy := as_policy(model, box(2), 3), "policy.keras")
+        es.export(policy, "policy.keras")
     assert es.export(policy, "policy").difference < 1e-4
 
 
@@ -184,22 +199,25 @@ def test_a_subclassed_model_is_built_and_traced(keras):
         def call(self, x):
             return keras.ops.cond(x[0, 0] < 0, lambda: -x, lambda: x + 1) + self.dense(x)
 
-    policy = as_policy(model := Residual(), box(3), 3)
+    model = Residual()
+    policy = as_policy(model, box(3), 3)
     for x in np.ones(3), -np.ones(3):
         np.testing.assert_allclose(policy.act(x), model(x[None])[0], atol=1e-5)
 
 
 @pytest.mark.parametrize("activation", ["tanh", "elu"])
 def test_training_starts_at_the_models_weights_and_leaves_frozen_ones_alone(keras, activation):
-    frozen, last = keras.layers.Dense(6, activation, trainable=False), keras.layers.Dense(1)
-    model = shaken(keras.Sequential([keras.Input((3,)), frozen, last]))
-    before = np.concatenate([array.ravel() for array in model.get_weights()])
+    frozen = keras.layers.Dense(6, activation, trainable=False)
+    last = keras.layers.Dense(1)
+    model = perturbed(keras.Sequential([keras.Input((3,)), frozen, last]))
+    before = flat_weights(model)
+    frozen_size = frozen.count_params()
     run = es.train("Pendulum-v1", policy=model, learning_rate=0.01, rollout={"max_steps": 20}, **QUICK)
     after = run.policy.architecture.network.complete(es.load_policy(run.folder).weights)
-    assert (after[:24] == before[:24]).all()
-    assert 0 < np.abs(after[24:] - before[24:]).max() < 0.03
-    assert (np.concatenate([array.ravel() for array in model.get_weights()]) == before).all()
-    other = es.train("Pendulum-v1", policy=shaken(model), learning_rate=0.01, rollout={"max_steps": 20}, **QUICK)
+    assert (after[:frozen_size] == before[:frozen_size]).all()
+    assert 0 < np.abs(after[frozen_size:] - before[frozen_size:]).max() < 0.03
+    assert (flat_weights(model) == before).all()
+    other = es.train("Pendulum-v1", policy=perturbed(model), learning_rate=0.01, rollout={"max_steps": 20}, **QUICK)
     assert other.folder != run.folder
 
 
@@ -212,7 +230,7 @@ def test_workers_run_a_plain_model_without_tensorflow(keras, outcome):
                 run.stop()
 
     state = random.getstate()
-    settings = QUICK | {"policy": "keras:plain_models.py:plain", "wrappers": ["plain_models.py:Telling"]}
+    settings = QUICK | {"policy": "keras:plain_models.py:plain", "wrappers": ["plain_models.py:ReportingImports"]}
     run = es.train(out="two", workers=2, callbacks=[UntilBothHaveWorked()], **settings | {"generations": 10**6})
     assert len(list(Path().glob("*.False.rank"))) == 1
     es.train(out="one", **settings | {"generations": run.generation})
@@ -243,7 +261,8 @@ def test_a_file_is_loaded_in_safe_mode(keras):
 
 
 def test_models_that_do_not_fit_are_refused(keras):
-    tf, layers = tensorflow_loader.tensorflow(), keras.layers
+    tf = tensorflow_loader.tensorflow()
+    layers = keras.layers
     noisy = layers.Lambda(lambda x: x + tf.random.normal([2]), output_shape=(2,))
     python = layers.Lambda(lambda x: tf.reshape(tf.py_function(abs, [x], x.dtype), [-1, 2]), output_shape=(2,))
     for policy, message in [
@@ -269,7 +288,36 @@ def test_a_graph_that_touches_files_is_not_plain_arithmetic(keras):
     assert impure_operation(outer.get_concrete_function().graph.as_graph_def()) == "ReadFile"
 
 
-def test_a_description_may_name_arithmetic_but_no_other_function_of_keras(keras):
+def test_a_stored_graph_with_an_unknown_operation_is_refused(keras):
+    policy = as_policy(keras.Sequential([keras.Input((2,)), keras.layers.Dense(3, "elu")]), box(2), 3)
+    tree = policy.tree()
+    network = tree["architecture"]["network"]
+    graph_def = tensorflow_loader.tensorflow().compat.v1.GraphDef.FromString(network["graph"].tobytes())
+    graph_def.node[-1].op = "FromAPlugin"
+    network["graph"] = np.frombuffer(graph_def.SerializeToString(), np.uint8)
+    with pytest.raises(es.UsageError, match="FromAPlugin, which is not plain arithmetic"):
+        es.Policy.from_tree(tree).act([0.0, 0.0])
+
+
+@pytest.mark.parametrize("has_own_call", [False, True])
+def test_a_subclass_of_a_functional_model_is_traced_only_if_it_has_its_own_call(keras, has_own_call):
+    class Chain(keras.Model):
+        def __init__(self):
+            x = keras.Input((2,))
+            super().__init__(x, keras.layers.Dense(3)(x))
+
+    class Doubled(Chain):
+        def call(self, x):
+            return 2 * super().call(x)
+
+    Chain()  # the first instance makes Keras turn the class into a functional one
+    model = Doubled() if has_own_call else Chain()
+    policy = as_policy(model, box(2), 3)
+    assert (policy.architecture.network.fallback_reason is not None) == has_own_call
+    np.testing.assert_allclose(policy.act(np.ones(2)), model(np.ones((1, 2)))[0], atol=1e-5)
+
+
+def test_a_config_may_name_arithmetic_but_no_other_function_of_keras(keras):
     for function, allowed in [(keras.ops.sin, True), (keras.utils.set_random_seed, False)]:
         assert is_built_in(keras.saving.serialize_keras_object(keras.layers.Dense(1, function))) == allowed
 

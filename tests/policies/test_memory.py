@@ -17,14 +17,17 @@ def train(repository):
 
 def test_gru_and_lstm_recall_what_an_mlp_cannot(cli, repository):
     lines = cli("python", repository / "examples/recall.py").stdout.splitlines()
-    shares = {line.split()[0]: int(line.split()[-3].rstrip("%")) for line in lines}
-    assert shares["mlp:16"] < 60
-    assert shares["gru:8"] >= 98
-    assert shares["lstm:8"] >= 98
+    percent_correct = {}
+    for line in lines:
+        words = line.split()
+        percent_correct[words[0]] = int(words[-3].rstrip("%"))
+    assert percent_correct["mlp:16"] < 60
+    assert percent_correct["gru:8"] >= 98
+    assert percent_correct["lstm:8"] >= 98
 
 
-def test_the_fused_loop_clears_memory_as_the_stepped_runner_does(train, outcome):
-    for out, compile in (("compiled", True), ("gymnasium", False)):
-        train(out, policy="lstm:8", generations=4, population=32, sigma=0.5, compile=compile)
-        assert load_tree(f"{out}/checkpoint.h5", kind="checkpoint")["problem"]["runner"] == out
+def test_the_compiled_runner_clears_memory_as_the_gymnasium_runner_does(train, outcome):
+    for runner, is_compiled in (("compiled", True), ("gymnasium", False)):
+        train(runner, policy="lstm:8", generations=4, population=32, sigma=0.5, compile=is_compiled)
+        assert load_tree(f"{runner}/checkpoint.h5", kind="checkpoint")["problem"]["runner"] == runner
     assert outcome("compiled") == outcome("gymnasium")

@@ -13,9 +13,10 @@ from es_engine.policies.pixels import pixel_network
 
 
 class Spot(gymnasium.Env):
-    """Pays for naming the half of a dim picture that has a brighter spot."""
+    """Rewards the action that names the half of a grey picture in which one pixel is brighter."""
 
-    observation_space, action_space = spaces.Box(0, 255, (6, 6, 1), np.uint8), spaces.Discrete(2)
+    observation_space = spaces.Box(0, 255, (6, 6, 1), np.uint8)
+    action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -26,8 +27,10 @@ class Spot(gymnasium.Env):
         return self._picture(), reward, False, False, {}
 
     def _picture(self):
-        picture, (row, column) = np.full((6, 6, 1), 100, np.uint8), self.np_random.integers(6, size=2)
-        picture[row, column], self.half = 140, column // 3
+        picture = np.full((6, 6, 1), 100, np.uint8)
+        row, column = self.np_random.integers(6, size=2)
+        picture[row, column] = 140
+        self.half = column // 3
         return picture
 
 
@@ -44,22 +47,35 @@ def test_virtual_batch_normalisation_matches_numpy():
     network = dataclasses.replace(network, reference=batch.reshape(9, -1))
     weights = rng.normal(0, 0.2, network.size).astype(np.float32)
 
-    def run(vector, x, gains=()):
-        for layer, (kernel, bias), gain in zip(network.layers[1:], network.by_layer(vector)[1:], gains, strict=True):
+    def forward(vector, x, gains):
+        """A layer whose gain is None is not normalised. The first layer only interleaves, as `images` has done."""
+        for layer, arrays, gain in zip(network.layers[1:], network.by_layer(vector)[1:], gains, strict=True):
+            kernel, bias = arrays
             if kernel.ndim == 4:
                 windows = np.lib.stride_tricks.sliding_window_view(x, layer.window, (1, 2))
-                x = np.einsum("nyxcij,ijcf->nyxf", windows[:, :: layer.strides[0], :: layer.strides[1]], kernel)
+                down, across = layer.strides
+                x = np.einsum("nyxcij,ijcf->nyxf", windows[:, ::down, ::across], kernel)
             else:
                 x = x.reshape(len(x), -1) @ kernel
             if gain is not None:
                 axes = tuple(range(x.ndim - 1))
                 x = (1 + gain) * (x - x.mean(axes)) / np.sqrt(x.var(axes) + 1e-3)
-            x = x + bias if layer is network.layers[-1] else np.maximum(x + bias, 0)
+            x = x + bias
+            if layer is not network.layers[-1]:
+                x = np.maximum(x, 0)
         return x
 
     images = batch.transpose(0, 2, 3, 1).astype(float)
-    expected = run(weights, images / 255, [*np.split(weights[-(16 + 32 + 256) :], [16, 48]), None])
-    np.testing.assert_allclose(run(network.complete(weights), images, [None] * 4), expected, atol=2e-4)
+    hidden_gains = np.split(weights[-(16 + 32 + 256) :], [16, 16 + 32])
+    expected = forward(weights, images / 255, [*hidden_gains, None])
+    folded = forward(network.complete(weights), images, [None] * 4)
+    np.testing.assert_allclose(folded, expected, atol=2e-4)
+
+
+def test_the_cnn_does_not_depend_on_the_code_of_the_exports(cli):
+    modules = cli("python", "-c", "import sys, es_engine.policies.pixels; print(*sys.modules)").stdout.split()
+    assert "es_engine.policies.batch_norm" in modules
+    assert "es_engine.policies.export" not in modules
 
 
 @pytest.mark.parametrize(

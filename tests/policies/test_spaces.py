@@ -36,14 +36,15 @@ EVERY_KIND = spaces.Dict(floats=FLOATS, exact=EXACT)
 
 @pytest.fixture(scope="module")
 def act():
-    observations, actions = ObservationCodec(spaces.Discrete(1)), ActionCodec(EVERY_KIND, ActionSettings())
+    observations = ObservationCodec(spaces.Discrete(1))
+    actions = ActionCodec(EVERY_KIND, ActionSettings())
     network = build_network("linear", 1, actions.outputs, NetworkSettings())
-    player = AgentActor(Architecture(observations, FilterSettings(), network, actions))
+    actor = AgentActor(Architecture(observations, FilterSettings(), network, actions))
 
     def run(seed, scale, noise=0.0):
         weights = (np.random.default_rng(seed).uniform(-1, 1, network.size) * scale).astype(np.float32)
-        player.load(weights, ObservationFilter.empty(FilterSettings(), 1), noise, seed)
-        return player.act(0)
+        actor.load(weights, ObservationFilter.empty(FilterSettings(), 1), noise, seed)
+        return actor.act(0)
 
     return run
 
@@ -59,7 +60,8 @@ def test_the_kernel_keeps_every_action_in_its_space(act, seed, scale, noise):
 def test_action_noise_moves_every_float_and_nothing_else(act):
     moved = False
     for seed in range(20):
-        plain, noisy = act(seed, 0.1), act(seed, 0.1, noise=5.0)
+        plain = act(seed, 0.1)
+        noisy = act(seed, 0.1, noise=5.0)
         assert spaces.flatten(EXACT, noisy["exact"]).tolist() == spaces.flatten(EXACT, plain["exact"]).tolist()
         moved |= spaces.flatten(FLOATS, noisy["floats"]) != spaces.flatten(FLOATS, plain["floats"])
     assert moved.all()

@@ -18,16 +18,15 @@ def saved():
 
 
 def test_a_warm_start_keeps_the_weights_the_filter_and_the_environment(saved):
-    class First(es.Callback):
+    class FirstCentre(es.Callback):
         def on_start(self, run):
             self.policy = run.centre
 
-    run = es.train(warm_start="old", generations=1, seed=5, out="new", callbacks=[first := First()], **QUICK)
-    assert (run.settings["env"], run.settings["env_args"], run.settings["policy"]) == (
-        "Pendulum-v1",
-        {"g": 5.0},
-        "mlp:5",
-    )
+    first = FirstCentre()
+    run = es.train(warm_start="old", generations=1, seed=5, out="new", callbacks=[first], **QUICK)
+    assert run.settings["env"] == "Pendulum-v1"
+    assert run.settings["env_args"] == {"g": 5.0}
+    assert run.settings["policy"] == "mlp:5"
     for observation in np.random.default_rng(0).normal(size=(5, 3)):
         assert first.policy.act(observation) == saved.act(observation)
     assert run.centre.filter.count == saved.filter.count + 8 * 200
