@@ -1,1 +1,1 @@
-"""What is done around a run."""
+"""The tools around a run: check its settings, evaluate or export its policy, plot it, and tune it."""

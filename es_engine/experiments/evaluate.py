@@ -1,4 +1,4 @@
-"""`evaluate`: a saved policy's returns and its video, on whatever ranks there are."""
+"""`es.evaluate` and `es-eval`: open a pool, and measure a saved policy on it."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from es_engine.cluster import open_pool
 
 if TYPE_CHECKING:
-    from es_engine.experiments.saved import Report
+    from es_engine.experiments.saved import EvaluationReport
 
 
 def evaluate(
@@ -25,17 +25,29 @@ def evaluate(
     `video` is an .mp4 or .gif for the first episode. `env` is another environment with the same spaces, or the
     function that made the run's own. This imports any module of yours that the run's settings name.
     """
-    return execute(run, episodes, seed, video, env, env_args, workers, comm).tree()
+    report = execute(run, episodes, seed, video, env, env_args, workers, comm)
+    return report.tree()
 
 
 def execute(
-    run: Any, episodes: Any, seed: Any, video: Any, env: Any, env_args: Any, workers: Any, comm: Any = None
-) -> "Report":
+    run: str | os.PathLike[str],
+    episodes: int,
+    seed: int,
+    video: str | os.PathLike[str] | None,
+    env: Any,
+    env_args: dict[str, Any] | None,
+    workers: int | None,
+    comm: Any = None,
+) -> "EvaluationReport":
+    """What `evaluate` and `es-eval` share. Under MPI, every rank calls this and gets the report."""
     with open_pool(workers, comm) as pool:
         if not pool.is_master:
-            served: Report = pool.serve()
-            return served
+            report: EvaluationReport = pool.serve()
+            return report
+        # This import is slow, so it comes after the workers have been started.
         from es_engine.experiments.saved import evaluate_saved, load_problem
 
-        pool.result = report = evaluate_saved(pool, load_problem(run, env, env_args), episodes, seed, video)
+        problem = load_problem(run, env, env_args)
+        report = evaluate_saved(pool, problem, episodes, seed, video)
+        pool.result = report
     return report

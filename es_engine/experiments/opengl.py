@@ -1,4 +1,4 @@
-"""Finding a way for MuJoCo to draw without a display."""
+"""Finding an OpenGL backend with which MuJoCo can render here, without a display if possible."""
 
 import os
 import subprocess
@@ -7,15 +7,15 @@ import sys
 from es_engine.cluster import environment_without_launcher
 from es_engine.errors import EngineError
 
-VARIABLE = "MUJOCO_GL"
-_SECONDS = 60
-_PROBE = """
+BACKEND_VARIABLE = "MUJOCO_GL"
+_PROBE_SECONDS = 60
+_PROBE_PROGRAM = """
 import importlib, sys, mujoco
 context = importlib.import_module("mujoco." + sys.argv[1]).GLContext(8, 8)
 context.make_current()
 mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 100).free()
 """
-_NEEDS = {
+_REQUIREMENTS = {  # by backend, in the order in which they are tried
     "egl": "libEGL.so and a driver (apt install libegl1 libgl1-mesa-dri, or dnf install mesa-libEGL mesa-dri-drivers)",
     "osmesa": "libOSMesa.so (apt install libosmesa6, or dnf install mesa-libOSMesa)",
     "glfw": "a display",
@@ -24,23 +24,39 @@ _NEEDS = {
 
 def opengl_backend() -> str:
     """The value for MUJOCO_GL: the user's own, or else the first that works."""
-    chosen = os.environ.get(VARIABLE, "").strip().lower()
-    if chosen and chosen not in _NEEDS:
-        raise EngineError(f"{VARIABLE} is {chosen!r}, and Gymnasium draws with {', '.join(_NEEDS)}; unset it")
-    for backend in [chosen] if chosen else _NEEDS if sys.platform == "linux" else ["glfw"]:
+    chosen = os.environ.get(BACKEND_VARIABLE, "").strip().lower()
+    if chosen:
+        _check_chosen(chosen)
+        return chosen
+    backends = list(_REQUIREMENTS) if sys.platform == "linux" else ["glfw"]
+    for backend in backends:
         if _works(backend):
             return backend
-    if chosen:
-        raise EngineError(f"MuJoCo cannot draw with {VARIABLE}={chosen}, which needs {_NEEDS[chosen]}; or unset it")
-    raise EngineError(f"MuJoCo cannot draw here. Without a display it needs {_NEEDS['osmesa']}, or {_NEEDS['egl']}")
+    raise EngineError(
+        f"MuJoCo cannot draw here. Without a display it needs {_REQUIREMENTS['osmesa']}, or {_REQUIREMENTS['egl']}"
+    )
+
+
+def _check_chosen(backend: str) -> None:
+    if backend not in _REQUIREMENTS:
+        known = ", ".join(_REQUIREMENTS)
+        raise EngineError(f"{BACKEND_VARIABLE} is {backend!r}, and Gymnasium draws with {known}; unset it")
+    if not _works(backend):
+        raise EngineError(
+            f"MuJoCo cannot draw with {BACKEND_VARIABLE}={backend}, which needs {_REQUIREMENTS[backend]}; or unset it"
+        )
 
 
 def _works(backend: str) -> bool:
-    """In another process: a driver may crash, and PyOpenGL keeps to the first platform that it has tried."""
-    variables = environment_without_launcher() | {VARIABLE: backend}
-    command = [sys.executable, "-P", "-c", _PROBE, backend]
+    """Try it in a child process, because a driver may crash, and PyOpenGL stays with the first backend it tries."""
     try:
-        probe = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS)
+        probe = subprocess.run(
+            [sys.executable, "-P", "-c", _PROBE_PROGRAM, backend],
+            env=environment_without_launcher() | {BACKEND_VARIABLE: backend},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PROBE_SECONDS,
+        )
     except subprocess.TimeoutExpired:
         return False
     return probe.returncode == 0

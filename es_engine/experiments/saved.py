@@ -1,4 +1,4 @@
-"""A saved policy back in its environment."""
+"""Putting a saved policy back into its environment, and measuring it there."""
 
 import dataclasses
 import os
@@ -10,71 +10,91 @@ import numpy as np
 from es_engine import validation
 from es_engine.cluster import Pool
 from es_engine.errors import UsageError
-from es_engine.experiments.film import film_path
-from es_engine.experiments.video import record
+from es_engine.experiments.video_encoding import video_path
+from es_engine.experiments.video_recording import record_video
 from es_engine.policies.files import read_policy_file
 from es_engine.policies.policy_set import PolicySet
 from es_engine.references import reference_to
 from es_engine.rollouts.evaluation import Evaluation, evaluate
 from es_engine.rollouts.worker import RolloutWorker
-from es_engine.storage import Tree
-from es_engine.training.config.schema import flatten, validate
+from es_engine.storage import Tree, keys
+from es_engine.training.config.schema import Settings, flatten, validate
 from es_engine.training.problem import Problem, env_factory_of, problem_for
 
 MOST_EPISODES = 1_000_000
+_HIGHEST_SEED = 2**62  # the episodes' seeds count up from it, and must fit in 64 bits
 
 
 @dataclass(frozen=True)
-class Report:
+class EvaluationReport:
+    """What `es-eval` prints about a saved policy: as text with `str`, or as JSON with `tree`."""
+
     env: str
-    seed: int
+    seed: int  # of the first episode
     evaluation: Evaluation
 
+    @property
+    def mean_length(self) -> float:
+        return self.evaluation.steps / self.evaluation.episodes
+
     def tree(self) -> Tree:
-        found, returns = self.evaluation, self.evaluation.returns
+        evaluation = self.evaluation
         return {
             "env": self.env,
-            "episodes": found.episodes,
+            "episodes": evaluation.episodes,
             "seed": self.seed,
-            "return_mean": found.mean,
-            "return_std": found.std,
-            "return_min": min(returns, default=None),
-            "return_max": max(returns, default=None),
-            "length_mean": found.steps / found.episodes,
-            "failed_episodes": found.failed,
-            **{f"return_mean/{name}": mean for name, mean in found.by_policy.items()},
-            "returns": returns,
+            "return_mean": evaluation.mean,
+            "return_std": evaluation.std,
+            "return_min": min(evaluation.returns, default=None),
+            "return_max": max(evaluation.returns, default=None),
+            "length_mean": self.mean_length,
+            "failed_episodes": evaluation.failed,
+            **{f"return_mean/{name}": mean for name, mean in evaluation.by_policy.items()},
+            "returns": evaluation.returns,
         }
 
     def __str__(self) -> str:
-        found = self.evaluation
-        lines = [f"{self.env}: return {found}" if found.returns else f"{self.env}: {found}"]
-        if found.returns:
-            low, middle, high = np.percentile(found.returns, [0, 50, 100])
-            lengths = f"{found.steps / found.episodes:,.1f} steps an episode"
-            lines.append(f"min {low:,.2f}, median {middle:,.2f}, max {high:,.2f}; {lengths}")
-        return "\n".join(lines + [f"policy {name}: {mean:,.2f}" for name, mean in found.by_policy.items()])
+        evaluation = self.evaluation
+        if not evaluation.returns:
+            return f"{self.env}: {evaluation}"
+        low, median, high = np.percentile(evaluation.returns, [0, 50, 100])
+        lines = [
+            f"{self.env}: return {evaluation}",
+            f"min {low:,.2f}, median {median:,.2f}, max {high:,.2f}; {self.mean_length:,.1f} steps an episode",
+        ]
+        lines += [f"policy {name}: {mean:,.2f}" for name, mean in evaluation.by_policy.items()]
+        return "\n".join(lines)
 
 
-def load_problem(path: str | os.PathLike[str], env: Any = None, arguments: dict[str, Any] | None = None) -> Problem:
-    """The policy in a run folder or file, with its own environment or with `env`, and any further arguments."""
+def load_problem(path: str | os.PathLike[str], env: Any = None, env_args: dict[str, Any] | None = None) -> Problem:
+    """The policy in a run folder or file, with its own environment or with `env`, and with any further `env_args`."""
     tree = read_policy_file(path)
     settings = validate(flatten(tree["settings"]))
-    if not (env is None or isinstance(env, str) or callable(env)):
+    make_env = None
+    if callable(env):
+        make_env = env
+        env = reference_to(make_env)
+    elif not isinstance(env, str | None):
         raise UsageError(f"env must be a name or a function that makes the environment, got a {type(env).__name__}")
-    env, factory = (reference_to(env), env) if callable(env) else (env, None)
-    kept = settings.env_args if env in (None, settings.env) else {}
-    settings = dataclasses.replace(settings, env=env or settings.env, env_args=kept | (arguments or {}))
-    return problem_for(
-        PolicySet.from_tree(tree["team"]), settings, env_factory_of(settings, tuple(tree["folders"]), factory)
-    )
+    settings = _with_env(settings, env or settings.env, env_args or {})
+    env_factory = env_factory_of(settings, tuple(tree["folders"]), make_env)
+    return problem_for(PolicySet.from_tree(tree[keys.POLICIES]), settings, env_factory)
 
 
-def evaluate_saved(pool: Pool, problem: Problem, episodes: int, seed: int, video: Any = None) -> Report:
-    """The episodes begin with `reset(seed=seed)`, `reset(seed=seed + 1)` and so on."""
-    episodes, seed = validation.whole("episodes", episodes, 1, MOST_EPISODES), validation.whole("seed", seed, 0, 2**62)
+def _with_env(settings: Settings, env: str, env_args: dict[str, Any]) -> Settings:
+    """The run's own arguments apply only to the run's own environment."""
+    if env == settings.env:
+        env_args = settings.env_args | env_args
+    return dataclasses.replace(settings, env=env, env_args=env_args)
+
+
+def evaluate_saved(pool: Pool, problem: Problem, episodes: int, seed: int, video: Any = None) -> EvaluationReport:
+    """The episodes begin with `reset(seed=seed)`, `reset(seed=seed + 1)` and so on. `video` shows the first."""
+    episodes = validation.whole("episodes", episodes, 1, MOST_EPISODES)
+    seed = validation.whole("seed", seed, 0, _HIGHEST_SEED)
     if video is not None:
-        record(problem, seed, film_path(video))
-    pool.install(RolloutWorker(problem.runner_spec))
-    found = evaluate(pool, problem.runner_spec, problem.runner, problem.policies, episodes, problem.limit, seed, None)
-    return Report(problem.runner_spec.env_factory.name, seed, found)
+        record_video(problem, seed, video_path(video))
+    runner_spec = problem.runner_spec
+    pool.install(RolloutWorker(runner_spec))
+    evaluation = evaluate(pool, runner_spec, problem.runner, problem.policies, episodes, problem.limit, seed, None)
+    return EvaluationReport(runner_spec.env_factory.name, seed, evaluation)

@@ -1,25 +1,35 @@
-"""Rows of text in aligned columns."""
+"""Text tables, and settings as short text for a table's cells or a figure's labels."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+
+_LONGEST_SETTING = 40  # characters
 
 
-def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> str:
-    """The columns in `left` are words, and the others numbers."""
+def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], word_columns: int) -> str:
+    """The first `word_columns` are aligned to the left. The others hold numbers, and are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    aligned = (
-        [cell.ljust(widths[index]) if index in left else cell.rjust(widths[index]) for index, cell in enumerate(row)]
-        for row in (header, *rows)
-    )
-    return "\n".join("  ".join(cells).rstrip() for cells in aligned)
+    lines = []
+    for row in [header, *rows]:
+        cells = []
+        for column, cell in enumerate(row):
+            align = cell.ljust if column < word_columns else cell.rjust
+            cells.append(align(widths[column]))
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)
 
 
 def setting_text(value: object) -> str:
-    """A setting's value, short enough for a legend or a cell."""
-    text = str(value).lower() if isinstance(value, bool) else f"{value:.4g}" if isinstance(value, float) else str(value)
-    text = " ".join(text.split())
-    return text if len(text) <= 40 else f"{text[:18]}...{text[-19:]}"
+    """A setting's value on one short line. A long one loses its middle."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    text = " ".join(str(value).split())
+    if len(text) > _LONGEST_SETTING:
+        return f"{text[:18]}...{text[-19:]}"
+    return text
 
 
 def setting_name(key: str) -> str:
-    """A dotted key without the table that goes without saying."""
+    """A short name for a dotted key, such as `sigma` for `optimizer.sigma`."""
     return key.removeprefix("optimizer.").removeprefix("env_args.")

@@ -1,1 +1,1 @@
-"""Pictures and tables of runs. Only `canvas` imports Matplotlib."""
+"""Figures of runs. Matplotlib is an extra, so it is imported only inside the functions that draw."""

@@ -4,61 +4,112 @@ from typing import Any
 
 import numpy as np
 
-from es_engine.experiments.plots import canvas
-from es_engine.experiments.plots.groups import Group
-from es_engine.experiments.plots.series import Progress, marker
+from es_engine.arrays import Array
+from es_engine.experiments.plots import figures
+from es_engine.experiments.plots.x_axis import XAxis
+from es_engine.experiments.seed_groups import GroupsByEnv, SeedGroup, all_groups, runs_of
 from es_engine.experiments.tables import setting_text
 
-NAMES = {"eval_return": "Evaluation return", "return_mean": "Training return"}
-_POINTS = 100
-_OVERHANG = 1.05  # a seed that goes this much further than the median is drawn by itself from there
+RETURN_LABELS = {"eval_return": "Evaluation return", "return_mean": "Training return"}
+_MOST_POINTS = 100
+_LONG_SEED = 1.05  # a seed that is this many times as long as the median goes on as a thin line
 
 
-def draw_curves(by_env: dict[str, list[Group]], x: str, y: str) -> Any:
-    groups = [group for each in by_env.values() for group in each]
-    colours = _colours(list(dict.fromkeys(group.label for group in groups)))
-    figure, panels = canvas.panels(len(by_env))
-    entries = {}
-    for axes, (env, members) in zip(panels, by_env.items(), strict=True):
-        progress = Progress(x, [record for group in members for record in group.records])
-        for group in members:
-            line = _draw_group(axes, group, progress, y, colours[group.label], alone=len(members) == 1)
-            sizes = {len(other.records) for other in groups if other.label == group.label}
-            seeds = f"{min(sizes)} to " * (len(sizes) > 1) + f"{max(sizes)} seeds"
-            entries[f"{group.label} ({seeds})" if max(sizes) > 1 else group.label] = line
+def draw_curves(groups_by_env: GroupsByEnv, x_metric: str, y_metric: str) -> Any:
+    """Return the figure."""
+    groups = all_groups(groups_by_env)
+    colours = _colours_by_label(groups)
+    figure, panels = figures.new_figure(len(groups_by_env))
+    legend = {}
+    for axes, (env, env_groups) in zip(panels, groups_by_env.items(), strict=True):
+        x_axis = XAxis(x_metric, runs_of(env_groups))
+        for group in env_groups:
+            line = _draw_group(axes, group, x_axis, y_metric, colours[group.label], whole_seeds=len(env_groups) == 1)
+            legend[_with_seed_count(group.label, groups)] = line
         axes.set_title(setting_text(env))
         if axes.get_subplotspec().is_first_col():
-            axes.set_ylabel(NAMES.get(y, y))
-        progress.label(axes)
-        canvas.number_ticks(axes.yaxis)
-    banded = any(len(group.records) > 1 for group in groups)
-    canvas.legend_below(figure, entries, "Median and interquartile range over seeds" if banded else None)
+            axes.set_ylabel(RETURN_LABELS.get(y_metric, y_metric))
+        x_axis.apply_to(axes)
+        figures.number_ticks(axes.yaxis)
+
+    has_bands = any(len(group.runs) > 1 for group in groups)
+    title = "Median and interquartile range over seeds" if has_bands else None
+    figures.legend_below(figure, legend, title)
     return figure
 
 
-def _draw_group(axes: Any, group: Group, progress: Progress, y: str, colour: Any, alone: bool) -> Any:
-    """Return the line for the legend. The median covers only what every seed has, so it never jumps where one ends."""
-    series = [progress.series(record, y, _POINTS) for record in group.records]
-    if len(series) == 1:
-        return axes.plot(*series[0], color=colour, **marker(series[0][0]))[0]
-    first, last = max(xs[0] for xs, _ in series), max(xs[-1] for xs, _ in series)
-    ends = [xs[-1] for record, (xs, _) in zip(group.records, series, strict=True) if not record.ended_at_target(y)]
-    end = min(ends, default=last)
-    grid = np.unique(np.concatenate([xs[(first <= xs) & (xs <= end)] for xs, _ in series]))
-    if len(grid) > _POINTS:
-        grid = np.linspace(first, end, _POINTS)
-    for xs, ys in series:
-        start = 0 if alone or not len(grid) else np.searchsorted(xs, end) if xs[-1] > _OVERHANG * end else len(xs)
-        axes.plot(xs[start:], ys[start:], color=colour, linewidth=0.5, alpha=0.45, **marker(xs))
-    low, median, high = np.percentile([np.interp(grid, xs, ys) for xs, ys in series], [25, 50, 75], axis=0)
-    axes.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
-    return axes.plot(grid, median, color=colour, **marker(grid))[0]
-
-
-def _colours(labels: list[str]) -> dict[str, Any]:
+def _colours_by_label(groups: list[SeedGroup]) -> dict[str, Any]:
     """A label has the same colour in every panel."""
-    if len(labels) <= len(canvas.COLOURS):
-        return dict(zip(labels, canvas.COLOURS, strict=False))
     from matplotlib import colormaps
 
-    return dict(zip(labels, colormaps["turbo"](np.linspace(0.03, 0.97, len(labels))), strict=True))
+    labels = list(dict.fromkeys(group.label for group in groups))
+    if len(labels) <= len(figures.COLOURS):
+        return dict(zip(labels, figures.COLOURS, strict=False))
+    colours = colormaps["turbo"](np.linspace(0.03, 0.97, len(labels)))
+    return dict(zip(labels, colours, strict=True))
+
+
+def _with_seed_count(label: str, groups: list[SeedGroup]) -> str:
+    """Such as `ars (3 to 5 seeds)`. Each panel may have a group with this label, and their sizes may differ."""
+    counts = [len(group.runs) for group in groups if group.label == label]
+    fewest, most = min(counts), max(counts)
+    if most == 1:
+        return label
+    if fewest == most:
+        return f"{label} ({most} seeds)"
+    return f"{label} ({fewest} to {most} seeds)"
+
+
+def _draw_group(axes: Any, group: SeedGroup, x_axis: XAxis, y_metric: str, colour: Any, whole_seeds: bool) -> Any:
+    """Draw the median, its band and thin lines for the seeds. Return the median's line, for the legend.
+
+    Without `whole_seeds`, a thin line shows only the part of a seed that lies beyond the end of the median.
+    """
+    curves = [x_axis.curve(run, y_metric, _MOST_POINTS) for run in group.runs]
+    if len(curves) == 1:
+        xs, ys = curves[0]
+        return _draw_line(axes, xs, ys, colour)
+
+    seed_xs = [xs for xs, _ in curves]
+    end = _end_of_median(seed_xs, [run.ended_at_target(y_metric) for run in group.runs])
+    grid = _common_grid(seed_xs, end)
+    for xs, ys in curves:
+        first = 0 if whole_seeds or len(grid) == 0 else _first_point_beyond(xs, end)
+        axes.plot(xs[first:], ys[first:], color=colour, linewidth=0.5, alpha=0.45, **figures.marker_style(xs))
+
+    on_grid = [np.interp(grid, xs, ys) for xs, ys in curves]  # beyond its end, a seed keeps its last value
+    low, median, high = np.percentile(on_grid, [25, 50, 75], axis=0)
+    axes.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
+    return _draw_line(axes, grid, median, colour)
+
+
+def _draw_line(axes: Any, xs: Array, ys: Array, colour: Any) -> Any:
+    (line,) = axes.plot(xs, ys, color=colour, **figures.marker_style(xs))
+    return line
+
+
+def _end_of_median(seed_xs: list[Array], reached_target: list[bool]) -> float:
+    """The median ends with the shortest seed, because it would jump where a seed drops out.
+
+    A seed that stopped at its target does not end it. Otherwise the best seed would cut off all the others.
+    """
+    ends = [float(xs[-1]) for xs in seed_xs]
+    ends_below_target = [end for end, reached in zip(ends, reached_target, strict=True) if not reached]
+    return min(ends_below_target, default=max(ends))
+
+
+def _common_grid(seed_xs: list[Array], end: float) -> Array:
+    """The x values of the median, from where every seed has begun. There are none if the seeds do not overlap."""
+    start = max(xs[0] for xs in seed_xs)
+    all_xs = np.unique(np.concatenate(seed_xs))
+    grid: Array = all_xs[(start <= all_xs) & (all_xs <= end)]
+    if len(grid) > _MOST_POINTS:
+        grid = np.linspace(start, end, _MOST_POINTS)
+    return grid
+
+
+def _first_point_beyond(xs: Array, end: float) -> int:
+    """The index from which a seed goes on after `end`. It is `len(xs)` if the rest is too short to be worth a line."""
+    if xs[-1] > _LONG_SEED * end:
+        return int(np.searchsorted(xs, end))
+    return len(xs)

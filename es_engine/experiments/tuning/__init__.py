@@ -1,1 +1,1 @@
-"""Searching for good settings. Only `store` imports Optuna."""
+"""Searching for good settings. Only `trial_store` imports Optuna."""

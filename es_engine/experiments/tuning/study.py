@@ -1,5 +1,6 @@
-"""A study from its design to its result, on the master."""
+"""Running a study on the master, from its config to its result."""
 
+import functools
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,9 +10,10 @@ from es_engine.cluster import Pool
 from es_engine.errors import EngineError, UsageError
 from es_engine.experiments.tuning import report
 from es_engine.experiments.tuning.config import BEST_FILE, StudyConfig
-from es_engine.experiments.tuning.picture import draw_study
-from es_engine.experiments.tuning.scheduler import ERROR_FILE, Scheduler
-from es_engine.experiments.tuning.trial_store import Trial, TrialStore
+from es_engine.experiments.tuning.study_plot import save_study_plot
+from es_engine.experiments.tuning.trial_scheduler import ERROR_FILE, TrialScheduler
+from es_engine.experiments.tuning.trial_store import TrialStore
+from es_engine.experiments.tuning.trials import Trial, best_trial, ranking, searched_settings
 from es_engine.search.folder import STOP_FILE
 from es_engine.search.lock import RunLock
 from es_engine.search.stopping import StopRequests
@@ -22,62 +24,89 @@ from es_engine.training.display import say
 
 @dataclass(frozen=True)
 class Study:
-    """docs/experiments.md lists the attributes."""
+    """The result of `es.tune`."""
 
     folder: Path
-    finished: bool
-    best: dict[str, Any] | None
-    score: float | None
-    trials: list[dict[str, Any]] = field(repr=False)
+    finished: bool  # false if it was stopped early, and can resume
+    best: dict[str, Any] | None  # the best trial's values of the searched settings
+    score: float | None  # the best trial's: in the final, if there was one
+    trials: list[dict[str, Any]] = field(repr=False)  # each one's number, state, scores and searched settings
 
 
-def run_study(design: StudyConfig, pool: Pool, stop_requests: StopRequests) -> Study:
-    show = (lambda _: None) if design.start.quiet else say
-
-    def save_best(trial: Trial) -> None:
-        text = toml_text(design.settings(trial.changes).tree())
-        atomic_write(design.folder / BEST_FILE, text.encode(errors="replace"))
-
-    def ended(trial: Trial) -> None:
-        show(report.progress(design, trial))
-        best = report.best_trial(store.trials)
-        if best is None:  # the only one may have failed in the final
-            (design.folder / BEST_FILE).unlink(missing_ok=True)
-        elif trial.share == 1:
-            save_best(best)
-
-    try:
-        design.folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot create the folder {design.folder}: {error.strerror}; give another --out") from None
-    if pool.size > (runs := design.trials * design.seeds):
-        message = f"there are {pool.size} ranks but only {runs} runs, so some will idle; raise --trials or --seeds"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
-    with RunLock(design.folder.absolute()):
-        design.save()
-        stop_requests.watch(design.folder.absolute() / STOP_FILE)
-        store = TrialStore(design)
-        show(report.opening(design, store.trials, pool.size))
-        busy = Scheduler(design, store, pool, stop_requests, ended).run()
-        if best := report.best_trial(store.trials):
-            save_best(best)
-            draw_study(design, store.trials)
+def run_study(config: StudyConfig, pool: Pool, stop_requests: StopRequests) -> Study:
+    """Run or resume the study in `config.folder`, until it is finished or asked to stop."""
+    _create_folder(config.folder)
+    _warn_of_idle_ranks(config, pool)
+    with RunLock(config.folder.absolute()):
+        config.save()
+        stop_requests.watch(config.folder.absolute() / STOP_FILE)
+        store = TrialStore(config)
+        _show(config, report.header(config, store.trials, pool.size))
+        on_trial_end = functools.partial(_on_trial_end, config, store)
+        busy_fraction = TrialScheduler(config, store, pool, stop_requests, on_trial_end).run()
+        best = best_trial(store.trials)
+        if best is not None:
+            _save_best_settings(config, best)
+            save_study_plot(config, store.trials)
         stop_requests.acknowledge()
-    finished = not (store.running or store.has_more)
-    if finished and best is None:
-        last = next(trial for trial in reversed(store.trials) if trial.failure)
-        where = design.trial_folder(last.number) / ERROR_FILE
-        raise EngineError(f"no trial finished. Trial {last.number} failed: {last.failure} (see {where})")
-    if report.ranking(store.trials):
-        show(report.closing(design, store.trials))
-    if not finished:
-        show(f"Saved the study: stopped by {stop_requests.reason}. The same command resumes it.")
-    elif pool.size > 1 and busy:
-        show(f"The ranks spent {busy:.0%} of their time on runs.")
-    rows = [
-        {"trial": trial.number, "state": trial.state, "score": trial.score, "final": trial.final_score}
-        | report.values_of(design, trial)
-        for trial in store.trials
-    ]
-    values, score = (report.values_of(design, best), best.sort_key) if best else (None, None)
-    return Study(design.folder, finished, values, score, rows)
+
+    if store.finished and best is None:
+        raise _no_trial_finished(config, store.trials)
+    if ranking(store.trials):
+        _show(config, report.summary(config, store.trials))
+    if not store.finished:
+        _show(config, f"Saved the study: stopped by {stop_requests.reason}. The same command resumes it.")
+    elif pool.size > 1 and busy_fraction > 0:
+        _show(config, f"The ranks spent {busy_fraction:.0%} of their time on runs.")
+    return _result(config, store, best)
+
+
+def _create_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot create the folder {folder}: {error.strerror}; give another --out") from None
+
+
+def _warn_of_idle_ranks(config: StudyConfig, pool: Pool) -> None:
+    runs = config.trials * config.seeds
+    if pool.size > runs:
+        message = f"there are {pool.size} ranks but only {runs} runs, so some will idle; raise --trials or --seeds"
+        warnings.warn(message, RuntimeWarning, stacklevel=5)  # points at the caller of `es.tune`
+
+
+def _show(config: StudyConfig, text: str) -> None:
+    if not config.start.quiet:
+        say(text)
+
+
+def _on_trial_end(config: StudyConfig, store: TrialStore, trial: Trial) -> None:
+    """Print the trial's line, and keep best.toml current in case the job is killed."""
+    _show(config, report.trial_line(config, trial))
+    best = best_trial(store.trials)
+    if best is None:  # the only finished trial may have failed in the final
+        (config.folder / BEST_FILE).unlink(missing_ok=True)
+    elif trial.budget_fraction == 1:  # a trial that ended earlier cannot change which is the best
+        _save_best_settings(config, best)
+
+
+def _save_best_settings(config: StudyConfig, best: Trial) -> None:
+    text = toml_text(config.settings(best.changes).tree())
+    atomic_write(config.folder / BEST_FILE, text.encode(errors="replace"))
+
+
+def _no_trial_finished(config: StudyConfig, trials: list[Trial]) -> EngineError:
+    failed = [trial for trial in trials if trial.state == "failed"]
+    last = failed[-1]
+    error_file = config.trial_folder(last.number) / ERROR_FILE
+    return EngineError(f"no trial finished. Trial {last.number} failed: {last.failure} (see {error_file})")
+
+
+def _result(config: StudyConfig, store: TrialStore, best: Trial | None) -> Study:
+    rows = []
+    for trial in store.trials:
+        outcome = {"trial": trial.number, "state": trial.state, "score": trial.score, "final": trial.final_score}
+        rows.append(outcome | searched_settings(config, trial))
+    if best is None:
+        return Study(config.folder, store.finished, best=None, score=None, trials=rows)
+    return Study(config.folder, store.finished, searched_settings(config, best), best.deciding_score, rows)

@@ -1,4 +1,4 @@
-"""`tune`: from a request to a finished study, on whatever ranks there are."""
+"""`es.tune` and `es-tune`: open a pool, read the user's arguments, and run the study."""
 
 import contextlib
 import os
@@ -12,6 +12,8 @@ from es_engine.search.stopping import StopRequests, pass_on_signal
 
 if TYPE_CHECKING:
     from es_engine.experiments.tuning.study import Study
+
+_STUDY_OPTIONS = ("trials", "seeds", "finalists", "prune")  # these and `space` are not settings of a run
 
 
 def tune(
@@ -30,33 +32,47 @@ def tune(
     `env` and the settings are as for `train`. `space` is a TOML file, or a dict of the same form.
     Under `mpirun`, every rank calls this and gets the study. Signals act as they do on `train`.
     """
+    keywords = settings | {"space": space, "trials": trials, "seeds": seeds, "finalists": finalists, "prune": prune}
     with StopRequests() as stop_requests:
-        keywords = settings | {"space": space, "trials": trials, "seeds": seeds, "finalists": finalists, "prune": prune}
         study = execute(env, keywords, stop_requests, comm)
     pass_on_signal(stop_requests)
     return study
 
 
 def execute(target: Any, keywords: Mapping[str, Any], stop_requests: StopRequests, comm: Any = None) -> "Study":
+    """What `tune` and `es-tune` share. `target` is an environment, a settings file, a study's folder or None."""
     settings = dict(keywords)
+    space = settings.pop("space")
+    options = {key: settings.pop(key) for key in _STUDY_OPTIONS}
     with contextlib.ExitStack() as stack:
-        launched = comm is not None or current_launch() is not None
-        pool = stack.enter_context(open_pool(settings.get("workers"), comm)) if launched else None
-        if pool is not None and not pool.is_master:
-            served: Study = pool.serve()
-            return served
-        for module in ("optuna", "matplotlib"):
-            require(module, "tune")
-        from es_engine.experiments.tuning.config import DESIGN_FILE, study_config
+        # Under MPI the pool opens first, so that only the master reads files and imports Optuna.
+        # Otherwise it opens later, because a settings file may give the number of workers.
+        pool = None
+        if comm is not None or current_launch() is not None:
+            pool = stack.enter_context(open_pool(settings.get("workers"), comm))
+            if not pool.is_master:
+                study: Study = pool.serve()
+                return study
+
+        require("optuna", "tune")
+        require("matplotlib", "tune")
+        from es_engine.experiments.tuning.config import study_config
         from es_engine.experiments.tuning.study import run_study
         from es_engine.training.config.parse import read_request
 
-        if isinstance(target, str | os.PathLike) and os.path.isfile(Path(target, DESIGN_FILE).expanduser()):
-            target, settings["out"] = None, settings.get("out") or target
-        space = settings.pop("space")
-        wishes = {key: settings.pop(key) for key in ("trials", "seeds", "finalists", "prune")}
+        if _is_study_folder(target):
+            settings["out"] = settings.get("out") or target
+            target = None
         request = read_request(target, settings)
         stop_requests.limit(request.max_time)
-        pool = pool or stack.enter_context(open_pool(request.workers))
-        pool.result = study = run_study(study_config(request, space, wishes), pool, stop_requests)
+        if pool is None:
+            pool = stack.enter_context(open_pool(request.workers))
+        study = run_study(study_config(request, space, options), pool, stop_requests)
+        pool.result = study
     return study
+
+
+def _is_study_folder(target: object) -> bool:
+    from es_engine.experiments.tuning.config import DESIGN_FILE
+
+    return isinstance(target, str | os.PathLike) and os.path.isfile(Path(target, DESIGN_FILE).expanduser())
