@@ -16,10 +16,12 @@ _LONGEST_TEXT = 300  # characters of a space or of a list of agents
 
 
 def check_machine(pool: Pool) -> Iterator[Finding]:
-    """What a job on this machine would run on."""
+    """What a job on this machine would run on. A machine without MPI is fine, so that gets no warning."""
     mpi = describe_mpi()
     yield _mpi_library(mpi["library"])
-    yield _launcher(mpi["launcher"] or mpi["mpirun"], pool)
+    yield _launcher(mpi["launcher"] or mpi["mpirun"])
+    if pool.size > 1:
+        yield _ranks(pool)
     yield Finding("shared memory", str(mpi["shared_memory"]))
     yield _kernel_cache()
 
@@ -37,15 +39,17 @@ def check_run(pool: Pool, request: Request) -> Iterator[Finding]:
 def _mpi_library(library: str | None) -> Finding:
     if library:
         return Finding("MPI library", library)
-    return Finding("MPI library", f"none, so a run has one rank; {INSTALL_MPI}", "warning")
+    return Finding("MPI library", f"none, which --workers N does not need. For several nodes, {INSTALL_MPI}")
 
 
-def _launcher(launcher: str | None, pool: Pool) -> Finding:
-    if not launcher:
-        return Finding("launcher", "no mpirun or mpiexec on PATH", "warning")
-    if pool.size == 1:
+def _launcher(launcher: str | None) -> Finding:
+    if launcher:
         return Finding("launcher", launcher)
-    return Finding("launcher", f"{launcher}; {pool.size:,} ranks on {counted(len(pool.ranks_per_node), 'node')}")
+    return Finding("launcher", "no mpirun or mpiexec on PATH; only a run on several nodes needs one")
+
+
+def _ranks(pool: Pool) -> Finding:
+    return Finding("ranks", f"{pool.size:,} on {counted(len(pool.ranks_per_node), 'node')}")
 
 
 def _kernel_cache() -> Finding:

@@ -92,7 +92,9 @@ def _job(problem: Problem, weights: Array, seed: int, block_count: int, step_lim
         step_limit = problem.limit
     options = EpisodeOptions(problem.policies.filters, min(step_limit, problem.limit), behaviours=True)
     plan = _RepeatingPlan(weights, length=block_count * problem.runner_spec.slots)
-    return RolloutJob(runner, plan, 1, options, seed, Purpose.TRAINING, share=1)
+    return RolloutJob(
+        runner=runner, plan=plan, repeats=1, options=options, seed=seed, purpose=Purpose.TRAINING, filter_fraction=1.0
+    )
 
 
 def _check_values(problem: Problem, job: RolloutJob, results: EpisodeResults) -> Finding:

@@ -65,7 +65,7 @@ class RunLog:
         saved = RunFolder(self.folder).load_policy()
         if saved is None or keys.FINAL_EVALUATION not in saved:
             return None
-        return Evaluation(**saved[keys.FINAL_EVALUATION]).mean
+        return Evaluation.from_tree(saved[keys.FINAL_EVALUATION]).mean
 
 
 def load_run_logs(paths: RunPaths) -> list[RunLog]:

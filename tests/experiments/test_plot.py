@@ -1,3 +1,5 @@
+"""`es.plot` and `es-plot`, mostly on run folders that the tests write themselves."""
+
 import json
 import math
 from pathlib import Path
@@ -12,18 +14,17 @@ from es_engine.experiments.scores import final_score, median_interval
 from es_engine.training.config.files import toml_text
 
 
-def write_run(folder, returns, more=None, **settings):
+def write_run(folder, eval_returns, more_metrics=None, **settings):
     """A run folder as es-train leaves it, with a hundred steps a generation."""
     Path(folder).mkdir(parents=True)
     settings = {"env": "Toy-v0", "algorithm": "ars", "policy": "linear", "seed": 0} | settings
     Path(folder, "config.toml").write_text(toml_text(settings))
-    lines = [
-        {"generation": count, "timesteps": 100 * count, "wall_time": 60.0 * count, "eval_return": value}
-        | {"return_mean": -1.0}
-        | (more or {})
-        for count, value in enumerate(returns, 1)
-    ]
-    Path(folder, "metrics.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    with Path(folder, "metrics.jsonl").open("w") as file:
+        for generation, eval_return in enumerate(eval_returns, 1):
+            line = {"generation": generation, "timesteps": 100 * generation, "wall_time": 60.0 * generation}
+            line |= {"eval_return": eval_return, "return_mean": -1.0}
+            line |= more_metrics or {}
+            print(json.dumps(line), file=file)
 
 
 def legend(figure):
@@ -31,6 +32,7 @@ def legend(figure):
 
 
 def median(figure):
+    """The points of the last line in the first panel."""
     return figure.axes[0].lines[-1].get_xydata().tolist()
 
 
@@ -45,7 +47,8 @@ def test_the_interval_is_the_narrowest_that_the_sign_test_allows(count):
         return sum(math.comb(count, below) for below in range(dropped + 1, count - dropped)) / 2**count
 
     low, high, stated = median_interval(range(count))
-    assert (low + high, stated) == (count - 1, pytest.approx(confidence(low)))
+    assert low + high == count - 1
+    assert stated == pytest.approx(confidence(low))
     assert confidence(low + 1) < 0.95
     assert stated >= 0.95 or count <= 5
 
@@ -56,12 +59,10 @@ def test_seeds_make_a_median_with_a_band_and_a_row_of_the_table(capsys):
     figure = es.plot("runs")
     assert legend(figure) == ["ars (3 seeds)"]
     assert median(figure) == [[100, 0], [300, 20]]
-    assert {tuple(point) for point in figure.axes[0].collections[0].get_paths()[0].vertices} == {
-        (100, 0),
-        (300, 15),
-        (300, 55),
-    }
-    assert " ".join(capsys.readouterr().out.split()[-10:]) == "Toy-v0 ars 3 20.0 10.0 to 90.0 (75%) 300 3m00s"
+    band = figure.axes[0].collections[0].get_paths()[0]
+    assert {tuple(point) for point in band.vertices} == {(100, 0), (300, 15), (300, 55)}
+    last_row = capsys.readouterr().out.splitlines()[-1]
+    assert " ".join(last_row.split()) == "Toy-v0 ars 3 20.0 10.0 to 90.0 (75%) 300 3m00s"
     assert median(es.plot("runs", x="generations"))[-1] == [3, 20]
     assert es.plot("runs", x="time").axes[0].get_xlabel() == "Time (min)"
 
@@ -103,14 +104,16 @@ def test_evaluation_and_training_returns_are_not_mixed():
     write_run("runs/a", [5, 5])
     write_run("runs/b", [None, None], seed=1, eval_every=0)
     figure = es.plot("runs")
-    assert (figure.axes[0].get_ylabel(), median(figure)[-1]) == ("Training return", [200, -1])
+    assert figure.axes[0].get_ylabel() == "Training return"
+    assert median(figure)[-1] == [200, -1]
 
 
 def test_a_group_that_ended_before_any_evaluation_is_not_left_out():
     write_run("runs/a", [5, 5])
     write_run("runs/b", [None, None], algorithm="cma")
     figure = es.plot("runs")
-    assert (figure.axes[0].get_ylabel(), legend(figure)) == ("Training return", ["ars", "cma"])
+    assert figure.axes[0].get_ylabel() == "Training return"
+    assert legend(figure) == ["ars", "cma"]
 
 
 def test_a_pattern_names_runs_unless_a_folder_has_that_name():
@@ -120,14 +123,14 @@ def test_a_pattern_names_runs_unless_a_folder_has_that_name():
     assert es.plot("runs/a[12]").get_suptitle().endswith("seed 2")
 
 
-def test_the_sheet_has_the_panels_for_which_a_run_has_numbers():
+def test_a_single_run_gets_the_diagnostics_for_which_it_has_numbers():
     write_run("run", [None] * 1000, {"return_mean": None, "length_mean": 3, "failed_episodes": 0, "note": "text"})
     (axes,) = es.plot("run").axes
     assert axes.get_title() == "Steps an episode"
     assert axes.lines[0].get_xydata()[[0, -1]].tolist() == [[100, 3], [100_000, 3]]
 
 
-def test_text_stays_text():
+def test_labels_are_not_read_as_matplotlib_markup():
     for index, text in enumerate([r"$\frac{$", "_hidden"]):
         write_run(f"runs/{index}", [1], env=r"$\nope$", algorithm=text)
     assert legend(es.plot("runs", "deep/curves.pdf")) == [r"$\frac{$", "_hidden"]
@@ -149,13 +152,16 @@ def test_text_stays_text():
     ],
 )
 def test_a_half_written_run_is_named_and_does_not_spoil_the_others(file, content):
-    write_run("runs/sound", [1])
-    write_run("runs/spoilt", [1], seed=1)
-    path = Path("runs/spoilt", file)
-    path.unlink() if content is None else path.write_text(content)
-    with pytest.raises(es.UsageError, match="runs/spoilt"):
-        es.plot("runs/spoilt")
-    with pytest.warns(RuntimeWarning, match="runs/spoilt"):
+    write_run("runs/valid", [1])
+    write_run("runs/damaged", [1], seed=1)
+    path = Path("runs/damaged", file)
+    if content is None:
+        path.unlink()
+    else:
+        path.write_text(content)
+    with pytest.raises(es.UsageError, match="runs/damaged"):
+        es.plot("runs/damaged")
+    with pytest.warns(RuntimeWarning, match="runs/damaged"):
         es.plot("runs", y="eval_return")
 
 
@@ -182,8 +188,10 @@ def test_es_plot_draws_a_real_run_that_is_being_written_without_a_display(cli):
     run = es.train("CartPole-v1", algorithm="ars", generations=6, eval_every=2, out="run", quiet=True)
     with open("run/metrics.jsonl", "a") as file:
         file.write('{"generation": 7, "time')
-    done = cli("es-plot", "run", "--out", "sheet.svg", variables={"DISPLAY": "", "MPLBACKEND": "tkagg"})
-    assert (done.stderr, f"{run.latest['eval_return']:,.1f}" in done.stdout) == ("", True)
+    done = cli("es-plot", "run", "--out", "diagnostics.svg", variables={"DISPLAY": "", "MPLBACKEND": "tkagg"})
+    assert done.stderr == ""
+    assert f"{run.latest['eval_return']:,.1f}" in done.stdout
     for title in ("Return", "Spread of training returns", "Sigma", "Size of the update", "an episode", "a second"):
-        assert title in Path("sheet.svg").read_text()
-    assert np.array_equal(es.plot("run").axes[0].lines[1].get_ydata(), [line["return_mean"] for line in run.metrics])
+        assert title in Path("diagnostics.svg").read_text()
+    training_line = es.plot("run").axes[0].lines[1]
+    assert np.array_equal(training_line.get_ydata(), [line["return_mean"] for line in run.metrics])

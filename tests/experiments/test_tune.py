@@ -1,3 +1,5 @@
+"""`es.tune` and `es-tune`, mostly on the environments of dials.py."""
+
 import functools
 import tomllib
 from pathlib import Path
@@ -12,8 +14,8 @@ from es_engine.training.config.parse import read_request
 from es_engine.training.preparation import prepare
 
 SMALL = {"algorithm": "ars", "population": 4, "generations": 4, "eval_every": 1, "eval_episodes": 1}
-DIAL = {"env_args.dial": {"low": -5.0, "high": 5.0}, "env_args.sound": [0, 1, 2]}
-FLAGS = [word for key, value in SMALL.items() for word in (f"--{key.replace('_', '-')}", value)]
+DIAL = {"env_args.dial": {"low": -5.0, "high": 5.0}, "env_args.good_episodes": [0, 1, 2]}
+FLAGS = [f"--{key.replace('_', '-')}={value}" for key, value in SMALL.items()]
 
 
 @pytest.fixture
@@ -23,7 +25,7 @@ def tune(dials):
 
 @pytest.fixture
 def command(dials):
-    Path("space.toml").write_text("[env_args]\ndial = {low = -5.0, high = 5.0}\nsound = [0, 1, 2]\n")
+    Path("space.toml").write_text("[env_args]\ndial = {low = -5.0, high = 5.0}\ngood_episodes = [0, 1, 2]\n")
     return [f"{dials}:Dial", *FLAGS, "--space", "space.toml", "--out", "study"]
 
 
@@ -35,7 +37,10 @@ def test_a_study_finds_the_best_prunes_the_rest_and_leaves_settings_to_train_wit
         assert trial["score"] == pytest.approx(-abs(trial["env_args.dial"] - 3))
         seeds = [11 + 2 * trial["trial"], 12 + 2 * trial["trial"]]
         lengths = [len(es.load_metrics(f"study/trials/{trial['trial']:03}/seed{seed}")) for seed in seeds]
-        assert lengths in ([[4, 4]] if trial["state"] == "finished" else [[1, 1], [2, 2]])
+        if trial["state"] == "finished":
+            assert lengths == [4, 4]
+        else:
+            assert lengths in ([1, 1], [2, 2])
     assert 3 <= sum(trial["state"] == "pruned" for trial in study.trials) <= 10
     assert study.score == pytest.approx(max(trial["score"] for trial in study.trials))
     assert study.score > -1
@@ -43,39 +48,48 @@ def test_a_study_finds_the_best_prunes_the_rest_and_leaves_settings_to_train_wit
     assert "es-train study/best.toml --seed 35" in capsys.readouterr().out
 
     run = es.train("study/best.toml", seed=7, quiet=True)
-    assert run.settings["env_args"] == {name: study.best[f"env_args.{name}"] for name in ("dial", "sound")}
-    assert (run.settings["target_return"], run.eval_return) == (-100, pytest.approx(study.score))
+    assert run.settings["env_args"] == {name: study.best[f"env_args.{name}"] for name in ("dial", "good_episodes")}
+    assert run.settings["target_return"] == -100
+    assert run.eval_return == pytest.approx(study.score)
 
 
 def test_the_final_decides_on_new_seeds_and_the_next_trial_replaces_one_that_fails_there(dials, monkeypatch):
     space = {"env_args.dial": {"low": 1.0, "high": 5.0}}
     keywords = {"space": space, "trials": 4, "seeds": 1, "prune": False, "out": "study", "quiet": True}
-    study = es.tune(f"{dials}:Fickle", **SMALL | {"generations": 1}, **keywords)
+    study = es.tune(f"{dials}:ReversedInFinal", **SMALL | {"generations": 1}, **keywords)
     _, low, middle, high = sorted(trial.get("env_args.dial", 0) for trial in study.trials)
     assert study.best == {"env_args.dial": high}
 
     monkeypatch.setenv("BAD_DIAL", str(high))
     study = es.tune("study", finalists=2, quiet=True)
-    ends = {trial.get("env_args.dial"): (trial["state"], trial["final"]) for trial in study.trials}
-    assert (ends[high], ends[None]) == (("failed", None), ("finished", None))
-    assert (ends[middle][1], ends[low][1], study.score) == pytest.approx((-middle, -low, -low))
+    outcomes = {trial.get("env_args.dial"): (trial["state"], trial["final"]) for trial in study.trials}
+    assert outcomes[high] == ("failed", None)
+    assert outcomes[None] == ("finished", None)  # the baseline
+    assert outcomes[middle] == ("finished", pytest.approx(-middle))
+    assert outcomes[low] == ("finished", pytest.approx(-low))
+    assert study.score == pytest.approx(-low)
     assert tomllib.loads(Path("study/best.toml").read_text())["env_args"]["dial"] == low
     assert es.tune("study", quiet=True) == study
 
 
-@pytest.mark.parametrize(("fault", "sound"), [("raise", 0), ("exit", 0), ("nan", 0), ("raise", 96), ("nan", 96)])
-def test_a_trial_that_raises_or_diverges_is_the_worst_however_well_it_began(tune, fault, sound):
-    """Twenty generations are a hundred episodes, so 96 sound ones spoil only the last evaluation."""
-    space = {"env_args": {"fault": fault, "sound": sound}}
+@pytest.mark.parametrize(
+    ("fault", "good_episodes"), [("raise", 0), ("exit", 0), ("nan", 0), ("raise", 96), ("nan", 96)]
+)
+def test_a_trial_that_raises_or_diverges_is_the_worst_however_well_it_began(tune, fault, good_episodes):
+    """Twenty generations are a hundred episodes, so 96 good ones spoil only the last evaluation."""
+    space = {"env_args": {"fault": fault, "good_episodes": good_episodes}}
     study = tune(space=space, trials=3, generations=20, prune=False)
-    assert [(trial["state"], trial["score"]) for trial in study.trials] == [("finished", -3), *[("failed", None)] * 2]
+    assert [(trial["state"], trial["score"]) for trial in study.trials] == [
+        ("finished", -3),
+        ("failed", None),
+        ("failed", None),
+    ]
     assert tomllib.loads(Path("study/best.toml").read_text())["env_args"] == {}
-    assert {"raise": "the dial broke", "exit": "SystemExit", "nan": "failed"}[fault] in Path(
-        "study/trials/002/error.txt"
-    ).read_text()
+    messages = {"raise": "the dial broke", "exit": "SystemExit", "nan": "failed"}
+    assert messages[fault] in Path("study/trials/002/error.txt").read_text()
 
 
-def test_a_study_without_a_sound_trial_says_why_and_has_no_best(tune):
+def test_a_study_in_which_every_trial_fails_says_why_and_has_no_best(tune):
     with pytest.raises(es.EngineError, match=r"no trial finished.*ZeroDivisionError: the dial broke .*001/error"):
         tune(env_args={"fault": "raise"}, trials=2)
     assert not Path("study/best.toml").exists()
@@ -97,10 +111,11 @@ def test_options_are_searched_only_under_the_algorithms_that_have_them(tune):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_the_ends_of_every_default_space_make_a_run(dials, algorithm):
-    design = study_config(read_request(f"{dials}:Dial", {"algorithm": algorithm, "policy": "linear"}), None, {})
+    config = study_config(read_request(f"{dials}:Dial", {"algorithm": algorithm, "policy": "linear"}), None, {})
     for end in (0, -1):
-        changes = {key: dimension.values[end] for key, dimension in design.space.items()}
-        assert changes.items() <= prepare(design.runs(1, changes, range(1))[0]).settings.flat().items()
+        changes = {key: dimension.values[end] for key, dimension in config.space.items()}
+        (request,) = config.runs(1, changes, seeds=range(1))
+        assert changes.items() <= prepare(request).settings.flat().items()
 
 
 def test_an_algorithm_of_the_users_is_searched_around_its_own_step_sizes(dials):
@@ -170,9 +185,11 @@ def test_a_study_that_is_stopped_and_killed_ends_as_one_that_was_not(tune, comma
     assert Path("study/best.toml").read_text() == Path("whole/best.toml").read_text()
 
 
-def test_every_rank_trains_at_once_under_mpirun(command, cli):
-    done = cli("es-tune", *command, "--trials", 5, "--seeds", 2, "--env-arg", "meeting=3", ranks=3)
-    assert (done.stderr, done.stdout.count("The best is trial")) == ("", 1)
+@pytest.mark.parametrize(("flags", "mpi_ranks"), [([], 3), (["--workers", 3], None)], ids=["mpirun", "workers"])
+def test_every_rank_trains_at_once(command, cli, flags, mpi_ranks):
+    done = cli("es-tune", *command, *flags, "--trials", 5, "--seeds", 2, "--env-arg", "barrier=3", ranks=mpi_ranks)
+    assert done.stderr == ""
+    assert done.stdout.count("The best is trial") == 1
     trials = es.tune("study", quiet=True).trials
     assert len(trials) == 5
     for trial in trials:

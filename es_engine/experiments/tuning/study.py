@@ -72,7 +72,7 @@ def _warn_of_idle_ranks(config: StudyConfig, pool: Pool) -> None:
     runs = config.trials * config.seeds
     if pool.size > runs:
         message = f"there are {pool.size} ranks but only {runs} runs, so some will idle; raise --trials or --seeds"
-        warnings.warn(message, RuntimeWarning, stacklevel=5)  # points at the caller of `es.tune`
+        warnings.warn(message, RuntimeWarning, stacklevel=6)  # points at the caller of `es.tune`
 
 
 def _show(config: StudyConfig, text: str) -> None:

@@ -3,6 +3,7 @@
 No rank waits for the trial of another. The master trains too, and serves the workers between its own generations.
 """
 
+import concurrent.futures
 import contextlib
 import itertools
 import math
@@ -10,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from es_engine.cluster import Handle, Pool
+from es_engine.cluster import Isolation, Pool
 from es_engine.experiments.tuning.config import StudyConfig
 from es_engine.experiments.tuning.stages import Stage, StageResult, run_stage, work
 from es_engine.experiments.tuning.trial_store import TrialStore
@@ -18,6 +19,7 @@ from es_engine.experiments.tuning.trials import Trial
 from es_engine.search.stopping import StopRequests
 
 ERROR_FILE = "error.txt"  # in the folder of a trial that failed
+_STOP_CHECK_SECONDS = 0.05  # while the master waits, it looks for a stop request this often
 _SERVE_SECONDS = 0.005  # while the master trains, it serves the workers at most this often
 # A worker may come free while the master is inside a generation. Spare stages wait in the pool for that case.
 _WORKERS_PER_SPARE_STAGE = 4
@@ -41,7 +43,7 @@ class TrialScheduler:
         self._stop_requests = stop_requests
         self._on_trial_end = on_trial_end
         self._queue: deque[Stage] = deque()  # the stages that no rank has yet
-        self._submitted: dict[Handle, Stage] = {}  # the stages that the pool has
+        self._submitted: dict[concurrent.futures.Future[list[StageResult]], Stage] = {}  # those that the pool has
         self._scores: dict[int, dict[int, float]] = {}  # of each running trial's current stages, by seed
         self._last_served = 0.0
         self._busy_seconds = 0.0
@@ -57,7 +59,7 @@ class TrialScheduler:
             own_stage = self._next_stage()
             self._submit_stages()
             if own_stage is None:
-                time.sleep(_SERVE_SECONDS)
+                self._wait_for_any_result()
             else:
                 self._run_on_master(own_stage)
         available_seconds = self._pool.size * (time.monotonic() - began)
@@ -79,6 +81,9 @@ class TrialScheduler:
             raise errors[0]
         if self._stop_requests.reason is None:  # a stage that a stop cut short has no valid score
             self._record(stage, result)
+
+    def _wait_for_any_result(self) -> None:
+        concurrent.futures.wait(self._submitted, _STOP_CHECK_SECONDS, return_when=concurrent.futures.FIRST_COMPLETED)
 
     def _serve_workers(self) -> None:
         if time.monotonic() - self._last_served > _SERVE_SECONDS:
@@ -105,7 +110,7 @@ class TrialScheduler:
                 return
             # The pool expects items of one kind to take equally long, and repeats those that seem late.
             # Stages differ widely, so each is a kind of its own.
-            future = self._pool.submit(stage, 1, lost=_result_of_lost_stage, kind=object())
+            future = self._pool.submit(stage, 1, kind=object(), isolation=Isolation(on_lost=_result_of_lost_stage))
             self._submitted[future] = stage
 
     def _next_stage(self) -> Stage | None:

@@ -1,12 +1,11 @@
 """`es.tune` and `es-tune`: open a pool, read the user's arguments, and run the study."""
 
-import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from es_engine.cluster import current_launch, open_pool
+from es_engine.cluster import Pool, current_launch, open_master_pool, open_pool
 from es_engine.errors import require
 from es_engine.search.stopping import StopRequests, pass_on_signal
 
@@ -41,35 +40,40 @@ def tune(
 
 def execute(target: Any, keywords: Mapping[str, Any], stop_requests: StopRequests, comm: Any = None) -> "Study":
     """What `tune` and `es-tune` share. `target` is an environment, a settings file, a study's folder or None."""
+    if comm is None and current_launch() is None:
+        return _tune_on_master(target, keywords, stop_requests, mpi_pool=None)
+    # Under MPI the pool opens first, so that only the master reads files and imports Optuna.
+    with open_pool(keywords.get("workers"), comm) as pool:
+        if not pool.is_master:
+            study: Study = pool.serve()
+            return study
+        study = _tune_on_master(target, keywords, stop_requests, pool)
+        pool.result = study
+    return study
+
+
+def _tune_on_master(
+    target: Any, keywords: Mapping[str, Any], stop_requests: StopRequests, mpi_pool: Pool | None
+) -> "Study":
+    require("optuna", "tune")
+    require("matplotlib", "tune")
+    from es_engine.experiments.tuning.config import study_config
+    from es_engine.experiments.tuning.study import run_study
+    from es_engine.training.config.parse import read_request
+
     settings = dict(keywords)
     space = settings.pop("space")
     options = {key: settings.pop(key) for key in _STUDY_OPTIONS}
-    with contextlib.ExitStack() as stack:
-        # Under MPI the pool opens first, so that only the master reads files and imports Optuna.
-        # Otherwise it opens later, because a settings file may give the number of workers.
-        pool = None
-        if comm is not None or current_launch() is not None:
-            pool = stack.enter_context(open_pool(settings.get("workers"), comm))
-            if not pool.is_master:
-                study: Study = pool.serve()
-                return study
-
-        require("optuna", "tune")
-        require("matplotlib", "tune")
-        from es_engine.experiments.tuning.config import study_config
-        from es_engine.experiments.tuning.study import run_study
-        from es_engine.training.config.parse import read_request
-
-        if _is_study_folder(target):
-            settings["out"] = settings.get("out") or target
-            target = None
-        request = read_request(target, settings)
-        stop_requests.limit(request.max_time)
-        if pool is None:
-            pool = stack.enter_context(open_pool(request.workers))
-        study = run_study(study_config(request, space, options), pool, stop_requests)
-        pool.result = study
-    return study
+    if _is_study_folder(target):
+        settings["out"] = settings.get("out") or target
+        target = None
+    request = read_request(target, settings)
+    stop_requests.limit(request.max_time)
+    if mpi_pool is not None:
+        return run_study(study_config(request, space, options), mpi_pool, stop_requests)
+    # Without MPI the pool opens only now, because a settings file may give the number of workers.
+    with open_master_pool(request.workers) as pool:
+        return run_study(study_config(request, space, options), pool, stop_requests)
 
 
 def _is_study_folder(target: object) -> bool:
