@@ -4,11 +4,10 @@ The runs stay in --out, so the same command resumes them, and `es-plot` draws th
 """
 
 from pathlib import Path
+from typing import NamedTuple
 
 import es_engine as es
 import harness
-from es_engine.cluster import open_pool
-from es_engine.experiments.saved import evaluate_saved, load_problem
 
 TASKS = {  # the return that counts as solved, and the number of seeds
     "CartPole-v1": (475, 5),
@@ -26,13 +25,37 @@ TASKS = {  # the return that counts as solved, and the number of seeds
 }
 
 
+class SeedOutcome(NamedTuple):
+    """What one run reached, and what that took."""
+
+    mean_return: float
+    steps: int
+    seconds: float
+
+
 def measure(task, seed, arguments):
     out = arguments.out / f"{task}-{arguments.preset}-s{seed}"
     run = es.train(task, preset=arguments.preset, seed=seed, out=out, timesteps=arguments.timesteps, quiet=True)
-    with open_pool() as pool:
-        mean = evaluate_saved(pool, load_problem(out), 100, 0).evaluation.mean
+    mean = es.evaluate(out, episodes=100, seed=0)["return_mean"]
     print(f"{task}, seed {seed}: {mean:,.1f} after {run.latest['timesteps']:,} steps", flush=True)
-    return mean, run.latest["timesteps"], run.latest["wall_time"]
+    return SeedOutcome(mean, run.latest["timesteps"], run.latest["wall_time"])
+
+
+def task_row(task, arguments):
+    solved_at, seed_count = TASKS[task]
+    if arguments.quick:
+        seed_count = 1
+    seeds = arguments.seeds or range(seed_count)
+    outcomes = [measure(task, seed, arguments) for seed in seeds]
+    solved = sum(outcome.mean_return >= solved_at for outcome in outcomes)
+    return [
+        task,
+        solved_at,
+        f"{solved} of {len(outcomes)}",
+        ", ".join(f"{outcome.mean_return:.0f}" for outcome in outcomes),
+        ", ".join(f"{outcome.steps / 1e6:.2f}" for outcome in outcomes),
+        ", ".join(f"{outcome.seconds:.1f}" for outcome in outcomes),
+    ]
 
 
 def main():
@@ -42,14 +65,8 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, help="default: 0, 1, 2 and so on")
     parser.add_argument("--timesteps", type=float, help="in place of the preset's stops")
     parser.add_argument("--out", type=Path, default=Path("runs/learning"))
-    arguments, rows = parser.parse_args(), []
-    for task in arguments.tasks:
-        solved, count = TASKS[task]
-        seeds = arguments.seeds or range(1 if arguments.quick else count)
-        returns, steps, seconds = zip(*(measure(task, seed, arguments) for seed in seeds), strict=True)
-        hits = f"{sum(mean >= solved for mean in returns)} of {len(returns)}"
-        columns = [(returns, 1, ".0f"), (steps, 1e6, ".2f"), (seconds, 1, ".1f")]
-        rows.append([task, solved, hits, *(", ".join(f"{x / unit:{form}}" for x in xs) for xs, unit, form in columns)])
+    arguments = parser.parse_args()
+    rows = [task_row(task, arguments) for task in arguments.tasks]
     harness.table(["task", "solved at", "seeds", "returns", "million steps", "seconds"], rows)
 
 

@@ -1,7 +1,7 @@
 """The SIMD simulator against `--physics mujoco` on one core: whole generations of ARS, with the filter and the update.
 
-Both sides run the same generations, from an untrained policy and from a trained one. They share one core at the same
-time, so that a drift in the machine's speed meets both, and each is timed by its own processor time.
+Both sides run the same generations, from an untrained policy and from a trained one. They run on one core at the same
+time, so that a drift in the machine's speed affects both. Each is timed by its own processor time.
 """
 
 import multiprocessing
@@ -9,42 +9,48 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from statistics import median
-
-import numpy as np
+from statistics import harmonic_mean, median
 
 import es_engine as es
 import harness
 from robots import ROBOTS, add_arguments, trained_policy
 
 POPULATION = 256
-FEWEST_STEPS = 60_000  # that are timed
-PAUSE = 2  # the quick side rests for so many times as long as it ran, or it would double the time of the slow one
+FEWEST_TIMED_STEPS = 60_000
+# The fast side sleeps this many times as long as it ran. Otherwise it would double the wall time of the slow side.
+SLEEP_RATIO = 2
 VECTOR_ENV_SECONDS = 1.0
+REPEATS = 5
 
 
 class Stopwatch(es.Callback):
-    """Times the generations after the first, which loads the kernels and is followed by a checkpoint."""
+    """Times a run's generations, and stops it. The first is left out: it loads the kernels and writes a checkpoint."""
 
     def __init__(self, generations):
-        self.generations = generations  # or None, for as many as FEWEST_STEPS takes
+        self.generations = generations  # None stands for as many as FEWEST_TIMED_STEPS takes
+        self.rate = None  # steps a second
+        self.episode_length = None
 
     def on_checkpoint(self, run):
         if run.generation == 1:
-            self.began, self.before = time.process_time(), dict(run.latest)
+            self.began = time.process_time()
+            self.before = dict(run.latest)
 
     def on_generation(self, run):
-        if run.generation > 1:
-            self.steps = run.latest["timesteps"] - self.before["timesteps"]
-            self.rate = self.steps / (time.process_time() - self.began)
-            self.length = self.steps / (run.latest["episodes"] - self.before["episodes"])
-            if run.generation == self.generations or (not self.generations and self.steps >= FEWEST_STEPS):
-                self.generations = run.generation
-                run.stop()
+        if run.generation == 1:
+            return
+        steps = run.latest["timesteps"] - self.before["timesteps"]
+        episodes = run.latest["episodes"] - self.before["episodes"]
+        self.rate = steps / (time.process_time() - self.began)
+        self.episode_length = steps / episodes
+        if self.generations is None and steps >= FEWEST_TIMED_STEPS:
+            self.generations = run.generation
+        if run.generation == self.generations:
+            run.stop()
 
 
 def timed_run(name, physics, start, generations=None, policy="linear"):
-    """`start` is a saved policy, or None."""
+    """Train, and return the `Stopwatch`. `start` is a saved policy, or None for an untrained one."""
     settings = {"algorithm": "ars", "population": POPULATION, "sigma": ROBOTS[name].sigma, "learning_rate": 0.002}
     settings |= {"warm_start": start} if start else {"policy": policy}
     settings["rollout"] = {"first_max_steps": 20, "growth_steps": 1}  # only the first generation is cut short
@@ -56,22 +62,30 @@ def timed_run(name, physics, start, generations=None, policy="linear"):
 
 
 def against_mujoco(name, start):
-    """The mean length of an episode, and both rates."""
+    """The mean length of an episode, the SIMD simulator's steps a second, and MuJoCo's."""
     generations = timed_run(name, "simd", start).generations
-    runs = []
+    simd_runs = []
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        slow = process.submit(timed_run, name, "mujoco", start, generations)
-        while not slow.done():
+        mujoco_run = process.submit(timed_run, name, "mujoco", start, generations)
+        while not mujoco_run.done():
             began = time.process_time()
-            runs.append(timed_run(name, "simd", start, generations))
-            time.sleep(PAUSE * (time.process_time() - began))
-    return runs[0].length, len(runs) / sum(1 / run.rate for run in runs), slow.result().rate
+            simd_runs.append(timed_run(name, "simd", start, generations))
+            time.sleep(SLEEP_RATIO * (time.process_time() - began))
+    simd_rate = harmonic_mean(run.rate for run in simd_runs)  # the runs all have the same steps
+    return simd_runs[0].episode_length, simd_rate, mujoco_run.result().rate
+
+
+def simd_envs(name):
+    envs = es.make_vec(f"{name}-v5", POPULATION, physics="simd")
+    envs.reset(seed=0)
+    return envs
 
 
 def vector_env_rate(envs):
-    """Of random actions, drawn beforehand."""
+    """Steps a second under random actions. Drawing the actions is not timed."""
     actions = [envs.action_space.sample() for _ in range(20)]
-    began, steps = time.process_time(), 0
+    steps = 0
+    began = time.process_time()
     while time.process_time() - began < VECTOR_ENV_SECONDS:
         for action in actions:
             envs.step(action)
@@ -84,27 +98,33 @@ def report_training(arguments):
     for name in arguments.robots:
         row = [name]
         for start in (None, trained_policy(name, arguments.out)):
-            length, ours, theirs = against_mujoco(name, start)
-            row += [f"{length:.0f}", f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.0f}"]
+            length, simd_rate, mujoco_rate = against_mujoco(name, start)
+            row += [f"{length:.0f}", f"{simd_rate:,.0f}", f"{mujoco_rate:,.0f}", f"{simd_rate / mujoco_rate:.0f}"]
         rows.append(row)
         print(*row, sep="  ", file=sys.stderr, flush=True)
-    columns = ["episode", "simd", "mujoco", "ratio"]
-    harness.table(["robot", *(f"{age} {column}" for age in ("early", "trained") for column in columns)], rows)
+    headers = ["robot"]
+    for stage in ("early", "trained"):
+        headers += [f"{stage} {column}" for column in ("episode", "simd", "mujoco", "ratio")]
+    harness.table(headers, rows)
 
 
-def report_shares(arguments):
-    """What else runs on the simulator, as a share of the linear policy's early rate. The median of five turns."""
+def report_other_uses(arguments):
+    """The speed of an MLP and of `es.make_vec`, as fractions of an untrained linear policy's. Each is a median."""
     rows = []
     for name in arguments.robots:
-        envs = es.make_vec(f"{name}-v5", POPULATION, physics="simd")
-        envs.reset(seed=0)
-        turns = []
-        for _ in range(5):
-            linear = timed_run(name, "simd", None).rate
-            others = np.array([timed_run(name, "simd", None, policy="mlp:64,64").rate, vector_env_rate(envs)])
-            turns.append([*others / linear, others[1]])
-        mlp, vector_env, rate = map(median, zip(*turns, strict=True))
-        rows.append([name, f"{mlp:.2f}", f"{vector_env:.2f}", f"{rate:,.0f}"])
+        envs = simd_envs(name)
+        mlp_fractions = []
+        vector_fractions = []
+        vector_rates = []
+        for _ in range(REPEATS):
+            linear_rate = timed_run(name, "simd", None).rate
+            mlp_rate = timed_run(name, "simd", None, policy="mlp:64,64").rate
+            vector_rate = vector_env_rate(envs)
+            mlp_fractions.append(mlp_rate / linear_rate)
+            vector_fractions.append(vector_rate / linear_rate)
+            vector_rates.append(vector_rate)
+        fractions = [f"{median(mlp_fractions):.2f}", f"{median(vector_fractions):.2f}"]
+        rows.append([name, *fractions, f"{median(vector_rates):,.0f}"])
     harness.table(["robot", "mlp:64,64", "make_vec", "make_vec, steps/s"], rows)
 
 
@@ -112,20 +132,21 @@ def report_peers(arguments):
     """Random actions in 256 environments, as multiples of the bare `mj_step` in the peer's own process."""
     rows = []
     for name in arguments.robots:
-        envs = es.make_vec(f"{name}-v5", POPULATION, physics="simd")
-        envs.reset(seed=0)
-        before = vector_env_rate(envs)
-        bare, envpool = harness.peer("peers/simulators.py", name, "envpool")
-        ours = (before + vector_env_rate(envs)) / 2 / bare
-        bare_again, mjx = harness.peer("peers/simulators.py", name, "mjx")
-        mjx_ratio = f"{mjx / bare_again:.3f}" if mjx else "cannot run it"
-        rows.append([name, f"{bare:,.0f}", f"{ours:.0f}", f"{envpool / bare:.2f}", mjx_ratio])
-        print(*rows[-1], sep="  ", file=sys.stderr, flush=True)
+        envs = simd_envs(name)
+        # Our rate is measured before and after the peer's, in case the machine's speed drifts.
+        rate_before = vector_env_rate(envs)
+        bare_rate, envpool_rate = harness.peer("peers/simulators.py", name, "envpool")
+        our_rate = (rate_before + vector_env_rate(envs)) / 2
+        bare_rate_beside_mjx, mjx_rate = harness.peer("peers/simulators.py", name, "mjx")
+        mjx_ratio = f"{mjx_rate / bare_rate_beside_mjx:.3f}" if mjx_rate else "cannot run it"
+        row = [name, f"{bare_rate:,.0f}", f"{our_rate / bare_rate:.0f}", f"{envpool_rate / bare_rate:.2f}", mjx_ratio]
+        rows.append(row)
+        print(*row, sep="  ", file=sys.stderr, flush=True)
     harness.table(["robot", "mj_step, steps/s", "es.make_vec", "EnvPool", "MJX"], rows)
 
 
 def main():
-    reports = {"training": report_training, "shares": report_shares, "peers": report_peers}
+    reports = {"training": report_training, "shares": report_other_uses, "peers": report_peers}
     parser = add_arguments(harness.parser(__doc__))
     parser.add_argument("--only", choices=list(reports))
     parser.add_argument("--avx2", action="store_true", help="compile the simulator for AVX2 only")

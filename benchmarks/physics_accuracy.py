@@ -3,13 +3,14 @@
 import os
 import tempfile
 import time
+from unittest import mock
 
 import gymnasium
 import mujoco
 import numpy as np
 
 import harness
-from es_engine.cluster import open_pool
+from es_engine.cluster import open_master_pool
 from es_engine.experiments.saved import load_problem
 from es_engine.rollouts.evaluation import evaluate
 from es_engine.rollouts.simd.agreement import random_steps, simulated_results, step_errors
@@ -22,6 +23,8 @@ from robots import add_arguments, trained_policy
 
 STATES = 800
 EPISODES = 100
+LANES = 8
+LEAST_STD = 1e-6
 
 
 def random_play_errors(name, precision):
@@ -29,39 +32,50 @@ def random_play_errors(name, precision):
     env = gymnasium.make(f"{name}-v5")
     task = SimdTask(env, precision)
     if precision == Kind.DOUBLE:
+        # MuJoCo's solver must converge fully, or its own error would hide ours.
         options = env.unwrapped.model.opt
-        options.solver, options.iterations, options.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 100, 0
+        options.solver = mujoco.mjtSolver.mjSOL_NEWTON
+        options.iterations = 100
+        options.tolerance = 0
     steps = random_steps(env, STATES, episode_steps=100)
-    return step_errors(simulated_results(task, steps, 8)[:, :-2], steps.results[:, :-2], 1e-6)
+    simulated = simulated_results(task, steps, LANES)
+    observation = np.s_[:, :-2]  # the last two columns are the reward and the termination
+    return step_errors(simulated[observation], steps.results[observation], LEAST_STD)
 
 
-def returns(folder):
-    """The mean and its standard error, in each simulator."""
+def error_cells(name):
+    median, high = np.percentile(random_play_errors(name, Kind.SINGLE), [50, 95])
+    worst_in_float64 = random_play_errors(name, Kind.DOUBLE).max()
+    return [f"{error:.0e}" for error in (median, high, worst_in_float64)]
+
+
+def return_cells(folder):
+    """The policy's mean return and its standard error in each simulator, and their relative difference."""
     problem = load_problem(folder)
-    with open_pool() as pool:
+    with open_master_pool(None) as pool:
         pool.install(RolloutWorker(problem.runner_spec))
-        for runner in ("simd", "gymnasium"):
-            found = evaluate(pool, problem.runner_spec, runner, problem.policies, EPISODES, problem.limit, 0, None)
-            yield found.mean, found.std / np.sqrt(EPISODES)
+        simd = evaluate(pool, problem.runner_spec, "simd", problem.policies, EPISODES, problem.limit, 0, None)
+        real = evaluate(pool, problem.runner_spec, "gymnasium", problem.policies, EPISODES, problem.limit, 0, None)
+    cells = [f"{result.mean:,.0f} ± {result.std / np.sqrt(EPISODES):,.1f}" for result in (simd, real)]
+    return [*cells, f"{simd.mean / real.mean - 1:+.1%}"]
+
+
+def compile_cells(name):
+    """The time from the environment to machine code: with an empty cache, and then from the cache."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
+        cache_folder.cache_clear()
+        cold = compile_seconds(name)
+        cached = compile_seconds(name)
+    cache_folder.cache_clear()
+    return [f"{cold:.2f} s", f"{cached:.2f} s"]
 
 
 def compile_seconds(name):
-    """From the environment to machine code: with an empty cache, and then from the cache."""
-    with tempfile.TemporaryDirectory() as folder:
-        before = dict(os.environ)
-        os.environ["NUMBA_CACHE_DIR"] = folder
-        cache_folder.cache_clear()
-        seconds = []
-        for _ in range(2):
-            env = gymnasium.make(f"{name}-v5")
-            compiled.cache_clear()
-            began = time.perf_counter()
-            compiled(SimdTask(env).program, this_processor().width)
-            seconds.append(time.perf_counter() - began)
-        os.environ.clear()
-        os.environ.update(before)
-        cache_folder.cache_clear()
-    return seconds
+    env = gymnasium.make(f"{name}-v5")
+    compiled.cache_clear()  # of this process; the cache on disk stays
+    began = time.perf_counter()
+    compiled(SimdTask(env).program, this_processor().width)
+    return time.perf_counter() - began
 
 
 def main():
@@ -69,15 +83,7 @@ def main():
     rows = []
     for name in arguments.robots:
         folder = trained_policy(name, arguments.out)
-        errors = [
-            *np.percentile(random_play_errors(name, Kind.SINGLE), [50, 95]),
-            random_play_errors(name, Kind.DOUBLE).max(),
-        ]
-        ours, theirs = returns(folder)
-        row = [name, *(f"{error:.0e}" for error in errors)]
-        row += [f"{mean:,.0f} ± {error:,.1f}" for mean, error in (ours, theirs)]
-        row += [f"{ours[0] / theirs[0] - 1:+.1%}", *(f"{each:.2f} s" for each in compile_seconds(name))]
-        rows.append(row)
+        rows.append([name, *error_cells(name), *return_cells(folder), *compile_cells(name)])
     errors = ["median error", "95th percentile", "worst in float64"]
     harness.table(["robot", *errors, "simd", "Gymnasium", "difference", "compile", "from the cache"], rows)
 

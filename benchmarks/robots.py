@@ -7,8 +7,10 @@ import es_engine as es
 
 
 class Robot(NamedTuple):
-    sigma: float  # of the timed generations; those of the ARS paper
-    training: dict  # what trains its policy, beyond the default preset
+    """The settings that the benchmarks use for one task."""
+
+    sigma: float  # for the timed generations, as in the ARS paper
+    training: dict  # the settings that train its policy, on top of the default preset
 
 
 HUMANOID = {

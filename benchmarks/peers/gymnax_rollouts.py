@@ -12,6 +12,9 @@ import gymnax
 import jax
 import jax.numpy as jnp
 
+MEASUREMENTS = 9
+SECONDS = 0.3  # of each
+
 env, parameters = gymnax.make(sys.argv[1])
 population, *hidden = map(int, sys.argv[2:])
 widths = [env.observation_space(parameters).shape[0], *hidden, env.action_space(parameters).shape[0]]
@@ -23,11 +26,14 @@ def episode(layers, key):
         x, state = carry
         for matrix, bias in layers[:-1]:
             x = jnp.tanh(x @ matrix + bias)
+        matrix, bias = layers[-1]
+        action = x @ matrix + bias
         # step_env leaves out the automatic reset, which an episode of fixed length does not need.
-        observation, state, reward, *_ = env.step_env(key, state, x @ layers[-1][0] + layers[-1][1], parameters)
+        observation, state, reward, *_ = env.step_env(key, state, action, parameters)
         return (observation, state), reward
 
-    return jax.lax.scan(step, env.reset(key, parameters), jax.random.split(key, length))[1].sum()
+    _, rewards = jax.lax.scan(step, env.reset(key, parameters), jax.random.split(key, length))
+    return rewards.sum()
 
 
 seed = jax.random.key(0)
@@ -35,12 +41,14 @@ layers = [
     (0.1 * jax.random.normal(seed, (population, inputs, outputs)), jnp.zeros((population, outputs)))
     for inputs, outputs in itertools.pairwise(widths)
 ]
-rollouts, keys = jax.jit(jax.vmap(episode)), jax.random.split(seed, population)
-rollouts(layers, keys).block_until_ready()
+rollouts = jax.jit(jax.vmap(episode))
+keys = jax.random.split(seed, population)
+rollouts(layers, keys).block_until_ready()  # this call compiles
 rates = []
-for _ in range(9):
-    began, calls = time.process_time(), 0
-    while time.process_time() - began < 0.3:
+for _ in range(MEASUREMENTS):
+    calls = 0
+    began = time.process_time()
+    while time.process_time() - began < SECONDS:
         rollouts(layers, keys).block_until_ready()
         calls += 1
     rates.append(calls * population * length / (time.process_time() - began))

@@ -10,24 +10,28 @@ import stable_baselines3
 import torch
 from stable_baselines3.common import noise
 
-settings, episodes = json.loads(sys.argv[1]), int(sys.argv[2])
+settings = json.loads(sys.argv[1])
+episodes = int(sys.argv[2])
 options = settings["optimizer"]
 torch.set_num_threads(1)
 
 
 def widths(name):
+    """The hidden layers of a network such as `mlp:64,64`."""
     return [int(width) for width in name.partition(":")[2].split(",")]
 
 
 env = gymnasium.make(settings["env"])
-zeros, theta = np.zeros(env.action_space.shape), options["theta"]
+zeros = np.zeros(env.action_space.shape)
 if options["noise"] == "ou":
-    exploration = noise.OrnsteinUhlenbeckActionNoise(
-        zeros, zeros + options["sigma"] * np.sqrt(theta * (2 - theta)), theta, 1
-    )
+    # es-engine's sigma is the std of the noise itself, and Stable-Baselines3's is that of one step.
+    theta = options["theta"]
+    step_std = options["sigma"] * np.sqrt(theta * (2 - theta))
+    exploration = noise.OrnsteinUhlenbeckActionNoise(zeros, zeros + step_std, theta, 1)
 else:
     exploration = noise.NormalActionNoise(zeros, zeros + options["sigma"])
-model = getattr(stable_baselines3, settings["algorithm"].upper())(
+algorithm = getattr(stable_baselines3, settings["algorithm"].upper())
+model = algorithm(
     "MlpPolicy",
     env,
     **{name: options[name] for name in ("learning_rate", "buffer_size", "batch_size", "tau", "gamma")},
@@ -44,8 +48,10 @@ model.learn(settings["timesteps"])
 seconds = time.process_time()
 
 envs = gymnasium.make_vec(settings["env"], episodes, "sync")
-observations, returns = envs.reset(seed=0)[0], np.zeros(episodes)  # the starts of es-eval
+observations, _ = envs.reset(seed=0)  # the same starts as in es-eval
+returns = np.zeros(episodes)
 for _ in range(env.spec.max_episode_steps):  # a pendulum's episode never ends early
-    observations, rewards, *_ = envs.step(model.predict(observations, deterministic=True)[0])
+    actions, _ = model.predict(observations, deterministic=True)
+    observations, rewards, *_ = envs.step(actions)
     returns += rewards
 print(json.dumps({"return": returns.mean(), "steps": model.num_timesteps, "seconds": seconds}))

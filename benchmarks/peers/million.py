@@ -10,7 +10,8 @@ import sys
 import time
 from statistics import median
 
-SIGMA, LEARNING_RATE = 0.02, 0.01
+SIGMA = 0.02
+LEARNING_RATE = 0.01
 
 
 def es_engine(parameters, population):
@@ -28,7 +29,7 @@ def es_engine(parameters, population):
 
 
 def evotorch(parameters, population):
-    """EvoTorch has no class of this name: its nearest is PGPE with Adam and a fixed deviation."""
+    """EvoTorch has no class of this name: its nearest is PGPE with Adam and a fixed std."""
     import torch
     from evotorch import Problem
     from evotorch.algorithms import PGPE
@@ -63,7 +64,8 @@ def evosax(parameters, population):
         key, ask_key, tell_key = jax.random.split(key, 3)
         candidates, state = strategy.ask(ask_key, state, settings)
         fitness = jnp.sum(candidates**2, axis=1)
-        return key, strategy.tell(tell_key, candidates, fitness, state, settings)[0]
+        state, _ = strategy.tell(tell_key, candidates, fitness, state, settings)
+        return key, state
 
     def generation():
         nonlocal carry
@@ -82,7 +84,9 @@ def main(library, parameters, population, generations):
         start = time.process_time()
         generation()
         seconds.append(time.process_time() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if sys.platform != "darwin":
+        peak *= 1024  # Linux counts in kilobytes, and macOS in bytes
     print(json.dumps({"seconds": median(seconds), "bytes": peak}))
 
 

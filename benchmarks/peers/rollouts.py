@@ -8,31 +8,47 @@ import gymnasium
 import numpy as np
 
 SECONDS = 4.0
+DIRECTIONS = 4
+SIGMA = 0.025
+LEARNING_RATE = 0.02
 
 
 def numpy_loop(name):
-    """ARS as one would write it by hand."""
-    env, rng, steps = gymnasium.make(name), np.random.default_rng(0), 0
-    discrete, inputs = isinstance(env.action_space, gymnasium.spaces.Discrete), env.observation_space.shape[0]
-    centre = np.zeros((env.action_space.n if discrete else env.action_space.shape[0], inputs))
-    sums, squares, mean, deviation = np.zeros(inputs), np.zeros(inputs), np.zeros(inputs), np.ones(inputs)
+    """ARS as one would write it by hand. Like the functions below, it yields the total steps after each generation."""
+    env = gymnasium.make(name)
+    rng = np.random.default_rng(0)
+    discrete = isinstance(env.action_space, gymnasium.spaces.Discrete)
+    inputs = env.observation_space.shape[0]
+    outputs = env.action_space.n if discrete else env.action_space.shape[0]
+    centre = np.zeros((outputs, inputs))
+    steps = 0
+    sums = np.zeros(inputs)
+    squares = np.zeros(inputs)
+    mean = np.zeros(inputs)
+    std = np.ones(inputs)
     while True:
-        directions, returns, seen = rng.standard_normal((4, *centre.shape)), np.zeros((4, 2)), []
+        directions = rng.standard_normal((DIRECTIONS, *centre.shape))
+        returns = np.zeros((DIRECTIONS, 2))
+        observations = []
         for direction, side in np.ndindex(returns.shape):
-            weights = centre + (0.025, -0.025)[side] * directions[direction]
-            observation, over = env.reset()[0], False
-            while not over:
-                seen.append(observation)
-                output = weights @ ((observation - mean) / deviation)
-                observation, reward, terminated, truncated, _ = env.step(
-                    output.argmax() if discrete else output.clip(-1, 1)
-                )
+            signed_sigma = SIGMA if side == 0 else -SIGMA
+            weights = centre + signed_sigma * directions[direction]
+            observation, _ = env.reset()
+            done = False
+            while not done:
+                observations.append(observation)
+                output = weights @ ((observation - mean) / std)
+                action = output.argmax() if discrete else output.clip(-1, 1)
+                observation, reward, terminated, truncated, _ = env.step(action)
                 returns[direction, side] += reward
-                over = terminated or truncated
-        centre += 0.02 / (4 * returns.std() + 1e-8) * np.tensordot(returns[:, 0] - returns[:, 1], directions, 1)
-        steps, sums, squares = steps + len(seen), sums + np.sum(seen, axis=0), squares + np.square(seen).sum(axis=0)
+                done = terminated or truncated
+        step_size = LEARNING_RATE / (DIRECTIONS * returns.std() + 1e-8)
+        centre += step_size * np.tensordot(returns[:, 0] - returns[:, 1], directions, 1)
+        steps += len(observations)
+        sums += np.sum(observations, axis=0)
+        squares += np.square(observations).sum(axis=0)
         mean = sums / steps
-        deviation = np.sqrt(np.maximum(squares / steps - mean**2, 1e-8))
+        std = np.sqrt(np.maximum(squares / steps - mean**2, 1e-8))
         yield steps
 
 
@@ -52,7 +68,7 @@ def sb3(name):
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
     env = VecNormalize(DummyVecEnv([lambda: gymnasium.make(name)]), norm_reward=False)
-    model = ARS("LinearPolicy", env, n_delta=4, delta_std=0.025, device="cpu", seed=0)
+    model = ARS("LinearPolicy", env, n_delta=DIRECTIONS, delta_std=SIGMA, device="cpu", seed=0)
     steps = 0
     while True:
         steps += model.learn(2000).num_timesteps
@@ -60,7 +76,8 @@ def sb3(name):
 
 
 def rate(totals):
-    first = last = next(totals)
+    first = next(totals)  # the first generation is not timed
+    last = first
     began = time.process_time()
     while time.process_time() - began < SECONDS:
         last = next(totals)
@@ -68,4 +85,6 @@ def rate(totals):
 
 
 libraries = {"numpy": numpy_loop, "evotorch": evotorch, "sb3": sb3}
-print(json.dumps([rate(libraries[library](sys.argv[1])) for library in sys.argv[2:]]))
+env_name, *chosen = sys.argv[1:]
+rates = [rate(libraries[library](env_name)) for library in chosen]
+print(json.dumps(rates))

@@ -14,25 +14,31 @@ SECONDS = 3.0
 
 def bare(env):
     """Only the time inside `mj_step` counts."""
-    robot, seconds, steps = env.unwrapped, 0.0, 0
+    robot = env.unwrapped
+    seconds = 0.0
+    steps = 0
     env.reset(seed=0)
     while seconds < SECONDS:
         action = env.action_space.sample()
-        before = robot.data.qpos.copy(), robot.data.qvel.copy()
+        qpos = robot.data.qpos.copy()
+        qvel = robot.data.qvel.copy()
         robot.data.ctrl[:] = action
         began = time.perf_counter()
         mujoco.mj_step(robot.model, robot.data, robot.frame_skip)
         seconds += time.perf_counter() - began
         steps += 1
-        robot.set_state(*before)
-        if any(env.step(action)[2:4]):  # the same step again, to learn whether the episode ends
+        # Take the same step again through Gymnasium, to learn whether the episode ends.
+        robot.set_state(qpos, qvel)
+        _, _, terminated, truncated, _ = env.step(action)
+        if terminated or truncated:
             env.reset()
     return steps / seconds
 
 
 def rate(step):
     step()  # may compile
-    began, calls = time.process_time(), 0
+    calls = 0
+    began = time.process_time()
     while time.process_time() - began < SECONDS or calls < 3:
         step()
         calls += 1
@@ -69,18 +75,20 @@ def mjx_rate(env):
 
     @jax.jit
     @jax.vmap
-    def advance(one, action):
-        return jax.lax.fori_loop(0, robot.frame_skip, lambda _, each: mjx.step(model, each), one.replace(ctrl=action))
+    def advance(state, action):
+        state = state.replace(ctrl=action)
+        return jax.lax.fori_loop(0, robot.frame_skip, lambda _, current: mjx.step(model, current), state)
 
     def step():
         nonlocal data
         data = jax.block_until_ready(advance(data, random_actions(env).astype(np.float32)))
 
-    step()  # the first result has other types than the start, which compiles it again
+    step()  # the result has other types than the start, so the next call compiles once more
     return rate(step)
 
 
 if __name__ == "__main__":
     name, peer = sys.argv[1:]
     task = gymnasium.make(f"{name}-v5")
-    print(json.dumps([bare(task), {"envpool": envpool_rate, "mjx": mjx_rate}[peer](task)]))
+    peer_rate = {"envpool": envpool_rate, "mjx": mjx_rate}[peer]
+    print(json.dumps([bare(task), peer_rate(task)]))
