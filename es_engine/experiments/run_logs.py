@@ -17,7 +17,7 @@ from es_engine.rollouts.evaluation import Evaluation
 from es_engine.search.folder import CONFIG_FILE, METRICS_FILE, RunFolder
 from es_engine.search.metrics_reader import load_metrics
 from es_engine.storage import keys
-from es_engine.training.config.files import VERSION_KEY, read_toml, with_added_settings
+from es_engine.training.config.files import VERSION_KEY, read_toml, require_training_config, with_added_settings
 from es_engine.training.config.schema import Flat, flatten
 
 RunPaths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -136,7 +136,9 @@ def _load_settings(folder: Path) -> Flat:
     path = folder / CONFIG_FILE
     if not path.exists():
         raise UsageError(f"{folder} has metrics but no {CONFIG_FILE}")
-    settings = flatten(with_added_settings(read_toml(path)))
+    tree = read_toml(path)
+    require_training_config(tree, path)
+    settings = flatten(with_added_settings(tree))
     if not _REQUIRED_SETTINGS.issubset(settings):
         raise UsageError(f"{path} is incomplete: it is not as es-train writes it")
     del settings[VERSION_KEY]

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,11 @@ from es_engine.policies.policy_set import PolicySet
 from es_engine.references import reference_to
 from es_engine.rollouts.evaluation import Evaluation, evaluate
 from es_engine.rollouts.worker import RolloutWorker
+from es_engine.search.folder import CONFIG_FILE, POLICY_FILE
 from es_engine.storage import Tree, keys
-from es_engine.training.config.schema import Settings, flatten, validate
+from es_engine.training.config.files import read_toml, require_training_config
+from es_engine.training.config.schema import Settings, flatten
+from es_engine.training.config.validate import validate
 from es_engine.training.problem import Problem, env_factory_of, problem_for
 
 MOST_EPISODES = 1_000_000
@@ -68,6 +72,7 @@ class EvaluationReport:
 
 def load_problem(path: str | os.PathLike[str], env: Any = None, env_args: dict[str, Any] | None = None) -> Problem:
     """The policy in a run folder or file, with its own environment or with `env`, and with any further `env_args`."""
+    _refuse_minimize_folder(Path(path).expanduser())
     tree = read_policy_file(path)
     settings = validate(flatten(tree["settings"]))
     make_env = None
@@ -79,6 +84,13 @@ def load_problem(path: str | os.PathLike[str], env: Any = None, env_args: dict[s
     settings = _with_env(settings, env or settings.env, env_args or {})
     env_factory = env_factory_of(settings, tuple(tree["folders"]), make_env)
     return problem_for(PolicySet.from_tree(tree[keys.POLICIES]), settings, env_factory)
+
+
+def _refuse_minimize_folder(folder: Path) -> None:
+    """The folder of `es.minimize` looks like a run that has saved no policy yet. Its config says what it is."""
+    config_file = folder / CONFIG_FILE
+    if os.path.isfile(config_file) and not os.path.exists(folder / POLICY_FILE):
+        require_training_config(read_toml(config_file), config_file)
 
 
 def _with_env(settings: Settings, env: str, env_args: dict[str, Any]) -> Settings:

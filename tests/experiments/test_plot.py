@@ -149,6 +149,7 @@ def test_labels_are_not_read_as_matplotlib_markup():
         ("config.toml", None),
         ("config.toml", ""),
         ("config.toml", 'env = "Toy'),
+        ("config.toml", "optimizer = 3"),
     ],
 )
 def test_a_half_written_run_is_named_and_does_not_spoil_the_others(file, content):

@@ -1,6 +1,7 @@
 """`es.tune` and `es-tune`, mostly on the environments of dials.py."""
 
 import functools
+import re
 import tomllib
 from pathlib import Path
 
@@ -45,7 +46,9 @@ def test_a_study_finds_the_best_prunes_the_rest_and_leaves_settings_to_train_wit
     assert study.score == pytest.approx(max(trial["score"] for trial in study.trials))
     assert study.score > -1
     assert Path("study/study.png").read_bytes().startswith(b"\x89PNG")
-    assert "es-train study/best.toml --seed 35" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert "es-train study/best.toml --seed 35" in output
+    assert re.search(r"^note .*target_return", output, re.MULTILINE)
 
     run = es.train("study/best.toml", seed=7, quiet=True)
     assert run.settings["env_args"] == {name: study.best[f"env_args.{name}"] for name in ("dial", "good_episodes")}

@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 
 from es_engine.experiments.tables import setting_name, setting_text, text_table
-from es_engine.experiments.tuning.config import BEST_FILE, PICTURE_FILE, StudyConfig
+from es_engine.experiments.tuning.config import BEST_FILE, PLOT_FILE, StudyConfig
 from es_engine.experiments.tuning.space import Choices, Range
 from es_engine.experiments.tuning.trials import Trial, best_trial, ranking, searched_settings
 from es_engine.quantities import counted
@@ -33,6 +33,7 @@ def header(config: StudyConfig, trials: list[Trial], ranks: int) -> str:
     if trials:
         folder += f", resuming with {len(ranking(trials)):,} trials done"
     rows.append(("folder", folder))
+    rows += [("note", note) for note in config.notes]
     return "\n".join(f"{label:<10} {text}" for label, text in rows)
 
 
@@ -60,7 +61,7 @@ def summary(config: StudyConfig, trials: list[Trial]) -> str:
     if best is not None:
         best_file = shlex.quote(str(config.folder / BEST_FILE))
         unused_seed = config.trial_seeds(len(trials)).start
-        lines.append(f"The best is trial {best.number}. The plot is {config.folder / PICTURE_FILE}")
+        lines.append(f"The best is trial {best.number}. The plot is {config.folder / PLOT_FILE}")
         lines.append(f"Its score includes luck, so try it on a new seed: es-train {best_file} --seed {unused_seed}")
     return "\n".join(lines)
 

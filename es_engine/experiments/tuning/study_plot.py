@@ -6,7 +6,7 @@ from typing import Any
 
 from es_engine.experiments.plots import figures
 from es_engine.experiments.tables import setting_name, setting_text
-from es_engine.experiments.tuning.config import PICTURE_FILE, StudyConfig
+from es_engine.experiments.tuning.config import PLOT_FILE, StudyConfig
 from es_engine.experiments.tuning.space import Choices, Range
 from es_engine.experiments.tuning.trials import Trial, best_trial, searched_settings
 
@@ -51,7 +51,7 @@ def save_study_plot(config: StudyConfig, trials: list[Trial]) -> None:
             figures.number_ticks(axes.yaxis)
         figure.suptitle(setting_text(config.first["env"]))
         figures.legend_below(figure, legend)
-        figures.save(figure, config.folder / PICTURE_FILE)
+        figures.save(figure, config.folder / PLOT_FILE)
 
 
 def _scores_by_kind(trials: list[Trial]) -> _ScoresByKind:

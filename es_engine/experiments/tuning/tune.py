@@ -77,6 +77,6 @@ def _tune_on_master(
 
 
 def _is_study_folder(target: object) -> bool:
-    from es_engine.experiments.tuning.config import DESIGN_FILE
+    from es_engine.experiments.tuning.config import STUDY_FILE
 
-    return isinstance(target, str | os.PathLike) and os.path.isfile(Path(target, DESIGN_FILE).expanduser())
+    return isinstance(target, str | os.PathLike) and os.path.isfile(Path(target, STUDY_FILE).expanduser())

@@ -1,0 +1,27 @@
+"""The tools for training runs, when they are given the folder of `es.minimize`."""
+
+import numpy as np
+import pytest
+
+import es_engine as es
+
+WHAT_IT_IS = "runs/sphere holds a search of es.minimize"
+
+
+@pytest.fixture(autouse=True)
+def _minimize_folder(_in_own_folder):
+    es.minimize(lambda x: x @ x, np.ones(3), generations=2, out="runs/sphere")
+
+
+@pytest.mark.parametrize("program", ["es-plot", "es-eval", "es-check"])
+def test_a_command_says_what_the_folder_is(cli, program):
+    done = cli(program, "runs/sphere", status=2)
+    assert WHAT_IT_IS in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_the_training_runs_beside_it_are_still_plotted():
+    es.train("CartPole-v1", algorithm="ars", population=2, generations=1, out="runs/cartpole", quiet=True)
+    with pytest.warns(RuntimeWarning, match=WHAT_IT_IS):
+        figure = es.plot("runs", quiet=True)
+    assert figure.get_suptitle().startswith("CartPole-v1")
