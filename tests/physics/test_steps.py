@@ -5,7 +5,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from es_engine.rollouts.simd.agreement import Steps, random_steps, simulated_results, step_errors
+from es_engine.rollouts.simd.agreement import RecordedSteps, random_steps, simulated_results, step_errors
 from es_engine.rollouts.simd.choice import simd_fallback_reason
 from es_engine.rollouts.simd.task import SimdTask
 from es_native.physics import body_contacts, compiler, solver
@@ -130,7 +130,7 @@ def test_every_width_and_every_order_gives_the_same_bits(seed, random_model, mod
     expected = simulated_results(task, steps, 8)
     order = np.random.default_rng(0).permutation(100)
     for width in (4, 8, 16):
-        shuffled = simulated_results(task, Steps(*(column[order] for column in steps)), width)
+        shuffled = simulated_results(task, RecordedSteps(*(column[order] for column in steps)), width)
         assert shuffled.tobytes() == expected[order].tobytes()
 
 
@@ -150,7 +150,7 @@ def test_a_lane_with_too_many_contacts_fails_alone(monkeypatch, uncached, model_
         </mujoco>""")
     task = SimdTask(any_robot(path, include_qfrc_actuator_in_observation=False))
     coordinates = np.array([[0, 0, 0.1, 0, 0, 0], [0.1, 0, 0.19, 0, 0, 0]])  # on both spheres, and on one
-    rewards = simulated_results(task, Steps(coordinates, np.zeros((2, 1)), np.zeros(2)), 8)[:, -2]
+    rewards = simulated_results(task, RecordedSteps(coordinates, np.zeros((2, 1)), np.zeros(2)), 8)[:, -2]
     assert np.isnan(rewards).tolist() == [True, False]
 
 
@@ -201,5 +201,5 @@ def test_capsules_whose_axes_cross_are_pushed_across_them(model_file):
 def test_a_wheel_that_has_turned_for_long_still_turns_slowly():
     task = SimdTask(gymnasium.make("Reacher-v5"))
     coordinates = np.array([[turns * 2 * np.pi, 0, 0, 0, 0.01, 0, 0, 0] for turns in (0, 2000)])
-    sines = simulated_results(task, Steps(coordinates, np.zeros((2, 2)), np.zeros(2)), 8)[:, 2]
+    sines = simulated_results(task, RecordedSteps(coordinates, np.zeros((2, 2)), np.zeros(2)), 8)[:, 2]
     assert sines == pytest.approx(2e-4, rel=0.02)

@@ -6,7 +6,7 @@ import pytest
 
 import es_engine as es
 from es_engine.rollouts.simd import support
-from es_engine.rollouts.simd.support import obstacles
+from es_engine.rollouts.simd.support import missing_features
 
 ROBOT = """
 <mujoco>
@@ -64,7 +64,7 @@ def model_with(**parts):
     ],
 )
 def test_a_feature_that_is_not_implemented_is_named(parts, cause):
-    assert cause in ", ".join(obstacles(model_with(**parts)))
+    assert cause in ", ".join(missing_features(model_with(**parts)))
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_feature_that_is_not_implemented_is_named(parts, cause):
     ],
 )
 def test_what_cannot_affect_the_motion_is_no_obstacle(parts):
-    assert obstacles(model_with(**parts)) == []
+    assert missing_features(model_with(**parts)) == []
 
 
 def test_a_field_that_mujoco_adds_later_is_not_ignored():
@@ -92,8 +92,8 @@ def test_a_field_that_mujoco_adds_later_is_not_ignored():
         def __dir__(self):
             return [*dir(self._model), "body_magnetism"]
 
-    assert obstacles(Later([0.0, 0.0])) == []
-    assert obstacles(Later([0.0, 2.0])) == ["body_magnetism"]
+    assert missing_features(Later([0.0, 0.0])) == []
+    assert missing_features(Later([0.0, 2.0])) == ["body_magnetism"]
 
 
 def test_auto_falls_back_with_one_line_and_simd_refuses(edited, capsys):

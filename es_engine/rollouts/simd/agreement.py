@@ -17,7 +17,7 @@ _LEAST_STD = 0.02  # or the rounding of an entry that never varies would count
 _AGREEING = 0.9  # the share of steps that must be within it. A contact that only just begins can upset the others
 
 
-class Steps(NamedTuple):
+class RecordedSteps(NamedTuple):
     """A row for each step."""
 
     coordinates: Array  # qpos and qvel before it
@@ -39,7 +39,7 @@ def disagreement(env: Any, task: SimdTask, width: int) -> str | None:
     )
 
 
-def random_steps(env: Any, count: int, episode_steps: int = _STEPS, seed: int = 0) -> Steps:
+def random_steps(env: Any, count: int, episode_steps: int = _STEPS, seed: int = 0) -> RecordedSteps:
     """Steps of random play in MuJoCo, which go on after a fall. Unstable ones are left out."""
     robot = env.unwrapped
     robot.action_space.seed(seed)
@@ -62,10 +62,10 @@ def random_steps(env: Any, count: int, episode_steps: int = _STEPS, seed: int = 
             is_sound = False
         if is_sound:
             rows.append((coordinates, action, [*observation, reward, terminated]))
-    return Steps(*(np.array([row[column] for row in rows], np.float64) for column in range(3)))
+    return RecordedSteps(*(np.array([row[column] for row in rows], np.float64) for column in range(3)))
 
 
-def simulated_results(task: SimdTask, steps: Steps, width: int) -> Array:
+def simulated_results(task: SimdTask, steps: RecordedSteps, width: int) -> Array:
     count = len(steps.results)
     robots = task.simulator(count, width)
     observations = np.zeros((count, len(task.program.task.observation)))

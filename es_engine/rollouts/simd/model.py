@@ -8,6 +8,7 @@ import mujoco
 from es_engine.rollouts.simd.pairs import colliding_geoms, pair_parameters
 from es_native.physics.model import (
     Body,
+    FloatRange,
     Floats,
     Geom,
     Integrator,
@@ -16,13 +17,12 @@ from es_native.physics.model import (
     Model,
     Motor,
     Pair,
-    Range,
     Site,
     Softness,
 )
 
 JOINT_TYPES = {
-    int(mujoco.mjtJoint.mjJNT_FREE): JointType.MUTABLE_ON_RESUME,
+    int(mujoco.mjtJoint.mjJNT_FREE): JointType.FREE,
     int(mujoco.mjtJoint.mjJNT_SLIDE): JointType.SLIDE,
     int(mujoco.mjtJoint.mjJNT_HINGE): JointType.HINGE,
 }
@@ -33,7 +33,7 @@ INTEGRATORS = {
 
 
 def read_model(model: Any) -> Model:
-    """`model` must have passed `support.obstacles`."""
+    """`model` must have passed `support.missing_features`."""
     options = model.opt
     return Model(
         bodies=tuple(_body(model, index) for index in range(model.nbody)),
@@ -69,7 +69,7 @@ def _body(model: Any, index: int) -> Body:
 def _joint(model: Any, index: int) -> Joint:
     qpos, dof = int(model.jnt_qposadr[index]), int(model.jnt_dofadr[index])
     kind = JOINT_TYPES[model.jnt_type[index]]
-    is_limited = model.jnt_limited[index] and kind != JointType.MUTABLE_ON_RESUME
+    is_limited = model.jnt_limited[index] and kind != JointType.FREE
     softness = Softness(
         solref=_floats(model.jnt_solref[index]),
         solimp=_floats(model.jnt_solimp[index]),
@@ -126,7 +126,7 @@ def _motor(model: Any, index: int) -> Motor:
     )
 
 
-def _range(is_limited: Any, bounds: Any) -> Range:
+def _range(is_limited: Any, bounds: Any) -> FloatRange:
     return (float(bounds[0]), float(bounds[1])) if is_limited else (-math.inf, math.inf)
 
 

@@ -18,7 +18,7 @@ _FRICTION_RULES = (max, lambda a, b: math.sqrt(a * b), min)  # by the option `fr
 _SERIES = 1  # of the option `solmix`
 
 
-class Parameters(NamedTuple):
+class ContactParameters(NamedTuple):
     condim: int
     friction: float
     solref: Array
@@ -42,14 +42,14 @@ def colliding_geoms(model: Any) -> Iterator[tuple[int, int]]:
                 yield (first, second) if model.geom_type[first] <= model.geom_type[second] else (second, first)
 
 
-def pair_parameters(model: Any, first: int, second: int) -> Parameters:
+def pair_parameters(model: Any, first: int, second: int) -> ContactParameters:
     if model.geom_priority[first] != model.geom_priority[second]:
         return _own_parameters(model, max(first, second, key=lambda geom: model.geom_priority[geom]))
     a, b = _own_parameters(model, first), _own_parameters(model, second)
     condim = max(a.condim, b.condim)
     friction = _FRICTION_RULES[getattr(model.opt, "fricmix", 0)](a.friction, b.friction)
     if getattr(model.opt, "solmix", 0) == _SERIES:
-        return Parameters(
+        return ContactParameters(
             condim, friction, _solref_in_series(a.solref, b.solref), _solimp_in_series(a.solimp, b.solimp)
         )
 
@@ -59,13 +59,13 @@ def pair_parameters(model: Any, first: int, second: int) -> Parameters:
         share = weights[0] / weights.sum()
     solimp = share * a.solimp + (1 - share) * b.solimp
     if a.solref[0] > 0 and b.solref[0] > 0:
-        return Parameters(condim, friction, share * a.solref + (1 - share) * b.solref, solimp)
-    return Parameters(condim, friction, np.minimum(a.solref, b.solref), solimp)
+        return ContactParameters(condim, friction, share * a.solref + (1 - share) * b.solref, solimp)
+    return ContactParameters(condim, friction, np.minimum(a.solref, b.solref), solimp)
 
 
-def _own_parameters(model: Any, geom: int) -> Parameters:
+def _own_parameters(model: Any, geom: int) -> ContactParameters:
     friction = max(float(model.geom_friction[geom, 0]), _LEAST_FRICTION)
-    return Parameters(int(model.geom_condim[geom]), friction, model.geom_solref[geom], model.geom_solimp[geom])
+    return ContactParameters(int(model.geom_condim[geom]), friction, model.geom_solref[geom], model.geom_solimp[geom])
 
 
 def _solref_in_series(a: Array, b: Array) -> Array:

@@ -66,7 +66,7 @@ _FEATURES = {  # the words of a model file for the commonest fields that are not
 _SHAPES = {int(mujoco.mjtGeom.mjGEOM_PLANE), int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)}
 
 
-def obstacles(model: Any) -> list[str]:
+def missing_features(model: Any) -> list[str]:
     """What the model has and the simulator lacks."""
     if not 0 < model.nv <= MOST_DOFS:
         return [f"{model.nv:,} degrees of freedom (the limit is {MOST_DOFS})"]

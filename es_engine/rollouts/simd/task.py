@@ -12,7 +12,7 @@ from es_native.physics.compiler import this_processor
 from es_native.physics.fields import FIELDS
 from es_native.physics.program import Program
 from es_native.physics.simulator import Simulator
-from es_native.physics.task import Probe, Source, Task, Term
+from es_native.physics.task import Probe, ProbeSource, RewardTerm, TaskSpec
 from es_native.physics.tracing import Kind
 
 
@@ -26,10 +26,10 @@ class SimdTask:
         if not this_processor().is_supported:
             raise NotCompiled("this processor has neither AVX2 nor NEON")
         from es_engine.rollouts.simd.model import read_model  # these two import MuJoCo
-        from es_engine.rollouts.simd.support import obstacles
+        from es_engine.rollouts.simd.support import missing_features
 
         robot, description = env.unwrapped, task.description
-        if lacking := obstacles(robot.model):
+        if lacking := missing_features(robot.model):
             raise NotCompiled(f"the model has {', '.join(lacking)}")
         if not description.start:
             raise NotCompiled("only Gymnasium can draw this task's starts")
@@ -40,10 +40,10 @@ class SimdTask:
             for index, address in enumerate(addresses(getattr(robot.data, name)))
         }
         terms = [
-            Term(term.kind, self._probes([term.read], term.weights), float(term.scale), _range(term.bounds))
+            RewardTerm(term.kind, self._probes([term.read], term.weights), float(term.scale), _range(term.bounds))
             for term in description.terms
         ]
-        rules = Task(
+        rules = TaskSpec(
             frame_skip=int(robot.frame_skip),
             observation=self._probes(description.observation),
             terms=tuple(terms),
@@ -69,7 +69,7 @@ class SimdTask:
                 probes.append(Probe(source, minus, read.function, _range(read.bounds), float(weight)))
         return tuple(probes)
 
-    def _sources_of(self, view: Any) -> list[Source]:
+    def _sources_of(self, view: Any) -> list[ProbeSource]:
         """A description holds views into MuJoCo's data, and arrays of constants."""
         entries = zip(addresses(view), view.ravel().tolist(), strict=True)
         return [self._sources.get(address, constant) for address, constant in entries]

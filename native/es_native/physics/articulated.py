@@ -9,19 +9,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from es_native.physics.dynamics import Dynamics
+from es_native.physics.dynamics import TreeDynamics
 from es_native.physics.model import WORLD, Model
-from es_native.physics.spatial import Array, symmetric, zeros
+from es_native.physics.spatial import TracedArray, symmetric, zeros
 
 
 @dataclass(frozen=True)
 class Accelerations:
-    joints: Array  # by degree of freedom
-    bodies: list[Array]  # the part that is due to `joints`
+    joints: TracedArray  # by degree of freedom
+    bodies: list[TracedArray]  # the part that is due to `joints`
 
 
 class Factorisation:
-    def __init__(self, model: Model, axes: list[Array], dynamics: Dynamics) -> None:
+    def __init__(self, model: Model, axes: list[TracedArray], dynamics: TreeDynamics) -> None:
         """Work from the leaves to the root. Each joint passes on the inertia that its own motion does not absorb."""
         self._model = model
         self._axes = axes
@@ -40,7 +40,7 @@ class Factorisation:
             if parent != WORLD:
                 inertias[parent] = inertias[parent] + inertia
 
-    def inward(self, joint_forces: Array, bias_forces: dict[int, Array] | None = None) -> Array:
+    def inward(self, joint_forces: TracedArray, bias_forces: dict[int, TracedArray] | None = None) -> TracedArray:
         """y: the force on each joint, while the joints further out yield freely."""
         model = self._model
         forces = dict(bias_forces or dict.fromkeys(model.links, zeros(6)))
@@ -55,7 +55,7 @@ class Factorisation:
                 forces[parent] = forces[parent] + force
         return net
 
-    def outward(self, unsupported: Array) -> Accelerations:
+    def outward(self, unsupported: TracedArray) -> Accelerations:
         """From D⁻¹ y, which is each joint's acceleration if its parent had none."""
         joints = zeros(self._model.nv)
         bodies = [zeros(6)]

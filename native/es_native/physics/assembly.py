@@ -12,7 +12,7 @@ import numpy as np
 from es_native.addresses import CACHE_LINE
 from es_native.physics.scheduling import inputs, scheduled
 from es_native.physics.simplification import simplified, traced_operands
-from es_native.physics.tracing import Kind, Trace, Value, Variable
+from es_native.physics.tracing import Kind, Trace, TracedValue, Variable
 
 FUNCTION = "step"  # void step(void *memory)
 MEMORY_BYTES = "memory_bytes"  # a constant of 64 bits: the size of the table and of all persistent variables
@@ -25,10 +25,10 @@ _PREDICATES = {"less": "fcmp olt", "equal": "fcmp oeq"}
 
 def assembly(trace: Trace, width: int, rows: int) -> str:
     """The text of a module. The table has so many `rows`."""
-    return _Writer(width, rows).module(scheduled(simplified(trace)))
+    return _AssemblyWriter(width, rows).module(scheduled(simplified(trace)))
 
 
-class _Writer:
+class _AssemblyWriter:
     def __init__(self, width: int, rows: int) -> None:
         self._width = width
         self._types = {
@@ -48,12 +48,12 @@ class _Writer:
         }
         self._ends = {"%memory": rows * self._sizes[Kind.DOUBLE], "%stack": 0}
         self._offsets: dict[Variable, int] = {}
-        self._saved: dict[Value, Variable] = {}  # the values that outlive their block
-        self._names: dict[Value, str] = {}  # of the values that this block has
+        self._saved: dict[TracedValue, Variable] = {}  # the values that outlive their block
+        self._names: dict[TracedValue, str] = {}  # of the values that this block has
         self._lines: list[str] = []
         self._declarations: set[str] = set()
 
-    def module(self, instructions: list[Value]) -> str:
+    def module(self, instructions: list[TracedValue]) -> str:
         for instruction in instructions:
             for source in inputs(instruction):
                 if source.block != instruction.block:
@@ -72,7 +72,7 @@ class _Writer:
             ]
         )
 
-    def _write(self, instruction: Value) -> None:
+    def _write(self, instruction: TracedValue) -> None:
         operands = instruction.operands
         match instruction.operation:
             case "label":
@@ -88,7 +88,7 @@ class _Writer:
                 if instruction in self._saved:
                     self._store(self._saved[instruction], 0, self._names[instruction])
 
-    def _result(self, instruction: Value) -> str:
+    def _result(self, instruction: TracedValue) -> str:
         operation, kind, operands = instruction.operation, instruction.kind, instruction.operands
         if operation == "load":
             return self._load(*operands)
@@ -118,7 +118,7 @@ class _Writer:
         return self._emit(f"{opcode} {first}, {self._name(operands[1], source)}")
 
     def _name(self, operand: Any, kind: Kind) -> str:
-        if not isinstance(operand, Value):
+        if not isinstance(operand, TracedValue):
             return self._number(operand, kind)
         if operand.operation == "negate":
             return self._signed(self._name(operand.operands[0], kind), kind, -1)
@@ -171,7 +171,7 @@ class _Writer:
         elif variable not in self._offsets:
             self._offsets[variable] = self._ends[base] + -self._ends[base] % alignment
             self._ends[base] = self._offsets[variable] + size * variable.length
-        if isinstance(index, Value):
+        if isinstance(index, TracedValue):
             base = self._emit(f"getelementptr inbounds [{size} x i8], ptr {base}, {self._typed(index, Kind.INDEX)}")
         pointer = self._emit(f"getelementptr inbounds i8, ptr {base}, i64 {self._offsets[variable]}")
         return f"ptr {pointer}, align {alignment}"

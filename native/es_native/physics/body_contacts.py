@@ -9,13 +9,13 @@ from typing import Any
 
 from es_native.physics.articulated import Accelerations, Factorisation
 from es_native.physics.collisions import Contact
-from es_native.physics.constraints import Row, contact_rows
+from es_native.physics.constraints import ConstraintRow, contact_rows
 from es_native.physics.kinematics import Kinematics
 from es_native.physics.model import Model, Pair
-from es_native.physics.pivoting import Lanes, Pivoting
+from es_native.physics.pivoting import LaneMasks, Pivoting
 from es_native.physics.proximity import find_contacts
-from es_native.physics.spatial import Array, array, choose, force_at, motion_at, narrowed, zeros
-from es_native.physics.tracing import Kind, Trace, Value, Variable, Variables, any_lane, equal, where
+from es_native.physics.spatial import TracedArray, array, choose, force_at, motion_at, narrowed, zeros
+from es_native.physics.tracing import Kind, Trace, TracedValue, Variable, Variables, any_lane, equal, where
 
 MOST_ROWS = 257  # in one lane. An odd number spreads the arrays over the sets of the cache
 _ROWS_A_PAIR = 8  # at most: two contacts, with four edges each
@@ -28,7 +28,7 @@ _REFERENCE, _WEIGHT, _FIRST_BODY, _SECOND_BODY, _NAME, _RECORD_SIZE = range(6, 1
 class BodyContacts:
     """The contacts between spheres and capsules. Points are measured from the origin of the first tree."""
 
-    def __init__(self, trace: Trace, model: Model, kinematics: Kinematics, lanes: Lanes) -> None:
+    def __init__(self, trace: Trace, model: Model, kinematics: Kinematics, lanes: LaneMasks) -> None:
         self._trace = trace
         self._model = model
         self._kinematics = kinematics
@@ -51,7 +51,7 @@ class BodyContacts:
         self._slack = Variable(trace, Kind.MASK, MOST_ROWS, persistent=True)
         self._prepare_slots(lanes)
 
-    def applied_to(self, factorisation: Factorisation, unsupported: Array) -> Array:
+    def applied_to(self, factorisation: Factorisation, unsupported: TracedArray) -> TracedArray:
         """Correct the tree's D⁻¹ y for the rows that push. See `articulated` for the terms."""
         trace = self._trace
         solution = trace.variables(unsupported)
@@ -69,7 +69,7 @@ class BodyContacts:
             solution.add(response.get() * (mass * (row.reference - force @ solution.get())))
             responses.set(response.get(), slot)
             masses.set(mass, slot)
-        result: Array = solution.get()
+        result: TracedArray = solution.get()
         return result
 
     def correct(self, pivoting: Pivoting, accelerations: Accelerations) -> None:
@@ -85,7 +85,7 @@ class BodyContacts:
             for body, total in enumerate(totals):
                 total.add(self._unit_force(record, body) * (size * _side(record, range(body, body + 1))))
 
-    def _add_contact(self, pair: Pair, contact: Contact, touches: Value) -> None:
+    def _add_contact(self, pair: Pair, contact: Contact, touches: TracedValue) -> None:
         bodies = [pair.first.body, pair.second.body]
         first, second = (
             motion_at(self._from_tree(contact.point, body), self._kinematics.velocities[body]) for body in bodies
@@ -114,7 +114,7 @@ class BodyContacts:
                 place.set(place.get() + 1)
             self._counts.set(self._counts.get() + where(has_row, 1.0, 0.0))
 
-    def _prepare_slots(self, lanes: Lanes) -> None:
+    def _prepare_slots(self, lanes: LaneMasks) -> None:
         """Work out each slot's Jacobian, and keep its guess if it held the same row in the last pass."""
         trace = self._trace
         last_names = Variable(trace, trace.real, MOST_ROWS, persistent=True)
@@ -136,17 +136,17 @@ class BodyContacts:
             place.set(place.get() + 1)
         last_counts.set(self._counts.get())
 
-    def _row(self, slot: Value) -> Row:
+    def _row(self, slot: TracedValue) -> ConstraintRow:
         record = self._records.get(slot)
-        return Row(self._jacobians.get(slot), record[_REFERENCE], record[_WEIGHT])
+        return ConstraintRow(self._jacobians.get(slot), record[_REFERENCE], record[_WEIGHT])
 
-    def _shortfall(self, slot: Value, accelerations: Accelerations) -> Any:
+    def _shortfall(self, slot: TracedValue, accelerations: Accelerations) -> Any:
         return self._row(slot).shortfall(accelerations.joints)
 
-    def _unit_force(self, record: Array, body: int) -> Array:
+    def _unit_force(self, record: TracedArray, body: int) -> TracedArray:
         return force_at(self._from_tree(record[_POINT], body), record[_DIRECTION])
 
-    def _from_tree(self, point: Array, body: int) -> Array:
+    def _from_tree(self, point: TracedArray, body: int) -> TracedArray:
         """The point, measured from the origin of a body's own tree."""
         return array(point + narrowed(self._origin - self._kinematics.frames[body].origin))
 
@@ -154,7 +154,7 @@ class BodyContacts:
         return Variables(self._trace, [self._trace.real] * size, length)
 
 
-def _side(record: Array, bodies: range) -> Any:
+def _side(record: TracedArray, bodies: range) -> Any:
     """1 if the row pushes these bodies along its direction, -1 if against it, and 0 if it does neither or both."""
     middle = (bodies[0] + bodies[-1]) / 2
     first, second = (abs(record[entry] - middle) < len(bodies) / 2 for entry in (_FIRST_BODY, _SECOND_BODY))

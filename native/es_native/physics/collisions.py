@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from es_native.physics.elementary import clip, maximum
-from es_native.physics.kinematics import Frame
+from es_native.physics.kinematics import BodyFrame
 from es_native.physics.model import Geom, Pair
-from es_native.physics.spatial import TINY, Array, array, choose, cross, length, narrowed, normalised
+from es_native.physics.spatial import TINY, TracedArray, array, choose, cross, length, narrowed, normalised
 from es_native.physics.tracing import is_zero, narrow
 
 _PARALLEL = 1e-12  # the squared sine of an angle that counts as none
@@ -20,39 +20,39 @@ _COINCIDENT = 1e-5  # of the radii: a distance that is only rounding
 @dataclass(frozen=True)
 class Contact:
     distance: Any  # between the surfaces; negative if they overlap
-    point: Array  # midway between them
-    normal: Array  # from the first geom to the second
-    tangent: Array  # one of the two along which the pyramid of friction has its edges
+    point: TracedArray  # midway between them
+    normal: TracedArray  # from the first geom to the second
+    tangent: TracedArray  # one of the two along which the pyramid of friction has its edges
 
 
 @dataclass(frozen=True)
 class Segment:
-    centre: Array
-    axis: Array
+    centre: TracedArray
+    axis: TracedArray
     half_length: float
 
-    def point(self, along: Any) -> Array:
-        point: Array = self.centre + self.axis * along
+    def point(self, along: Any) -> TracedArray:
+        point: TracedArray = self.centre + self.axis * along
         return point
 
-    def nearest(self, point: Array) -> Array:
+    def nearest(self, point: TracedArray) -> TracedArray:
         return self.point(clip((point - self.centre) @ self.axis, -self.half_length, self.half_length))
 
     @property
-    def ends(self) -> list[Array]:
+    def ends(self) -> list[TracedArray]:
         """Both, or the one of a sphere."""
         if not self.half_length:
             return [self.centre]
         return [self.point(self.half_length), self.point(-self.half_length)]
 
 
-def segment(geom: Geom, frame: Frame, origin: Array) -> Segment:
+def segment(geom: Geom, frame: BodyFrame, origin: TracedArray) -> Segment:
     """The geom's segment, measured from `origin`."""
     centre = narrowed(frame.origin - origin) + frame.point(geom.position)
     return Segment(centre, frame.axes(geom.quaternion)[:, 2], geom.half_length)
 
 
-def plane_contacts(pair: Pair, frames: list[Frame]) -> list[Contact]:
+def plane_contacts(pair: Pair, frames: list[BodyFrame]) -> list[Contact]:
     """One for each end of the second geom, measured from the origin of its tree."""
     plane, geom = pair.first, pair.second
     ground, frame = frames[plane.body], frames[geom.body]
@@ -68,7 +68,7 @@ def plane_contacts(pair: Pair, frames: list[Frame]) -> list[Contact]:
     return contacts
 
 
-def nearest_points(first: Segment, second: Segment) -> tuple[Array, Array]:
+def nearest_points(first: Segment, second: Segment) -> tuple[TracedArray, TracedArray]:
     if not first.half_length:
         return first.centre, second.nearest(first.centre)
     if not second.half_length:
@@ -90,18 +90,18 @@ def are_parallel(first: Segment, second: Segment) -> bool:
     return bool(first.half_length and second.half_length) and all(map(is_zero, cross(first.axis, second.axis)))
 
 
-def parallel_points(first: Segment, second: Segment) -> list[tuple[Array, Array]]:
+def parallel_points(first: Segment, second: Segment) -> list[tuple[TracedArray, TracedArray]]:
     """Parallel capsules touch along a line, and have a contact at each end of it."""
     points = [first.nearest(end) for end in second.ends]
     return [(point, second.nearest(point)) for point in points]
 
 
-def surface_distance(pair: Pair, first: Array, second: Array) -> Any:
+def surface_distance(pair: Pair, first: TracedArray, second: TracedArray) -> Any:
     """Between the spheres around a point of each segment."""
     return length(second - first) - (pair.first.radius + pair.second.radius)
 
 
-def sphere_contact(pair: Pair, first: Array, second: Array, across: Array) -> Contact:
+def sphere_contact(pair: Pair, first: TracedArray, second: TracedArray, across: TracedArray) -> Contact:
     """The contact of those spheres. If their centres coincide, its normal is `across` the two geoms' axes."""
     distance = surface_distance(pair, first, second)
     coincide = length(second - first) < _COINCIDENT * (pair.first.radius + pair.second.radius)
@@ -111,13 +111,13 @@ def sphere_contact(pair: Pair, first: Array, second: Array, across: Array) -> Co
     return Contact(distance, point, normal, _default_tangent(normal))
 
 
-def _default_tangent(normal: Array) -> Array:
+def _default_tangent(normal: TracedArray) -> TracedArray:
     """MuJoCo's choice: towards the y axis, or towards z where the normal is near y."""
     guess = choose(abs(normal[1]) < 0.5, [0.0, 1.0, 0.0], [0.0, 0.0, 1.0])
     return normalised(guess - normal * (guess @ normal))
 
 
-def _tangent_along(axis: Array, normal: Array) -> Array:
+def _tangent_along(axis: TracedArray, normal: TracedArray) -> TracedArray:
     """The axis of a capsule, projected on a plane."""
     first = _default_tangent(normal)
     second = cross(normal, first)
@@ -125,5 +125,5 @@ def _tangent_along(axis: Array, normal: Array) -> Array:
     if any(map(is_zero, shadow)):  # a quarter turn gives the same pyramid
         return first
     shadow = choose(shadow @ shadow < TINY, [1.0, 0.0], normalised(shadow))
-    tangent: Array = first * shadow[0] + second * shadow[1]
+    tangent: TracedArray = first * shadow[0] + second * shadow[1]
     return tangent

@@ -40,7 +40,7 @@ class Processor(NamedTuple):
         return f"+{feature}" in self.features.split(",")
 
 
-class Code(NamedTuple):
+class MachineCode(NamedTuple):
     function: int  # its address
     memory_bytes: int  # that it needs for one vector
     engine: Any  # owns the machine code
@@ -56,7 +56,7 @@ def is_cached(program: Program, width: int) -> bool:
 
 
 @functools.cache
-def compiled(program: Program, width: int) -> Code:
+def compiled(program: Program, width: int) -> MachineCode:
     key = _key(program, width)
     code = read_cached(key)
     if code is None:
@@ -73,12 +73,12 @@ def object_code(text: str, processor: Processor) -> bytes:
     return code
 
 
-def load(code: bytes) -> Code:
+def load(code: bytes) -> MachineCode:
     engine = binding.create_mcjit_compiler(_parse(""), _target_machine(this_processor()))
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     memory_bytes = ctypes.c_int64.from_address(engine.get_global_value_address(MEMORY_BYTES)).value
-    return Code(engine.get_function_address(FUNCTION), memory_bytes, engine)
+    return MachineCode(engine.get_function_address(FUNCTION), memory_bytes, engine)
 
 
 def _parse(text: str) -> Any:

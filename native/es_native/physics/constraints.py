@@ -10,7 +10,7 @@ from typing import Any
 from es_native.physics.collisions import Contact
 from es_native.physics.elementary import maximum, minimum, power
 from es_native.physics.model import Joint, Model, Pair, Softness
-from es_native.physics.spatial import Array, array, cross
+from es_native.physics.spatial import TracedArray, array, cross
 from es_native.physics.tracing import is_zero, narrow, where
 
 _LEAST = 1e-15  # MuJoCo's mjMINVAL
@@ -18,17 +18,17 @@ _IMPEDANCE_RANGE = (1e-4, 0.9999)
 
 
 @dataclass(frozen=True)
-class Row:
-    direction: Array  # three entries for a contact, and one for a limit
+class ConstraintRow:
+    direction: TracedArray  # three entries for a contact, and one for a limit
     reference: Any
     weight: Any  # 1 / R in the manual; 0 in lanes where the constraint does not act
 
-    def shortfall(self, acceleration: Array) -> Any:
+    def shortfall(self, acceleration: TracedArray) -> Any:
         """Positive where the row pushes."""
         return self.reference - self.direction @ acceleration
 
-    def force(self, acceleration: Array) -> Array:
-        force: Array = self.direction * (self.weight * maximum(self.shortfall(acceleration), 0.0))
+    def force(self, acceleration: TracedArray) -> TracedArray:
+        force: TracedArray = self.direction * (self.weight * maximum(self.shortfall(acceleration), 0.0))
         return force
 
 
@@ -44,27 +44,27 @@ def limit_distances(joint: Joint, position: Any) -> list[tuple[Any, Any]]:
     return [(minimum(above, below), where(above < below, 1.0, -1.0))]
 
 
-def limit_row(model: Model, joint: Joint, distance: Any, direction: Any, speed: Any, acts: Any) -> Row:
+def limit_row(model: Model, joint: Joint, distance: Any, direction: Any, speed: Any, acts: Any) -> ConstraintRow:
     weight, spring, damping = _response(model, joint.softness, distance, 1.0)
-    return Row(array([direction]), spring - damping * direction * speed, where(acts, weight, 0.0))
+    return ConstraintRow(array([direction]), spring - damping * direction * speed, where(acts, weight, 0.0))
 
 
-def contact_rows(model: Model, pair: Pair, contact: Contact, velocity: Array, acts: Any) -> list[Row]:
+def contact_rows(model: Model, pair: Pair, contact: Contact, velocity: TracedArray, acts: Any) -> list[ConstraintRow]:
     """One row along the normal, or the four edges of a pyramid. `velocity` is the second geom's less the first's."""
     weight, spring, damping = _response(model, pair.softness, contact.distance, edge_compliance(model, pair))
     weight = where(acts, weight, 0.0)
     reference = spring - damping * (contact.normal @ velocity)
     if pair.friction is None:
-        return [Row(contact.normal, reference, weight)]
+        return [ConstraintRow(contact.normal, reference, weight)]
     rows = []
     for tangent in (contact.tangent, cross(contact.normal, contact.tangent)):
         slope = tangent * pair.friction
         sliding = damping * (slope @ velocity)
         if is_zero(tangent @ velocity):  # no joint moves the point that way, so the two edges act as one
-            rows.append(Row(contact.normal, reference, 2 * weight))
+            rows.append(ConstraintRow(contact.normal, reference, 2 * weight))
         else:
-            rows.append(Row(contact.normal + slope, reference - sliding, weight))
-            rows.append(Row(contact.normal - slope, reference + sliding, weight))
+            rows.append(ConstraintRow(contact.normal + slope, reference - sliding, weight))
+            rows.append(ConstraintRow(contact.normal - slope, reference + sliding, weight))
     return rows
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from es_native.physics.elementary import clip
 from es_native.physics.inertia import Inertia
-from es_native.physics.kinematics import Frame, Kinematics
+from es_native.physics.kinematics import BodyFrame, Kinematics
 from es_native.physics.model import WORLD, Body, Model
 from es_native.physics.spatial import (
-    Array,
+    TracedArray,
     array,
     cross,
     force_at,
@@ -27,16 +27,16 @@ _LEAST_MASS = 1e-15  # MuJoCo's mjMINVAL
 
 
 @dataclass(frozen=True)
-class Dynamics:
+class TreeDynamics:
     """The equations of motion of a tree, link by link and joint by joint."""
 
-    inertias: dict[int, Array]  # by link
-    bias_forces: dict[int, Array]  # by link: the force that it needs while no joint accelerates
-    armature: Array  # by degree of freedom
-    joint_forces: Array
+    inertias: dict[int, TracedArray]  # by link
+    bias_forces: dict[int, TracedArray]  # by link: the force that it needs while no joint accelerates
+    armature: TracedArray  # by degree of freedom
+    joint_forces: TracedArray
 
 
-def smooth_dynamics(model: Model, kinematics: Kinematics, qpos: Array, motor_forces: Array) -> Dynamics:
+def smooth_dynamics(model: Model, kinematics: Kinematics, qpos: TracedArray, motor_forces: TracedArray) -> TreeDynamics:
     inertias = {}
     bias_forces = {}
     for link in model.links:
@@ -55,10 +55,10 @@ def smooth_dynamics(model: Model, kinematics: Kinematics, qpos: Array, motor_for
     joint_forces = motor_forces - array(model.damping) * kinematics.speeds
     for joint in model.joints:
         joint_forces[joint.dof] -= joint.stiffness * narrow(qpos[joint.qpos] - joint.spring_reference)
-    return Dynamics(inertias, bias_forces, array(model.armature), joint_forces)
+    return TreeDynamics(inertias, bias_forces, array(model.armature), joint_forces)
 
 
-def motor_forces(model: Model, controls: Array) -> Array:
+def motor_forces(model: Model, controls: TracedArray) -> TracedArray:
     """The force on each degree of freedom."""
     forces = zeros(model.nv)
     for motor, control in zip(model.motors, controls, strict=True):
@@ -69,18 +69,18 @@ def motor_forces(model: Model, controls: Array) -> Array:
     return forces
 
 
-def _newton_euler(inertia: Inertia, frame: Frame, velocity: Array, acceleration: Array) -> Array:
+def _newton_euler(inertia: Inertia, frame: BodyFrame, velocity: TracedArray, acceleration: TracedArray) -> TracedArray:
     """The spatial force that gives a body this spatial acceleration."""
     centre = frame.point(inertia.centre)
     spin = velocity[:3]
     rotational = inertia.rotational(frame)
     force = (motion_at(centre, acceleration) + cross(spin, motion_at(centre, velocity))) * inertia.mass
     torque = rotational @ acceleration[:3] + cross(spin, rotational @ spin)
-    total: Array = force_at(centre, force) + join(torque, zeros(3))
+    total: TracedArray = force_at(centre, force) + join(torque, zeros(3))
     return total
 
 
-def _fluid_force(model: Model, body: Body, frame: Frame, velocity: Array) -> Array:
+def _fluid_force(model: Model, body: Body, frame: BodyFrame, velocity: TracedArray) -> TracedArray:
     """Drag and viscous resistance, on the box that has the body's mass and inertia."""
     if body.mass < _LEAST_MASS:
         return zeros(6)
@@ -99,5 +99,5 @@ def _fluid_force(model: Model, body: Body, frame: Frame, velocity: Array) -> Arr
     angular_drag = 0.5 * model.density * half_sides * (next_sides**4 + last_sides**4)
     force = -linear * (abs(linear) * linear_drag + 6 * math.pi * model.viscosity * radius)
     torque = -angular * (abs(angular) * angular_drag + 8 * math.pi * model.viscosity * radius**3)
-    total: Array = force_at(centre, axes @ force) + join(axes @ torque, zeros(3))
+    total: TracedArray = force_at(centre, axes @ force) + join(axes @ torque, zeros(3))
     return total

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from es_native.physics.tracing import Kind, Value, multiply_add, narrow, nearest_integer, sqrt, where
+from es_native.physics.tracing import Kind, TracedValue, multiply_add, narrow, nearest_integer, sqrt, where
 
 _SERIES_TERMS = {Kind.SINGLE: 6, Kind.DOUBLE: 11}  # of Taylor's series, to reach the rounding error at π/2
 _FRACTION_BITS = {Kind.SINGLE: 24, Kind.DOUBLE: 48}
@@ -28,7 +28,7 @@ def clip(x: Any, low: float, high: float) -> Any:
     return x
 
 
-def sine_and_cosine(angle: Value) -> tuple[Value, Value]:
+def sine_and_cosine(angle: TracedValue) -> tuple[TracedValue, TracedValue]:
     """From those of half the angle, which lies within ±π/2 once whole turns are taken off."""
     turns = nearest_integer(angle / math.tau)
     half = narrow(0.5 * angle - math.pi * turns)
@@ -38,7 +38,7 @@ def sine_and_cosine(angle: Value) -> tuple[Value, Value]:
     return twice_sine * cosine, 1 - twice_sine * sine
 
 
-def sinc_and_cosine(square: Value) -> tuple[Value, Value]:
+def sinc_and_cosine(square: TracedValue) -> tuple[TracedValue, TracedValue]:
     """sin(x) / x and cos(x), given x², for |x| up to π/2."""
     terms = _SERIES_TERMS[square.kind]
     sinc = polynomial([(-1) ** k / math.factorial(2 * k + 1) for k in range(terms)], square)
@@ -48,7 +48,7 @@ def sinc_and_cosine(square: Value) -> tuple[Value, Value]:
 
 def power(x: Any, exponent: float) -> Any:
     """x ** exponent for x from 0 to 1. Each binary digit of the exponent stands for a square or a square root."""
-    if not isinstance(x, Value):
+    if not isinstance(x, TracedValue):
         return abs(x) ** exponent
     result: Any = 1.0
     whole, fraction = divmod(exponent, 1)
@@ -68,7 +68,7 @@ def power(x: Any, exponent: float) -> Any:
     return result
 
 
-def polynomial(coefficients: list[float], x: Value) -> Value:
+def polynomial(coefficients: list[float], x: TracedValue) -> TracedValue:
     """By Horner's rule. The constant term comes first."""
     total = multiply_add(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):

@@ -6,10 +6,10 @@ As in MuJoCo, all but qpos and qvel are those of a step's last pass, and not of 
 import numpy as np
 
 from es_native.physics.inertia import Inertia
-from es_native.physics.kinematics import Frame, in_joint_frames
+from es_native.physics.kinematics import BodyFrame, in_joint_frames
 from es_native.physics.model import WORLD, Model
-from es_native.physics.solver import Solution
-from es_native.physics.spatial import Array, array, cross, join, motion_at, narrowed, zeros
+from es_native.physics.solver import PhysicsSolution
+from es_native.physics.spatial import TracedArray, array, cross, join, motion_at, narrowed, zeros
 from es_native.physics.tracing import Trace
 
 FIELDS = (
@@ -27,7 +27,7 @@ FIELDS = (
 )
 
 
-def derived_fields(trace: Trace, model: Model, solution: Solution) -> dict[str, Array]:
+def derived_fields(trace: Trace, model: Model, solution: PhysicsSolution) -> dict[str, TracedArray]:
     """Those that follow from a solution. What no task reads is dropped from the code."""
     forces = solution.contact_forces(trace)
     frames = solution.kinematics.frames
@@ -55,7 +55,7 @@ def derived_fields(trace: Trace, model: Model, solution: Solution) -> dict[str, 
     }
 
 
-def _centres_of_mass(model: Model, frames: list[Frame]) -> dict[int, Array]:
+def _centres_of_mass(model: Model, frames: list[BodyFrame]) -> dict[int, TracedArray]:
     """For each body, that of its ancestor below the world with all descendants, from the origin of the body's tree."""
     centres = {}
     for root in range(1, len(frames)):
@@ -73,7 +73,7 @@ def _centres_of_mass(model: Model, frames: list[Frame]) -> dict[int, Array]:
     return centres
 
 
-def _constraint_forces(model: Model, solution: Solution, contact_forces: list[Array]) -> Array:
+def _constraint_forces(model: Model, solution: PhysicsSolution, contact_forces: list[TracedArray]) -> TracedArray:
     forces = solution.limits.forces(solution.accelerations)
     for index in model.links:
         total = sum((contact_forces[member] for member in model.subtree(index)), zeros(6))

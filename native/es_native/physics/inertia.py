@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from es_native.physics.kinematics import Frame
+from es_native.physics.kinematics import BodyFrame
 from es_native.physics.model import Body, Floats, Model
-from es_native.physics.spatial import Array, array, point_inertia, quaternion_rotation, symmetric, zeros
+from es_native.physics.spatial import TracedArray, array, point_inertia, quaternion_rotation, symmetric, zeros
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Inertia:
 
     mass: float
     centre: Floats
-    axes: Array  # the principal ones, as columns
+    axes: TracedArray  # the principal ones, as columns
     moments: Floats
 
     @classmethod
@@ -26,12 +26,12 @@ class Inertia:
     @classmethod
     def of_link(cls, model: Model, link: int) -> "Inertia":
         """Of a body together with those that are fixed to it."""
-        frames = {link: Frame(zeros(3), zeros(3), array(np.eye(3)))}
+        frames = {link: BodyFrame(zeros(3), zeros(3), array(np.eye(3)))}
         for index in model.subtree(link)[1:]:
             body = model.bodies[index]
             if model.link_of(index) == link:
                 parent = frames[body.parent]
-                frames[index] = Frame(zeros(3), parent.point(body.position), parent.axes(body.quaternion))
+                frames[index] = BodyFrame(zeros(3), parent.point(body.position), parent.axes(body.quaternion))
         parts = [(cls.of_body(model.bodies[index]), frame) for index, frame in frames.items()]
         mass = sum(part.mass for part, _ in parts)
         if len(parts) == 1 or not mass:
@@ -41,7 +41,7 @@ class Inertia:
         moments, axes = np.linalg.eigh(total[:3, :3].astype(float))
         return cls(mass, tuple(centre), array(axes), tuple(moments.tolist()))
 
-    def rotational(self, frame: Frame) -> Array:
+    def rotational(self, frame: BodyFrame) -> TracedArray:
         """The 3 × 3 inertia about the centre, as a sphere and what each axis has beyond it. A capsule has one such."""
         spherical = statistics.median(self.moments)
         matrix = array(spherical * np.eye(3))
@@ -49,7 +49,7 @@ class Inertia:
             matrix = matrix + np.outer(axis * (moment - spherical), axis)
         return symmetric(matrix)
 
-    def spatial(self, frame: Frame, centre: Array) -> Array:
+    def spatial(self, frame: BodyFrame, centre: TracedArray) -> TracedArray:
         """The 6 × 6 inertia about a point, from which the centre of mass is at `centre`."""
         matrix = point_inertia(centre, array(self.mass * np.eye(3)))
         matrix[:3, :3] += self.rotational(frame)

@@ -9,11 +9,11 @@ from es_native.physics.articulated import Factorisation
 from es_native.physics.elementary import polynomial
 from es_native.physics.kinematics import in_joint_frames
 from es_native.physics.model import Integrator, JointType, Model
-from es_native.physics.solver import Solution
-from es_native.physics.spatial import Array, array, cross, turned, zeros
+from es_native.physics.solver import PhysicsSolution
+from es_native.physics.spatial import TracedArray, array, cross, turned, zeros
 from es_native.physics.tracing import Trace, Variables, equal, where
 
-Solve = Callable[[Array, Array], Solution]  # from qpos and qvel
+Solve = Callable[[TracedArray, TracedArray], PhysicsSolution]  # from qpos and qvel
 
 # (1 - x/2 × cot(x/2)) / x² in powers of x², from Bernoulli's numbers.
 _BERNOULLI = (1 / 6, 1 / 30, 1 / 42, 1 / 30, 5 / 66, 691 / 2730, 7 / 6, 3617 / 510)
@@ -21,19 +21,19 @@ _COTANGENT_SERIES = [number / math.factorial(2 * k) for k, number in enumerate(_
 
 
 @dataclass(frozen=True)
-class State:
+class JointState:
     qpos: Variables
     qvel: Variables
 
 
-def integrate(trace: Trace, model: Model, state: State, solve: Solve, finishes: Any) -> Solution:
+def integrate(trace: Trace, model: Model, state: JointState, solve: Solve, finishes: Any) -> PhysicsSolution:
     """Advance `state`, and return the solution of the last pass. Unless `finishes`, that is the first pass."""
     if model.integrator == Integrator.EULER:
         return _euler(model, state, solve)
     return _runge_kutta(trace, model, state, solve, finishes)
 
 
-def _euler(model: Model, state: State, solve: Solve) -> Solution:
+def _euler(model: Model, state: JointState, solve: Solve) -> PhysicsSolution:
     """Semi-implicit: the position moves by the new velocity. The damping B is implicit too.
 
     With a time step h, (M + h B) a' = M a. That is solved for the difference: (M + h B)(a' - a) = -h B a.
@@ -51,7 +51,7 @@ def _euler(model: Model, state: State, solve: Solve) -> Solution:
     return solution
 
 
-def _runge_kutta(trace: Trace, model: Model, state: State, solve: Solve, finishes: Any) -> Solution:
+def _runge_kutta(trace: Trace, model: Model, state: JointState, solve: Solve, finishes: Any) -> PhysicsSolution:
     """The classical method of order four. The stages are a loop, so that the code holds the pass only once."""
     qpos = trace.variables(state.qpos.get())  # of the stage
     qvel = trace.variables(state.qvel.get())
@@ -80,7 +80,7 @@ def _runge_kutta(trace: Trace, model: Model, state: State, solve: Solve, finishe
     return solution
 
 
-def _displacement_rate(model: Model, displacement: Array, qvel: Array) -> Array:
+def _displacement_rate(model: Model, displacement: TracedArray, qvel: TracedArray) -> TracedArray:
     """Turns do not commute, so a rotation vector does not grow at quite the angular velocity (Munthe-Kaas 1999)."""
     rate = qvel.copy()
     for joint in model.free_joints:
@@ -91,10 +91,10 @@ def _displacement_rate(model: Model, displacement: Array, qvel: Array) -> Array:
     return rate
 
 
-def _displaced(model: Model, qpos: Array, displacement: Array) -> Array:
+def _displaced(model: Model, qpos: TracedArray, displacement: TracedArray) -> TracedArray:
     moved = qpos.copy()
     for joint in model.joints:
-        if joint.type == JointType.MUTABLE_ON_RESUME:
+        if joint.type == JointType.FREE:
             position = slice(joint.qpos, joint.qpos + 3)
             orientation = slice(joint.qpos + 3, joint.qpos + 7)
             moved[position] += displacement[joint.dof : joint.dof + 3]

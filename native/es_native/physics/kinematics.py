@@ -14,7 +14,7 @@ import numpy as np
 from es_native.physics.elementary import sine_and_cosine
 from es_native.physics.model import WORLD, Body, Floats, JointType, Model
 from es_native.physics.spatial import (
-    Array,
+    TracedArray,
     array,
     axis_rotation,
     cross,
@@ -28,34 +28,34 @@ from es_native.physics.tracing import narrow
 
 
 @dataclass(frozen=True)
-class Frame:
-    origin: Array  # of the body's tree, in the world
-    position: Array  # from that origin
-    rotation: Array
+class BodyFrame:
+    origin: TracedArray  # of the body's tree, in the world
+    position: TracedArray  # from that origin
+    rotation: TracedArray
 
-    def point(self, local: Floats) -> Array:
+    def point(self, local: Floats) -> TracedArray:
         """A point of the body, from the tree's origin."""
-        point: Array = self.position + self.rotation @ array(local)
+        point: TracedArray = self.position + self.rotation @ array(local)
         return point
 
-    def axes(self, quaternion: Floats) -> Array:
+    def axes(self, quaternion: Floats) -> TracedArray:
         """The axes of a frame that is fixed in the body, as columns."""
-        axes: Array = self.rotation @ quaternion_rotation(quaternion)
+        axes: TracedArray = self.rotation @ quaternion_rotation(quaternion)
         return axes
 
 
 @dataclass(frozen=True)
 class Kinematics:
-    frames: list[Frame]  # by body
-    axes: list[Array]  # by degree of freedom: the motion that a unit of its speed gives
-    speeds: Array  # by degree of freedom
-    velocities: list[Array]  # by body
-    bias_accelerations: list[Array]  # by body: what it has while no joint accelerates, with gravity as a lift
+    frames: list[BodyFrame]  # by body
+    axes: list[TracedArray]  # by degree of freedom: the motion that a unit of its speed gives
+    speeds: TracedArray  # by degree of freedom
+    velocities: list[TracedArray]  # by body
+    bias_accelerations: list[TracedArray]  # by body: what it has while no joint accelerates, with gravity as a lift
 
 
-def forward_kinematics(model: Model, qpos: Array, qvel: Array) -> Kinematics:
-    frames = [Frame(zeros(3), zeros(3), array(np.eye(3)))]
-    axes: list[Array] = []
+def forward_kinematics(model: Model, qpos: TracedArray, qvel: TracedArray) -> Kinematics:
+    frames = [BodyFrame(zeros(3), zeros(3), array(np.eye(3)))]
+    axes: list[TracedArray] = []
     for body in model.bodies[1:]:
         frame, joint_axes = _place(body, frames[body.parent], model.link_of(body.parent) == WORLD, qpos)
         frames.append(frame)
@@ -76,12 +76,12 @@ def forward_kinematics(model: Model, qpos: Array, qvel: Array) -> Kinematics:
     return Kinematics(frames, axes, speeds, velocities, accelerations)
 
 
-def in_joint_frames(model: Model, kinematics: Kinematics, values: Array) -> Array:
+def in_joint_frames(model: Model, kinematics: Kinematics, values: TracedArray) -> TracedArray:
     """Accelerations or forces of the degrees of freedom, in MuJoCo's convention for free joints."""
     return _turn_free_joints(model, values, [frame.rotation.T for frame in kinematics.frames])
 
 
-def _place(body: Body, parent: Frame, is_root: bool, qpos: Array) -> tuple[Frame, list[Array]]:
+def _place(body: Body, parent: BodyFrame, is_root: bool, qpos: TracedArray) -> tuple[BodyFrame, list[TracedArray]]:
     """The frame of a body, and the motion axes of its joints."""
     origin = parent.origin
     position = parent.point(body.position)
@@ -93,7 +93,7 @@ def _place(body: Body, parent: Frame, is_root: bool, qpos: Array) -> tuple[Frame
     axes = []
     moves_origin = is_root
     for joint in body.joints:
-        if joint.type == JointType.MUTABLE_ON_RESUME:
+        if joint.type == JointType.FREE:
             origin = qpos[joint.qpos : joint.qpos + 3]
             rotation = quaternion_rotation(normalised(qpos[joint.qpos + 3 : joint.qpos + 7]))
             axes += [join(zeros(3), axis) for axis in np.eye(3)]
@@ -113,23 +113,23 @@ def _place(body: Body, parent: Frame, is_root: bool, qpos: Array) -> tuple[Frame
         else:
             axes.append(join(zeros(3), axis))
             position = position + axis * narrow(displacement)
-    return Frame(origin, position, rotation), axes
+    return BodyFrame(origin, position, rotation), axes
 
 
 def _rigid_groups(body: Body) -> list[range]:
     """The body's degrees of freedom, in groups whose axes do not move each other."""
     groups = []
     for joint in body.joints:
-        groups += [joint.dofs[:3], joint.dofs[3:]] if joint.type == JointType.MUTABLE_ON_RESUME else [joint.dofs]
+        groups += [joint.dofs[:3], joint.dofs[3:]] if joint.type == JointType.FREE else [joint.dofs]
     return groups
 
 
-def _turn_free_joints(model: Model, values: Array, rotations: list[Array]) -> Array:
+def _turn_free_joints(model: Model, values: TracedArray, rotations: list[TracedArray]) -> TracedArray:
     """Apply each free body's rotation to the angular part of its joint."""
     values = values.copy()
     for body, rotation in zip(model.bodies, rotations, strict=True):
         for joint in body.joints:
-            if joint.type == JointType.MUTABLE_ON_RESUME:
+            if joint.type == JointType.FREE:
                 angular = slice(joint.dof + 3, joint.dof + 6)
                 values[angular] = rotation @ values[angular]
     return values

@@ -4,26 +4,26 @@ from dataclasses import replace
 
 from es_native.physics.articulated import Accelerations
 from es_native.physics.constraints import limit_distances, limit_row
-from es_native.physics.dynamics import Dynamics
+from es_native.physics.dynamics import TreeDynamics
 from es_native.physics.kinematics import Kinematics
 from es_native.physics.model import Model
-from es_native.physics.pivoting import Constraint, Lanes, Pivoting
-from es_native.physics.spatial import Array, zeros
+from es_native.physics.pivoting import LaneMasks, Pivoting, TreeConstraint
+from es_native.physics.spatial import TracedArray, zeros
 from es_native.physics.tracing import Trace
 
 
-class Limits:
+class JointLimits:
     """A limit that pushes acts as more armature, and a force."""
 
-    def __init__(self, trace: Trace, model: Model, kinematics: Kinematics, qpos: Array, lanes: Lanes) -> None:
-        self._limits: list[tuple[int, Constraint]] = []
+    def __init__(self, trace: Trace, model: Model, kinematics: Kinematics, qpos: TracedArray, lanes: LaneMasks) -> None:
+        self._limits: list[tuple[int, TreeConstraint]] = []
         for joint in model.joints:
             for distance, direction in limit_distances(joint, qpos[joint.qpos]):
                 acts = lanes.live & (distance < joint.softness.margin)
                 row = limit_row(model, joint, distance, direction, kinematics.speeds[joint.dof], acts)
-                self._limits.append((joint.dof, Constraint(trace, [row], acts, acts & lanes.warm)))
+                self._limits.append((joint.dof, TreeConstraint(trace, [row], acts, acts & lanes.warm)))
 
-    def added_to(self, dynamics: Dynamics) -> Dynamics:
+    def added_to(self, dynamics: TreeDynamics) -> TreeDynamics:
         armature = dynamics.armature.copy()
         forces = dynamics.joint_forces.copy()
         for dof, limit in self._limits:
@@ -36,7 +36,7 @@ class Limits:
         for dof, limit in self._limits:
             limit.correct(pivoting, accelerations.joints[dof : dof + 1])
 
-    def forces(self, accelerations: Accelerations) -> Array:
+    def forces(self, accelerations: Accelerations) -> TracedArray:
         """By degree of freedom."""
         forces = zeros(len(accelerations.joints))
         for dof, limit in self._limits:

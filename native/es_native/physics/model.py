@@ -5,12 +5,12 @@ import functools
 from dataclasses import dataclass
 
 Floats = tuple[float, ...]
-Range = tuple[float, float]
+FloatRange = tuple[float, float]
 WORLD = 0  # the index of the world body
 
 
 class JointType(enum.Enum):
-    MUTABLE_ON_RESUME = enum.auto()
+    FREE = enum.auto()
     SLIDE = enum.auto()
     HINGE = enum.auto()
 
@@ -40,13 +40,13 @@ class Joint:
     reference: float  # the position at which the body has its pose in the model
     stiffness: float
     spring_reference: float
-    limits: Range | None
+    limits: FloatRange | None
     softness: Softness  # of the limits
-    motor_force_range: Range
+    motor_force_range: FloatRange
 
     @property
     def dofs(self) -> range:
-        return range(self.dof, self.dof + (6 if self.type == JointType.MUTABLE_ON_RESUME else 1))
+        return range(self.dof, self.dof + (6 if self.type == JointType.FREE else 1))
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,9 @@ class Pair:
 @dataclass(frozen=True)
 class Motor:
     dof: int
-    control_range: Range
+    control_range: FloatRange
     gain: float
-    force_range: Range
+    force_range: FloatRange
     gear: float
 
 
@@ -124,7 +124,7 @@ class Model:
 
     @functools.cached_property
     def free_joints(self) -> list[Joint]:
-        return [joint for joint in self.joints if joint.type == JointType.MUTABLE_ON_RESUME]
+        return [joint for joint in self.joints if joint.type == JointType.FREE]
 
     @property
     def plane_pairs(self) -> list[Pair]:

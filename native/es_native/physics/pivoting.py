@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from es_native.physics.constraints import Row
-from es_native.physics.spatial import Array, symmetric, zeros
-from es_native.physics.tracing import Kind, Trace, Value, Variable, where
+from es_native.physics.constraints import ConstraintRow
+from es_native.physics.spatial import TracedArray, symmetric, zeros
+from es_native.physics.tracing import Kind, Trace, TracedValue, Variable, where
 
 
 @dataclass(frozen=True)
-class Lanes:
+class LaneMasks:
     """Masks that say how to treat each lane."""
 
-    live: Value  # the others need no constraints
-    warm: Value  # the last pass was of the same episode, so its guesses may be used
+    live: TracedValue  # the others need no constraints
+    warm: TracedValue  # the last pass was of the same episode, so its guesses may be used
 
 
 class Pivoting:
@@ -29,7 +29,7 @@ class Pivoting:
         self._first_only = first_only
         self._changed = changed
 
-    def correct(self, slack: Variable, shortfall: Any, acts: Value, index: Value | int = 0) -> None:
+    def correct(self, slack: Variable, shortfall: Any, acts: TracedValue, index: TracedValue | int = 0) -> None:
         """`slack` is the guess: true in lanes where the row's constraint acts, but the row does not push."""
         guess = slack.get(index)
         found = acts & (shortfall < 0)
@@ -40,14 +40,14 @@ class Pivoting:
         self._changed.set(self._changed.get() | wrong)
 
 
-class Constraint:
+class TreeConstraint:
     """The rows on one joint or one point, with a guess for each. A new row is guessed as if nothing accelerated.
 
     A row that pushes adds weight × (direction · a - reference)² / 2 to the cost, which has the form of a mass and a
     force. So such a constraint joins the dynamics of its own joint or link, and the robot stays a tree.
     """
 
-    def __init__(self, trace: Trace, rows: list[Row], acts: Value, keeps_guess: Value) -> None:
+    def __init__(self, trace: Trace, rows: list[ConstraintRow], acts: TracedValue, keeps_guess: TracedValue) -> None:
         self._rows = rows
         self._acts = acts
         self._slack = [Variable(trace, Kind.MASK, persistent=True) for _ in rows]
@@ -55,7 +55,7 @@ class Constraint:
         for row, slack in zip(rows, self._slack, strict=True):
             slack.set((slack.get() & keeps_guess) | (is_new & (row.reference < 0)))
 
-    def mass_and_force(self) -> tuple[Array, Array]:
+    def mass_and_force(self) -> tuple[TracedArray, TracedArray]:
         """What the rows that are taken to push add to the dynamics."""
         size = len(self._rows[0].direction)
         mass = zeros(size, size)
@@ -66,9 +66,9 @@ class Constraint:
             force = force + weighted * row.reference
         return symmetric(mass), force
 
-    def correct(self, pivoting: Pivoting, acceleration: Array) -> None:
+    def correct(self, pivoting: Pivoting, acceleration: TracedArray) -> None:
         for row, slack in zip(self._rows, self._slack, strict=True):
             pivoting.correct(slack, row.shortfall(acceleration), self._acts)
 
-    def force(self, acceleration: Array) -> Array:
+    def force(self, acceleration: TracedArray) -> TracedArray:
         return sum((row.force(acceleration) for row in self._rows), zeros(len(acceleration)))

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 from es_native.physics.articulated import Accelerations
 from es_native.physics.collisions import plane_contacts
 from es_native.physics.constraints import contact_rows
-from es_native.physics.dynamics import Dynamics
+from es_native.physics.dynamics import TreeDynamics
 from es_native.physics.kinematics import Kinematics
 from es_native.physics.model import Model, Pair
-from es_native.physics.pivoting import Constraint, Lanes, Pivoting
+from es_native.physics.pivoting import LaneMasks, Pivoting, TreeConstraint
 from es_native.physics.spatial import force_at, from_upper_triangle, motion_at, point_inertia, upper_triangle
-from es_native.physics.tracing import Kind, Trace, Value, Variable, Variables, any_lane
+from es_native.physics.tracing import Kind, Trace, TracedValue, Variable, Variables, any_lane
 
 
-class _Point:
+class _PlanePoint:
     """A sphere, or an end of a capsule. Its `position` and `constraint` are defined only while `needed` holds."""
 
-    def __init__(self, trace: Trace, pair: Pair, end: int, touches: Value) -> None:
+    def __init__(self, trace: Trace, pair: Pair, end: int, touches: TracedValue) -> None:
         self.pair = pair
         self.touches = touches
         self.needed = any_lane(touches)
@@ -27,20 +27,22 @@ class _Point:
         self._touched_before = touched.get()
         touched.set(touches)
 
-    def make_rows(self, trace: Trace, model: Model, kinematics: Kinematics, lanes: Lanes) -> None:
+    def make_rows(self, trace: Trace, model: Model, kinematics: Kinematics, lanes: LaneMasks) -> None:
         with trace.when(self.needed):
             contact = plane_contacts(self.pair, kinematics.frames)[self._end]
             velocity = motion_at(contact.point, kinematics.velocities[self.pair.second.body])
             rows = contact_rows(model, self.pair, contact, velocity, self.touches)
             self.position = contact.point
-            self.constraint = Constraint(trace, rows, self.touches, self.touches & self._touched_before & lanes.warm)
+            self.constraint = TreeConstraint(
+                trace, rows, self.touches, self.touches & self._touched_before & lanes.warm
+            )
 
 
 @dataclass(frozen=True)
-class _Link:
+class _LinkOnPlane:
     index: int
-    points: list[_Point]
-    needed: Value  # one of its points touches in some lane
+    points: list[_PlanePoint]
+    needed: TracedValue  # one of its points touches in some lane
     inertia: Variables  # with that of the contacts; the upper triangle
     bias_force: Variables
 
@@ -48,25 +50,27 @@ class _Link:
 class PlaneContacts:
     """A contact that pushes acts as a mass at its point, and a force."""
 
-    def __init__(self, trace: Trace, model: Model, kinematics: Kinematics, dynamics: Dynamics, lanes: Lanes) -> None:
+    def __init__(
+        self, trace: Trace, model: Model, kinematics: Kinematics, dynamics: TreeDynamics, lanes: LaneMasks
+    ) -> None:
         self._trace = trace
-        points: dict[int, list[_Point]] = {}
+        points: dict[int, list[_PlanePoint]] = {}
         for pair in model.plane_pairs:
             for end, contact in enumerate(plane_contacts(pair, kinematics.frames)):
                 touches = lanes.live & (contact.distance < pair.softness.margin)
-                points.setdefault(model.link_of(pair.second.body), []).append(_Point(trace, pair, end, touches))
+                points.setdefault(model.link_of(pair.second.body), []).append(_PlanePoint(trace, pair, end, touches))
 
         self._links = []
         for index, own in points.items():
             needed = any_lane(functools.reduce(operator.or_, [point.touches for point in own]))
             inertia = trace.variables(upper_triangle(dynamics.inertias[index]))
-            self._links.append(_Link(index, own, needed, inertia, trace.variables(dynamics.bias_forces[index])))
+            self._links.append(_LinkOnPlane(index, own, needed, inertia, trace.variables(dynamics.bias_forces[index])))
         for link in self._links:
             with trace.when(link.needed):
                 for point in link.points:
                     point.make_rows(trace, model, kinematics, lanes)
 
-    def added_to(self, dynamics: Dynamics) -> Dynamics:
+    def added_to(self, dynamics: TreeDynamics) -> TreeDynamics:
         for link in self._links:
             with self._trace.when(link.needed):
                 link.inertia.set(upper_triangle(dynamics.inertias[link.index]))

@@ -8,12 +8,12 @@ from typing import Any
 
 from es_native.physics.dynamics import motor_forces
 from es_native.physics.fields import derived_fields
-from es_native.physics.integrators import State, integrate
+from es_native.physics.integrators import JointState, integrate
 from es_native.physics.model import JointType, Model
-from es_native.physics.pivoting import Lanes
-from es_native.physics.solver import Solution, solve
-from es_native.physics.spatial import Array, array, choose, narrowed, zeros
-from es_native.physics.task import Task, is_healthy, observation, reward
+from es_native.physics.pivoting import LaneMasks
+from es_native.physics.solver import PhysicsSolution, solve
+from es_native.physics.spatial import TracedArray, array, choose, narrowed, zeros
+from es_native.physics.task import TaskSpec, is_healthy, observation, reward
 from es_native.physics.tracing import Kind, Trace, Variable, narrow, where
 
 # The first rows of the table. The caller writes three flags, each 0 or 1:
@@ -35,7 +35,7 @@ class Program:
     """All that the code depends on."""
 
     model: Model
-    task: Task
+    task: TaskSpec
     precision: Kind = Kind.SINGLE
 
     @property
@@ -72,7 +72,7 @@ def trace_step(program: Program) -> Trace:
     forces = motor_forces(model, controls)
 
     qpos = _working_precision(model, _read(table[program.qpos]))
-    state = State(trace.variables(qpos), trace.variables(narrowed(_read(table[program.qvel]))))
+    state = JointState(trace.variables(qpos), trace.variables(narrowed(_read(table[program.qvel]))))
     solution, unstable = _simulate(trace, program, state, forces, table)
 
     fields = derived_fields(trace, model, solution)
@@ -95,16 +95,16 @@ def trace_step(program: Program) -> Trace:
 
 
 def _simulate(
-    trace: Trace, program: Program, state: State, forces: Array, table: list[Variable]
-) -> tuple[Solution, Any]:
+    trace: Trace, program: Program, state: JointState, forces: TracedArray, table: list[Variable]
+) -> tuple[PhysicsSolution, Any]:
     """Run the frames of a step. Return the last solution, and the lanes that ran out of room for contacts."""
     live = narrow(table[LIVE].get()) > 0
     steps = narrow(table[STEPS].get()) > 0
     warm = trace.variable(narrow(table[WARM].get()) > 0, Kind.MASK)
     overflows = trace.variable(False, Kind.MASK)
 
-    def one_pass(qpos: Array, qvel: Array) -> Solution:
-        solution = solve(trace, program.model, qpos, qvel, forces, Lanes(live, warm.get()))
+    def one_pass(qpos: TracedArray, qvel: TracedArray) -> PhysicsSolution:
+        solution = solve(trace, program.model, qpos, qvel, forces, LaneMasks(live, warm.get()))
         warm.set(True)
         overflows.set(overflows.get() | solution.overflows)
         return solution
@@ -117,11 +117,11 @@ def _simulate(
     return solution, overflows.get()
 
 
-def _working_precision(model: Model, qpos: Array) -> Array:
+def _working_precision(model: Model, qpos: TracedArray) -> TracedArray:
     """What can grow without bound stays float64: where a robot is, and the angle of a wheel."""
     working = narrowed(qpos)
     for joint in model.joints:
-        if joint.type == JointType.MUTABLE_ON_RESUME:
+        if joint.type == JointType.FREE:
             working[joint.qpos : joint.qpos + 3] = qpos[joint.qpos : joint.qpos + 3]
         elif joint.type == JointType.SLIDE or joint.limits is None:
             working[joint.qpos] = qpos[joint.qpos]
@@ -132,7 +132,7 @@ def _after(rows: slice, count: int) -> slice:
     return slice(rows.stop, rows.stop + count)
 
 
-def _read(rows: list[Variable]) -> Array:
+def _read(rows: list[Variable]) -> TracedArray:
     return array(row.get() for row in rows)
 
 

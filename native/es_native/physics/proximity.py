@@ -19,8 +19,8 @@ from es_native.physics.collisions import (
 )
 from es_native.physics.kinematics import Kinematics
 from es_native.physics.model import Geom, Pair
-from es_native.physics.spatial import Array, cross, length
-from es_native.physics.tracing import Trace, Value, Variable, Variables, any_lane
+from es_native.physics.spatial import TracedArray, cross, length
+from es_native.physics.tracing import Trace, TracedValue, Variable, Variables, any_lane
 
 _ALLOWANCE = 1e-3  # of the radii, for rounding in the clearance
 
@@ -29,9 +29,9 @@ def find_contacts(
     trace: Trace,
     pairs: list[Pair],
     kinematics: Kinematics,
-    origin: Array,
-    live: Value,
-    on_contact: Callable[[Pair, Contact, Value], None],
+    origin: TracedArray,
+    live: TracedValue,
+    on_contact: Callable[[Pair, Contact, TracedValue], None],
 ) -> None:
     """Trace `on_contact(pair, contact, touches)` in a branch that runs if some lane has the contact."""
     geoms = dict.fromkeys(geom for pair in pairs for geom in (pair.first, pair.second))

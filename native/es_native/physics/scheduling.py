@@ -9,34 +9,34 @@ import itertools
 from collections import Counter, defaultdict
 
 from es_native.physics.simplification import traced_operands
-from es_native.physics.tracing import Value, Variable
+from es_native.physics.tracing import TracedValue, Variable
 
 _REGISTERS = 12  # so many of the values last used are taken to be in one
 
 
-def scheduled(instructions: list[Value]) -> list[Value]:
+def scheduled(instructions: list[TracedValue]) -> list[TracedValue]:
     """Negations are left out, as each is part of the instruction that uses it."""
-    ordered: list[Value] = []
+    ordered: list[TracedValue] = []
     for is_fixed, group in itertools.groupby(instructions, lambda each: each.operation in ("label", "branch")):
         run = [each for each in group if each.operation != "negate"]
-        ordered += run if is_fixed else _Block(run).order()
+        ordered += run if is_fixed else _BlockScheduler(run).order()
     return ordered
 
 
-def inputs(instruction: Value) -> list[Value]:
+def inputs(instruction: TracedValue) -> list[TracedValue]:
     """Its operands, without their signs."""
     operands = (each.operands[0] if each.operation == "negate" else each for each in traced_operands(instruction))
     return list(dict.fromkeys(operands))
 
 
-class _Block:
-    def __init__(self, instructions: list[Value]) -> None:
+class _BlockScheduler:
+    def __init__(self, instructions: list[TracedValue]) -> None:
         self._instructions = instructions
         self._places = {each: place for place, each in enumerate(instructions)}
         self._inputs = {each: inputs(each) for each in instructions}
-        self._users: defaultdict[Value, set[Value]] = defaultdict(set)  # that have yet to run
-        self._earlier: dict[Value, list[Value]] = {}  # the instructions that each must follow
-        last_access: dict[Variable, Value] = {}
+        self._users: defaultdict[TracedValue, set[TracedValue]] = defaultdict(set)  # that have yet to run
+        self._earlier: dict[TracedValue, list[TracedValue]] = {}  # the instructions that each must follow
+        last_access: dict[Variable, TracedValue] = {}
         for each in instructions:
             for operand in self._inputs[each]:
                 self._users[operand].add(each)
@@ -45,13 +45,13 @@ class _Block:
                 variable = each.operands[0]
                 self._earlier[each] += [last_access[variable]] if variable in last_access else []
                 last_access[variable] = each
-        self._in_registers: dict[Value, None] = {}  # the oldest first
+        self._in_registers: dict[TracedValue, None] = {}  # the oldest first
 
-    def order(self) -> list[Value]:
+    def order(self) -> list[TracedValue]:
         # A load that waits for nothing is put just before the first instruction that needs it.
         loads = {each for each in self._instructions if each.operation == "load" and not self._earlier[each]}
         followers = defaultdict(list)
-        waiting: Counter[Value] = Counter()
+        waiting: Counter[TracedValue] = Counter()
         for each in self._instructions:
             for earlier in self._earlier[each]:
                 if earlier not in loads:
@@ -59,7 +59,7 @@ class _Block:
                     waiting[each] += 1
         ready = [self._places[each] for each in self._instructions if not waiting[each] and each not in loads]
 
-        done: dict[Value, None] = {}
+        done: dict[TracedValue, None] = {}
         while ready:
             oldest = self._instructions[ready[0]]
             if oldest in done:
@@ -75,7 +75,7 @@ class _Block:
                     heapq.heappush(ready, self._places[follower])
         return [*done, *(each for each in self._instructions if each not in done)]  # loads for later blocks
 
-    def _cost(self, instruction: Value) -> tuple[int, int]:
+    def _cost(self, instruction: TracedValue) -> tuple[int, int]:
         """The registers that it fills, less those that it frees. Of equals, finish new work before old."""
         present = [operand for operand in self._inputs[instruction] if operand in self._in_registers]
         fetched = len(self._inputs[instruction]) - len(present)
@@ -83,7 +83,7 @@ class _Block:
         place = self._places[instruction]
         return fetched + bool(self._users[instruction]) - freed, place if fetched else -place
 
-    def _run(self, instruction: Value) -> None:
+    def _run(self, instruction: TracedValue) -> None:
         for value in [*self._inputs[instruction], instruction]:
             self._users[value].discard(instruction)
             self._in_registers.pop(value, None)

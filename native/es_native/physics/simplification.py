@@ -5,27 +5,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from es_native.physics.tracing import Kind, Trace, Value, Variable
+from es_native.physics.tracing import Kind, Trace, TracedValue, Variable
 
 _MOST_TERMS = 12  # of a sum that is rewritten as one
 
 
-class _Term(NamedTuple):
+class _Summand(NamedTuple):
     sign: int
     factors: tuple[Any, ...]  # one or two
 
 
-def simplified(trace: Trace) -> list[Value]:
+def simplified(trace: Trace) -> list[TracedValue]:
     return _with_fused_sums(_needed(trace.instructions))
 
 
-def traced_operands(instruction: Value) -> Iterator[Value]:
-    return (operand for operand in instruction.operands if isinstance(operand, Value))
+def traced_operands(instruction: TracedValue) -> Iterator[TracedValue]:
+    return (operand for operand in instruction.operands if isinstance(operand, TracedValue))
 
 
-def _needed(instructions: list[Value]) -> list[Value]:
+def _needed(instructions: list[TracedValue]) -> list[TracedValue]:
     """Those on which the caller's table or a branch depends."""
-    stores: defaultdict[Variable, list[Value]] = defaultdict(list)
+    stores: defaultdict[Variable, list[TracedValue]] = defaultdict(list)
     pending = []
     for instruction in instructions:
         if instruction.operation in ("branch", "label"):
@@ -45,14 +45,14 @@ def _needed(instructions: list[Value]) -> list[Value]:
     return [instruction for instruction in instructions if instruction in needed]
 
 
-def _with_fused_sums(instructions: list[Value]) -> list[Value]:
+def _with_fused_sums(instructions: list[TracedValue]) -> list[TracedValue]:
     """Rewrite each sum of products as a chain of multiply-adds, with one instruction for each term."""
     uses = Counter(operand for instruction in instructions for operand in traced_operands(instruction))
-    terms: dict[Value, list[_Term]] = {}
+    terms: dict[TracedValue, list[_Summand]] = {}
     absorbed = set()  # into a larger sum. What has a second use cannot be, or it would be computed twice
     for instruction in instructions:
         if instruction.operation == "multiply":
-            terms[instruction] = [_Term(1, instruction.operands)]
+            terms[instruction] = [_Summand(1, instruction.operands)]
         elif instruction.operation in ("add", "subtract") and instruction.kind != Kind.INDEX:
             found = []
             signs = (1, 1 if instruction.operation == "add" else -1)
@@ -60,9 +60,9 @@ def _with_fused_sums(instructions: list[Value]) -> list[Value]:
                 is_private = operand in terms and uses[operand] == 1 and operand.block == instruction.block
                 if is_private and len(terms[operand]) < _MOST_TERMS:
                     absorbed.add(operand)
-                    found += [_Term(sign * term.sign, term.factors) for term in terms[operand]]
+                    found += [_Summand(sign * term.sign, term.factors) for term in terms[operand]]
                 else:
-                    found.append(_Term(sign, (operand,)))
+                    found.append(_Summand(sign, (operand,)))
             terms[instruction] = found
 
     rewritten = []
@@ -74,14 +74,14 @@ def _with_fused_sums(instructions: list[Value]) -> list[Value]:
     return rewritten
 
 
-def _chain(total: Value, terms: list[_Term]) -> list[Value]:
+def _chain(total: TracedValue, terms: list[_Summand]) -> list[TracedValue]:
     """Instructions that end in `total`. The terms come in the order in which they are ready, after a plain one.
 
     The last two operands of a "sum" or an "fma" are the signs of its two terms.
     """
 
-    def ready_at(term: _Term) -> int:
-        local = [each.number for each in term.factors if isinstance(each, Value) and each.block == total.block]
+    def ready_at(term: _Summand) -> int:
+        local = [each.number for each in term.factors if isinstance(each, TracedValue) and each.block == total.block]
         return max(local, default=-1)
 
     terms = sorted(terms, key=ready_at)

@@ -13,13 +13,13 @@ from typing import Any
 
 from es_native.physics.articulated import Accelerations, Factorisation
 from es_native.physics.body_contacts import BodyContacts
-from es_native.physics.dynamics import Dynamics, smooth_dynamics
+from es_native.physics.dynamics import TreeDynamics, smooth_dynamics
 from es_native.physics.kinematics import Kinematics, forward_kinematics
-from es_native.physics.limits import Limits
+from es_native.physics.limits import JointLimits
 from es_native.physics.model import Model
-from es_native.physics.pivoting import Lanes, Pivoting
+from es_native.physics.pivoting import LaneMasks, Pivoting
 from es_native.physics.plane_contacts import PlaneContacts
-from es_native.physics.spatial import Array, zeros
+from es_native.physics.spatial import TracedArray, zeros
 from es_native.physics.tracing import Kind, Trace, any_lane
 
 BLOCK_SOLVES = 6  # after so many, only one row is flipped at a time
@@ -27,11 +27,11 @@ MOST_SOLVES = 100  # rounding can flip a row for ever, if its force is next to 0
 
 
 @dataclass(frozen=True)
-class Solution:
+class PhysicsSolution:
     kinematics: Kinematics
-    dynamics: Dynamics  # without the constraints
+    dynamics: TreeDynamics  # without the constraints
     accelerations: Accelerations
-    limits: Limits
+    limits: JointLimits
     plane_contacts: PlaneContacts
     body_contacts: BodyContacts | None
 
@@ -40,7 +40,7 @@ class Solution:
         """The lanes that had more contacts than there is room for."""
         return self.body_contacts.overflows if self.body_contacts else False
 
-    def contact_forces(self, trace: Trace) -> list[Array]:
+    def contact_forces(self, trace: Trace) -> list[TracedArray]:
         """The spatial force of all contacts on each body."""
         totals = [trace.variables(zeros(6)) for _ in self.kinematics.frames]
         self.plane_contacts.add_forces(totals, self.kinematics, self.accelerations)
@@ -49,10 +49,12 @@ class Solution:
         return [total.get() for total in totals]
 
 
-def solve(trace: Trace, model: Model, qpos: Array, qvel: Array, motor_forces: Array, lanes: Lanes) -> Solution:
+def solve(
+    trace: Trace, model: Model, qpos: TracedArray, qvel: TracedArray, motor_forces: TracedArray, lanes: LaneMasks
+) -> PhysicsSolution:
     kinematics = forward_kinematics(model, qpos, qvel)
     dynamics = smooth_dynamics(model, kinematics, qpos, motor_forces)
-    limits = Limits(trace, model, kinematics, qpos, lanes)
+    limits = JointLimits(trace, model, kinematics, qpos, lanes)
     planes = PlaneContacts(trace, model, kinematics, dynamics, lanes)
     bodies = BodyContacts(trace, model, kinematics, lanes) if model.body_pairs else None
 
@@ -77,4 +79,4 @@ def solve(trace: Trace, model: Model, qpos: Array, qvel: Array, motor_forces: Ar
                 if bodies:
                     bodies.correct(pivoting, accelerations)
         loop.again = changed.get() & (solves.get() < MOST_SOLVES)
-    return Solution(kinematics, dynamics, accelerations, limits, planes, bodies)
+    return PhysicsSolution(kinematics, dynamics, accelerations, limits, planes, bodies)

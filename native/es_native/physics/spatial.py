@@ -13,52 +13,52 @@ from numpy.typing import NDArray
 from es_native.physics.elementary import maximum, sinc_and_cosine
 from es_native.physics.tracing import narrow, sqrt, where
 
-Array: TypeAlias = NDArray[np.object_]
+TracedArray: TypeAlias = NDArray[np.object_]
 
 TINY = 1e-30  # keeps a divisor from being 0
 
 
-def array(entries: Iterable[Any]) -> Array:
+def array(entries: Iterable[Any]) -> TracedArray:
     return np.array(list(entries), object)
 
 
-def zeros(*shape: int) -> Array:
+def zeros(*shape: int) -> TracedArray:
     return np.full(shape, 0.0, object)
 
 
-def join(angular: Any, linear: Any) -> Array:
+def join(angular: Any, linear: Any) -> TracedArray:
     return array([*angular, *linear])
 
 
-def narrowed(vector: Array) -> Array:
+def narrowed(vector: TracedArray) -> TracedArray:
     return array(map(narrow, vector))
 
 
-def choose(mask: Any, if_true: Any, if_false: Any) -> Array:
+def choose(mask: Any, if_true: Any, if_false: Any) -> TracedArray:
     """One of two vectors in each lane."""
     return array(where(mask, x, y) for x, y in zip(if_true, if_false, strict=True))
 
 
-def cross(a: Any, b: Any) -> Array:
+def cross(a: Any, b: Any) -> TracedArray:
     return array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])
 
 
-def length(vector: Array) -> Any:
+def length(vector: TracedArray) -> Any:
     return sqrt(vector @ vector)
 
 
-def normalised(vector: Array) -> Array:
-    unit: Array = vector * (1 / sqrt(maximum(vector @ vector, TINY)))
+def normalised(vector: TracedArray) -> TracedArray:
+    unit: TracedArray = vector * (1 / sqrt(maximum(vector @ vector, TINY)))
     return unit
 
 
-def upper_triangle(matrix: Array) -> Array:
+def upper_triangle(matrix: TracedArray) -> TracedArray:
     """The entries that a symmetric matrix needs."""
-    entries: Array = matrix[np.triu_indices(len(matrix))]
+    entries: TracedArray = matrix[np.triu_indices(len(matrix))]
     return entries
 
 
-def from_upper_triangle(entries: Array, size: int) -> Array:
+def from_upper_triangle(entries: TracedArray, size: int) -> TracedArray:
     matrix = zeros(size, size)
     rows, columns = np.triu_indices(size)
     matrix[rows, columns] = entries
@@ -66,24 +66,24 @@ def from_upper_triangle(entries: Array, size: int) -> Array:
     return matrix
 
 
-def symmetric(matrix: Array) -> Array:
+def symmetric(matrix: TracedArray) -> TracedArray:
     """Mirror the upper triangle, so that the lower one is never computed."""
     return from_upper_triangle(upper_triangle(matrix), len(matrix))
 
 
-def skew(v: Any) -> Array:
+def skew(v: Any) -> TracedArray:
     """The matrix of the cross product with v."""
     return array([[0.0, -v[2], v[1]], [v[2], 0.0, -v[0]], [-v[1], v[0], 0.0]])
 
 
-def axis_rotation(axis: Any, sine: Any, cosine: Any) -> Array:
+def axis_rotation(axis: Any, sine: Any, cosine: Any) -> TracedArray:
     """Rodrigues' formula."""
     along = np.outer(array(axis), array(axis))
-    rotation: Array = along + (np.eye(3) - along) * cosine + skew(axis) * sine
+    rotation: TracedArray = along + (np.eye(3) - along) * cosine + skew(axis) * sine
     return rotation
 
 
-def quaternion_rotation(quaternion: Any) -> Array:
+def quaternion_rotation(quaternion: Any) -> TracedArray:
     """The matrix of a unit quaternion (w, x, y, z)."""
     w, x, y, z = quaternion
     x2, y2, z2 = x + x, y + y, z + z
@@ -96,7 +96,7 @@ def quaternion_rotation(quaternion: Any) -> Array:
     )
 
 
-def turned(quaternion: Array, rotation_vector: Array) -> Array:
+def turned(quaternion: TracedArray, rotation_vector: TracedArray) -> TracedArray:
     """The unit quaternion after a turn about an axis of its own frame, by up to a whole turn."""
     quarter = rotation_vector / 4
     sinc, cosine = sinc_and_cosine(quarter @ quarter)
@@ -107,25 +107,25 @@ def turned(quaternion: Array, rotation_vector: Array) -> Array:
     return normalised(array([scalar, *vector]))
 
 
-def motion_cross(velocity: Array, motion: Array) -> Array:
+def motion_cross(velocity: TracedArray, motion: TracedArray) -> TracedArray:
     """How fast a motion changes that moves with `velocity` (Featherstone, section 2.9)."""
     angular = cross(velocity[:3], motion[:3])
     linear = cross(velocity[:3], motion[3:]) + cross(velocity[3:], motion[:3])
     return join(angular, linear)
 
 
-def motion_at(point: Array, motion: Array) -> Array:
+def motion_at(point: TracedArray, motion: TracedArray) -> TracedArray:
     """The linear velocity or acceleration of a point."""
-    linear: Array = motion[3:] + cross(motion[:3], point)
+    linear: TracedArray = motion[3:] + cross(motion[:3], point)
     return linear
 
 
-def force_at(point: Array, force: Array) -> Array:
+def force_at(point: TracedArray, force: TracedArray) -> TracedArray:
     """The spatial force of a linear force on a point."""
     return join(cross(point, force), force)
 
 
-def point_inertia(point: Array, mass: Array) -> Array:
+def point_inertia(point: TracedArray, mass: TracedArray) -> TracedArray:
     """The spatial inertia of a point, whose mass is a 3 × 3 matrix as it may depend on the direction."""
     moment = skew(point) @ mass
     rotational = symmetric(moment @ skew(point).T)

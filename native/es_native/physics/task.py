@@ -7,52 +7,52 @@ from dataclasses import dataclass
 from typing import Any
 
 from es_native.physics.elementary import clip, sine_and_cosine
-from es_native.physics.model import Range
-from es_native.physics.spatial import Array
+from es_native.physics.model import FloatRange
+from es_native.physics.spatial import TracedArray
 from es_native.physics.tracing import Variable, sqrt, where
 from es_native.tasks.robot import CHANGE, NORM, PLAIN, SINE, SQUARES
 
-Source = tuple[str, int] | float  # a field and a flat index into it, or a constant
-Fields = dict[str, Array]
+ProbeSource = tuple[str, int] | float  # a field and a flat index into it, or a constant
+Fields = dict[str, TracedArray]
 
 
 @dataclass(frozen=True)
 class Probe:
     """clip(function(source - minus), *bounds)"""
 
-    source: Source
-    minus: Source
+    source: ProbeSource
+    minus: ProbeSource
     function: int
-    bounds: Range
+    bounds: FloatRange
     weight: float
 
 
 @dataclass(frozen=True)
-class Term:
+class RewardTerm:
     """scale × clip(x, *bounds), where `kind` says how x follows from the weighted probes."""
 
     kind: int
     probes: tuple[Probe, ...]
     scale: float
-    bounds: Range
+    bounds: FloatRange
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskSpec:
     frame_skip: int
     observation: tuple[Probe, ...]
-    terms: tuple[Term, ...]
+    terms: tuple[RewardTerm, ...]
     health: tuple[Probe, ...]  # each must stay strictly inside its bounds
     healthy_reward: float
     constant_reward: float
     terminates: bool  # when unhealthy
 
 
-def observation(task: Task, fields: Fields) -> list[Any]:
+def observation(task: TaskSpec, fields: Fields) -> list[Any]:
     return [_read(probe, fields) for probe in task.observation]
 
 
-def is_healthy(task: Task, fields: Fields) -> Any:
+def is_healthy(task: TaskSpec, fields: Fields) -> Any:
     healthy: Any = True
     for probe in task.health:
         value = _look_up(probe.source, fields)
@@ -61,7 +61,7 @@ def is_healthy(task: Task, fields: Fields) -> Any:
     return healthy
 
 
-def reward(task: Task, fields: Fields, earlier_sums: list[Variable]) -> Any:
+def reward(task: TaskSpec, fields: Fields, earlier_sums: list[Variable]) -> Any:
     """A term that measures a change keeps its sum from step to step, in its entry of `earlier_sums`."""
     total = task.constant_reward + where(is_healthy(task, fields), task.healthy_reward, 0.0)
     for term, earlier in zip(task.terms, earlier_sums, strict=True):
@@ -87,7 +87,7 @@ def _read(probe: Probe, fields: Fields) -> Any:
     return clip(value, *probe.bounds)
 
 
-def _look_up(source: Source, fields: Fields) -> Any:
+def _look_up(source: ProbeSource, fields: Fields) -> Any:
     if isinstance(source, float):
         return source
     name, index = source

@@ -1,6 +1,6 @@
 """Records arithmetic on vectors of lanes, so that the physics can be written as plain Python.
 
-A number is either a Python float, which is known now, or a `Value`, which is known only when the code runs. Floats
+A number is either a Python float, which is known now, or a `TracedValue`, which is known only when the code runs. Floats
 fold: a product with 0 and a sum with 0 leave no instruction. That is how one derivation in three dimensions gives a
 planar model planar code.
 
@@ -28,7 +28,7 @@ class Kind(enum.Enum):
 
 
 @dataclass(eq=False, slots=True)
-class Value:
+class TracedValue:
     """An instruction, and its result. A float32 becomes a float64 where it meets one."""
 
     trace: "Trace"
@@ -54,7 +54,7 @@ class Value:
     __rmul__ = __mul__
 
     def __truediv__(self, other: Any) -> Any:
-        if isinstance(other, Value):
+        if isinstance(other, TracedValue):
             return _arithmetic("divide", self, other)
         return self * (1 / other)
 
@@ -66,13 +66,13 @@ class Value:
             return self.operands[0]
         return _arithmetic("negate", self)
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> "TracedValue":
         return _arithmetic("abs", self)
 
-    def __lt__(self, other: Any) -> "Value":
+    def __lt__(self, other: Any) -> "TracedValue":
         return _compare("less", self, other)
 
-    def __gt__(self, other: Any) -> "Value":
+    def __gt__(self, other: Any) -> "TracedValue":
         return _compare("less", other, self)
 
     def __and__(self, other: Any) -> Any:
@@ -94,7 +94,7 @@ class Value:
         raise TypeError("a traced value is not known yet; use `where` or `Trace.when`")
 
 
-Number: TypeAlias = Value | float
+Number: TypeAlias = TracedValue | float
 
 
 @dataclass(eq=False)
@@ -111,10 +111,10 @@ class Variable:
     persistent: bool = False
     row: int | None = None
 
-    def get(self, index: Value | int = 0) -> Value:
+    def get(self, index: TracedValue | int = 0) -> TracedValue:
         return self.trace.load(self, index)
 
-    def set(self, value: Any, index: Value | int = 0) -> None:
+    def set(self, value: Any, index: TracedValue | int = 0) -> None:
         self.trace.store(self, index, convert(value, self.kind))
 
 
@@ -124,10 +124,10 @@ class Variables:
     def __init__(self, trace: "Trace", kinds: list[Kind], length: int = 1, persistent: bool = False) -> None:
         self._entries = [Variable(trace, kind, length, persistent) for kind in kinds]
 
-    def get(self, index: Value | int = 0) -> Any:
+    def get(self, index: TracedValue | int = 0) -> Any:
         return np.array([entry.get(index) for entry in self._entries], object)
 
-    def set(self, values: Any, index: Value | int = 0) -> None:
+    def set(self, values: Any, index: TracedValue | int = 0) -> None:
         for entry, value in zip(self._entries, values, strict=True):
             entry.set(value, index)
 
@@ -137,7 +137,7 @@ class Variables:
 
 
 @dataclass
-class Loop:
+class LoopCondition:
     """The body of a loop sets `again`. The loop repeats while that is true in any lane."""
 
     again: Any = False
@@ -152,11 +152,11 @@ class Trace:
     """
 
     real: Kind  # the precision of the physics
-    instructions: list[Value] = field(default_factory=list)
+    instructions: list[TracedValue] = field(default_factory=list)
     _block: int = 0
     _blocks: int = 1
-    _known: dict[tuple[Any, ...], Value] = field(default_factory=dict)  # the results in this block
-    _content: dict[Variable, dict[Any, Value]] = field(default_factory=dict)  # of the variables, by index
+    _known: dict[tuple[Any, ...], TracedValue] = field(default_factory=dict)  # the results in this block
+    _content: dict[Variable, dict[Any, TracedValue]] = field(default_factory=dict)  # of the variables, by index
 
     def variable(self, initial: Any, kind: Kind | None = None) -> Variable:
         variable = Variable(self, kind or self.real)
@@ -165,12 +165,12 @@ class Trace:
 
     def variables(self, initial: Any) -> Variables:
         """Each has the precision of its initial value."""
-        variables = Variables(self, [each.kind if isinstance(each, Value) else self.real for each in initial])
+        variables = Variables(self, [each.kind if isinstance(each, TracedValue) else self.real for each in initial])
         variables.set(initial)
         return variables
 
     @contextlib.contextmanager
-    def when(self, flag: Value) -> Iterator[None]:
+    def when(self, flag: TracedValue) -> Iterator[None]:
         """Run the body only if `flag` holds. It runs in all lanes, so it must not change those that do not need it."""
         body, after = self._new_block(), self._new_block()
         self._branch(flag, body, after, body)
@@ -178,16 +178,16 @@ class Trace:
         self._branch(True, after, after, after)
 
     @contextlib.contextmanager
-    def loop(self) -> Iterator[Loop]:
+    def loop(self) -> Iterator[LoopCondition]:
         """Run the body at least once."""
         body, after = self._new_block(), self._new_block()
         self._branch(True, body, body, body)
-        loop = Loop()
+        loop = LoopCondition()
         yield loop
         self._branch(any_lane(loop.again), body, after, after)
 
     @contextlib.contextmanager
-    def count(self, stop: Value) -> Iterator[Value]:
+    def count(self, stop: TracedValue) -> Iterator[TracedValue]:
         """Run the body for each index from 0 to `stop` - 1."""
         counter = self.variable(0, Kind.INDEX)
         test = self._new_block()
@@ -198,25 +198,25 @@ class Trace:
         counter.set(counter.get() + 1)
         self._branch(True, test, test, after)
 
-    def record(self, operation: str, kind: Kind, *operands: Any) -> Value:
+    def record(self, operation: str, kind: Kind, *operands: Any) -> TracedValue:
         """The result of an instruction, which is added unless this block has it already."""
         key = (operation, kind, *operands)
         if key not in self._known:
             self._known[key] = self._append(operation, kind, *operands)
         return self._known[key]
 
-    def load(self, variable: Variable, index: Value | int) -> Value:
+    def load(self, variable: Variable, index: TracedValue | int) -> TracedValue:
         content = self._content.setdefault(variable, {})
         if index not in content:
             content[index] = self._append("load", variable.kind, variable, index)
         return content[index]
 
-    def store(self, variable: Variable, index: Value | int, value: Any) -> None:
+    def store(self, variable: Variable, index: TracedValue | int, value: Any) -> None:
         self._append("store", variable.kind, variable, index, value)
-        self._content[variable] = {index: value} if isinstance(value, Value) else {}
+        self._content[variable] = {index: value} if isinstance(value, TracedValue) else {}
 
-    def _append(self, operation: str, kind: Kind, *operands: Any) -> Value:
-        value = Value(self, len(self.instructions), self._block, operation, kind, operands)
+    def _append(self, operation: str, kind: Kind, *operands: Any) -> TracedValue:
+        value = TracedValue(self, len(self.instructions), self._block, operation, kind, operands)
         self.instructions.append(value)
         return value
 
@@ -224,7 +224,7 @@ class Trace:
         self._blocks += 1
         return self._blocks - 1
 
-    def _branch(self, flag: Value | bool, if_true: int, if_false: int, following: int) -> None:
+    def _branch(self, flag: TracedValue | bool, if_true: int, if_false: int, following: int) -> None:
         """End this block, and go on tracing in the `following` one."""
         self._append("branch", Kind.FLAG, flag, if_true, if_false)
         self._block = following
@@ -235,56 +235,56 @@ class Trace:
 
 def is_zero(x: Any) -> bool:
     """Whether x is known now to be 0."""
-    return not isinstance(x, Value) and bool(abs(x) < _ROUNDING)
+    return not isinstance(x, TracedValue) and bool(abs(x) < _ROUNDING)
 
 
 def convert(x: Any, kind: Kind) -> Any:
-    if not isinstance(x, Value) or x.kind == kind:
+    if not isinstance(x, TracedValue) or x.kind == kind:
         return x
     return x.trace.record("convert", kind, x)
 
 
 def narrow(x: Any) -> Any:
     """x in the precision of the physics."""
-    return convert(x, x.trace.real) if isinstance(x, Value) else x
+    return convert(x, x.trace.real) if isinstance(x, TracedValue) else x
 
 
 def where(mask: Any, if_true: Any, if_false: Any) -> Any:
     """A choice in each lane. Unlike a product with 0, it lets no NaN through."""
-    if not isinstance(mask, Value):
+    if not isinstance(mask, TracedValue):
         return if_true if mask else if_false
     kind = _common_kind(mask.trace, if_true, if_false)
     return mask.trace.record("select", kind, mask, convert(if_true, kind), convert(if_false, kind))
 
 
-def any_lane(mask: Value) -> Value:
+def any_lane(mask: TracedValue) -> TracedValue:
     return mask.trace.record("any", Kind.FLAG, mask)
 
 
-def equal(x: Value, y: Number) -> Value:
+def equal(x: TracedValue, y: Number) -> TracedValue:
     return _compare("equal", x, y)
 
 
 def sqrt(x: Any) -> Any:
-    return _arithmetic("sqrt", x) if isinstance(x, Value) else math.sqrt(x)
+    return _arithmetic("sqrt", x) if isinstance(x, TracedValue) else math.sqrt(x)
 
 
-def multiply_add(x: Any, y: Any, z: Any) -> Value:
+def multiply_add(x: Any, y: Any, z: Any) -> TracedValue:
     """x × y + z. A constant stays as it is, however small."""
     return _arithmetic("add", _arithmetic("multiply", x, y), z)
 
 
-def nearest_integer(x: Value) -> Value:
+def nearest_integer(x: TracedValue) -> TracedValue:
     return _arithmetic("round", x)
 
 
-def _add(x: Value, y: Any) -> Any:
+def _add(x: TracedValue, y: Any) -> Any:
     """Signs are moved outwards and operands sorted, so that equal sums are found to be equal."""
     if x.kind == Kind.INDEX:
         return x.trace.record("add", Kind.INDEX, x, y)
     if is_zero(y):
         return x
-    if not isinstance(y, Value):
+    if not isinstance(y, TracedValue):
         return -_arithmetic("add", -x, -float(y)) if _is_negated(x) else _arithmetic("add", x, float(y))
     first, second = sorted([x, y], key=lambda value: _unsigned(value).number)
     opposite = _is_negated(first) != _is_negated(second)
@@ -294,10 +294,10 @@ def _add(x: Value, y: Any) -> Any:
     return -total if _is_negated(first) else total
 
 
-def _multiply(x: Value, y: Any) -> Any:
+def _multiply(x: TracedValue, y: Any) -> Any:
     if is_zero(y):
         return 0.0
-    if isinstance(y, Value):
+    if isinstance(y, TracedValue):
         negative = _is_negated(x) != _is_negated(y)
         factors = sorted([_unsigned(x), _unsigned(y)], key=lambda value: value.number)
         product = _arithmetic("multiply", *factors)
@@ -307,30 +307,30 @@ def _multiply(x: Value, y: Any) -> Any:
     return -product if negative else product
 
 
-def _is_negated(x: Value) -> bool:
+def _is_negated(x: TracedValue) -> bool:
     return x.operation == "negate"
 
 
-def _unsigned(x: Value) -> Value:
-    unsigned: Value = x.operands[0] if _is_negated(x) else x
+def _unsigned(x: TracedValue) -> TracedValue:
+    unsigned: TracedValue = x.operands[0] if _is_negated(x) else x
     return unsigned
 
 
-def _arithmetic(operation: str, *operands: Any) -> Value:
-    trace = next(each.trace for each in operands if isinstance(each, Value))
+def _arithmetic(operation: str, *operands: Any) -> TracedValue:
+    trace = next(each.trace for each in operands if isinstance(each, TracedValue))
     kind = _common_kind(trace, *operands)
     return trace.record(operation, kind, *(convert(each, kind) for each in operands))
 
 
-def _compare(operation: str, x: Any, y: Any) -> Value:
-    trace: Trace = (x if isinstance(x, Value) else y).trace
+def _compare(operation: str, x: Any, y: Any) -> TracedValue:
+    trace: Trace = (x if isinstance(x, TracedValue) else y).trace
     kind = _common_kind(trace, x, y)
     result = Kind.FLAG if kind == Kind.INDEX else Kind.MASK
     return trace.record(operation, result, convert(x, kind), convert(y, kind))
 
 
 def _common_kind(trace: Trace, *operands: Any) -> Kind:
-    kinds = [each.kind for each in operands if isinstance(each, Value)]
+    kinds = [each.kind for each in operands if isinstance(each, TracedValue)]
     if Kind.DOUBLE in kinds:
         return Kind.DOUBLE
     return kinds[0] if kinds else trace.real
