@@ -16,11 +16,15 @@ from es_native.physics.spatial import TracedArray, symmetric, zeros
 
 @dataclass(frozen=True)
 class Accelerations:
+    """The result of a solve."""
+
     joints: TracedArray  # by degree of freedom
-    bodies: list[TracedArray]  # the part that is due to `joints`
+    bodies: list[TracedArray]  # by body: the part of its spatial acceleration that is due to `joints`
 
 
 class Factorisation:
+    """The factors of a tree's mass matrix, with the two sweeps that solve for a force."""
+
     def __init__(self, model: Model, axes: list[TracedArray], dynamics: TreeDynamics) -> None:
         """Work from the leaves to the root. Each joint passes on the inertia that its own motion does not absorb."""
         self._model = model

@@ -4,6 +4,7 @@ No fast-math flag is set, so every processor and every width gives the same bits
 through the stack. LLVM then allocates registers one block at a time, which keeps compilation quick.
 """
 
+import math
 import struct
 from typing import Any
 
@@ -17,10 +18,22 @@ from es_native.physics.tracing import Kind, Trace, TracedValue, Variable
 FUNCTION = "step"  # void step(void *memory)
 MEMORY_BYTES = "memory_bytes"  # a constant of 64 bits: the size of the table and of all persistent variables
 
-
-_FLOAT_OPERATIONS = {"multiply": "fmul", "divide": "fdiv"}
+# LLVM's names for the operations of a trace.
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "round": "rint"}
-_PREDICATES = {"less": "fcmp olt", "equal": "fcmp oeq"}
+_INDEX_OPCODES = {"add": "add", "less": "icmp slt"}
+_VECTOR_OPCODES = {
+    "multiply": "fmul",
+    "divide": "fdiv",
+    "less": "fcmp olt",
+    "equal": "fcmp oeq",
+    "and": "and",
+    "or": "or",
+    "xor": "xor",
+}
+
+# Variables live in one of two regions: the caller's memory, which lasts from call to call, or the stack.
+_MEMORY = "%memory"
+_STACK = "%stack"
 
 
 def assembly(trace: Trace, width: int, rows: int) -> str:
@@ -29,6 +42,8 @@ def assembly(trace: Trace, width: int, rows: int) -> str:
 
 
 class _AssemblyWriter:
+    """Writes the lines of one LLVM function, and gives each variable its place in memory."""
+
     def __init__(self, width: int, rows: int) -> None:
         self._width = width
         self._types = {
@@ -38,6 +53,7 @@ class _AssemblyWriter:
             Kind.FLAG: "i1",
             Kind.INDEX: "i64",
         }
+        # In memory a mask has 32 bits in each lane, as it has in an AVX2 register.
         self._stored_types = self._types | {Kind.MASK: f"<{width} x i32>"}
         self._sizes = {
             Kind.SINGLE: 4 * width,
@@ -46,10 +62,10 @@ class _AssemblyWriter:
             Kind.FLAG: 1,
             Kind.INDEX: 8,
         }
-        self._ends = {"%memory": rows * self._sizes[Kind.DOUBLE], "%stack": 0}
+        self._ends = {_MEMORY: rows * self._sizes[Kind.DOUBLE], _STACK: 0}  # the bytes used so far
         self._offsets: dict[Variable, int] = {}
         self._saved: dict[TracedValue, Variable] = {}  # the values that outlive their block
-        self._names: dict[TracedValue, str] = {}  # of the values that this block has
+        self._names: dict[TracedValue, str] = {}  # LLVM's names for the values that this block has at hand
         self._lines: list[str] = []
         self._declarations: set[str] = set()
 
@@ -62,10 +78,10 @@ class _AssemblyWriter:
             self._write(instruction)
         return "\n".join(
             [
-                f"@{MEMORY_BYTES} = constant i64 {self._ends['%memory']}",
+                f"@{MEMORY_BYTES} = constant i64 {self._ends[_MEMORY]}",
                 *sorted(self._declarations),
-                f"define void @{FUNCTION}(ptr noalias %memory) nounwind {{",
-                f"%stack = alloca [{self._ends['%stack']} x i8], align {CACHE_LINE}",
+                f"define void @{FUNCTION}(ptr noalias {_MEMORY}) nounwind {{",
+                f"{_STACK} = alloca [{self._ends[_STACK]} x i8], align {CACHE_LINE}",
                 *self._lines,
                 "ret void",
                 "}",
@@ -79,45 +95,52 @@ class _AssemblyWriter:
                 self._lines.append(f"block{instruction.block}:")
                 self._names.clear()
             case "branch":
-                flag = self._name(operands[0], Kind.FLAG)
-                self._lines.append(f"br i1 {flag}, label %block{operands[1]}, label %block{operands[2]}")
+                flag, if_true, if_false = operands
+                self._lines.append(f"br {self._typed(flag, Kind.FLAG)}, label %block{if_true}, label %block{if_false}")
             case "store":
-                self._store(operands[0], operands[1], self._name(operands[2], instruction.kind))
+                variable, index, value = operands
+                self._store(variable, index, self._name(value, instruction.kind))
             case _:
                 self._names[instruction] = self._result(instruction)
                 if instruction in self._saved:
                     self._store(self._saved[instruction], 0, self._names[instruction])
 
     def _result(self, instruction: TracedValue) -> str:
-        operation, kind, operands = instruction.operation, instruction.kind, instruction.operands
-        if operation == "load":
-            return self._load(*operands)
-        if operation == "fma":
-            x, y, z = (self._name(operand, kind) for operand in operands[:3])
-            return self._call("fma", kind, self._signed(x, kind, operands[3]), y, self._signed(z, kind, operands[4]))
-        if operation == "sum":
-            x, y = (self._signed(self._name(operands[k], kind), kind, operands[k + 2]) for k in range(2))
-            return self._emit(f"fadd {self._types[kind]} {x}, {y}")
-        if operation in _INTRINSICS:
-            return self._call(_INTRINSICS[operation], kind, self._name(operands[0], kind))
-        if operation == "select":
-            mask = self._typed(operands[0], Kind.MASK)
-            return self._emit(f"select {mask}, {self._typed(operands[1], kind)}, {self._typed(operands[2], kind)}")
-        if operation == "any":
-            bits = self._emit(f"bitcast {self._typed(operands[0], Kind.MASK)} to i{self._width}")
-            return self._emit(f"icmp ne i{self._width} {bits}, 0")
+        """Write an instruction that has a result, and return the result's name."""
+        kind = instruction.kind
+        match instruction.operation, instruction.operands:
+            case "load", (variable, index):
+                return self._load(variable, index)
+            case "fma", (x, y, z, product_sign, z_sign):
+                x, y, z = (self._name(operand, kind) for operand in (x, y, z))
+                return self._call("fma", kind, self._signed(x, kind, product_sign), y, self._signed(z, kind, z_sign))
+            case "sum", (x, y, x_sign, y_sign):
+                x = self._signed(self._name(x, kind), kind, x_sign)
+                y = self._signed(self._name(y, kind), kind, y_sign)
+                return self._emit(f"fadd {self._types[kind]} {x}, {y}")
+            case "select", (mask, if_true, if_false):
+                mask = self._typed(mask, Kind.MASK)
+                return self._emit(f"select {mask}, {self._typed(if_true, kind)}, {self._typed(if_false, kind)}")
+            case "any", (mask,):
+                bits = self._emit(f"bitcast {self._typed(mask, Kind.MASK)} to i{self._width}")
+                return self._emit(f"icmp ne i{self._width} {bits}, 0")
+            case "convert", (x,):
+                opcode = "fpext" if kind == Kind.DOUBLE else "fptrunc"
+                return self._emit(f"{opcode} {self._typed(x, x.kind)} to {self._types[kind]}")
+            case operation, (x,):
+                return self._call(_INTRINSICS[operation], kind, self._name(x, kind))
+            case _:
+                return self._binary_result(instruction)
 
-        source = next(traced_operands(instruction)).kind
-        first = self._typed(operands[0], source)
-        if operation == "convert":
-            return self._emit(f"{'fpext' if kind == Kind.DOUBLE else 'fptrunc'} {first} to {self._types[kind]}")
-        if source == Kind.INDEX:
-            opcode = {"add": "add", "less": "icmp slt"}[operation]
-        else:
-            opcode = _FLOAT_OPERATIONS.get(operation) or _PREDICATES.get(operation) or operation
-        return self._emit(f"{opcode} {first}, {self._name(operands[1], source)}")
+    def _binary_result(self, instruction: TracedValue) -> str:
+        x, y = instruction.operands
+        operand_kind = next(traced_operands(instruction)).kind  # for a comparison, this is not the result's kind
+        opcodes = _INDEX_OPCODES if operand_kind == Kind.INDEX else _VECTOR_OPCODES
+        opcode = opcodes[instruction.operation]
+        return self._emit(f"{opcode} {self._typed(x, operand_kind)}, {self._name(y, operand_kind)}")
 
     def _name(self, operand: Any, kind: Kind) -> str:
+        """The operand as LLVM text. This first writes the load or the negation that it needs, if any."""
         if not isinstance(operand, TracedValue):
             return self._number(operand, kind)
         if operand.operation == "negate":
@@ -128,10 +151,10 @@ class _AssemblyWriter:
 
     def _number(self, number: Any, kind: Kind) -> str:
         """A float is loaded as a whole vector, which AVX2 can do within another instruction, unlike a broadcast."""
-        if kind not in (Kind.SINGLE, Kind.DOUBLE) or not number:
+        if kind not in (Kind.SINGLE, Kind.DOUBLE) or number == 0:
             return _constant(number, kind)
         vector = self._types[kind]
-        symbol = f"@{kind.name}.{struct.pack('>d', number).hex()}"
+        symbol = f"@{kind.name}.{_hexadecimal(number)}"
         alignment = min(self._sizes[kind], CACHE_LINE)
         # LLVM does not look into a weak constant, and so cannot turn it back into a broadcast.
         self._declarations.add(f"{symbol} = weak hidden constant {vector} {_constant(number, kind)}, align {alignment}")
@@ -145,9 +168,12 @@ class _AssemblyWriter:
 
     def _call(self, intrinsic: str, kind: Kind, *names: str) -> str:
         vector = self._types[kind]
-        symbol = f"@llvm.{intrinsic}.v{self._width}f{64 if kind == Kind.DOUBLE else 32}"
-        self._declarations.add(f"declare {vector} {symbol}({', '.join([vector] * len(names))})")
-        return self._emit(f"call {vector} {symbol}({', '.join(f'{vector} {name}' for name in names)})")
+        bits = 64 if kind == Kind.DOUBLE else 32
+        symbol = f"@llvm.{intrinsic}.v{self._width}f{bits}"
+        parameters = ", ".join(vector for _ in names)
+        arguments = ", ".join(f"{vector} {name}" for name in names)
+        self._declarations.add(f"declare {vector} {symbol}({parameters})")
+        return self._emit(f"call {vector} {symbol}({arguments})")
 
     def _load(self, variable: Variable, index: Any) -> str:
         stored = self._stored_types[variable.kind]
@@ -163,14 +189,16 @@ class _AssemblyWriter:
         self._lines.append(f"store {stored} {name}, {self._address(variable, index)}")
 
     def _address(self, variable: Variable, index: Any) -> str:
+        """The operands that a load or a store needs. A variable gets its place when it is first used."""
         size = self._sizes[variable.kind]
         alignment = min(size, CACHE_LINE)
-        base = "%memory" if variable.persistent or variable.row is not None else "%stack"
+        base = _MEMORY if variable.persistent or variable.row is not None else _STACK
         if variable.row is not None:
             self._offsets[variable] = variable.row * size
         elif variable not in self._offsets:
-            self._offsets[variable] = self._ends[base] + -self._ends[base] % alignment
-            self._ends[base] = self._offsets[variable] + size * variable.length
+            offset = math.ceil(self._ends[base] / alignment) * alignment
+            self._offsets[variable] = offset
+            self._ends[base] = offset + size * variable.length
         if isinstance(index, TracedValue):
             base = self._emit(f"getelementptr inbounds [{size} x i8], ptr {base}, {self._typed(index, Kind.INDEX)}")
         pointer = self._emit(f"getelementptr inbounds i8, ptr {base}, i64 {self._offsets[variable]}")
@@ -188,6 +216,13 @@ def _constant(number: Any, kind: Kind) -> str:
     if kind in (Kind.FLAG, Kind.MASK):
         truth = "true" if number else "false"
         return truth if kind == Kind.FLAG else f"splat (i1 {truth})"
+    if kind == Kind.DOUBLE:
+        return f"splat (double 0x{_hexadecimal(number)})"
     with np.errstate(over="ignore"):
-        rounded = float(np.float32(number) if kind == Kind.SINGLE else number)
-    return f"splat ({'float' if kind == Kind.SINGLE else 'double'} 0x{struct.pack('>d', rounded).hex()})"
+        rounded = np.float32(number)
+    return f"splat (float 0x{_hexadecimal(float(rounded))})"
+
+
+def _hexadecimal(number: float) -> str:
+    """The bits of a float64, which is how LLVM writes a float of either precision exactly."""
+    return struct.pack(">d", number).hex()

@@ -1,4 +1,4 @@
-"""Kernels that start or step many robots, for a caller that chooses the actions itself. Arrays have a row a robot."""
+"""Kernels that start or step many robots, for a caller that chooses the actions. Arrays have a row for each robot."""
 
 from typing import Any
 
@@ -7,20 +7,20 @@ from es_native.physics.simulator import advance, control, outcome, place, reset
 from es_native.randomness import stream
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def reset_robots(robots: Any, chosen: Any, streams: Any, observations: Any) -> None:
     for index in range(len(robots)):
         if chosen[index]:
             reset(robots[index], observations[index], stream(streams[index:]))
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def place_robots(robots: Any, coordinates: Any, observations: Any) -> None:
     for index in range(len(robots)):
         place(robots[index], coordinates[index], observations[index])
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def step_robots(
     robots: Any, width: int, chosen: Any, actions: Any, observations: Any, rewards: Any, terminated: Any
 ) -> None:

@@ -17,12 +17,18 @@ from es_native.physics.proximity import find_contacts
 from es_native.physics.spatial import TracedArray, array, choose, force_at, motion_at, narrowed, zeros
 from es_native.physics.tracing import Kind, Trace, TracedValue, Variable, Variables, any_lane, equal, where
 
-MOST_ROWS = 257  # in one lane. An odd number spreads the arrays over the sets of the cache
-_ROWS_A_PAIR = 8  # at most: two contacts, with four edges each
+MOST_ROWS = 257  # in one lane; an odd number puts the same slot of different arrays into different cache sets
+_ROWS_PER_PAIR = 8  # at most: two contacts, with four edges each
 
 # The entries of a row's record.
-_POINT, _DIRECTION = slice(0, 3), slice(3, 6)
-_REFERENCE, _WEIGHT, _FIRST_BODY, _SECOND_BODY, _NAME, _RECORD_SIZE = range(6, 12)
+_POINT = slice(0, 3)
+_DIRECTION = slice(3, 6)
+_REFERENCE = 6
+_WEIGHT = 7
+_FIRST_BODY = 8
+_SECOND_BODY = 9
+_ROW_ID = 10  # tells the row from all others that the model can have
+_RECORD_SIZE = 11
 
 
 class BodyContacts:
@@ -33,14 +39,14 @@ class BodyContacts:
         self._model = model
         self._kinematics = kinematics
         self._origin = kinematics.frames[model.links[0]].origin
-        self._names = 0  # given out so far; a name tells a row from all others
+        self._last_row_id = 0
 
         # The rows that any lane has.
-        self._found = self._arrays(_RECORD_SIZE, _ROWS_A_PAIR * len(model.body_pairs) + 1)
+        self._found = self._arrays(_RECORD_SIZE, _ROWS_PER_PAIR * len(model.body_pairs) + 1)
         self._found_count = trace.variable(0, Kind.INDEX)
         find_contacts(trace, model.body_pairs, kinematics, self._origin, lanes.live, self._add_contact)
 
-        # Each lane's own rows. A lane with fewer than `_slots` has zeros in the rest.
+        # Each lane's own rows. A lane has `_counts` of them, and zeros in the rest of the `_slots` that are in use.
         self._records = self._arrays(_RECORD_SIZE, MOST_ROWS)
         self._slots = trace.variable(0, Kind.INDEX)
         self._counts = trace.variable(0.0)
@@ -55,8 +61,9 @@ class BodyContacts:
         """Correct the tree's D⁻¹ y for the rows that push. See `articulated` for the terms."""
         trace = self._trace
         solution = trace.variables(unsupported)
-        responses = self._arrays(self._model.nv, MOST_ROWS)  # to a unit force of each row, given the earlier rows
-        masses = Variable(trace, trace.real, MOST_ROWS)  # that each row's force meets
+        # How the solution responds to a unit force of each row, given the earlier rows.
+        responses = self._arrays(self._model.nv, MOST_ROWS)
+        masses = Variable(trace, trace.real, MOST_ROWS)  # the effective mass of each row
         with trace.count(self._slots.get()) as slot:
             force = factorisation.inward(self._jacobians.get(slot))
             response = trace.variables(force * factorisation.inverse_diagonal)
@@ -74,7 +81,9 @@ class BodyContacts:
 
     def correct(self, pivoting: Pivoting, accelerations: Accelerations) -> None:
         with self._trace.count(self._slots.get()) as slot:
-            pivoting.correct(self._slack, self._shortfall(slot, accelerations), self._row(slot).weight > 0, slot)
+            shortfall = self._shortfall(slot, accelerations)
+            acts = self._row(slot).weight > 0
+            pivoting.correct(self._slack, shortfall, acts, slot)
 
     def add_forces(self, totals: list[Variables], accelerations: Accelerations) -> None:
         """Add the spatial force of each row to the variables of its two bodies."""
@@ -87,12 +96,11 @@ class BodyContacts:
 
     def _add_contact(self, pair: Pair, contact: Contact, touches: TracedValue) -> None:
         bodies = [pair.first.body, pair.second.body]
-        first, second = (
-            motion_at(self._from_tree(contact.point, body), self._kinematics.velocities[body]) for body in bodies
-        )
-        for row in contact_rows(self._model, pair, contact, second - first, touches):
-            self._names += 1
-            record = [*contact.point, *row.direction, row.reference, row.weight, *bodies, self._names]
+        first_velocity = self._velocity_at(contact.point, pair.first.body)
+        second_velocity = self._velocity_at(contact.point, pair.second.body)
+        for row in contact_rows(self._model, pair, contact, second_velocity - first_velocity, touches):
+            self._last_row_id += 1
+            record = [*contact.point, *row.direction, row.reference, row.weight, *bodies, self._last_row_id]
             self._found.set(record, self._found_count.get())
             self._found_count.set(self._found_count.get() + 1)
 
@@ -107,7 +115,7 @@ class BodyContacts:
                 self._records.set(zeros(_RECORD_SIZE), self._slots.get())
                 self._slots.set(self._slots.get() + 1)
                 capacity.set(capacity.get() + 1)
-            place = trace.variable(0.0)
+            place = trace.variable(0.0)  # `slot`, in every lane
             with trace.count(self._slots.get()) as slot:
                 goes_here = has_row & equal(self._counts.get(), place.get())
                 self._records.set(choose(goes_here, self._found.get(index), self._records.get(slot)), slot)
@@ -117,9 +125,9 @@ class BodyContacts:
     def _prepare_slots(self, lanes: LaneMasks) -> None:
         """Work out each slot's Jacobian, and keep its guess if it held the same row in the last pass."""
         trace = self._trace
-        last_names = Variable(trace, trace.real, MOST_ROWS, persistent=True)
+        last_ids = Variable(trace, trace.real, MOST_ROWS, persistent=True)
         last_counts = Variable(trace, trace.real, persistent=True)
-        place = trace.variable(0.0)
+        place = trace.variable(0.0)  # `slot`, in every lane
         with trace.count(self._slots.get()) as slot:
             record = self._records.get(slot)
             jacobian = zeros(self._model.nv)
@@ -130,9 +138,9 @@ class BodyContacts:
             self._jacobians.set(jacobian, slot)
 
             was_filled = lanes.warm & (place.get() < last_counts.get())
-            is_same = was_filled & equal(record[_NAME], last_names.get(slot))
+            is_same = was_filled & equal(record[_ROW_ID], last_ids.get(slot))
             self._slack.set(self._slack.get(slot) & is_same, slot)
-            last_names.set(record[_NAME], slot)
+            last_ids.set(record[_ROW_ID], slot)
             place.set(place.get() + 1)
         last_counts.set(self._counts.get())
 
@@ -142,6 +150,9 @@ class BodyContacts:
 
     def _shortfall(self, slot: TracedValue, accelerations: Accelerations) -> Any:
         return self._row(slot).shortfall(accelerations.joints)
+
+    def _velocity_at(self, point: TracedArray, body: int) -> TracedArray:
+        return motion_at(self._from_tree(point, body), self._kinematics.velocities[body])
 
     def _unit_force(self, record: TracedArray, body: int) -> TracedArray:
         return force_at(self._from_tree(record[_POINT], body), record[_DIRECTION])
@@ -157,5 +168,6 @@ class BodyContacts:
 def _side(record: TracedArray, bodies: range) -> Any:
     """1 if the row pushes these bodies along its direction, -1 if against it, and 0 if it does neither or both."""
     middle = (bodies[0] + bodies[-1]) / 2
-    first, second = (abs(record[entry] - middle) < len(bodies) / 2 for entry in (_FIRST_BODY, _SECOND_BODY))
-    return where(second, 1.0, 0.0) - where(first, 1.0, 0.0)
+    has_first = abs(record[_FIRST_BODY] - middle) < len(bodies) / 2
+    has_second = abs(record[_SECOND_BODY] - middle) < len(bodies) / 2
+    return where(has_second, 1.0, 0.0) - where(has_first, 1.0, 0.0)

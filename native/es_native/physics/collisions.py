@@ -13,12 +13,14 @@ from es_native.physics.model import Geom, Pair
 from es_native.physics.spatial import TINY, TracedArray, array, choose, cross, length, narrowed, normalised
 from es_native.physics.tracing import is_zero, narrow
 
-_PARALLEL = 1e-12  # the squared sine of an angle that counts as none
-_COINCIDENT = 1e-5  # of the radii: a distance that is only rounding
+_PARALLEL = 1e-12  # two axes count as parallel if the squared sine of their angle is below this
+_COINCIDENT = 1e-5  # two centres coincide if their distance is below this fraction of the radii
 
 
 @dataclass(frozen=True)
 class Contact:
+    """Where two geoms touch, or are nearest."""
+
     distance: Any  # between the surfaces; negative if they overlap
     point: TracedArray  # midway between them
     normal: TracedArray  # from the first geom to the second
@@ -27,6 +29,8 @@ class Contact:
 
 @dataclass(frozen=True)
 class Segment:
+    """The axis of a capsule. That of a sphere has no length."""
+
     centre: TracedArray
     axis: TracedArray
     half_length: float
@@ -40,7 +44,7 @@ class Segment:
 
     @property
     def ends(self) -> list[TracedArray]:
-        """Both, or the one of a sphere."""
+        """Both ends of a capsule's segment, or the centre of a sphere."""
         if not self.half_length:
             return [self.centre]
         return [self.point(self.half_length), self.point(-self.half_length)]
@@ -53,11 +57,14 @@ def segment(geom: Geom, frame: BodyFrame, origin: TracedArray) -> Segment:
 
 
 def plane_contacts(pair: Pair, frames: list[BodyFrame]) -> list[Contact]:
-    """One for each end of the second geom, measured from the origin of its tree."""
-    plane, geom = pair.first, pair.second
-    ground, frame = frames[plane.body], frames[geom.body]
+    """A contact for each end of the second geom, measured from the origin of its tree."""
+    plane = pair.first
+    geom = pair.second
+    ground = frames[plane.body]
+    frame = frames[geom.body]
     normal = ground.axes(plane.quaternion)[:, 2]
-    height = narrow((frame.origin - (ground.origin + ground.point(plane.position))) @ normal)
+    plane_position = ground.origin + ground.point(plane.position)
+    height = narrow((frame.origin - plane_position) @ normal)  # of the tree's origin
     capsule = segment(geom, frame, frame.origin)
     tangent = _tangent_along(capsule.axis, normal) if geom.half_length else _default_tangent(normal)
     contacts = []
@@ -69,6 +76,7 @@ def plane_contacts(pair: Pair, frames: list[BodyFrame]) -> list[Contact]:
 
 
 def nearest_points(first: Segment, second: Segment) -> tuple[TracedArray, TracedArray]:
+    """The point of each segment that is nearest to the other segment."""
     if not first.half_length:
         return first.centre, second.nearest(first.centre)
     if not second.half_length:
@@ -87,7 +95,9 @@ def nearest_points(first: Segment, second: Segment) -> tuple[TracedArray, Traced
 
 def are_parallel(first: Segment, second: Segment) -> bool:
     """Whether two capsules are parallel in every pose."""
-    return bool(first.half_length and second.half_length) and all(map(is_zero, cross(first.axis, second.axis)))
+    if not first.half_length or not second.half_length:
+        return False
+    return all(map(is_zero, cross(first.axis, second.axis)))
 
 
 def parallel_points(first: Segment, second: Segment) -> list[tuple[TracedArray, TracedArray]]:
@@ -97,12 +107,12 @@ def parallel_points(first: Segment, second: Segment) -> list[tuple[TracedArray, 
 
 
 def surface_distance(pair: Pair, first: TracedArray, second: TracedArray) -> Any:
-    """Between the spheres around a point of each segment."""
+    """The distance between the two geoms' spheres around these points of their segments."""
     return length(second - first) - (pair.first.radius + pair.second.radius)
 
 
 def sphere_contact(pair: Pair, first: TracedArray, second: TracedArray, across: TracedArray) -> Contact:
-    """The contact of those spheres. If their centres coincide, its normal is `across` the two geoms' axes."""
+    """The contact of the spheres around these points. If the points coincide, its normal is `across` both axes."""
     distance = surface_distance(pair, first, second)
     coincide = length(second - first) < _COINCIDENT * (pair.first.radius + pair.second.radius)
     fallback = choose(across @ across < _PARALLEL, [1.0, 0.0, 0.0], across)
@@ -121,9 +131,9 @@ def _tangent_along(axis: TracedArray, normal: TracedArray) -> TracedArray:
     """The axis of a capsule, projected on a plane."""
     first = _default_tangent(normal)
     second = cross(normal, first)
-    shadow = array([axis @ first, axis @ second])
-    if any(map(is_zero, shadow)):  # a quarter turn gives the same pyramid
+    projection = array([axis @ first, axis @ second])
+    if any(map(is_zero, projection)):  # a quarter turn gives the same pyramid
         return first
-    shadow = choose(shadow @ shadow < TINY, [1.0, 0.0], normalised(shadow))
-    tangent: TracedArray = first * shadow[0] + second * shadow[1]
+    projection = choose(projection @ projection < TINY, [1.0, 0.0], normalised(projection))
+    tangent: TracedArray = first * projection[0] + second * projection[1]
     return tangent

@@ -5,17 +5,17 @@ import functools
 from typing import Any, NamedTuple
 
 from llvmlite import binding
-from numba.core.registry import cpu_target
 
 from es_native.cache import read_cached, write_cached
+from es_native.numba_internals import target_processor
 from es_native.physics.assembly import FUNCTION, MEMORY_BYTES, assembly
 from es_native.physics.program import Program, trace_step
 
-NARROW_WIDTH = 8  # lanes. On x86, fewer would be no quicker
+NARROW_WIDTH = 8  # lanes; on x86, a vector with fewer would be no quicker
 
 
 class Processor(NamedTuple):
-    """In LLVM's terms."""
+    """A processor to compile for, as LLVM names it."""
 
     triple: str
     name: str
@@ -26,29 +26,36 @@ class Processor(NamedTuple):
         """The lanes of the widest vector."""
         if self._has("avx512f"):
             return 16
-        return 8 if self._has("avx2") else 4
+        if self._has("avx2"):
+            return 8
+        return 4
 
     def width_for(self, robots: int) -> int:
-        """A narrow vector is quicker for a few, and gives the same bits."""
-        return min(self.width, NARROW_WIDTH) if robots <= NARROW_WIDTH else self.width
+        """The lanes of the vector for so many robots. A narrow one is quicker for a few, and gives the same bits."""
+        if robots <= NARROW_WIDTH:
+            return min(self.width, NARROW_WIDTH)
+        return self.width
 
     @property
     def is_supported(self) -> bool:
-        return self.triple.startswith(("aarch64", "arm64")) or (self._has("avx2") and self._has("fma"))
+        is_arm = self.triple.startswith(("aarch64", "arm64"))
+        return is_arm or (self._has("avx2") and self._has("fma"))
 
     def _has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
 
 class MachineCode(NamedTuple):
-    function: int  # its address
-    memory_bytes: int  # that it needs for one vector
+    """A compiled program, loaded into this process."""
+
+    function: int  # the address of `void step(void *memory)`
+    memory_bytes: int  # the size of `memory`, which serves one vector of lanes
     engine: Any  # owns the machine code
 
 
 def this_processor() -> Processor:
-    """The one that Numba compiles for, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES apply here too."""
-    return Processor(*cpu_target.target_context.codegen().magic_tuple())
+    """The processor that Numba compiles for, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES apply here too."""
+    return Processor(*target_processor())
 
 
 def is_cached(program: Program, width: int) -> bool:
@@ -57,10 +64,12 @@ def is_cached(program: Program, width: int) -> bool:
 
 @functools.cache
 def compiled(program: Program, width: int) -> MachineCode:
+    """The program's code for vectors of `width` lanes."""
     key = _key(program, width)
     code = read_cached(key)
     if code is None:
-        code = object_code(assembly(trace_step(program), width, program.rows), this_processor())
+        text = assembly(trace_step(program), width, program.rows)
+        code = object_code(text, this_processor())
         write_cached(key, code)
     return load(code)
 
@@ -74,6 +83,7 @@ def object_code(text: str, processor: Processor) -> bytes:
 
 
 def load(code: bytes) -> MachineCode:
+    """Make object code callable in this process."""
     engine = binding.create_mcjit_compiler(_parse(""), _target_machine(this_processor()))
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()

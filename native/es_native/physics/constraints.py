@@ -19,12 +19,14 @@ _IMPEDANCE_RANGE = (1e-4, 0.9999)
 
 @dataclass(frozen=True)
 class ConstraintRow:
+    """One direction in which a limit or a contact can push."""
+
     direction: TracedArray  # three entries for a contact, and one for a limit
     reference: Any
     weight: Any  # 1 / R in the manual; 0 in lanes where the constraint does not act
 
     def shortfall(self, acceleration: TracedArray) -> Any:
-        """Positive where the row pushes."""
+        """How far the acceleration is below the reference. The row pushes where this is positive."""
         return self.reference - self.direction @ acceleration
 
     def force(self, acceleration: TracedArray) -> TracedArray:
@@ -50,7 +52,7 @@ def limit_row(model: Model, joint: Joint, distance: Any, direction: Any, speed: 
 
 
 def contact_rows(model: Model, pair: Pair, contact: Contact, velocity: TracedArray, acts: Any) -> list[ConstraintRow]:
-    """One row along the normal, or the four edges of a pyramid. `velocity` is the second geom's less the first's."""
+    """One row along the normal, or the four edges of a pyramid. `velocity` is the second geom's relative one."""
     weight, spring, damping = _response(model, pair.softness, contact.distance, edge_compliance(model, pair))
     weight = where(acts, weight, 0.0)
     reference = spring - damping * (contact.normal @ velocity)
@@ -77,40 +79,47 @@ def edge_compliance(model: Model, pair: Pair) -> float:
 
 def hardness(softness: Softness, compliance: float) -> float:
     """The largest weight of a row, in units of the mass that it acts on."""
-    impedance = max(_bounded(softness.solimp[0]), _bounded(softness.solimp[1]))
+    impedance = max(_impedances(softness))
     return impedance / (1 - impedance) / compliance
 
 
 def _response(model: Model, softness: Softness, distance: Any, compliance: float) -> tuple[Any, Any, float]:
     """A row's weight, and the two terms of its reference: spring - damping × velocity."""
     depth = softness.margin - distance
-    first, last = _bounded(softness.solimp[0]), _bounded(softness.solimp[1])
-    rise = (last - first) * _ramp(softness, depth)
-    impedance = first + rise
+    surface_impedance, full_impedance = _impedances(softness)
+    rise = (full_impedance - surface_impedance) * _ramp(softness, depth)
+    impedance = surface_impedance + rise
     inverse_mass = max(softness.inverse_mass * compliance, _LEAST)
-    weight = impedance / ((1 - first) * inverse_mass - rise * inverse_mass)
+    weight = impedance / ((1 - surface_impedance) * inverse_mass - rise * inverse_mass)
 
     if softness.solref[0] > 0:
-        time_constant = max(softness.solref[0], 2 * model.timestep)
-        stiffness = 1 / (last * time_constant * softness.solref[1]) ** 2
-        damping = 2 / (last * time_constant)
+        time_constant, damping_ratio = softness.solref
+        time_constant = max(time_constant, 2 * model.timestep)
+        stiffness = 1 / (full_impedance * time_constant * damping_ratio) ** 2
+        damping = 2 / (full_impedance * time_constant)
     else:
-        stiffness = -softness.solref[0] / last**2
-        damping = -softness.solref[1] / last
+        negative_stiffness, negative_damping = softness.solref
+        stiffness = -negative_stiffness / full_impedance**2
+        damping = -negative_damping / full_impedance
     return weight, stiffness * impedance * depth, damping
 
 
 def _ramp(softness: Softness, depth: Any) -> Any:
     """From 0 at the surface to 1 at the depth `width`, in two polynomial pieces that join at `midpoint`."""
-    width = softness.solimp[2]
-    midpoint = _bounded(softness.solimp[3])
-    exponent = max(softness.solimp[4], 1.0)
+    width, midpoint, exponent = softness.solimp[2:]
+    midpoint = _bounded(midpoint)
+    exponent = max(exponent, 1.0)
     if width <= _LEAST:
         return 0.5
     x = minimum(abs(depth) / width, 1.0)
     lower = midpoint * power(x / midpoint, exponent)
     upper = 1 - (1 - midpoint) * power((1 - x) / (1 - midpoint), exponent)
     return where(x > midpoint, upper, lower)
+
+
+def _impedances(softness: Softness) -> tuple[float, float]:
+    """The impedance at the surface, and at full depth."""
+    return _bounded(softness.solimp[0]), _bounded(softness.solimp[1])
 
 
 def _bounded(x: float) -> float:

@@ -37,15 +37,15 @@ class TreeDynamics:
 
 
 def smooth_dynamics(model: Model, kinematics: Kinematics, qpos: TracedArray, motor_forces: TracedArray) -> TreeDynamics:
+    """The equations of motion without limits and contacts."""
     inertias = {}
     bias_forces = {}
     for link in model.links:
         inertia = Inertia.of_link(model, link)
         frame = kinematics.frames[link]
         inertias[link] = inertia.spatial(frame, frame.point(inertia.centre))
-        bias_forces[link] = _newton_euler(
-            inertia, frame, kinematics.velocities[link], kinematics.bias_accelerations[link]
-        )
+        velocity = kinematics.velocities[link]
+        bias_forces[link] = _newton_euler(inertia, frame, velocity, kinematics.bias_accelerations[link])
     for index, body in enumerate(model.bodies):
         link = model.link_of(index)
         if link != WORLD:

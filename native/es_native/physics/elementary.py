@@ -5,16 +5,17 @@ from typing import Any
 
 from es_native.physics.tracing import Kind, TracedValue, multiply_add, narrow, nearest_integer, sqrt, where
 
-_SERIES_TERMS = {Kind.SINGLE: 6, Kind.DOUBLE: 11}  # of Taylor's series, to reach the rounding error at π/2
+_SERIES_TERMS = {Kind.SINGLE: 6, Kind.DOUBLE: 11}  # so many terms of Taylor's series are exact to rounding at π/2
 _FRACTION_BITS = {Kind.SINGLE: 24, Kind.DOUBLE: 48}
 
 
 def maximum(x: Any, low: Any) -> Any:
-    """A NaN gives way to the bound."""
+    """The larger of the two. A NaN becomes `low`."""
     return where(x > low, x, low)
 
 
 def minimum(x: Any, high: Any) -> Any:
+    """The smaller of the two. A NaN becomes `high`."""
     return where(x < high, x, high)
 
 
@@ -29,7 +30,7 @@ def clip(x: Any, low: float, high: float) -> Any:
 
 
 def sine_and_cosine(angle: TracedValue) -> tuple[TracedValue, TracedValue]:
-    """From those of half the angle, which lies within ±π/2 once whole turns are taken off."""
+    """Both follow from those of half the angle, which lies within ±π/2 once whole turns are taken off."""
     turns = nearest_integer(angle / math.tau)
     half = narrow(0.5 * angle - math.pi * turns)
     sinc, cosine = sinc_and_cosine(half * half)
@@ -52,12 +53,13 @@ def power(x: Any, exponent: float) -> Any:
         return abs(x) ** exponent
     result: Any = 1.0
     whole, fraction = divmod(exponent, 1)
-    square = root = x
+    square = x
     while whole:
         whole, digit = divmod(whole, 2)
         if digit:
             result = result * square
         square = square * square
+    root = x
     for _ in range(_FRACTION_BITS[x.kind]):
         if not fraction:
             break

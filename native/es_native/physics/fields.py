@@ -28,7 +28,7 @@ FIELDS = (
 
 
 def derived_fields(trace: Trace, model: Model, solution: PhysicsSolution) -> dict[str, TracedArray]:
-    """Those that follow from a solution. What no task reads is dropped from the code."""
+    """The fields that follow from a solution. What the task does not read is later dropped from the code."""
     forces = solution.contact_forces(trace)
     frames = solution.kinematics.frames
     centres = _centres_of_mass(model, frames)
@@ -36,11 +36,15 @@ def derived_fields(trace: Trace, model: Model, solution: PhysicsSolution) -> dic
     cvel = zeros(len(frames), 6)
     cfrc_ext = zeros(len(frames), 6)
     for index, centre in centres.items():
-        body, frame = model.bodies[index], frames[index]
-        velocity, force = solution.kinematics.velocities[index], forces[index]
+        body = model.bodies[index]
+        frame = frames[index]
+        velocity = solution.kinematics.velocities[index]
+        force = forces[index]
         offset = frame.point(body.centre_of_mass) - centre
         inertia = Inertia.of_body(body).spatial(frame, offset)
-        cinert[index] = [*np.diag(inertia)[:3], *inertia[0, 1:3], inertia[1, 2], *(body.mass * offset), body.mass]
+        diagonal = np.diag(inertia)[:3]
+        off_diagonal = [inertia[0, 1], inertia[0, 2], inertia[1, 2]]
+        cinert[index] = [*diagonal, *off_diagonal, *(body.mass * offset), body.mass]
         cvel[index] = join(velocity[:3], motion_at(centre, velocity))
         cfrc_ext[index] = join(force[:3] - cross(centre, force[3:]), force[3:])
     body_frames = list(zip(model.bodies, frames, strict=True))
@@ -56,7 +60,10 @@ def derived_fields(trace: Trace, model: Model, solution: PhysicsSolution) -> dic
 
 
 def _centres_of_mass(model: Model, frames: list[BodyFrame]) -> dict[int, TracedArray]:
-    """For each body, that of its ancestor below the world with all descendants, from the origin of the body's tree."""
+    """For each body, the centre of mass of the subtree below the world that it belongs to.
+
+    MuJoCo gives `cinert`, `cvel` and `cfrc_ext` about that point. It is measured from the origin of the body's tree.
+    """
     centres = {}
     for root in range(1, len(frames)):
         if model.bodies[root].parent != WORLD:
@@ -65,15 +72,20 @@ def _centres_of_mass(model: Model, frames: list[BodyFrame]) -> dict[int, TracedA
         mass = sum(model.bodies[index].mass for index in members)
         centre = zeros(3)
         for index in members:
-            body, frame = model.bodies[index], frames[index]
+            body = model.bodies[index]
+            frame = frames[index]
             position = narrowed(frame.origin - frames[root].origin) + frame.point(body.centre_of_mass)
-            centre = centre + position * (body.mass / mass if mass else float(index == root))
+            if mass:
+                centre = centre + position * (body.mass / mass)
+            elif index == root:
+                centre = position
         for index in members:
             centres[index] = centre + narrowed(frames[root].origin - frames[index].origin)
     return centres
 
 
 def _constraint_forces(model: Model, solution: PhysicsSolution, contact_forces: list[TracedArray]) -> TracedArray:
+    """The force of all limits and contacts on each degree of freedom."""
     forces = solution.limits.forces(solution.accelerations)
     for index in model.links:
         total = sum((contact_forces[member] for member in model.subtree(index)), zeros(6))

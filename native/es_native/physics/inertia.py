@@ -1,4 +1,4 @@
-"""The mass of a rigid body, and how it is spread (Featherstone, section 2.13)."""
+"""The mass of a rigid body, and how it is distributed (Featherstone, section 2.13)."""
 
 import statistics
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from es_native.physics.spatial import TracedArray, array, point_inertia, quatern
 
 @dataclass(frozen=True)
 class Inertia:
-    """Constants, in the body's own frame."""
+    """The mass, centre of mass and moments of a body: constants, in the body's own frame."""
 
     mass: float
     centre: Floats
@@ -25,24 +25,27 @@ class Inertia:
 
     @classmethod
     def of_link(cls, model: Model, link: int) -> "Inertia":
-        """Of a body together with those that are fixed to it."""
-        frames = {link: BodyFrame(zeros(3), zeros(3), array(np.eye(3)))}
-        for index in model.subtree(link)[1:]:
-            body = model.bodies[index]
-            if model.link_of(index) == link:
-                parent = frames[body.parent]
-                frames[index] = BodyFrame(zeros(3), parent.point(body.position), parent.axes(body.quaternion))
+        """The inertia of a body together with the bodies that are fixed to it."""
+        frames = _fixed_frames(model, link)
         parts = [(cls.of_body(model.bodies[index]), frame) for index, frame in frames.items()]
         mass = sum(part.mass for part, _ in parts)
         if len(parts) == 1 or not mass:
-            return parts[0][0]
-        centre = sum((frame.point(part.centre) * (part.mass / mass) for part, frame in parts), zeros(3))
-        total = sum((part.spatial(frame, frame.point(part.centre) - centre) for part, frame in parts), zeros(6, 6))
+            return cls.of_body(model.bodies[link])
+        centre = zeros(3)
+        for part, frame in parts:
+            centre = centre + frame.point(part.centre) * (part.mass / mass)
+        total = zeros(6, 6)
+        for part, frame in parts:
+            total = total + part.spatial(frame, frame.point(part.centre) - centre)
         moments, axes = np.linalg.eigh(total[:3, :3].astype(float))
         return cls(mass, tuple(centre), array(axes), tuple(moments.tolist()))
 
     def rotational(self, frame: BodyFrame) -> TracedArray:
-        """The 3 × 3 inertia about the centre, as a sphere and what each axis has beyond it. A capsule has one such."""
+        """The 3 × 3 inertia about the centre of mass.
+
+        It is computed as that of a sphere, plus what each principal axis has beyond it. A capsule has two equal
+        moments, so only one axis leaves any instructions.
+        """
         spherical = statistics.median(self.moments)
         matrix = array(spherical * np.eye(3))
         for moment, axis in zip(self.moments, (frame.rotation @ self.axes).T, strict=True):
@@ -54,3 +57,14 @@ class Inertia:
         matrix = point_inertia(centre, array(self.mass * np.eye(3)))
         matrix[:3, :3] += self.rotational(frame)
         return matrix
+
+
+def _fixed_frames(model: Model, link: int) -> dict[int, BodyFrame]:
+    """The frame of each body of a link, relative to the link's first body."""
+    frames = {link: BodyFrame.identity()}
+    for index in model.subtree(link)[1:]:
+        if model.link_of(index) == link:
+            body = model.bodies[index]
+            parent = frames[body.parent]
+            frames[index] = BodyFrame(zeros(3), parent.point(body.position), parent.axes(body.quaternion))
+    return frames

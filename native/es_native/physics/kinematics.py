@@ -29,9 +29,15 @@ from es_native.physics.tracing import narrow
 
 @dataclass(frozen=True)
 class BodyFrame:
+    """Where a body is, and how it is turned."""
+
     origin: TracedArray  # of the body's tree, in the world
     position: TracedArray  # from that origin
     rotation: TracedArray
+
+    @classmethod
+    def identity(cls) -> "BodyFrame":
+        return cls(zeros(3), zeros(3), array(np.eye(3)))
 
     def point(self, local: Floats) -> TracedArray:
         """A point of the body, from the tree's origin."""
@@ -46,18 +52,21 @@ class BodyFrame:
 
 @dataclass(frozen=True)
 class Kinematics:
+    """The places and motions of all bodies in one state."""
+
     frames: list[BodyFrame]  # by body
     axes: list[TracedArray]  # by degree of freedom: the motion that a unit of its speed gives
     speeds: TracedArray  # by degree of freedom
     velocities: list[TracedArray]  # by body
-    bias_accelerations: list[TracedArray]  # by body: what it has while no joint accelerates, with gravity as a lift
+    bias_accelerations: list[TracedArray]  # by body, while no joint accelerates; gravity counts as an upward one
 
 
 def forward_kinematics(model: Model, qpos: TracedArray, qvel: TracedArray) -> Kinematics:
-    frames = [BodyFrame(zeros(3), zeros(3), array(np.eye(3)))]
+    frames = [BodyFrame.identity()]
     axes: list[TracedArray] = []
     for body in model.bodies[1:]:
-        frame, joint_axes = _place(body, frames[body.parent], model.link_of(body.parent) == WORLD, qpos)
+        is_root = model.link_of(body.parent) == WORLD
+        frame, joint_axes = _place(body, frames[body.parent], is_root, qpos)
         frames.append(frame)
         axes += joint_axes
     speeds = _turn_free_joints(model, qvel, [frame.rotation for frame in frames])
@@ -91,11 +100,11 @@ def _place(body: Body, parent: BodyFrame, is_root: bool, qpos: TracedArray) -> t
         position = zeros(3)
 
     axes = []
-    moves_origin = is_root
+    moves_origin = is_root  # a root's slide joints carry the tree's origin along, until a hinge comes
     for joint in body.joints:
         if joint.type == JointType.FREE:
-            origin = qpos[joint.qpos : joint.qpos + 3]
-            rotation = quaternion_rotation(normalised(qpos[joint.qpos + 3 : joint.qpos + 7]))
+            origin = qpos[joint.position_qpos]
+            rotation = quaternion_rotation(normalised(qpos[joint.quaternion_qpos]))
             axes += [join(zeros(3), axis) for axis in np.eye(3)]
             axes += [join(axis, zeros(3)) for axis in np.eye(3)]
             continue
@@ -120,7 +129,10 @@ def _rigid_groups(body: Body) -> list[range]:
     """The body's degrees of freedom, in groups whose axes do not move each other."""
     groups = []
     for joint in body.joints:
-        groups += [joint.dofs[:3], joint.dofs[3:]] if joint.type == JointType.FREE else [joint.dofs]
+        if joint.type == JointType.FREE:
+            groups += [joint.dofs[:3], joint.dofs[3:]]
+        else:
+            groups.append(joint.dofs)
     return groups
 
 
@@ -130,6 +142,5 @@ def _turn_free_joints(model: Model, values: TracedArray, rotations: list[TracedA
     for body, rotation in zip(model.bodies, rotations, strict=True):
         for joint in body.joints:
             if joint.type == JointType.FREE:
-                angular = slice(joint.dof + 3, joint.dof + 6)
-                values[angular] = rotation @ values[angular]
+                values[joint.angular_dofs] = rotation @ values[joint.angular_dofs]
     return values

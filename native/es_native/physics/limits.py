@@ -13,17 +13,19 @@ from es_native.physics.tracing import Trace
 
 
 class JointLimits:
-    """A limit that pushes acts as more armature, and a force."""
+    """The limits of all joints in one pass. A limit that pushes acts as more armature, and a force."""
 
     def __init__(self, trace: Trace, model: Model, kinematics: Kinematics, qpos: TracedArray, lanes: LaneMasks) -> None:
-        self._limits: list[tuple[int, TreeConstraint]] = []
+        self._limits: list[tuple[int, TreeConstraint]] = []  # each with its degree of freedom
         for joint in model.joints:
             for distance, direction in limit_distances(joint, qpos[joint.qpos]):
                 acts = lanes.live & (distance < joint.softness.margin)
                 row = limit_row(model, joint, distance, direction, kinematics.speeds[joint.dof], acts)
-                self._limits.append((joint.dof, TreeConstraint(trace, [row], acts, acts & lanes.warm)))
+                limit = TreeConstraint(trace, [row], acts, keeps_guess=acts & lanes.warm)
+                self._limits.append((joint.dof, limit))
 
     def added_to(self, dynamics: TreeDynamics) -> TreeDynamics:
+        """The dynamics with the limits that are guessed to push."""
         armature = dynamics.armature.copy()
         forces = dynamics.joint_forces.copy()
         for dof, limit in self._limits:
@@ -37,7 +39,7 @@ class JointLimits:
             limit.correct(pivoting, accelerations.joints[dof : dof + 1])
 
     def forces(self, accelerations: Accelerations) -> TracedArray:
-        """By degree of freedom."""
+        """The force of the limits on each degree of freedom."""
         forces = zeros(len(accelerations.joints))
         for dof, limit in self._limits:
             forces[dof] += limit.force(accelerations.joints[dof : dof + 1])[0]

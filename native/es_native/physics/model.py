@@ -5,17 +5,21 @@ import functools
 from dataclasses import dataclass
 
 Floats = tuple[float, ...]
-FloatRange = tuple[float, float]
+FloatRange = tuple[float, float]  # low, high
 WORLD = 0  # the index of the world body
 
 
 class JointType(enum.Enum):
+    """The kinds of joint that the simulator has."""
+
     FREE = enum.auto()
     SLIDE = enum.auto()
     HINGE = enum.auto()
 
 
 class Integrator(enum.Enum):
+    """The methods of integration that the simulator has."""
+
     EULER = enum.auto()
     RK4 = enum.auto()
 
@@ -26,12 +30,14 @@ class Softness:
 
     solref: Floats
     solimp: Floats
-    margin: float  # it acts below this distance
-    inverse_mass: float  # that it meets, as estimated in the model's first pose
+    margin: float  # the constraint acts below this distance
+    inverse_mass: float  # of what the constraint pushes, as MuJoCo estimates it in the model's first pose
 
 
 @dataclass(frozen=True)
 class Joint:
+    """A way in which a body can move relative to its parent."""
+
     type: JointType
     qpos: int  # the index of its first position
     dof: int  # the index of its first velocity
@@ -46,11 +52,32 @@ class Joint:
 
     @property
     def dofs(self) -> range:
-        return range(self.dof, self.dof + (6 if self.type == JointType.FREE else 1))
+        count = 6 if self.type == JointType.FREE else 1
+        return range(self.dof, self.dof + count)
+
+    # A free joint has a position and a quaternion in qpos, and a linear and an angular velocity in qvel.
+
+    @property
+    def position_qpos(self) -> slice:
+        return slice(self.qpos, self.qpos + 3)
+
+    @property
+    def quaternion_qpos(self) -> slice:
+        return slice(self.qpos + 3, self.qpos + 7)
+
+    @property
+    def linear_dofs(self) -> slice:
+        return slice(self.dof, self.dof + 3)
+
+    @property
+    def angular_dofs(self) -> slice:
+        return slice(self.dof + 3, self.dof + 6)
 
 
 @dataclass(frozen=True)
 class Body:
+    """A rigid body. One without joints is fixed to its parent."""
+
     parent: int
     position: Floats  # in the parent's frame
     quaternion: Floats
@@ -89,6 +116,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Motor:
+    """An actuator that turns a control into a force on one degree of freedom."""
+
     dof: int
     control_range: FloatRange
     gain: float
@@ -98,12 +127,16 @@ class Motor:
 
 @dataclass(frozen=True)
 class Site:
+    """A point on a body that a task can observe."""
+
     body: int
     position: Floats
 
 
 @dataclass(frozen=True)
 class Model:
+    """A whole robot and its world."""
+
     bodies: tuple[Body, ...]  # depth first, from the world
     pairs: tuple[Pair, ...]
     motors: tuple[Motor, ...]
@@ -132,15 +165,17 @@ class Model:
 
     @property
     def body_pairs(self) -> list[Pair]:
-        """Those of spheres and capsules."""
+        """The pairs in which both geoms are spheres or capsules."""
         return [pair for pair in self.pairs if not pair.first.is_plane]
 
     @property
     def nv(self) -> int:
+        """The length of qvel: the number of degrees of freedom."""
         return len(self.armature)
 
     @property
     def nq(self) -> int:
+        """The length of qpos. A quaternion has four numbers for three degrees of freedom."""
         return self.nv + len(self.free_joints)
 
     @functools.cached_property

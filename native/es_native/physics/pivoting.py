@@ -18,7 +18,7 @@ from es_native.physics.tracing import Kind, Trace, TracedValue, Variable, where
 class LaneMasks:
     """Masks that say how to treat each lane."""
 
-    live: TracedValue  # the others need no constraints
+    live: TracedValue  # the lane's results are wanted; other lanes need no constraints
     warm: TracedValue  # the last pass was of the same episode, so its guesses may be used
 
 
@@ -27,16 +27,17 @@ class Pivoting:
 
     def __init__(self, first_only: bool, changed: Variable) -> None:
         self._first_only = first_only
-        self._changed = changed
+        self._changed = changed  # true in lanes where a guess of this round was wrong
 
     def correct(self, slack: Variable, shortfall: Any, acts: TracedValue, index: TracedValue | int = 0) -> None:
         """`slack` is the guess: true in lanes where the row's constraint acts, but the row does not push."""
         guess = slack.get(index)
-        found = acts & (shortfall < 0)
-        wrong = guess ^ found
+        corrected = acts & (shortfall < 0)
+        wrong = guess ^ corrected
         if self._first_only:
-            found = guess ^ (wrong & ~self._changed.get())
-        slack.set(found, index)
+            is_first_wrong = wrong & ~self._changed.get()
+            corrected = guess ^ is_first_wrong
+        slack.set(corrected, index)
         self._changed.set(self._changed.get() | wrong)
 
 
@@ -53,10 +54,12 @@ class TreeConstraint:
         self._slack = [Variable(trace, Kind.MASK, persistent=True) for _ in rows]
         is_new = acts & ~keeps_guess
         for row, slack in zip(rows, self._slack, strict=True):
-            slack.set((slack.get() & keeps_guess) | (is_new & (row.reference < 0)))
+            old_guess = slack.get() & keeps_guess
+            new_guess = is_new & (row.reference < 0)
+            slack.set(old_guess | new_guess)
 
     def mass_and_force(self) -> tuple[TracedArray, TracedArray]:
-        """What the rows that are taken to push add to the dynamics."""
+        """What the rows that are guessed to push add to the dynamics."""
         size = len(self._rows[0].direction)
         mass = zeros(size, size)
         force = zeros(size)

@@ -1,4 +1,4 @@
-"""Contacts with planes, as the solver sees them. A point costs next to nothing unless it touches in some lane."""
+"""Contacts with planes, as the solver sees them. The code for a point is skipped unless it touches in some lane."""
 
 import functools
 import operator
@@ -33,13 +33,14 @@ class _PlanePoint:
             velocity = motion_at(contact.point, kinematics.velocities[self.pair.second.body])
             rows = contact_rows(model, self.pair, contact, velocity, self.touches)
             self.position = contact.point
-            self.constraint = TreeConstraint(
-                trace, rows, self.touches, self.touches & self._touched_before & lanes.warm
-            )
+            keeps_guess = self.touches & self._touched_before & lanes.warm
+            self.constraint = TreeConstraint(trace, rows, self.touches, keeps_guess)
 
 
 @dataclass(frozen=True)
 class _LinkOnPlane:
+    """A link with the points at which it can touch a plane."""
+
     index: int
     points: list[_PlanePoint]
     needed: TracedValue  # one of its points touches in some lane
@@ -48,7 +49,7 @@ class _LinkOnPlane:
 
 
 class PlaneContacts:
-    """A contact that pushes acts as a mass at its point, and a force."""
+    """The contacts with planes in one pass. A contact that pushes acts as a mass at its point, and a force."""
 
     def __init__(
         self, trace: Trace, model: Model, kinematics: Kinematics, dynamics: TreeDynamics, lanes: LaneMasks
@@ -58,19 +59,22 @@ class PlaneContacts:
         for pair in model.plane_pairs:
             for end, contact in enumerate(plane_contacts(pair, kinematics.frames)):
                 touches = lanes.live & (contact.distance < pair.softness.margin)
-                points.setdefault(model.link_of(pair.second.body), []).append(_PlanePoint(trace, pair, end, touches))
+                link_index = model.link_of(pair.second.body)
+                points.setdefault(link_index, []).append(_PlanePoint(trace, pair, end, touches))
 
         self._links = []
         for index, own in points.items():
             needed = any_lane(functools.reduce(operator.or_, [point.touches for point in own]))
             inertia = trace.variables(upper_triangle(dynamics.inertias[index]))
-            self._links.append(_LinkOnPlane(index, own, needed, inertia, trace.variables(dynamics.bias_forces[index])))
+            bias_force = trace.variables(dynamics.bias_forces[index])
+            self._links.append(_LinkOnPlane(index, own, needed, inertia, bias_force))
         for link in self._links:
             with trace.when(link.needed):
                 for point in link.points:
                     point.make_rows(trace, model, kinematics, lanes)
 
     def added_to(self, dynamics: TreeDynamics) -> TreeDynamics:
+        """The dynamics with the contacts that are guessed to push."""
         for link in self._links:
             with self._trace.when(link.needed):
                 link.inertia.set(upper_triangle(dynamics.inertias[link.index]))
@@ -89,13 +93,15 @@ class PlaneContacts:
             with self._trace.when(link.needed):
                 for point in link.points:
                     with self._trace.when(point.needed):
-                        point.constraint.correct(pivoting, motion_at(point.position, accelerations.bodies[link.index]))
+                        acceleration = motion_at(point.position, accelerations.bodies[link.index])
+                        point.constraint.correct(pivoting, acceleration)
 
     def add_forces(self, totals: list[Variables], kinematics: Kinematics, accelerations: Accelerations) -> None:
         """Add the spatial force of each contact to the variables of its two bodies."""
         for link in self._links:
             for point in link.points:
-                ground, body = point.pair.first.body, point.pair.second.body
+                ground = point.pair.first.body
+                body = point.pair.second.body
                 with self._trace.when(point.needed):
                     force = point.constraint.force(motion_at(point.position, accelerations.bodies[body]))
                     shift = kinematics.frames[body].origin - kinematics.frames[ground].origin

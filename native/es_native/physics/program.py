@@ -17,9 +17,9 @@ from es_native.physics.task import TaskSpec, is_healthy, observation, reward
 from es_native.physics.tracing import Kind, Trace, Variable, narrow, where
 
 # The first rows of the table. The caller writes three flags, each 0 or 1:
-LIVE = 0  # the lane's results are wanted. Those of the others are undefined, and so is their state afterwards
-WARM = 1  # the lane's last step was of the same episode
-STEPS = 2  # 0 only observes the state, as after a reset. The same in all lanes
+LIVE = 0  # whether the lane's results are wanted; if not, they are undefined, and so is its state afterwards
+WARM = 1  # whether the lane's last step was of the same episode
+STEPS = 2  # whether to step, or only to observe the state, as after a reset; the same in all lanes
 # The function writes:
 REWARD = 3
 TERMINATED = 4
@@ -32,7 +32,7 @@ _LARGEST = 1e10  # of a position, velocity or acceleration; MuJoCo's mjMAXVAL
 
 @dataclass(frozen=True)
 class Program:
-    """All that the code depends on."""
+    """All that the simulator's code depends on. The properties say which rows of the table hold what."""
 
     model: Model
     task: TaskSpec
@@ -48,6 +48,7 @@ class Program:
 
     @property
     def sums(self) -> slice:
+        """A row for each reward term, in which a term that measures a change keeps its last sum."""
         return _after(self.qvel, len(self.task.terms))
 
     @property
@@ -64,23 +65,26 @@ class Program:
 
 
 def trace_step(program: Program) -> Trace:
-    model, task = program.model, program.task
+    """Trace the function that steps a task once."""
+    model = program.model
+    task = program.task
     trace = Trace(program.precision)
     table = [Variable(trace, Kind.DOUBLE, row=row) for row in range(program.rows)]
-    steps = narrow(table[STEPS].get()) > 0
+    steps = _flag(table[STEPS])
     controls = narrowed(_read(table[program.controls]))
     forces = motor_forces(model, controls)
 
-    qpos = _working_precision(model, _read(table[program.qpos]))
-    state = JointState(trace.variables(qpos), trace.variables(narrowed(_read(table[program.qvel]))))
-    solution, unstable = _simulate(trace, program, state, forces, table)
+    qpos = trace.variables(_working_precision(model, _read(table[program.qpos])))
+    qvel = trace.variables(narrowed(_read(table[program.qvel])))
+    state = JointState(qpos, qvel)
+    solution, overflows = _simulate(trace, program, state, forces, table)
 
     fields = derived_fields(trace, model, solution)
     fields["qpos"] = choose(steps, state.qpos.get(), _read(table[program.qpos]))
     fields["qvel"] = choose(steps, state.qvel.get(), _read(table[program.qvel]))
     fields["ctrl"] = controls
     fields["qfrc_actuator"] = forces
-    # MuJoCo works out this one only after a step.
+    # MuJoCo computes the contact forces only in a step, so they are 0 after a reset.
     fields["cfrc_ext"] = array(choose(steps, row, zeros(6)) for row in fields["cfrc_ext"])
 
     _write(table[program.qpos], fields["qpos"])
@@ -88,8 +92,10 @@ def trace_step(program: Program) -> Trace:
     _write(table[program.observation], observation(task, fields))
     table[REWARD].set(reward(task, fields, table[program.sums]))
     table[TERMINATED].set(where(is_healthy(task, fields), 0.0, float(task.terminates)))
+    unstable = overflows
     for value in [*controls, *state.qpos.get(), *state.qvel.get(), *solution.accelerations.joints]:
-        unstable = unstable | ~(abs(narrow(value)) < _LARGEST)  # in this form, NaN is unstable too
+        in_range = abs(narrow(value)) < _LARGEST  # false for NaN
+        unstable = unstable | ~in_range
     table[UNSTABLE].set(where(unstable, 1.0, 0.0))
     return trace
 
@@ -98,9 +104,9 @@ def _simulate(
     trace: Trace, program: Program, state: JointState, forces: TracedArray, table: list[Variable]
 ) -> tuple[PhysicsSolution, Any]:
     """Run the frames of a step. Return the last solution, and the lanes that ran out of room for contacts."""
-    live = narrow(table[LIVE].get()) > 0
-    steps = narrow(table[STEPS].get()) > 0
-    warm = trace.variable(narrow(table[WARM].get()) > 0, Kind.MASK)
+    live = _flag(table[LIVE])
+    steps = _flag(table[STEPS])
+    warm = trace.variable(_flag(table[WARM]), Kind.MASK)
     overflows = trace.variable(False, Kind.MASK)
 
     def one_pass(qpos: TracedArray, qvel: TracedArray) -> PhysicsSolution:
@@ -118,11 +124,11 @@ def _simulate(
 
 
 def _working_precision(model: Model, qpos: TracedArray) -> TracedArray:
-    """What can grow without bound stays float64: where a robot is, and the angle of a wheel."""
+    """qpos in the precision of the physics. What can grow without bound stays float64: a place, a wheel's angle."""
     working = narrowed(qpos)
     for joint in model.joints:
         if joint.type == JointType.FREE:
-            working[joint.qpos : joint.qpos + 3] = qpos[joint.qpos : joint.qpos + 3]
+            working[joint.position_qpos] = qpos[joint.position_qpos]
         elif joint.type == JointType.SLIDE or joint.limits is None:
             working[joint.qpos] = qpos[joint.qpos]
     return working
@@ -130,6 +136,11 @@ def _working_precision(model: Model, qpos: TracedArray) -> TracedArray:
 
 def _after(rows: slice, count: int) -> slice:
     return slice(rows.stop, rows.stop + count)
+
+
+def _flag(row: Variable) -> Any:
+    """A row of zeros and ones, as a mask."""
+    return narrow(row.get()) > 0
 
 
 def _read(rows: list[Variable]) -> TracedArray:

@@ -1,6 +1,6 @@
 """Finds the contacts between spheres and capsules, without testing every pair in every pass.
 
-Each pair remembers a clearance: its last measured distance, less the most that its geoms can have moved since. It is
+Each pair remembers a clearance: its last measured distance, minus the most that its geoms can have moved since. It is
 measured again only when that is used up in some lane. This skips no contact, so no result depends on it.
 """
 
@@ -22,7 +22,7 @@ from es_native.physics.model import Geom, Pair
 from es_native.physics.spatial import TracedArray, cross, length
 from es_native.physics.tracing import Trace, TracedValue, Variable, Variables, any_lane
 
-_ALLOWANCE = 1e-3  # of the radii, for rounding in the clearance
+_ALLOWANCE = 1e-3  # this fraction of the radii is taken off a clearance, to allow for rounding
 
 
 def find_contacts(
@@ -40,15 +40,18 @@ def find_contacts(
     travel: dict[Geom, Any] = {geom: _travel(trace, segments[geom]) for geom in geoms}
 
     for pair, is_parallel in zip(pairs, parallel, strict=True):
-        first, second = segments[pair.first], segments[pair.second]
+        first = segments[pair.first]
+        second = segments[pair.second]
         radii = pair.first.radius + pair.second.radius
         clearance = Variable(trace, trace.real, persistent=True)
         clearance.set(clearance.get() - travel[pair.first] - travel[pair.second])
-        with trace.when(any_lane(live & ~(clearance.get() > 0))):  # in this form, NaN is measured again too
+        is_clear = clearance.get() > 0  # false for NaN
+        with trace.when(any_lane(live & ~is_clear)):
             nearest = nearest_points(first, second)
             clearance.set(surface_distance(pair, *nearest) - (pair.softness.margin + _ALLOWANCE * radii))
             with trace.when(any_lane(live & (clearance.get() < 0))):
-                for points in parallel_points(first, second) if is_parallel else [nearest]:
+                point_pairs = parallel_points(first, second) if is_parallel else [nearest]
+                for points in point_pairs:
                     contact = sphere_contact(pair, *points, cross(first.axis, second.axis))
                     touches = live & (contact.distance < pair.softness.margin)
                     with trace.when(any_lane(touches)):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from es_native.addresses import CACHE_LINE, aligned_zeros, call_function, read_double, record_reader, write_double
+from es_native.arrays import FLOAT64_BYTES, Float64Array
 from es_native.episodes import Dynamics
 from es_native.jit import part
 from es_native.physics.compiler import compiled
@@ -27,43 +28,47 @@ class Draw(NamedTuple):
 
 
 _DRAW = np.dtype([("kind", "i8"), ("centre", "f8"), ("scale", "f8")])
-_ADDRESSES = ("function", "vector", "column", "spare", "draws")  # `column` is where the lane's own entries begin
-_COUNTS = ("row_bytes", "coordinates", "controls", "observation", "rows")  # the last three are rows of the table
-_ROBOT = np.dtype([(name, "i8") for name in (*_ADDRESSES, *_COUNTS)])
-_draw = record_reader(_DRAW)
+_ROBOT = np.dtype(
+    [
+        # Addresses:
+        ("function", "i8"),  # the compiled step
+        ("vector", "i8"),  # the memory of the vector that holds this robot; it begins with the table
+        ("column", "i8"),  # the robot's own entry in the table's first row
+        ("spare", "i8"),  # the memory of the spare vector
+        ("draws", "i8"),
+        # Sizes:
+        ("row_bytes", "i8"),
+        ("coordinates", "i8"),  # the number of entries in qpos and qvel
+        # Rows of the table:
+        ("controls", "i8"),  # the first control
+        ("observation", "i8"),  # the first entry of the observation, just after the last control
+        ("rows", "i8"),  # the end
+    ]
+)
+_draw_at = record_reader(_DRAW)
 
 
 class Simulator:
-    """Memory for `count` robots. The kernels below each take one of `robots`."""
+    """The memory of `count` robots. `robots` has a record for each, which the parts below take as their state."""
 
     def __init__(self, program: Program, draws: list[Draw], count: int, width: int) -> None:
-        code = compiled(program, width)
-        vectors = math.ceil(count / width)
-        stride = math.ceil(code.memory_bytes / CACHE_LINE) * CACHE_LINE
-        # The last vector is a spare. Starts are observed there, where they cannot disturb a running episode.
-        memory = aligned_zeros((vectors + 1) * stride).reshape(vectors + 1, stride)
-        tables = memory.view(np.float64)[:, : program.rows * width].reshape(vectors + 1, program.rows, width)
-        tables[:-1, STEPS] = 1.0
-        tables[-1, LIVE, 0] = 1.0
         self.program = program
         self.width = width
         self._arguments = (program, draws, count, width)
-        self._memory = memory
-        self._tables = tables[:-1]
         self._draws = np.array(draws, _DRAW)
+        code = compiled(program, width)
 
-        vector, lane = np.divmod(np.arange(count), width)
-        self.robots = robots = np.zeros(count, _ROBOT)
-        robots["function"] = code.function
-        robots["vector"] = memory.ctypes.data + stride * vector
-        robots["column"] = robots["vector"] + 8 * lane
-        robots["spare"] = memory[-1].ctypes.data
-        robots["draws"] = self._draws.ctypes.data
-        robots["row_bytes"] = 8 * width
-        robots["coordinates"] = len(draws)
-        robots["controls"] = program.controls.start
-        robots["observation"] = program.observation.start
-        robots["rows"] = program.rows
+        # The last vector is a spare. Starts are observed in its first lane, where they cannot disturb an episode.
+        vectors = math.ceil(count / width) + 1
+        vector_bytes = math.ceil(code.memory_bytes / CACHE_LINE) * CACHE_LINE
+        self._memory = aligned_zeros(vectors * vector_bytes).reshape(vectors, vector_bytes)
+        floats = self._memory.view(np.float64)
+        tables = floats[:, : program.rows * width].reshape(vectors, program.rows, width)
+        self._tables = tables[:-1]
+        self._tables[:, STEPS] = 1.0
+        spare_table = tables[-1]
+        spare_table[LIVE, 0] = 1.0
+        self.robots = self._robot_records(count, code.function)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """`robots` holds addresses, so a copy is built anew."""
@@ -72,9 +77,25 @@ class Simulator:
     def __setstate__(self, memory: NDArray[np.uint8]) -> None:
         self._memory[...] = memory
 
-    def read(self, rows: slice) -> NDArray[np.float64]:
+    def read(self, rows: slice) -> Float64Array:
         """A copy of some rows of the table, with a row for each robot."""
-        return np.concatenate(self._tables[:, rows].transpose(0, 2, 1))[: len(self.robots)]
+        by_lane = self._tables[:, rows].transpose(0, 2, 1)  # (vector, lane, row)
+        return np.concatenate(by_lane)[: len(self.robots)]
+
+    def _robot_records(self, count: int, function: int) -> NDArray[Any]:
+        vector, lane = np.divmod(np.arange(count), self.width)
+        robots = np.zeros(count, _ROBOT)
+        robots["function"] = function
+        robots["vector"] = self._memory.ctypes.data + self._memory.strides[0] * vector
+        robots["column"] = robots["vector"] + FLOAT64_BYTES * lane
+        robots["spare"] = self._memory[-1].ctypes.data
+        robots["draws"] = self._draws.ctypes.data
+        robots["row_bytes"] = FLOAT64_BYTES * self.width
+        robots["coordinates"] = len(self._draws)
+        robots["controls"] = self.program.controls.start
+        robots["observation"] = self.program.observation.start
+        robots["rows"] = self.program.rows
+        return robots
 
 
 @part
@@ -89,7 +110,7 @@ def _set(robot: Any, column: int, row: int, value: float) -> None:
 
 @part
 def _observe(robot: Any, observation: Any) -> None:
-    """Adding 0 turns -0 into 0. The sign of a zero is the only trace that other lanes can leave."""
+    """Other lanes can change the sign of a zero and nothing else, so adding 0 turns -0 into 0."""
     row_bytes = robot.row_bytes  # read once: the compiler must assume that a write could change the record
     first = robot.column + robot.observation * row_bytes
     for index in range(robot.rows - robot.observation):
@@ -108,16 +129,17 @@ def _begin(robot: Any, observation: Any) -> None:
 
 @part(forceinline=False)
 def reset(robot: Any, observation: Any, random: Any) -> None:
+    """Start an episode from random qpos and qvel."""
     for index in range(robot.coordinates):
-        draw = _draw(robot.draws, index)
+        draw = _draw_at(robot.draws, index)
         noise = random.normal(0.0, 1.0) if draw.kind == NORMAL else random.uniform(-1.0, 1.0)
         if draw.kind == DISC:
             other = random.uniform(-1.0, 1.0)
             while noise * noise + other * other >= 1.0:
                 noise = random.uniform(-1.0, 1.0)
                 other = random.uniform(-1.0, 1.0)
-            before = _draw(robot.draws, index - 1)
-            _set(robot, robot.spare, STATE + index - 1, before.centre + before.scale * other)
+            previous = _draw_at(robot.draws, index - 1)
+            _set(robot, robot.spare, STATE + index - 1, previous.centre + previous.scale * other)
         _set(robot, robot.spare, STATE + index, draw.centre + draw.scale * noise)
     _begin(robot, observation)
 
@@ -142,9 +164,10 @@ def control(robot: Any, action: Any) -> None:
 def advance(robot: Any) -> None:
     """Step the whole vector that holds this robot."""
     call_function(robot.function, robot.vector)
-    for lane in range(robot.row_bytes // 8):
-        _set(robot, robot.vector + 8 * lane, LIVE, 0.0)
-        _set(robot, robot.vector + 8 * lane, WARM, 1.0)
+    for lane in range(robot.row_bytes // FLOAT64_BYTES):
+        column = robot.vector + FLOAT64_BYTES * lane
+        _set(robot, column, LIVE, 0.0)
+        _set(robot, column, WARM, 1.0)
 
 
 @part
@@ -153,7 +176,9 @@ def outcome(robot: Any, action: Any, observation: Any, random: Any) -> tuple[flo
     if _get(robot, robot.column, UNSTABLE):
         return math.nan, True
     _observe(robot, observation)
-    return _get(robot, robot.column, REWARD), _get(robot, robot.column, TERMINATED) != 0
+    reward = _get(robot, robot.column, REWARD)
+    terminated = _get(robot, robot.column, TERMINATED) != 0
+    return reward, terminated
 
 
 SIMD_ROBOTICS = Dynamics(reset, outcome, "simd robot", control, advance)

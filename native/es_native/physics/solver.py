@@ -22,12 +22,14 @@ from es_native.physics.plane_contacts import PlaneContacts
 from es_native.physics.spatial import TracedArray, zeros
 from es_native.physics.tracing import Kind, Trace, any_lane
 
-BLOCK_SOLVES = 6  # after so many, only one row is flipped at a time
-MOST_SOLVES = 100  # rounding can flip a row for ever, if its force is next to 0. Then either answer is right
+BLOCK_SOLVES = 6  # after so many solves, only one row is flipped at a time
+MOST_SOLVES = 100  # rounding can flip a row for ever if its force is nearly 0, and then either guess is right
 
 
 @dataclass(frozen=True)
 class PhysicsSolution:
+    """What one pass has computed, and the constraints from which the forces can be read."""
+
     kinematics: Kinematics
     dynamics: TreeDynamics  # without the constraints
     accelerations: Accelerations
@@ -52,6 +54,7 @@ class PhysicsSolution:
 def solve(
     trace: Trace, model: Model, qpos: TracedArray, qvel: TracedArray, motor_forces: TracedArray, lanes: LaneMasks
 ) -> PhysicsSolution:
+    """Trace one pass."""
     kinematics = forward_kinematics(model, qpos, qvel)
     dynamics = smooth_dynamics(model, kinematics, qpos, motor_forces)
     limits = JointLimits(trace, model, kinematics, qpos, lanes)
@@ -71,6 +74,7 @@ def solve(
         solves.set(solves.get() + 1)
         changed = trace.variable(False, Kind.MASK)
         is_early = solves.get() < BLOCK_SOLVES
+        # Both rules of `pivoting` are traced. The number of solves decides which one runs.
         for applies, first_only in ((is_early, False), (~is_early, True)):
             with trace.when(any_lane(applies)):
                 pivoting = Pivoting(first_only, changed)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from es_native.physics.elementary import maximum, sinc_and_cosine
 from es_native.physics.tracing import narrow, sqrt, where
 
-TracedArray: TypeAlias = NDArray[np.object_]
+TracedArray: TypeAlias = NDArray[np.object_]  # of floats and traced values
 
 TINY = 1e-30  # keeps a divisor from being 0
 
@@ -86,7 +86,9 @@ def axis_rotation(axis: Any, sine: Any, cosine: Any) -> TracedArray:
 def quaternion_rotation(quaternion: Any) -> TracedArray:
     """The matrix of a unit quaternion (w, x, y, z)."""
     w, x, y, z = quaternion
-    x2, y2, z2 = x + x, y + y, z + z
+    x2 = x + x
+    y2 = y + y
+    z2 = z + z
     return array(
         [
             [1 - y * y2 - z * z2, x * y2 - w * z2, x * z2 + w * y2],
@@ -108,7 +110,7 @@ def turned(quaternion: TracedArray, rotation_vector: TracedArray) -> TracedArray
 
 
 def motion_cross(velocity: TracedArray, motion: TracedArray) -> TracedArray:
-    """How fast a motion changes that moves with `velocity` (Featherstone, section 2.9)."""
+    """The rate of change of a motion vector that is carried along at `velocity` (Featherstone, section 2.9)."""
     angular = cross(velocity[:3], motion[:3])
     linear = cross(velocity[:3], motion[3:]) + cross(velocity[3:], motion[:3])
     return join(angular, linear)

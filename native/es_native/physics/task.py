@@ -1,6 +1,6 @@
 """A task's observation, reward and ending, as functions of the simulator's arrays.
 
-The terms are those of `es_native.tasks.robot`, which evaluates them on MuJoCo itself.
+Probes and reward terms mean the same as in `es_native.tasks.robot`, which evaluates them on MuJoCo itself.
 """
 
 from dataclasses import dataclass
@@ -13,23 +13,23 @@ from es_native.physics.tracing import Variable, sqrt, where
 from es_native.tasks.robot import CHANGE, NORM, PLAIN, SINE, SQUARES
 
 ProbeSource = tuple[str, int] | float  # a field and a flat index into it, or a constant
-Fields = dict[str, TracedArray]
+FieldArrays = dict[str, TracedArray]  # by their names in `es_native.physics.fields`
 
 
 @dataclass(frozen=True)
 class Probe:
-    """clip(function(source - minus), *bounds)"""
+    """One number that a task reads: clip(function(source - minus), *bounds)."""
 
     source: ProbeSource
     minus: ProbeSource
     function: int
     bounds: FloatRange
-    weight: float
+    weight: float  # in its reward term
 
 
 @dataclass(frozen=True)
 class RewardTerm:
-    """scale × clip(x, *bounds), where `kind` says how x follows from the weighted probes."""
+    """A part of the reward: scale × clip(x, *bounds), where `kind` says how x follows from the weighted probes."""
 
     kind: int
     probes: tuple[Probe, ...]
@@ -39,6 +39,8 @@ class RewardTerm:
 
 @dataclass(frozen=True)
 class TaskSpec:
+    """The rules of a task, as constants."""
+
     frame_skip: int
     observation: tuple[Probe, ...]
     terms: tuple[RewardTerm, ...]
@@ -48,11 +50,11 @@ class TaskSpec:
     terminates: bool  # when unhealthy
 
 
-def observation(task: TaskSpec, fields: Fields) -> list[Any]:
+def observation(task: TaskSpec, fields: FieldArrays) -> list[Any]:
     return [_read(probe, fields) for probe in task.observation]
 
 
-def is_healthy(task: TaskSpec, fields: Fields) -> Any:
+def is_healthy(task: TaskSpec, fields: FieldArrays) -> Any:
     healthy: Any = True
     for probe in task.health:
         value = _look_up(probe.source, fields)
@@ -61,14 +63,16 @@ def is_healthy(task: TaskSpec, fields: Fields) -> Any:
     return healthy
 
 
-def reward(task: TaskSpec, fields: Fields, earlier_sums: list[Variable]) -> Any:
+def reward(task: TaskSpec, fields: FieldArrays, earlier_sums: list[Variable]) -> Any:
     """A term that measures a change keeps its sum from step to step, in its entry of `earlier_sums`."""
     total = task.constant_reward + where(is_healthy(task, fields), task.healthy_reward, 0.0)
     for term, earlier in zip(task.terms, earlier_sums, strict=True):
         x: Any = 0.0
         for probe in term.probes:
             value = _read(probe, fields)
-            x = x + probe.weight * (value * value if term.kind in (SQUARES, NORM) else value)
+            if term.kind in (SQUARES, NORM):
+                value = value * value
+            x = x + probe.weight * value
         if term.kind == NORM:
             x = sqrt(x)
         if term.kind == CHANGE:
@@ -79,7 +83,7 @@ def reward(task: TaskSpec, fields: Fields, earlier_sums: list[Variable]) -> Any:
     return total
 
 
-def _read(probe: Probe, fields: Fields) -> Any:
+def _read(probe: Probe, fields: FieldArrays) -> Any:
     value = _look_up(probe.source, fields) - _look_up(probe.minus, fields)
     if probe.function != PLAIN:
         sine, cosine = sine_and_cosine(value)
@@ -87,7 +91,7 @@ def _read(probe: Probe, fields: Fields) -> Any:
     return clip(value, *probe.bounds)
 
 
-def _look_up(source: ProbeSource, fields: Fields) -> Any:
+def _look_up(source: ProbeSource, fields: FieldArrays) -> Any:
     if isinstance(source, float):
         return source
     name, index = source

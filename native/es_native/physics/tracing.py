@@ -1,10 +1,13 @@
 """Records arithmetic on vectors of lanes, so that the physics can be written as plain Python.
 
-A number is either a Python float, which is known now, or a `TracedValue`, which is known only when the code runs. Floats
-fold: a product with 0 and a sum with 0 leave no instruction. That is how one derivation in three dimensions gives a
-planar model planar code.
+A number is either a Python float, which is known now, or a `TracedValue`, which is known only when the code runs.
+Floats are folded: a product with 0 and a sum with 0 leave no instruction. That is how one derivation in three
+dimensions gives a planar model planar code.
 
-Python's `if` and `for` run while tracing, and so unroll. `Trace.when`, `Trace.loop` and `Trace.count` run later.
+Python's `if` and `for` run while tracing, and so are unrolled. `Trace.when`, `Trace.loop` and `Trace.count` become
+branches and loops in the code.
+
+The order in which operations are traced decides the order of the additions in the code, and so the bits of a run.
 """
 
 import contextlib
@@ -12,14 +15,16 @@ import enum
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-_ROUNDING = 1e-14  # a constant this close to 0 or 1 is one of those, less the rounding of a rotation
+_ROUNDING = 1e-14  # a constant this close to 0 or 1 counts as 0 or 1; rotations leave such errors
 
 
 class Kind(enum.Enum):
+    """The type of a traced value."""
+
     SINGLE = enum.auto()  # a float32 in each lane
     DOUBLE = enum.auto()  # a float64 in each lane
     MASK = enum.auto()  # true or false in each lane
@@ -29,10 +34,10 @@ class Kind(enum.Enum):
 
 @dataclass(eq=False, slots=True)
 class TracedValue:
-    """An instruction, and its result. A float32 becomes a float64 where it meets one."""
+    """An instruction, and its result: one number in each lane. An operation on float32 and float64 gives float64."""
 
     trace: "Trace"
-    number: int
+    number: int  # its place in the trace
     block: int
     operation: str
     kind: Kind
@@ -94,9 +99,6 @@ class TracedValue:
         raise TypeError("a traced value is not known yet; use `where` or `Trace.when`")
 
 
-Number: TypeAlias = TracedValue | float
-
-
 @dataclass(eq=False)
 class Variable:
     """Memory that the code may write more than once: one value, or `length` of them.
@@ -138,7 +140,7 @@ class Variables:
 
 @dataclass
 class LoopCondition:
-    """The body of a loop sets `again`. The loop repeats while that is true in any lane."""
+    """What the body of `Trace.loop` sets: the loop repeats while `again` is true in any lane."""
 
     again: Any = False
 
@@ -153,10 +155,11 @@ class Trace:
 
     real: Kind  # the precision of the physics
     instructions: list[TracedValue] = field(default_factory=list)
-    _block: int = 0
-    _blocks: int = 1
-    _known: dict[tuple[Any, ...], TracedValue] = field(default_factory=dict)  # the results in this block
-    _content: dict[Variable, dict[Any, TracedValue]] = field(default_factory=dict)  # of the variables, by index
+    _block: int = 0  # the one that is being traced
+    _block_count: int = 1
+    # What this block has computed, and what it knows the variables to hold at each index.
+    _known: dict[tuple[Any, ...], TracedValue] = field(default_factory=dict)
+    _content: dict[Variable, dict[Any, TracedValue]] = field(default_factory=dict)
 
     def variable(self, initial: Any, kind: Kind | None = None) -> Variable:
         variable = Variable(self, kind or self.real)
@@ -164,39 +167,50 @@ class Trace:
         return variable
 
     def variables(self, initial: Any) -> Variables:
-        """Each has the precision of its initial value."""
-        variables = Variables(self, [each.kind if isinstance(each, TracedValue) else self.real for each in initial])
+        """A variable for each entry of `initial`, with that entry's precision."""
+        kinds = [_common_kind(self, each) for each in initial]
+        variables = Variables(self, kinds)
         variables.set(initial)
         return variables
 
     @contextlib.contextmanager
     def when(self, flag: TracedValue) -> Iterator[None]:
         """Run the body only if `flag` holds. It runs in all lanes, so it must not change those that do not need it."""
-        body, after = self._new_block(), self._new_block()
-        self._branch(flag, body, after, body)
+        body = self._new_block()
+        after = self._new_block()
+        self._branch(flag, body, after)
+        self._begin(body)
         yield
-        self._branch(True, after, after, after)
+        self._jump(after)
+        self._begin(after)
 
     @contextlib.contextmanager
     def loop(self) -> Iterator[LoopCondition]:
         """Run the body at least once."""
-        body, after = self._new_block(), self._new_block()
-        self._branch(True, body, body, body)
+        body = self._new_block()
+        after = self._new_block()
+        self._jump(body)
+        self._begin(body)
         loop = LoopCondition()
         yield loop
-        self._branch(any_lane(loop.again), body, after, after)
+        self._branch(any_lane(loop.again), body, after)
+        self._begin(after)
 
     @contextlib.contextmanager
     def count(self, stop: TracedValue) -> Iterator[TracedValue]:
         """Run the body for each index from 0 to `stop` - 1."""
         counter = self.variable(0, Kind.INDEX)
         test = self._new_block()
-        body, after = self._new_block(), self._new_block()
-        self._branch(True, test, test, test)
-        self._branch(counter.get() < stop, body, after, body)
+        body = self._new_block()
+        after = self._new_block()
+        self._jump(test)
+        self._begin(test)
+        self._branch(counter.get() < stop, body, after)
+        self._begin(body)
         yield counter.get()
         counter.set(counter.get() + 1)
-        self._branch(True, test, test, after)
+        self._jump(test)
+        self._begin(after)
 
     def record(self, operation: str, kind: Kind, *operands: Any) -> TracedValue:
         """The result of an instruction, which is added unless this block has it already."""
@@ -221,13 +235,20 @@ class Trace:
         return value
 
     def _new_block(self) -> int:
-        self._blocks += 1
-        return self._blocks - 1
+        block = self._block_count
+        self._block_count += 1
+        return block
 
-    def _branch(self, flag: TracedValue | bool, if_true: int, if_false: int, following: int) -> None:
-        """End this block, and go on tracing in the `following` one."""
+    def _branch(self, flag: TracedValue | bool, if_true: int, if_false: int) -> None:
+        """End this block."""
         self._append("branch", Kind.FLAG, flag, if_true, if_false)
-        self._block = following
+
+    def _jump(self, block: int) -> None:
+        self._branch(True, block, block)
+
+    def _begin(self, block: int) -> None:
+        """Go on tracing in another block."""
+        self._block = block
         self._known.clear()
         self._content.clear()
         self._append("label", Kind.FLAG)
@@ -245,7 +266,7 @@ def convert(x: Any, kind: Kind) -> Any:
 
 
 def narrow(x: Any) -> Any:
-    """x in the precision of the physics."""
+    """x in the precision of the physics, which is float32 except in tests of accuracy."""
     return convert(x, x.trace.real) if isinstance(x, TracedValue) else x
 
 
@@ -261,7 +282,7 @@ def any_lane(mask: TracedValue) -> TracedValue:
     return mask.trace.record("any", Kind.FLAG, mask)
 
 
-def equal(x: TracedValue, y: Number) -> TracedValue:
+def equal(x: TracedValue, y: TracedValue | float) -> TracedValue:
     return _compare("equal", x, y)
 
 
@@ -270,12 +291,18 @@ def sqrt(x: Any) -> Any:
 
 
 def multiply_add(x: Any, y: Any, z: Any) -> TracedValue:
-    """x × y + z. A constant stays as it is, however small."""
+    """x × y + z, without folding: a constant stays as it is, however small."""
     return _arithmetic("add", _arithmetic("multiply", x, y), z)
 
 
 def nearest_integer(x: TracedValue) -> TracedValue:
     return _arithmetic("round", x)
+
+
+def unsigned(x: TracedValue) -> TracedValue:
+    """y if x was traced as -y, and otherwise x."""
+    value: TracedValue = x.operands[0] if _is_negated(x) else x
+    return value
 
 
 def _add(x: TracedValue, y: Any) -> Any:
@@ -285,25 +312,29 @@ def _add(x: TracedValue, y: Any) -> Any:
     if is_zero(y):
         return x
     if not isinstance(y, TracedValue):
-        return -_arithmetic("add", -x, -float(y)) if _is_negated(x) else _arithmetic("add", x, float(y))
-    first, second = sorted([x, y], key=lambda value: _unsigned(value).number)
+        if _is_negated(x):
+            return -_arithmetic("add", -x, -float(y))
+        return _arithmetic("add", x, float(y))
+    first, second = sorted([x, y], key=lambda value: unsigned(value).number)
     opposite = _is_negated(first) != _is_negated(second)
-    if opposite and _unsigned(first) is _unsigned(second):
+    if opposite and unsigned(first) is unsigned(second):
         return 0.0
-    total = _arithmetic("subtract" if opposite else "add", _unsigned(first), _unsigned(second))
+    total = _arithmetic("subtract" if opposite else "add", unsigned(first), unsigned(second))
     return -total if _is_negated(first) else total
 
 
 def _multiply(x: TracedValue, y: Any) -> Any:
+    """Signs are moved outwards and factors sorted, as in `_add`."""
     if is_zero(y):
         return 0.0
     if isinstance(y, TracedValue):
         negative = _is_negated(x) != _is_negated(y)
-        factors = sorted([_unsigned(x), _unsigned(y)], key=lambda value: value.number)
+        factors = sorted([unsigned(x), unsigned(y)], key=lambda value: value.number)
         product = _arithmetic("multiply", *factors)
     else:
         negative = _is_negated(x) != (y < 0)
-        product = _unsigned(x) if is_zero(abs(y) - 1) else _arithmetic("multiply", _unsigned(x), abs(float(y)))
+        is_unit = is_zero(abs(y) - 1)
+        product = unsigned(x) if is_unit else _arithmetic("multiply", unsigned(x), abs(float(y)))
     return -product if negative else product
 
 
@@ -311,22 +342,21 @@ def _is_negated(x: TracedValue) -> bool:
     return x.operation == "negate"
 
 
-def _unsigned(x: TracedValue) -> TracedValue:
-    unsigned: TracedValue = x.operands[0] if _is_negated(x) else x
-    return unsigned
-
-
 def _arithmetic(operation: str, *operands: Any) -> TracedValue:
-    trace = next(each.trace for each in operands if isinstance(each, TracedValue))
+    trace = _trace_of(*operands)
     kind = _common_kind(trace, *operands)
     return trace.record(operation, kind, *(convert(each, kind) for each in operands))
 
 
 def _compare(operation: str, x: Any, y: Any) -> TracedValue:
-    trace: Trace = (x if isinstance(x, TracedValue) else y).trace
+    trace = _trace_of(x, y)
     kind = _common_kind(trace, x, y)
     result = Kind.FLAG if kind == Kind.INDEX else Kind.MASK
     return trace.record(operation, result, convert(x, kind), convert(y, kind))
+
+
+def _trace_of(*operands: Any) -> Trace:
+    return next(each.trace for each in operands if isinstance(each, TracedValue))
 
 
 def _common_kind(trace: Trace, *operands: Any) -> Kind:
