@@ -1,4 +1,4 @@
-"""Memory by its address. An integer reaches a kernel several times faster than an array does."""
+"""Lets kernels use memory by its address. Python passes an integer several times faster than an array."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from es_native.jit import intrinsic
 
-CACHE_LINE = 64  # bytes, and those of the widest vector
+CACHE_LINE = 64  # bytes; also the size of the widest vector
 
 
 def record_reader(dtype: np.dtype[Any]) -> Callable[..., Any]:
@@ -22,32 +22,38 @@ def record_reader(dtype: np.dtype[Any]) -> Callable[..., Any]:
     @intrinsic
     def at(_: Any, address: Any, index: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            return builder.gep(builder.inttoptr(values[0], context.get_value_type(record)), [values[1]], inbounds=True)
+            address, index = values
+            first = builder.inttoptr(address, context.get_value_type(record))
+            return builder.gep(first, [index], inbounds=True)
 
         return record(types.intp, types.intp), emit
 
     return at
 
 
-def _reader(kind: Any) -> Callable[..., Any]:
+def _scalar_reader(scalar: Any) -> Callable[..., Any]:
+    """Make `read(address)` for one of Numba's scalar types."""
+
     @intrinsic
     def read(_: Any, address: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            return builder.load(builder.inttoptr(values[0], context.get_value_type(kind).as_pointer()))
+            (address,) = values
+            return builder.load(builder.inttoptr(address, context.get_value_type(scalar).as_pointer()))
 
-        return kind(types.intp), emit
+        return scalar(types.intp), emit
 
     return read
 
 
-read_double = _reader(types.float64)
-read_int = _reader(types.int32)
+read_double = _scalar_reader(types.float64)
+read_int = _scalar_reader(types.int32)
 
 
 @intrinsic
 def write_double(_: Any, address: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[1], builder.inttoptr(values[0], values[1].type.as_pointer()))
+        address, value = values
+        builder.store(value, builder.inttoptr(address, value.type.as_pointer()))
 
     return types.void(types.intp, types.float64), emit
 
@@ -57,14 +63,15 @@ def call_function(_: Any, function: Any, argument: Any) -> Any:
     """Call `void function(void *argument)`."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        function, argument = values
         signature = ir.FunctionType(ir.VoidType(), [cgutils.intp_t])
-        builder.call(builder.inttoptr(values[0], signature.as_pointer()), values[1:])
+        builder.call(builder.inttoptr(function, signature.as_pointer()), [argument])
 
     return types.void(types.intp, types.intp), emit
 
 
 def aligned_zeros(size: int) -> NDArray[np.uint8]:
-    """So many bytes, from the start of a cache line."""
+    """`size` zero bytes that begin on a cache line."""
     memory = np.zeros(size + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     return memory[start : start + size]
@@ -75,7 +82,9 @@ def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
     """memcpy, between two addresses."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        pointers = [builder.inttoptr(value, cgutils.voidptr_t) for value in values[:2]]
-        cgutils.raw_memcpy(builder, *pointers, values[2], 1)
+        target, source, count = values
+        target_pointer = builder.inttoptr(target, cgutils.voidptr_t)
+        source_pointer = builder.inttoptr(source, cgutils.voidptr_t)
+        cgutils.raw_memcpy(builder, target_pointer, source_pointer, count, itemsize=1)
 
     return types.void(types.intp, types.intp, types.intp), emit

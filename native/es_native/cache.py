@@ -1,82 +1,77 @@
 """The disk cache of compiled kernels.
 
 Numba's own cache keeps an index that concurrent ranks can corrupt, misses changes in inlined files, and fails in a
-read-only home. Here each compiled function is one self-checking file, named by a hash of all that shaped it and put in
-place by a rename. A file that is missing, damaged or unwritable only costs a compilation.
+read-only home. Here each compiled function is one file with a checksum. Its name is a hash of all that the code depends
+on, and a rename puts it in place. A file that is missing, damaged or unwritable only costs a compilation.
+
+Each new version of this package or of a library gives new names, so files that nobody uses any more are removed.
 """
 
 import contextlib
 import functools
 import hashlib
 import os
-import pickle
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 import numba
 import numpy as np
-from numba.core import compiler, serialize
-from numba.core.runtime import nrt
 
-_DIGEST_BYTES = 32
+from es_native.numba_internals import dump_compiled, load_compiled
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_NAME_LENGTH = 40  # hexadecimal digits
+_SUFFIX = ".kernel"
+_PARTIAL_SUFFIX = ".part"  # of a file that is being written, or whose writer was killed
+
+_DAY = 24 * 60 * 60  # seconds
+_KEEP_UNUSED_FOR = 30 * _DAY
 
 
 @functools.cache
 def cache_folder() -> Path | None:
     """The first usable folder of: Numba's setting, the user's cache, a private one among the temporary files."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folders = [Path(base, "es-engine") for base in (os.environ.get("NUMBA_CACHE_DIR"), home) if base]
-    with contextlib.suppress(OSError):
-        folders.append(Path(tempfile.gettempdir(), f"es-engine-{os.getuid()}"))
-    for folder in folders:
-        with contextlib.suppress(OSError):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if folder.stat().st_uid == os.getuid():  # machine code is loaded from here
-                tempfile.TemporaryFile(dir=folder).close()
-                return folder
+    for folder in _candidate_folders():
+        if _is_usable(folder):
+            return folder
     return None
 
 
-@functools.cache
-def _toolchain() -> str:
-    digest = hashlib.sha256(repr((sys.version, numba.__version__, llvmlite.__version__, np.__version__)).encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()
-
-
 def read_cached(key: str) -> bytes | None:
-    """What was stored under this key by the same sources and libraries, if it is there and sound."""
+    """What the same sources and libraries stored under this key, if it is there and undamaged."""
     path = _path(key)
+    if path is None:
+        return None
     try:
-        content = path.read_bytes() if path else b""
+        content = path.read_bytes()
     except OSError:
         return None
-    digest, payload = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-    return payload if hashlib.sha256(payload).digest() == digest else None
+    checksum = content[:_CHECKSUM_BYTES]
+    payload = content[_CHECKSUM_BYTES:]
+    if hashlib.sha256(payload).digest() != checksum:
+        return None
+    _mark_as_used(path)
+    return payload
 
 
 def write_cached(key: str, payload: bytes) -> None:
+    """Store `payload` under this key, if the disk allows it."""
     path = _path(key)
     if path is None:
         return
-    with contextlib.suppress(OSError), tempfile.NamedTemporaryFile(dir=path.parent, suffix=".part") as part:
-        part.write(hashlib.sha256(payload).digest() + payload)
-        part.flush()
-        os.replace(part.name, path)
-
-
-def _path(key: str) -> Path | None:
-    folder = cache_folder()
-    name = hashlib.sha256((_toolchain() + key).encode()).hexdigest()[:40]
-    return folder and folder / f"{name}.kernel"
+    _evict_unused(path.parent)
+    with contextlib.suppress(OSError), tempfile.NamedTemporaryFile(dir=path.parent, suffix=_PARTIAL_SUFFIX) as partial:
+        partial.write(hashlib.sha256(payload).digest() + payload)
+        partial.flush()
+        os.replace(partial.name, path)
 
 
 class KernelCache:
-    """Stands in for `numba.core.caching.FunctionCache` on one dispatcher."""
+    """The cache of one jitted function. Numba calls it as it would call `numba.core.caching.FunctionCache`."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -89,16 +84,86 @@ class KernelCache:
         payload = read_cached(self._key(signature, context.codegen()))
         if payload is None:
             return None
-        nrt.rtsys.initialize(context)  # loaded code may allocate
-        return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+        return load_compiled(payload, context)
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        if not result.library.has_dynamic_globals:  # such code holds this process's addresses
-            write_cached(self._key(signature, result.codegen), serialize.dumps(result._reduce()))
+        if result.library.has_dynamic_globals:
+            return  # such code holds addresses that are valid only in this process
+        write_cached(self._key(signature, result.codegen), dump_compiled(result))
 
     def flush(self) -> None:
-        """Nothing to forget: a changed source has another file name."""
+        """There is nothing to discard, because a changed source has another file name."""
 
     def _key(self, signature: Any, codegen: Any) -> str:
-        arguments = getattr(signature, "args", signature)
+        arguments = getattr(signature, "args", signature)  # Numba passes a signature or a tuple of types
         return repr((self._name, [str(argument) for argument in arguments], codegen.magic_tuple()))
+
+
+def _candidate_folders() -> list[Path]:
+    folders = []
+    numba_folder = os.environ.get("NUMBA_CACHE_DIR")
+    if numba_folder:
+        folders.append(Path(numba_folder, "es-engine"))
+    user_folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folders.append(Path(user_folder, "es-engine"))
+    with contextlib.suppress(OSError):  # there may be no temporary folder
+        folders.append(Path(tempfile.gettempdir(), f"es-engine-{os.getuid()}"))
+    return folders
+
+
+def _is_usable(folder: Path) -> bool:
+    """Create the folder. It must be writable, and the user's own, because machine code is loaded from it."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if folder.stat().st_uid != os.getuid():
+            return False
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
+
+
+def _path(key: str) -> Path | None:
+    folder = cache_folder()
+    if folder is None:
+        return None
+    digest = hashlib.sha256((_toolchain_hash() + key).encode()).hexdigest()
+    return folder / (digest[:_NAME_LENGTH] + _SUFFIX)
+
+
+@functools.cache
+def _toolchain_hash() -> str:
+    """A hash of the libraries' versions and of all sources of this package, any of which a kernel may inline."""
+    versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
+    digest = hashlib.sha256(repr(versions).encode())
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
+def _mark_as_used(path: Path) -> None:
+    """Renew the file's modification time, because many file systems keep no access time.
+
+    Once a day is enough, and spares a shared file system a write from every rank at every start.
+    """
+    with contextlib.suppress(OSError):
+        if _age(path) > _DAY:
+            os.utime(path)
+
+
+@functools.cache  # once in a process is enough
+def _evict_unused(folder: Path) -> None:
+    """Remove the files that were not used for a long time.
+
+    This needs no lock. A process holds the kernels that it has read in memory, and compiles one that has gone.
+    """
+    with contextlib.suppress(OSError):
+        for path in folder.iterdir():
+            with contextlib.suppress(OSError):  # another rank may remove the file first
+                if path.suffix in (_SUFFIX, _PARTIAL_SUFFIX) and _age(path) > _KEEP_UNUSED_FOR:
+                    path.unlink()
+
+
+def _age(path: Path) -> float:
+    """Seconds since the file was written or marked as used."""
+    return time.time() - path.stat().st_mtime

@@ -1,8 +1,8 @@
 """The episode loop: a task and a policy fused into one kernel.
 
-A step is one long chain of dependent instructions. So the loop keeps several lanes in flight and takes them through
-each stage in turn, which lets the processor overlap them. Lanes share nothing, so a return has no trace of its
-neighbours.
+A step is one long chain of dependent instructions. So the loop runs several episodes at once, each in its own lane, and
+takes all lanes through each stage in turn, which lets the processor overlap them. Lanes have no data in common, so an
+episode's result does not depend on the others.
 """
 
 import functools
@@ -10,17 +10,21 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from es_native.acting import stages
+from es_native.acting import policy_parts
 from es_native.addresses import copy_bytes
+from es_native.arrays import FLOAT32_BYTES, FLOAT64_BYTES, Float32Array, Float64Array, Int64Array
 from es_native.failure import Failure
-from es_native.jit import kernel, part
+from es_native.jit import kernel, part, pasted
 from es_native.kernel_spec import KernelSpec
 from es_native.randomness import stream
 
-ROW, SEED, NOISE_KEY = range(3)  # the columns of `episodes`
+ROW, SEED, NOISE_KEY = range(3)  # the columns of `episodes`; ROW is the episode's row of `weights`
 RETURN, FITNESS, LENGTH, FAILURE = range(4)  # the columns of `scores`
-_BAD_OBSERVATION, _BAD_REWARD = int(Failure.OBSERVATION), int(Failure.REWARD)
 FINISHED = -1
+
+_NO_EPISODE = -1
+_BAD_OBSERVATION = int(Failure.OBSERVATION)
+_BAD_REWARD = int(Failure.REWARD)
 
 
 @part
@@ -34,9 +38,10 @@ def _no_advance(state: Any) -> None:
 
 
 class Dynamics(NamedTuple):
-    """A task as compiled functions. A task with a `name` is part of this package, so its loop can be cached.
+    """A task as compiled parts. A task with a `name` belongs to this package, so its loop can be cached.
 
-    One that moves all lanes at once takes each action in `control` and moves in `advance`. Its `step` only reports.
+    Most tasks move one episode in `step`. The SIMD simulator moves all lanes at once: it takes each lane's action in
+    `control` and moves in `advance`, and its `step` only reports the result.
     """
 
     reset: Callable[..., Any]  # (state, observation, random)
@@ -47,91 +52,142 @@ class Dynamics(NamedTuple):
 
 
 @functools.cache
-def episode_loop(dynamics: Dynamics, kernel_spec: KernelSpec) -> Callable[..., int]:
-    """The kernel that runs episodes to their ends, on one lane for each of `states`.
+def episode_loop(dynamics: Dynamics, spec: KernelSpec) -> Callable[..., int]:
+    """Make the kernel that runs episodes to their ends. Its arguments, in order:
 
-    `weights` has a row for each candidate; `scores`, `moments` and `last` have one for each of `episodes`. Without
-    `resets`, the caller has put the start into the state and the lane.
+    - `address`, `states`: the policy's lanes, and the task's state for each of them.
+    - `weights`, `episodes`: a row for each candidate, and a row for each episode to run.
+    - `resets`: whether the kernel draws each start. If not, the caller has put it into the state and the lane.
+    - `limit`: the most steps in an episode.
+    - `shift`, `low`, `high`: a step adds `clip(reward, low, high) - shift` to the fitness.
+    - `scores`, `moments`, `last_observations`: the results, with a row for each episode.
+    - `started`: 0 in the first call, and afterwards what the last call returned.
+    - `rounds`: the most steps of a lane in this call.
 
-    It returns FINISHED, or pauses after so many `rounds` of steps, with the networks' inputs in place. It then returns
-    how many episodes have `started`. Give that to the next call to go on, and 0 to the first.
+    The kernel returns FINISHED when all episodes have ended. If it runs out of rounds first, it returns how many
+    episodes have started. The `inputs` of the live lanes are then ready for the next forward pass.
     """
-    at, begin, sense, think, decide, finish = stages(kernel_spec)
-    reset, step, control, advance = dynamics.reset, dynamics.step, dynamics.control, dynamics.advance
-    weight_bytes = 4 * kernel_spec.size
+    lane_at, begin, normalize, forward, decode, finish = policy_parts(spec)
+    reset = dynamics.reset
+    step = dynamics.step
+    control = dynamics.control
+    advance = dynamics.advance
+    weight_bytes = FLOAT32_BYTES * spec.size
+    is_users_task = dynamics.name is None
+    key = (id(step) if is_users_task else dynamics.name, spec)
 
-    @kernel(key=(dynamics.name or id(step), kernel_spec), cache=dynamics.name is not None, _nrt=dynamics.name is None)
+    @pasted
+    def choose_actions(address: int, width: int, states: Any) -> None:
+        forward(address, width)
+        for slot in range(width):
+            lane = lane_at(address, slot)
+            if lane.live:
+                decode(lane)
+                control(states[slot], lane.action[:])
+
+    @pasted
+    def step_tasks(address: int, width: int, states: Any, limit: int, low: float, high: float) -> bool:
+        """Apply the actions. Return whether an episode has ended."""
+        any_ended = False
+        advance(states[0])
+        for slot in range(width):
+            lane = lane_at(address, slot)
+            if lane.live:
+                reward, terminated = step(states[slot], lane.action[:], lane.observation[:], stream(lane.task_stream))
+                lane.total += reward
+                lane.fitness += min(max(reward, low), high)
+                if terminated or lane.steps >= limit:
+                    lane.live = 0
+                    any_ended = True
+        return any_ended
+
+    @pasted
+    def normalize_observations(address: int, width: int) -> bool:
+        """Return whether an episode has ended, because its observation is not finite."""
+        any_ended = False
+        for slot in range(width):
+            lane = lane_at(address, slot)
+            if lane.live:
+                is_finite = normalize(lane)
+                if not is_finite:
+                    lane.failure = _BAD_OBSERVATION
+                    lane.live = 0
+                    any_ended = True
+        return any_ended
+
+    @pasted
+    def load_episode(lane: Any, episode: int, episodes: Int64Array, weights: Float32Array) -> None:
+        copy_bytes(lane.weights.ctypes.data, weights[episodes[episode, ROW]].ctypes.data, weight_bytes)
+        lane.task_stream[0] = episodes[episode, SEED]
+        lane.noise_stream[0] = episodes[episode, NOISE_KEY]
+        lane.episode = episode
+        lane.total = 0.0
+        lane.fitness = 0.0
+
+    @pasted
+    def record_episode(
+        lane: Any, shift: float, scores: Float64Array, moments: Float64Array, last_observations: Float64Array
+    ) -> None:
+        episode = lane.episode
+        lane.episode = _NO_EPISODE
+        if not lane.failure and not math.isfinite(lane.total):
+            lane.failure = _BAD_REWARD
+        finish(lane)
+        scores[episode, RETURN] = lane.total
+        scores[episode, FITNESS] = lane.fitness - shift * lane.steps
+        scores[episode, LENGTH] = lane.steps
+        scores[episode, FAILURE] = lane.failure
+        # A table whose content the caller does not want has no columns.
+        moment_bytes = FLOAT64_BYTES * moments.shape[1]
+        observation_bytes = FLOAT64_BYTES * last_observations.shape[1]
+        copy_bytes(moments[episode].ctypes.data, lane.moments.ctypes.data, moment_bytes)
+        copy_bytes(last_observations[episode].ctypes.data, lane.observation.ctypes.data, observation_bytes)
+
+    @kernel(key=key, cache=not is_users_task, allocates=is_users_task)
     def run(
         address: int,
         states: Any,
-        weights: Any,
-        episodes: Any,
+        weights: Float32Array,
+        episodes: Int64Array,
         resets: bool,
         limit: int,
         shift: float,
         low: float,
         high: float,
-        scores: Any,
-        moments: Any,
-        last: Any,
+        scores: Float64Array,
+        moments: Float64Array,
+        last_observations: Float64Array,
         started: int,
         rounds: int,
     ) -> int:
         width = min(len(states), len(episodes))
-        if not started:
+        if started == 0:
             for slot in range(width):
-                at(address, slot).episode = -1
-                at(address, slot).live = 0
-        has_free_lane = True
+                lane_at(address, slot).episode = _NO_EPISODE
+                lane_at(address, slot).live = 0
+
+        needs_refill = True
         for _ in range(rounds):
-            if started:
-                think(address, width)
+            if started > 0:
+                choose_actions(address, width, states)
+                needs_refill |= step_tasks(address, width, states, limit, low, high)
+            if needs_refill:
+                # Each lane whose episode has ended hands in its results, and takes the next episode.
+                any_live = False
                 for slot in range(width):
-                    lane = at(address, slot)
-                    if lane.live:
-                        decide(lane)
-                        control(states[slot], lane.action[:])
-                advance(states[0])
-                for slot in range(width):
-                    lane = at(address, slot)
-                    if lane.live:
-                        reward, ended = step(
-                            states[slot], lane.action[:], lane.observation[:], stream(lane.task_stream)
-                        )
-                        lane.total += reward
-                        lane.fitness += min(max(reward, low), high)
-                        if ended or lane.steps >= limit:
-                            lane.live, has_free_lane = 0, True
-            if has_free_lane:
-                has_free_lane = running = False
-                for slot in range(width):
-                    lane = at(address, slot)
-                    if not lane.live and lane.episode >= 0:
-                        episode, lane.episode = lane.episode, -1
-                        if not (lane.failure or math.isfinite(lane.total)):
-                            lane.failure = _BAD_REWARD
-                        finish(lane)
-                        scores[episode, RETURN] = lane.total
-                        scores[episode, FITNESS] = lane.fitness - shift * lane.steps
-                        scores[episode, LENGTH], scores[episode, FAILURE] = lane.steps, lane.failure
-                        copy_bytes(moments[episode].ctypes.data, lane.moments.ctypes.data, 8 * moments.shape[1])
-                        copy_bytes(last[episode].ctypes.data, lane.observation.ctypes.data, 8 * last.shape[1])
+                    lane = lane_at(address, slot)
+                    if not lane.live and lane.episode != _NO_EPISODE:
+                        record_episode(lane, shift, scores, moments, last_observations)
                     if not lane.live and started < len(episodes):
-                        copy_bytes(lane.weights.ctypes.data, weights[episodes[started, ROW]].ctypes.data, weight_bytes)
-                        lane.task_stream[0] = episodes[started, SEED]
-                        lane.noise_stream[0] = episodes[started, NOISE_KEY]
-                        lane.episode, lane.total, lane.fitness = started, 0.0, 0.0
+                        load_episode(lane, started, episodes, weights)
                         started += 1
                         if resets:
                             reset(states[slot], lane.observation[:], stream(lane.task_stream))
                         begin(lane)
-                    running |= lane.live != 0
-                if not running:
+                    any_live |= lane.live != 0
+                if not any_live:
                     return FINISHED
-            for slot in range(width):
-                lane = at(address, slot)
-                if lane.live and not sense(lane):
-                    lane.failure, lane.live, has_free_lane = _BAD_OBSERVATION, 0, True
+            needs_refill = normalize_observations(address, width)
         return started
 
     return run

@@ -4,16 +4,26 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 from es_native.activations import ACTIVATIONS, sigmoid, tanh
-from es_native.products import WIDTH, affine
-from es_native.vectors import Index, Pointer, padded, repeat
+from es_native.products import affine
+from es_native.registers import WIDTH, LoopIndex, Pointer, Register, emit_loop, padded
+
+
+class LayerBuffers(NamedTuple):
+    """Where in a lane the emitted code of one layer reads and writes."""
+
+    weights: list[Pointer]  # one for each of the layer's `shapes`
+    source: Pointer
+    target: Pointer
+    memory: Pointer
+    scratch: Pointer
 
 
 @dataclass(frozen=True)
 class Layer(ABC):
-    """One step from `inputs` numbers to `outputs`."""
+    """The shape of a layer from `inputs` numbers to `outputs` numbers, and the code that computes it."""
 
     inputs: int
     outputs: int
@@ -25,40 +35,48 @@ class Layer(ABC):
 
     @property
     def size(self) -> int:
+        """The number of weights."""
         return sum(math.prod(shape) for shape in self.shapes)
 
     @property
     def memory(self) -> int:
-        """Floats that last from step to step, and start an episode as zeros."""
+        """The number of floats that last from step to step. They start an episode as zeros."""
         return 0
 
     @property
     def scratch(self) -> int:
-        """Floats needed within a step."""
+        """The number of floats that the layer needs within a step."""
         return 0
 
     @abstractmethod
-    def emit(self, weights: list[Pointer], source: Pointer, target: Pointer, memory: Pointer, scratch: Pointer) -> None:
-        """Emit the step. `weights` has one pointer for each of `shapes`."""
+    def emit(self, buffers: LayerBuffers) -> None:
+        """Emit the code of one forward pass."""
 
 
 @dataclass(frozen=True)
 class Dense(Layer):
+    """A fully connected layer."""
+
     activation: str = "linear"
     bias: bool = True
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
-        return [(self.inputs, self.outputs), (self.outputs,)][: 1 + self.bias]
+        matrix = (self.inputs, self.outputs)
+        return [matrix, (self.outputs,)] if self.bias else [matrix]
 
-    def emit(self, weights: list[Pointer], source: Pointer, target: Pointer, memory: Pointer, scratch: Pointer) -> None:
-        bias = weights[1] if self.bias else None
-        affine(source, weights[0], bias, (self.inputs, self.outputs), target, ACTIVATIONS[self.activation])
+    def emit(self, buffers: LayerBuffers) -> None:
+        matrix = buffers.weights[0]
+        bias = buffers.weights[1] if self.bias else None
+        affine(buffers.source, matrix, bias, (self.inputs, self.outputs), buffers.target, ACTIVATIONS[self.activation])
 
 
 @dataclass(frozen=True)
 class GRU(Layer):
-    """Gates in the order update, reset, candidate. The reset gate applies after the recurrent product."""
+    """A gated recurrent unit.
+
+    The gates are in the order update, reset, candidate. The reset gate applies after the recurrent product.
+    """
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -72,27 +90,36 @@ class GRU(Layer):
     def scratch(self) -> int:
         return 2 * padded(3 * self.outputs + WIDTH)
 
-    def emit(self, weights: list[Pointer], source: Pointer, target: Pointer, memory: Pointer, scratch: Pointer) -> None:
+    def emit(self, buffers: LayerBuffers) -> None:
         units = self.outputs
-        fed, recalled = scratch, scratch + self.scratch // 2
-        affine(source, weights[0], weights[2], (self.inputs, 3 * units), fed)
-        affine(memory, weights[1], weights[2] + 3 * units, (units, 3 * units), recalled)
+        input_matrix, recurrent_matrix, input_bias = buffers.weights
+        recurrent_bias = input_bias + 3 * units  # the second row of the same array
+        input_gates = buffers.scratch
+        recurrent_gates = buffers.scratch + self.scratch // 2
+        affine(buffers.source, input_matrix, input_bias, (self.inputs, 3 * units), input_gates)
+        affine(buffers.memory, recurrent_matrix, recurrent_bias, (units, 3 * units), recurrent_gates)
 
-        def advance(index: int | Index) -> None:
-            at = index * WIDTH
-            x, h = ([(gates + at + k * units).load(WIDTH) for k in range(3)] for gates in (fed, recalled))
-            update, reset = sigmoid(x[0] + h[0]), sigmoid(x[1] + h[1])
-            candidate = tanh(reset.times_plus(h[2], x[2]))
-            state = update.times_plus((memory + at).load(WIDTH) - candidate, candidate)
-            (memory + at).store(state)
-            (target + at).store(state)
+        def update_vector(index: int | LoopIndex) -> None:
+            first = index * WIDTH
+            x_update, x_reset, x_candidate = _load_gates(input_gates + first, 3, units)
+            h_update, h_reset, h_candidate = _load_gates(recurrent_gates + first, 3, units)
+            update = sigmoid(x_update + h_update)
+            reset = sigmoid(x_reset + h_reset)
+            candidate = tanh(reset.fma(h_candidate, x_candidate))
+            previous = (buffers.memory + first).load(WIDTH)
+            state = update.fma(previous - candidate, candidate)
+            (buffers.memory + first).store(state)
+            (buffers.target + first).store(state)
 
-        repeat(source.builder, padded(units) // WIDTH, advance)
+        emit_loop(buffers.source.builder, padded(units) // WIDTH, update_vector)
 
 
 @dataclass(frozen=True)
 class LSTM(Layer):
-    """Gates in the order input, forget, candidate, output. The memory is the hidden state, then the cell."""
+    """A long short-term memory.
+
+    The gates are in the order input, forget, candidate, output. The memory is the hidden state, then the cell.
+    """
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -106,27 +133,35 @@ class LSTM(Layer):
     def scratch(self) -> int:
         return padded(4 * self.outputs + WIDTH)
 
-    def emit(self, weights: list[Pointer], source: Pointer, target: Pointer, memory: Pointer, scratch: Pointer) -> None:
+    def emit(self, buffers: LayerBuffers) -> None:
         units = self.outputs
-        cells = memory + padded(units)
-        affine(source, weights[0], weights[2], (self.inputs, 4 * units), scratch)
-        affine(memory, weights[1], scratch, (units, 4 * units), scratch)
+        input_matrix, recurrent_matrix, bias = buffers.weights
+        states = buffers.memory
+        cells = buffers.memory + padded(units)
+        gates = buffers.scratch
+        affine(buffers.source, input_matrix, bias, (self.inputs, 4 * units), gates)
+        affine(states, recurrent_matrix, gates, (units, 4 * units), gates)  # the first product is this one's bias
 
-        def advance(index: int | Index) -> None:
-            at = index * WIDTH
-            enter, forget, candidate, leave = ((scratch + at + k * units).load(WIDTH) for k in range(4))
-            cell = sigmoid(forget).times_plus((cells + at).load(WIDTH), sigmoid(enter) * tanh(candidate))
-            state = sigmoid(leave) * tanh(cell)
-            (cells + at).store(cell)
-            (memory + at).store(state)
-            (target + at).store(state)
+        def update_vector(index: int | LoopIndex) -> None:
+            first = index * WIDTH
+            input_gate, forget_gate, candidate, output_gate = _load_gates(gates + first, 4, units)
+            kept_fraction = sigmoid(forget_gate)
+            previous = (cells + first).load(WIDTH)
+            cell = kept_fraction.fma(previous, sigmoid(input_gate) * tanh(candidate))
+            state = sigmoid(output_gate) * tanh(cell)
+            (cells + first).store(cell)
+            (states + first).store(state)
+            (buffers.target + first).store(state)
 
-        repeat(source.builder, padded(units) // WIDTH, advance)
+        emit_loop(buffers.source.builder, padded(units) // WIDTH, update_vector)
 
 
 @dataclass(frozen=True)
 class Convolution(Layer):
-    """Over an image with its channels last, without padding. Its last store overruns, so a layer must follow it."""
+    """A 2D convolution without padding, over an image with its channels last.
+
+    It may write up to one vector past its outputs, so it cannot be a network's last layer.
+    """
 
     image: tuple[int, int, int]  # height, width, channels
     window: tuple[int, int]
@@ -137,41 +172,75 @@ class Convolution(Layer):
 
     @classmethod
     def over(
-        cls, image: Sequence[int], window: Sequence[int], strides: Sequence[int], filters: int, *options: Any
+        cls,
+        image: Sequence[int],
+        window: Sequence[int],
+        strides: Sequence[int],
+        filters: int,
+        activation: str = "linear",
+        bias: bool = True,
     ) -> "Convolution":
         """The layer with its `inputs` and `outputs` worked out."""
         height, width, channels = image
         layer = cls(
-            0, 0, (height, width, channels), (window[0], window[1]), (strides[0], strides[1]), filters, *options
+            inputs=math.prod(image),
+            outputs=0,
+            image=(height, width, channels),
+            window=(window[0], window[1]),
+            strides=(strides[0], strides[1]),
+            filters=filters,
+            activation=activation,
+            bias=bias,
         )
-        return replace(layer, inputs=math.prod(image), outputs=math.prod(layer.result))
+        return replace(layer, outputs=math.prod(layer.result))
 
     @property
     def result(self) -> tuple[int, int, int]:
         """The shape of the image that it makes."""
-        height, width = ((self.image[k] - self.window[k]) // self.strides[k] + 1 for k in range(2))
+        height = (self.image[0] - self.window[0]) // self.strides[0] + 1
+        width = (self.image[1] - self.window[1]) // self.strides[1] + 1
         return height, width, self.filters
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
-        return [(*self.window, self.image[2], self.filters), (self.filters,)][: 1 + self.bias]
+        kernel = (*self.window, self._channels, self.filters)
+        return [kernel, (self.filters,)] if self.bias else [kernel]
 
     @property
     def scratch(self) -> int:
-        return padded(math.prod(self.window) * self.image[2] + WIDTH)
+        return padded(math.prod(self.window) * self._channels + WIDTH)
 
-    def emit(self, weights: list[Pointer], source: Pointer, target: Pointer, memory: Pointer, scratch: Pointer) -> None:
-        builder, (_, width, channels), (rows, columns, filters) = source.builder, self.image, self.result
-        run = self.window[1] * channels  # one row of a window, which is contiguous
-        bias = weights[1] if self.bias else None
+    @property
+    def _channels(self) -> int:
+        return self.image[-1]
 
-        def place(row: int | Index, column: int | Index) -> None:
-            corner = source + row * (self.strides[0] * width * channels) + column * (self.strides[1] * channels)
-            repeat(builder, self.window[0], lambda k: _copy(corner + k * (width * channels), scratch + k * run, run))
-            pixel = target + row * (columns * filters) + column * filters
-            affine(scratch, weights[0], bias, (self.window[0] * run, filters), pixel, ACTIVATIONS[self.activation])
+    def emit(self, buffers: LayerBuffers) -> None:
+        """For each pixel of the result, copy its window into the scratch buffer, and apply a dense layer to that."""
+        builder = buffers.source.builder
+        _, image_width, channels = self.image
+        window_height, window_width = self.window
+        row_stride, column_stride = self.strides
+        rows, columns, filters = self.result
+        image_row_size = image_width * channels
+        window_row_size = window_width * channels
+        matrix = buffers.weights[0]
+        bias = buffers.weights[1] if self.bias else None
+        matrix_shape = (window_height * window_row_size, filters)
 
-        repeat(builder, rows, lambda row: repeat(builder, columns, lambda column: place(row, column)))
+        def emit_pixel(row: int | LoopIndex, column: int | LoopIndex) -> None:
+            corner = buffers.source + row * (row_stride * image_row_size) + column * (column_stride * channels)
+
+            def copy_window_row(k: int | LoopIndex) -> None:
+                _copy(corner + k * image_row_size, buffers.scratch + k * window_row_size, window_row_size)
+
+            emit_loop(builder, window_height, copy_window_row)
+            pixel = buffers.target + row * (columns * filters) + column * filters
+            affine(buffers.scratch, matrix, bias, matrix_shape, pixel, ACTIVATIONS[self.activation])
+
+        def emit_row(row: int | LoopIndex) -> None:
+            emit_loop(builder, columns, lambda column: emit_pixel(row, column))
+
+        emit_loop(builder, rows, emit_row)
 
 
 @dataclass(frozen=True)
@@ -185,19 +254,30 @@ class Interleave(Layer):
     def shapes(self) -> list[tuple[int, ...]]:
         return []
 
-    def emit(self, weights: list[Pointer], source: Pointer, target: Pointer, memory: Pointer, scratch: Pointer) -> None:
-        frames, depth, plane = self.frames, self.depth, self.inputs // self.frames
+    def emit(self, buffers: LayerBuffers) -> None:
+        builder = buffers.source.builder
+        frame_size = self.inputs // self.frames
 
-        def move(pixel: int | Index, frame: int | Index) -> None:
-            values = (source + frame * plane + pixel * depth).load(depth)
-            (target + pixel * (frames * depth) + frame * depth).store(values)
+        def copy_channels(pixel: int | LoopIndex, frame: int | LoopIndex) -> None:
+            channels = (buffers.source + frame * frame_size + pixel * self.depth).load(self.depth)
+            (buffers.target + pixel * (self.frames * self.depth) + frame * self.depth).store(channels)
 
-        builder = source.builder
-        repeat(builder, plane // depth, lambda pixel: repeat(builder, frames, lambda frame: move(pixel, frame)))
+        def emit_pixel(pixel: int | LoopIndex) -> None:
+            emit_loop(builder, self.frames, lambda frame: copy_channels(pixel, frame))
+
+        emit_loop(builder, frame_size // self.depth, emit_pixel)
+
+
+def _load_gates(first: Pointer, gates: int, units: int) -> list[Register]:
+    """One vector of each gate. The gates lie one after another, and each has `units` entries."""
+    return [(first + gate * units).load(WIDTH) for gate in range(gates)]
 
 
 def _copy(source: Pointer, target: Pointer, count: int) -> None:
-    """In whole vectors, so it may write up to one vector too many."""
-    repeat(
-        source.builder, padded(count) // WIDTH, lambda k: (target + k * WIDTH).store((source + k * WIDTH).load(WIDTH))
-    )
+    """Emit a copy of `count` floats. It copies whole vectors, so it may write up to one vector too many."""
+
+    def copy_vector(index: int | LoopIndex) -> None:
+        first = index * WIDTH
+        (target + first).store((source + first).load(WIDTH))
+
+    emit_loop(source.builder, padded(count) // WIDTH, copy_vector)

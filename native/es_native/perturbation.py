@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from es_native.arrays import Float32Array, Int64Array
 from es_native.jit import kernel
 
 
@@ -12,21 +13,24 @@ from es_native.jit import kernel
 def perturb(
     centre: NDArray[Any],
     scale: NDArray[Any],
-    table: NDArray[np.float32],
-    offsets: NDArray[np.int64],
+    table: Float32Array,
+    offsets: Int64Array,
     mirrored: bool,
     start: int,
     out: NDArray[Any],
 ) -> None:
     """Write candidates `start`, `start` + 1, ... into the rows of `out`: centre ± scale * table[offset:].
 
-    `scale` has the centre's type, and one entry or one a parameter. Mirrored candidates 2k and 2k + 1 share offset k.
+    `scale` has the centre's type, and either one entry or one for each parameter. If the candidates are `mirrored`,
+    2k and 2k + 1 both use offset k, with opposite signs.
     """
     size = len(centre)
     for row in range(len(out)):
         index = start + row
-        noise = table[offsets[index // 2 if mirrored else index] :]
-        sign = np.float32(-1.0 if mirrored and index % 2 else 1.0)
+        direction = index // 2 if mirrored else index
+        is_negative = mirrored and index % 2 == 1
+        sign = np.float32(-1.0 if is_negative else 1.0)
+        noise = table[offsets[direction] :]
         candidate = out[row]
         if len(scale) == 1:
             step = sign * scale[0]

@@ -6,31 +6,34 @@ from typing import Any
 import numpy as np
 from numba import extending, types
 from numba.core import cgutils
-from numpy.typing import NDArray
 
-from es_native.jit import INLINED, intrinsic, kernel, part
+from es_native.arrays import Int64Array
+from es_native.jit import PART_OPTIONS, intrinsic, kernel, part
 
-_STRIDE = np.uint64(0x9E3779B97F4A7C15)
+_STRIDE = np.uint64(0x9E3779B97F4A7C15)  # what the generator adds to its state for each number
 
 
 @part
 def _scramble(bits: np.uint64) -> np.uint64:
+    """SplitMix64's output function."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
 
 
 @part
-def _descend(key: np.uint64, index: int) -> np.uint64:
+def _child_key(key: np.uint64, index: int) -> np.uint64:
+    """The key at `index` below `key`."""
     return _scramble(_scramble(key) + np.uint64(index + 1) * _STRIDE)
 
 
-@kernel(_nrt=False)
-def fill_keys(seed: int, purpose: int, generation: int, indices: NDArray[np.int64], out: NDArray[np.int64]) -> None:
+@kernel(allocates=False)
+def fill_keys(seed: int, purpose: int, generation: int, indices: Int64Array, out: Int64Array) -> None:
     """For each index a key of 63 bits, which depends on these four numbers and nothing else."""
-    key = _descend(_descend(np.uint64(seed), purpose), generation)
+    purpose_key = _child_key(np.uint64(seed), purpose)
+    generation_key = _child_key(purpose_key, generation)
     for k in range(len(indices)):
-        out[k] = _descend(key, indices[k]) >> np.uint64(1)
+        out[k] = _child_key(generation_key, indices[k]) >> np.uint64(1)
 
 
 class _RandomType(types.Type):  # type: ignore[misc]
@@ -46,13 +49,16 @@ def stream(_: Any, bits: Any) -> Any:
     """The random stream whose state is the first entry of an int64 array."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(context.make_array(bits)(context, builder, values[0]).data, cgutils.voidptr_t)
+        array = context.make_array(bits)(context, builder, values[0])
+        return builder.bitcast(array.data, cgutils.voidptr_t)
 
     return _RANDOM(bits), emit
 
 
 @intrinsic
 def _advance(_: Any, random: Any) -> Any:
+    """Move the stream to its next state, and return that."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         state = builder.bitcast(values[0], context.get_value_type(types.uint64).as_pointer())
         bits = builder.add(builder.load(state), context.get_constant(types.uint64, int(_STRIDE)))
@@ -63,19 +69,28 @@ def _advance(_: Any, random: Any) -> Any:
 
 
 @part
-def _fraction(random: Any) -> float:
-    return np.int64(_scramble(_advance(random)) >> np.uint64(11)) * 2.0**-53
+def _unit_uniform(random: Any) -> float:
+    """The stream's next number in [0, 1)."""
+    top_53_bits = _scramble(_advance(random)) >> np.uint64(11)
+    return np.int64(top_53_bits) * 2.0**-53
 
 
-@extending.overload_method(_RandomType, "uniform", jit_options=INLINED)
-def _uniform(random, low=0.0, high=1.0):  # type: ignore[no-untyped-def]  # Numba compares the two signatures
-    return lambda random, low=0.0, high=1.0: low + (high - low) * _fraction(random)
+# The methods of `random`. They have no annotations, because Numba requires the inner and the outer signature to be
+# equal. Users may pass the arguments by these names.
 
 
-@extending.overload_method(_RandomType, "normal", jit_options=INLINED)
+@extending.overload_method(_RandomType, "uniform", jit_options=PART_OPTIONS)
+def _uniform(random, low=0.0, high=1.0):  # type: ignore[no-untyped-def]
+    def uniform(random, low=0.0, high=1.0):  # type: ignore[no-untyped-def]
+        return low + (high - low) * _unit_uniform(random)
+
+    return uniform
+
+
+@extending.overload_method(_RandomType, "normal", jit_options=PART_OPTIONS)
 def _normal(random, mean=0.0, deviation=1.0):  # type: ignore[no-untyped-def]
     def box_muller(random, mean=0.0, deviation=1.0):  # type: ignore[no-untyped-def]
-        radius = math.sqrt(-2.0 * math.log(1.0 - _fraction(random)))
-        return mean + deviation * radius * math.cos(math.tau * _fraction(random))
+        radius = math.sqrt(-2.0 * math.log(1.0 - _unit_uniform(random)))
+        return mean + deviation * radius * math.cos(math.tau * _unit_uniform(random))
 
     return box_muller

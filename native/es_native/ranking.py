@@ -1,34 +1,36 @@
-"""Weights by ranking, in which equal values fare equally."""
+"""Weights by ranking. Equal values get equal weights."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from es_native.arrays import Float64Array
 from es_native.jit import kernel
 
-Vector = NDArray[np.float64]
 
-
-def by_ranking(values: Vector, weights: Vector) -> Vector:
+def by_ranking(values: Float64Array, weights: Float64Array) -> Float64Array:
     """Give the k-th smallest value `weights[k]`. Equal values get the mean of their weights. No value is NaN."""
     out = np.empty(len(values))
-    _share_ties(values, values.argsort(), weights, out)  # NumPy sorts five times faster than Numba
+    _assign_weights(values, values.argsort(), weights, out)  # NumPy sorts five times faster than Numba
     return out
 
 
-def centred_ranks(values: Vector) -> Vector:
-    """Rankings spread evenly over [-0.5, 0.5]."""
+def centred_ranks(values: Float64Array) -> Float64Array:
+    """The rankings, scaled to equal steps from -0.5 to 0.5."""
     last = len(values) - 1
-    return (by_ranking(values, np.arange(last + 1.0)) - last / 2) / max(last, 1)
+    rankings = by_ranking(values, np.arange(last + 1.0))
+    return (rankings - last / 2) / max(last, 1)
 
 
 @kernel
-def _share_ties(values: Vector, order: NDArray[np.intp], weights: Vector, out: Vector) -> None:
-    first = 0
-    total = 0.0
+def _assign_weights(values: Float64Array, order: NDArray[np.intp], weights: Float64Array, out: Float64Array) -> None:
+    """Walk through the values in ascending `order`, and give each group of equal values the mean of its weights."""
+    group_start = 0
+    group_weight = 0.0
     for k in range(len(order)):
-        total += weights[k]
-        if k + 1 == len(order) or values[order[k + 1]] != values[order[k]]:
-            for tied in range(first, k + 1):
-                out[order[tied]] = total / (k + 1 - first)
-            first = k + 1
-            total = 0.0
+        group_weight += weights[k]
+        group_stop = k + 1
+        if group_stop == len(order) or values[order[group_stop]] != values[order[k]]:
+            for member in range(group_start, group_stop):
+                out[order[member]] = group_weight / (group_stop - group_start)
+            group_start = group_stop
+            group_weight = 0.0

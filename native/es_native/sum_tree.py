@@ -4,40 +4,39 @@ The tree is one array whose length is a power of two. Its second half holds the 
 2k and 2k + 1, and node 1 is the total.
 """
 
-import numpy as np
-from numpy.typing import NDArray
-
+from es_native.arrays import Float64Array, Int64Array
 from es_native.jit import kernel
 
-Vector = NDArray[np.float64]
 
-
-@kernel(_nrt=False)
-def add_up(tree: Vector) -> None:
+@kernel(allocates=False)
+def add_up(tree: Float64Array) -> None:
     """Fill the sums from the priorities."""
     for node in range(len(tree) // 2 - 1, 0, -1):
         tree[node] = tree[2 * node] + tree[2 * node + 1]
 
 
-@kernel(_nrt=False)
-def assign(tree: Vector, indices: NDArray[np.int64], priorities: Vector) -> None:
-    """Change priorities, in order. The sums are formed anew, so that no rounding error builds up."""
+@kernel(allocates=False)
+def assign(tree: Float64Array, indices: Int64Array, priorities: Float64Array) -> None:
+    """Change priorities, in order. Each sum is computed afresh, so that no rounding error builds up."""
+    first_leaf = len(tree) // 2
     for k in range(len(indices)):
-        node = len(tree) // 2 + indices[k]
+        node = first_leaf + indices[k]
         tree[node] = priorities[k]
         while node > 1:
             node //= 2
             tree[node] = tree[2 * node] + tree[2 * node + 1]
 
 
-@kernel(_nrt=False)
-def find(tree: Vector, masses: Vector, indices: NDArray[np.int64]) -> None:
+@kernel(allocates=False)
+def find(tree: Float64Array, masses: Float64Array, indices: Int64Array) -> None:
     """For each mass, the index at which the running sum passes it. Rounding never leads to a priority of zero."""
+    first_leaf = len(tree) // 2
     for k in range(len(masses)):
-        node, mass = 1, masses[k]
-        while node < len(tree) // 2:
-            node *= 2
+        mass = masses[k]
+        node = 1
+        while node < first_leaf:
+            node *= 2  # the left child
             if mass >= tree[node] and tree[node + 1] > 0:
                 mass -= tree[node]
                 node += 1
-        indices[k] = node - len(tree) // 2
+        indices[k] = node - first_leaf

@@ -1,25 +1,32 @@
 """Sums over windows of the noise table."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from es_native.arrays import Float32Array, Float64Array, Int64Array
 from es_native.jit import kernel
 
-Floats = NDArray[np.float32]
-
-ROWS = 8  # windows a pass: `out` is read and written once for all of them
+ROWS = 8  # windows that are added in one pass, so that `out` is read and written only once for them
 
 
 @kernel
-def add_windows(table: Floats, offsets: NDArray[np.int64], weights: Floats, squared: bool, out: Floats) -> None:
+def add_windows(
+    table: Float32Array, offsets: Int64Array, weights: Float32Array, squared: bool, out: Float32Array
+) -> None:
     """out += Σ weights[i] * table[offsets[i]:], or the same sum of squares. The count is a multiple of `ROWS`.
 
     Sorted offsets are fastest, as neighbouring windows then overlap in the cache. An entry of `out` sees the same
     operations wherever it lies in `out`, so a sum may be cut into slices without changing a bit.
     """
     for i in range(0, len(offsets), ROWS):
-        a, b, c, d = table[offsets[i] :], table[offsets[i + 1] :], table[offsets[i + 2] :], table[offsets[i + 3] :]
-        e, f, g, h = table[offsets[i + 4] :], table[offsets[i + 5] :], table[offsets[i + 6] :], table[offsets[i + 7] :]
+        # The eight windows and weights have a name each, so that LLVM keeps them in registers and vectorises over j.
+        a = table[offsets[i] :]
+        b = table[offsets[i + 1] :]
+        c = table[offsets[i + 2] :]
+        d = table[offsets[i + 3] :]
+        e = table[offsets[i + 4] :]
+        f = table[offsets[i + 5] :]
+        g = table[offsets[i + 6] :]
+        h = table[offsets[i + 7] :]
         wa, wb, wc, wd = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
         we, wf, wg, wh = weights[i + 4], weights[i + 5], weights[i + 6], weights[i + 7]
         if squared:
@@ -35,7 +42,7 @@ def add_windows(table: Floats, offsets: NDArray[np.int64], weights: Floats, squa
 
 
 @kernel(fastmath={"reassoc"})
-def squared_lengths(table: Floats, offsets: NDArray[np.int64], size: int, out: NDArray[np.float64]) -> None:
+def squared_lengths(table: Float32Array, offsets: Int64Array, size: int, out: Float64Array) -> None:
     """out[i] = ‖table[offsets[i] : offsets[i] + size]‖²."""
     for i in range(len(offsets)):
         window = table[offsets[i] :]

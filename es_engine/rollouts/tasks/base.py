@@ -3,8 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from numpy.typing import NDArray
-
+from es_engine.arrays import Array
 from es_native.episodes import Dynamics
 
 
@@ -17,18 +16,20 @@ class UnstableStart(Exception):
 
 
 class CompiledTask(ABC):
+    """A task that the fused loop can run in place of a Gymnasium environment."""
+
     dynamics: Dynamics
-    resets = True  # the kernel can draw a start itself
+    resets = True  # whether the kernel can draw a start itself
 
     @abstractmethod
-    def states(self, count: int) -> NDArray[Any]:
+    def states(self, count: int) -> Array:
         """A state for each lane, with the task's constants in place."""
 
     @abstractmethod
     def start(self, seed: int, state: Any) -> Any:
         """Put into `state` the start that Gymnasium has for `seed`, and return its observation.
 
-        None says that the kernel draws this very start from the seed. May raise `UnstableStart`.
+        A result of None means that the kernel draws the same start from the seed. May raise `UnstableStart`.
         """
 
     def was_unstable(self, state: Any) -> bool:

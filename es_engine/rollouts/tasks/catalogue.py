@@ -11,24 +11,38 @@ from es_engine.rollouts.tasks.equations import EQUATIONS, EquationTask
 from es_engine.rollouts.tasks.robot import RobotTask
 from es_engine.rollouts.tasks.robots import ROBOTS
 
-_HARMLESS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+# `gymnasium.make` adds these. They change no step, and the fused loop has a step limit of its own.
+_HARMLESS_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 
 
 def compiled_task(env: Any) -> CompiledTask:
     """Raises `NotCompiled` unless the environment is exactly one that a kernel reproduces."""
     inner = getattr(env, "unwrapped", env)
-    kind = f"{type(inner).__module__.removeprefix('gymnasium.envs.')}.{type(inner).__name__}"
-    if type(inner) is not TaskEnv and kind not in EQUATIONS and kind not in ROBOTS:
+    class_name = _class_name(inner)
+    is_users_task = type(inner) is TaskEnv
+    if not (is_users_task or class_name in EQUATIONS or class_name in ROBOTS):
         raise NotCompiled("this environment has no compiled form")
-    while isinstance(env, gymnasium.Wrapper):
-        if type(env) not in _HARMLESS:
-            raise NotCompiled(f"the wrapper {type(env).__name__} has no compiled form")
-        env = env.env
+    _check_wrappers(env)
     if inner.render_mode == "human":
         raise NotCompiled("the environment draws each step")
     try:
-        if isinstance(inner, TaskEnv):
+        if is_users_task:
             return CustomTask(inner.task)
-        return EquationTask(inner, *EQUATIONS[kind]) if kind in EQUATIONS else RobotTask(inner, ROBOTS[kind])
+        if class_name in EQUATIONS:
+            return EquationTask(inner, EQUATIONS[class_name])
+        return RobotTask(inner, ROBOTS[class_name])
     except (AttributeError, OSError, ValueError) as error:
         raise NotCompiled(f"the installed Gymnasium or MuJoCo differs from the compiled task: {error}") from error
+
+
+def _class_name(env: Any) -> str:
+    """The key into the tables. A subclass has another name, so it is not mistaken for the task that it changes."""
+    module = type(env).__module__.removeprefix("gymnasium.envs.")
+    return f"{module}.{type(env).__name__}"
+
+
+def _check_wrappers(env: Any) -> None:
+    while isinstance(env, gymnasium.Wrapper):
+        if type(env) not in _HARMLESS_WRAPPERS:
+            raise NotCompiled(f"the wrapper {type(env).__name__} has no compiled form")
+        env = env.env

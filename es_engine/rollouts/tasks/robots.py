@@ -1,4 +1,8 @@
-"""Gymnasium's v5 MuJoCo tasks as data. Every constant is read from the environment, so its arguments are honoured."""
+"""Gymnasium's v5 MuJoCo tasks as data.
+
+Every constant is read from the environment, so its arguments are honoured. Gymnasium keeps those arguments only in
+private fields. If a version renames one, the task is not compiled, and runs through Gymnasium.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from es_engine.rollouts.tasks.robot import UNBOUNDED, Array, Description, Read, Term
+from es_engine.arrays import Array
+from es_engine.rollouts.tasks.robot import UNBOUNDED, Description, Read, Term
 from es_native.physics.simulator import DISC, NORMAL, UNIFORM, Draw
 from es_native.tasks.robot import CHANGE, COSINE, NORM, SINE, SQUARES, SUM
 
@@ -20,7 +25,8 @@ def _inverted_pendulum(env: Any) -> Description:
 
 
 def _inverted_double_pendulum(env: Any) -> Description:
-    data, tip = env.data, env.data.site_xpos[0]
+    data = env.data
+    tip = data.site_xpos[0]
     angles = [Read(data.qpos[1:], function=SINE), Read(data.qpos[1:], function=COSINE)]
     observation = [
         Read(data.qpos[:1]),
@@ -32,7 +38,8 @@ def _inverted_double_pendulum(env: Any) -> Description:
         Term(SQUARES, Read(tip[::2], minus=np.array([0.0, 2.0])), -1.0, weights=[0.01, 1.0]),
         Term(SQUARES, Read(data.qvel[1:3]), -1.0, weights=[1e-3, 5e-3]),
     ]
-    return Description(_start(env, NORMAL), observation, terms, [Read(tip[2:], (1.0, math.inf))], env._healthy_reward)
+    health = [Read(tip[2:], (1.0, math.inf))]
+    return Description(_start(env, NORMAL), observation, terms, health, env._healthy_reward)
 
 
 def _swimmer(env: Any) -> Description:
@@ -52,16 +59,18 @@ def _walker(env: Any, *more_health: Read) -> Description:
 
 
 def _hopper(env: Any) -> Description:
-    return _walker(
-        env, Read(env.data.qpos[2:], env._healthy_state_range), Read(env.data.qvel, env._healthy_state_range)
-    )
+    healthy_range = env._healthy_state_range
+    return _walker(env, Read(env.data.qpos[2:], healthy_range), Read(env.data.qvel, healthy_range))
 
 
 def _ant(env: Any) -> Description:
-    data, forces = env.data, env._contact_force_range
-    observation = _joints(env, 2) + [Read(data.cfrc_ext[1:], forces)] * bool(env._include_cfrc_ext_in_observation)
+    data = env.data
+    force_range = env._contact_force_range
+    observation = _joints(env, 2)
+    if env._include_cfrc_ext_in_observation:
+        observation.append(Read(data.cfrc_ext[1:], force_range))
     terms = _running(env, data.body(env._main_body).xpos[:1])
-    terms.append(Term(SQUARES, Read(data.cfrc_ext, forces), -env._contact_cost_weight))
+    terms.append(Term(SQUARES, Read(data.cfrc_ext, force_range), -env._contact_cost_weight))
     health = [Read(data.qpos[2:3], _closed(*env._healthy_z_range))]
     return Description(
         _start(env, NORMAL),
@@ -76,7 +85,7 @@ def _ant(env: Any) -> Description:
 
 def _humanoid(env: Any) -> Description:
     masses = env.model.body_mass
-    terms = [*_running(env, env.data.xipos[:, 0], masses / masses.sum())]
+    terms = _running(env, env.data.xipos[:, 0], masses / masses.sum())
     terms.append(_impact(env, env._contact_cost_weight, env._contact_cost_range))
     health = [Read(env.data.qpos[2:3], env._healthy_z_range)]
     return Description(
@@ -94,15 +103,17 @@ def _humanoid_standup(env: Any) -> Description:
 
 
 def _reacher(env: Any) -> Description:
-    qpos, tip, target = env.data.qpos, env.get_body_com("fingertip"), env.get_body_com("target")
+    qpos = env.data.qpos
+    tip = env.get_body_com("fingertip")
+    target = env.get_body_com("target")
     angles = [Read(qpos[:2], function=COSINE), Read(qpos[:2], function=SINE)]
     observation = [*angles, Read(qpos[2:]), Read(env.data.qvel[:2]), Read(tip[:2], minus=target[:2])]
     terms = [Term(NORM, Read(tip, minus=target), -env._reward_dist_weight), _effort(env, env._reward_control_weight)]
     positions = [Draw(UNIFORM, centre, 0.1) for centre in env.init_qpos[:-2]]
     velocities = [Draw(UNIFORM, centre, 0.005) for centre in env.init_qvel[:-2]]
     goal = [Draw(UNIFORM, 0.0, 0.2), Draw(DISC, 0.0, 0.2)]
-    start = positions + goal + velocities + [Draw(UNIFORM, 0.0, 0.0)] * 2
-    return Description(start, observation, terms)
+    goal_velocity = [Draw(UNIFORM, 0.0, 0.0), Draw(UNIFORM, 0.0, 0.0)]
+    return Description(positions + goal + velocities + goal_velocity, observation, terms)
 
 
 def _pusher(env: Any) -> Description:
@@ -117,21 +128,27 @@ def _pusher(env: Any) -> Description:
 
 
 def _start(env: Any, velocity_noise: int = UNIFORM) -> list[Draw]:
-    positions = np.broadcast(env.init_qpos, env._reset_noise_scale)
-    velocities = np.broadcast(env.init_qvel, env._reset_noise_scale)
-    return [Draw(UNIFORM, *each) for each in positions] + [Draw(velocity_noise, *each) for each in velocities]
+    """Noise around the model's first pose. Its scale is one number, or one for each coordinate."""
+    noise_scale = env._reset_noise_scale
+    positions = [Draw(UNIFORM, centre, scale) for centre, scale in np.broadcast(env.init_qpos, noise_scale)]
+    velocities = [Draw(velocity_noise, centre, scale) for centre, scale in np.broadcast(env.init_qvel, noise_scale)]
+    return positions + velocities
 
 
-def _joints(env: Any, whereabouts: int, speeds: tuple[float, float] = UNBOUNDED) -> list[Read]:
-    """Positions and velocities. The first `whereabouts` positions place the robot in the world."""
-    hidden = whereabouts if env._exclude_current_positions_from_observation else 0
+def _joints(env: Any, world_coordinates: int, speeds: tuple[float, float] = UNBOUNDED) -> list[Read]:
+    """Positions and velocities. The first `world_coordinates` positions say where the robot is in the world."""
+    hidden = world_coordinates if env._exclude_current_positions_from_observation else 0
     return [Read(env.data.qpos[hidden:]), Read(env.data.qvel, speeds)]
 
 
 def _body(env: Any) -> list[Read]:
+    """A humanoid's observation. It leaves out the row of the world body, and the root joint's six actuator forces."""
     first_rows = {"cinert": 1, "cvel": 1, "qfrc_actuator": 6, "cfrc_ext": 1}
-    included = [name for name in first_rows if getattr(env, f"_include_{name}_in_observation") is True]
-    return _joints(env, 2) + [Read(getattr(env.data, name)[first_rows[name] :]) for name in included]
+    observation = _joints(env, 2)
+    for name, first_row in first_rows.items():
+        if getattr(env, f"_include_{name}_in_observation") is True:  # Gymnasium's own test
+            observation.append(Read(getattr(env.data, name)[first_row:]))
+    return observation
 
 
 def _running(env: Any, position: Array, weights: Array | float = 1.0) -> list[Term]:
@@ -152,6 +169,7 @@ def _closed(low: float, high: float) -> tuple[float, float]:
     return math.nextafter(low, -math.inf), math.nextafter(high, math.inf)
 
 
+# By the name of the environment's class below `gymnasium.envs`.
 ROBOTS: dict[str, Callable[[Any], Description]] = {
     "mujoco.ant_v5.AntEnv": _ant,
     "mujoco.half_cheetah_v5.HalfCheetahEnv": _half_cheetah,

@@ -13,29 +13,37 @@ from es_native.episodes import Dynamics
 from es_native.jit import part
 from es_native.trigonometry import sincos
 
-GRAVITY, DT = 9.8, 0.2
+GRAVITY = 9.8
+DT = 0.2
 MAX_SPEEDS = (4 * math.pi, 9 * math.pi)
-_RUNGE_KUTTA = ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6))  # how far each slope is taken, and its weight
+GOAL_HEIGHT = 1.0
+# For each stage: the fraction of the step at which its slope is taken, and the slope's weight.
+_RUNGE_KUTTA = ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6))
 
 
 @part
-def _accelerations(upper: float, lower: float, spin: float, bend: float, torque: float) -> tuple[float, float]:
-    (sin_upper, cos_upper), (sine, cosine) = sincos(upper), sincos(lower)
-    inertia, coupling = 3.5 + cosine, 1.25 + 0.5 * cosine
-    pull = 0.5 * GRAVITY * (sin_upper * cosine + cos_upper * sine)
-    load = 1.5 * GRAVITY * sin_upper + pull - sine * bend * (0.5 * bend + spin)
-    bending = (torque + coupling / inertia * load - 0.5 * spin**2 * sine - pull) / (1.25 - coupling**2 / inertia)
-    return -(coupling * bending + load) / inertia, bending
+def _accelerations(angle1: float, angle2: float, speed1: float, speed2: float, torque: float) -> tuple[float, float]:
+    """The angular accelerations of both joints. The names d1, d2, phi1 and phi2 are the book's."""
+    sin1, cos1 = sincos(angle1)
+    sin2, cos2 = sincos(angle2)
+    d1 = 3.5 + cos2
+    d2 = 1.25 + 0.5 * cos2
+    phi2 = 0.5 * GRAVITY * (sin1 * cos2 + cos1 * sin2)
+    phi1 = 1.5 * GRAVITY * sin1 + phi2 - sin2 * speed2 * (0.5 * speed2 + speed1)
+    acceleration2 = (torque + d2 / d1 * phi1 - 0.5 * speed1**2 * sin2 - phi2) / (1.25 - d2**2 / d1)
+    acceleration1 = -(d2 * acceleration2 + phi1) / d1
+    return acceleration1, acceleration2
 
 
 @part
 def _observe(state: Any, observation: Any) -> float:
     """Fill the observation, and return the height of the tip."""
-    (sin_upper, cos_upper), (sine, cosine) = sincos(state[0]), sincos(state[1])
-    values = (cos_upper, sin_upper, cosine, sine, state[2], state[3])
+    sin1, cos1 = sincos(state[0])
+    sin2, cos2 = sincos(state[1])
+    values = (cos1, sin1, cos2, sin2, state[2], state[3])
     for k in range(6):
         observation[k] = np.float32(values[k])
-    return sin_upper * sine - cos_upper * cosine - cos_upper
+    return sin1 * sin2 - cos1 * cos2 - cos1
 
 
 @part
@@ -47,20 +55,25 @@ def reset(state: Any, observation: Any, random: Any) -> None:
 
 @part
 def step(state: Any, action: Any, observation: Any, random: Any) -> tuple[float, bool]:
-    upper, lower, spin, bend = state[0], state[1], state[2], state[3]
+    torque = action[0] - 1
+    start = (state[0], state[1], state[2], state[3])
     slope = (0.0, 0.0, 0.0, 0.0)
-    for reach, weight in _RUNGE_KUTTA:
-        ahead = reach * DT
-        speeds = (spin + ahead * slope[2], bend + ahead * slope[3])
-        rates = _accelerations(upper + ahead * slope[0], lower + ahead * slope[1], speeds[0], speeds[1], action[0] - 1)
-        slope = (speeds[0], speeds[1], rates[0], rates[1])
+    for fraction, weight in _RUNGE_KUTTA:
+        time = fraction * DT
+        angle1 = start[0] + time * slope[0]
+        angle2 = start[1] + time * slope[1]
+        speed1 = start[2] + time * slope[2]
+        speed2 = start[3] + time * slope[3]
+        acceleration1, acceleration2 = _accelerations(angle1, angle2, speed1, speed2, torque)
+        slope = (speed1, speed2, acceleration1, acceleration2)
         for k in range(4):
             state[k] += weight * DT * slope[k]
     for k in range(2):
-        state[k] -= math.tau * np.rint(state[k] / math.tau)
+        state[k] -= math.tau * np.rint(state[k] / math.tau)  # to within ±π
         state[2 + k] = min(max(state[2 + k], -MAX_SPEEDS[k]), MAX_SPEEDS[k])
-    raised = _observe(state, observation) > 1.0
-    return 0.0 if raised else -1.0, raised
+    reached_goal = _observe(state, observation) > GOAL_HEIGHT
+    reward = 0.0 if reached_goal else -1.0
+    return reward, reached_goal
 
 
 ACROBOT = Dynamics(reset, step, "acrobot")

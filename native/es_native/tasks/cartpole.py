@@ -1,7 +1,4 @@
-"""CartPole-v1 (Barto, Sutton and Anderson 1983), by Euler's method.
-
-State: position, velocity, angle, angular velocity; then the reward for a step, and for the step that falls.
-"""
+"""CartPole-v1 (Barto, Sutton and Anderson 1983), by Euler's method."""
 
 import math
 from typing import Any
@@ -12,8 +9,17 @@ from es_native.episodes import Dynamics
 from es_native.jit import part
 from es_native.trigonometry import sincos
 
-GRAVITY, POLE_MASS, TOTAL_MASS, HALF_LENGTH, FORCE, DT = 9.8, 0.1, 1.1, 0.5, 10.0, 0.02
-MAX_POSITION, MAX_ANGLE = 2.4, math.radians(12)
+# The entries of the state. The first four are the observation, and the rewards are constants.
+POSITION, VELOCITY, ANGLE, ANGULAR_VELOCITY, STEP_REWARD, FALL_REWARD = range(6)
+
+GRAVITY = 9.8
+POLE_MASS = 0.1
+TOTAL_MASS = 1.1
+HALF_LENGTH = 0.5
+FORCE = 10.0
+DT = 0.02
+MAX_POSITION = 2.4
+MAX_ANGLE = math.radians(12)
 
 
 @part
@@ -25,17 +31,23 @@ def reset(state: Any, observation: Any, random: Any) -> None:
 
 @part
 def step(state: Any, action: Any, observation: Any, random: Any) -> tuple[float, bool]:
-    sine, cosine = sincos(state[2])
-    push = (FORCE * (2 * action[0] - 1) + POLE_MASS * HALF_LENGTH * state[3] ** 2 * sine) * (1 / TOTAL_MASS)
-    turning = (GRAVITY * sine - cosine * push) / (HALF_LENGTH * (4 / 3 - POLE_MASS / TOTAL_MASS * cosine**2))
-    state[0] += DT * state[1]
-    state[1] += DT * (push - POLE_MASS * HALF_LENGTH / TOTAL_MASS * turning * cosine)
-    state[2] += DT * state[3]
-    state[3] += DT * turning
+    sine, cosine = sincos(state[ANGLE])
+    force = FORCE * (2 * action[0] - 1)
+    centrifugal_force = POLE_MASS * HALF_LENGTH * state[ANGULAR_VELOCITY] ** 2 * sine
+    push = (force + centrifugal_force) * (1 / TOTAL_MASS)
+    effective_length = HALF_LENGTH * (4 / 3 - POLE_MASS / TOTAL_MASS * cosine**2)
+    angular_acceleration = (GRAVITY * sine - cosine * push) / effective_length
+    acceleration = push - POLE_MASS * HALF_LENGTH / TOTAL_MASS * angular_acceleration * cosine
+
+    state[POSITION] += DT * state[VELOCITY]
+    state[VELOCITY] += DT * acceleration
+    state[ANGLE] += DT * state[ANGULAR_VELOCITY]
+    state[ANGULAR_VELOCITY] += DT * angular_acceleration
     for k in range(4):
         observation[k] = np.float32(state[k])
-    fallen = abs(state[0]) > MAX_POSITION or abs(state[2]) > MAX_ANGLE
-    return state[5] if fallen else state[4], fallen
+    fallen = abs(state[POSITION]) > MAX_POSITION or abs(state[ANGLE]) > MAX_ANGLE
+    reward = state[FALL_REWARD] if fallen else state[STEP_REWARD]
+    return reward, fallen
 
 
 CARTPOLE = Dynamics(reset, step, "cartpole")

@@ -1,7 +1,4 @@
-"""Pendulum-v1: a rod of unit mass and length, to be swung upright.
-
-State: angle, angular velocity, the angle's sine; then gravity.
-"""
+"""Pendulum-v1: a rod of unit mass and length, to be swung upright."""
 
 import math
 from typing import Any
@@ -12,28 +9,41 @@ from es_native.episodes import Dynamics
 from es_native.jit import part
 from es_native.trigonometry import sincos
 
-MAX_SPEED, DT = 8.0, 0.05
+# The entries of the state. The angle's sine is kept so that a step needs only one `sincos`. Gravity is a constant.
+ANGLE, SPEED, SINE, GRAVITY = range(4)
+
+MAX_SPEED = 8.0
+DT = 0.05
 
 
 @part
-def _move(state: Any, observation: Any, angle: float, speed: float) -> None:
+def _set_state(state: Any, observation: Any, angle: float, speed: float) -> None:
     sine, cosine = sincos(angle)
-    state[0], state[1], state[2] = angle, speed, sine
-    observation[0], observation[1], observation[2] = np.float32(cosine), np.float32(sine), np.float32(speed)
+    state[ANGLE] = angle
+    state[SPEED] = speed
+    state[SINE] = sine
+    observation[0] = np.float32(cosine)
+    observation[1] = np.float32(sine)
+    observation[2] = np.float32(speed)
 
 
 @part
 def reset(state: Any, observation: Any, random: Any) -> None:
-    _move(state, observation, random.uniform(-math.pi, math.pi), random.uniform(-1.0, 1.0))
+    angle = random.uniform(-math.pi, math.pi)
+    speed = random.uniform(-1.0, 1.0)
+    _set_state(state, observation, angle, speed)
 
 
 @part(fastmath={"contract"})
 def step(state: Any, action: Any, observation: Any, random: Any) -> tuple[float, bool]:
-    angle, speed, torque = state[0], state[1], action[0]
+    angle = state[ANGLE]
+    speed = state[SPEED]
+    torque = action[0]
     from_upright = angle - math.tau * np.rint(angle * (1 / math.tau))
     cost = from_upright**2 + 0.1 * speed**2 + 0.001 * torque**2
-    speed = min(max(speed + (1.5 * state[3] * state[2] + 3 * torque) * DT, -MAX_SPEED), MAX_SPEED)
-    _move(state, observation, angle + speed * DT, speed)
+    acceleration = 1.5 * state[GRAVITY] * state[SINE] + 3 * torque
+    speed = min(max(speed + acceleration * DT, -MAX_SPEED), MAX_SPEED)
+    _set_state(state, observation, angle + speed * DT, speed)
     return -cost, False
 
 

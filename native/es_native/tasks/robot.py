@@ -10,85 +10,158 @@ from typing import Any
 import numpy as np
 
 from es_native.addresses import copy_bytes, read_double, read_int, record_reader
+from es_native.arrays import FLOAT64_BYTES
 from es_native.episodes import Dynamics
 from es_native.guard import guarded_call
-from es_native.jit import part
+from es_native.jit import part, pasted
 
+# The function that a probe applies.
 PLAIN, SINE, COSINE = range(3)
-SUM, SQUARES, NORM, CHANGE = range(4)
 
-# clip(function(*address - *minus), low, high). For health, the bounds are the open interval that it must stay in.
+# How a reward term combines its weighted probes.
+SUM = 0
+SQUARES = 1  # the sum of their squares
+NORM = 2  # the root of that
+CHANGE = 3  # how much their sum has changed during the step
+
+# A probe's value is clip(function(*address - *minus), low, high). A health probe is not clipped: the robot is healthy
+# while low < *address < high.
 PROBE = np.dtype(
-    [(name, "i8") for name in ("address", "minus", "function")] + [(n, "f8") for n in ("low", "high", "weight")]
+    [
+        ("address", "i8"),
+        ("minus", "i8"),
+        ("function", "i8"),
+        ("low", "f8"),
+        ("high", "f8"),
+        ("weight", "f8"),  # in its reward term
+    ]
 )
-# scale * clip(x, low, high): x is the weighted sum of probes first..stop, or of their squares, the root of that, or the
-# sum's change over the step.
+
+# A term's value is scale * clip(x, low, high), where `kind` says how x follows from the probes `first` to `stop` - 1.
 TERM = np.dtype(
-    [(name, "i8") for name in ("kind", "first", "stop")] + [(n, "f8") for n in ("scale", "low", "high", "before")]
+    [
+        ("kind", "i8"),
+        ("first", "i8"),
+        ("stop", "i8"),
+        ("scale", "f8"),
+        ("low", "f8"),
+        ("high", "f8"),
+        ("before", "f8"),  # for CHANGE, the sum before the step
+    ]
 )
-_ADDRESSES = ("model", "data", "mj_step", "mj_forces", "error_hook", "controls", "warnings", "probes", "terms")
-_COUNTS = ("frame_skip", "observed", "vital", "term_count", "terminates", "fatal")
-# The probes are the `observed` ones, the `vital` ones, then those of the terms. `mj_forces` may be 0.
+
+# The task's state. The first nine fields are addresses.
 ROBOT = np.dtype(
-    [(name, "i8") for name in _ADDRESSES + _COUNTS] + [("healthy_reward", "f8"), ("constant_reward", "f8")]
+    [
+        ("model", "i8"),
+        ("data", "i8"),
+        ("mj_step", "i8"),
+        ("mj_forces", "i8"),  # the function that computes contact forces after a step, or 0 if nothing reads them
+        ("error_hook", "i8"),
+        ("controls", "i8"),
+        ("warnings", "i8"),  # the count of the first of the warnings below
+        ("probes", "i8"),  # those of the observation, of the health check, then of each term
+        ("terms", "i8"),
+        ("frame_skip", "i8"),
+        ("observation_probes", "i8"),
+        ("health_probes", "i8"),
+        ("term_count", "i8"),
+        ("terminates", "i8"),  # whether an episode ends when the robot is unhealthy
+        ("fatal", "i8"),  # set when MuJoCo has reported an error
+        ("healthy_reward", "f8"),
+        ("constant_reward", "f8"),
+    ]
 )
-_WARNING_BYTES = 8  # mjWarningStat; `warnings` points to the count of the first of three: bad qpos, qvel and qacc
 
-_probe = record_reader(PROBE)
-_term = record_reader(TERM)
+_WARNINGS = 3  # MuJoCo counts how often qpos, qvel and qacc were out of range
+_WARNING_BYTES = 8  # the size of mjWarningStat
+
+_probe_at = record_reader(PROBE)
+_term_at = record_reader(TERM)
 
 
 @part
-def _read(probe: Any) -> Any:
+def _probe_value(probe: Any) -> Any:
     value = read_double(probe.address) - read_double(probe.minus)
-    if probe.function:
+    if probe.function != PLAIN:
         value = math.sin(value) if probe.function == SINE else math.cos(value)
-    return probe.low if value < probe.low else probe.high if value > probe.high else value
+    if value < probe.low:
+        return probe.low
+    if value > probe.high:
+        return probe.high
+    return value
 
 
 @part
-def _total(robot: Any, term: Any) -> float:
+def _weighted_sum(robot: Any, term: Any) -> float:
     total = 0.0
     for k in range(term.first, term.stop):
-        value = _read(_probe(robot.probes, k))
-        total += _probe(robot.probes, k).weight * (value * value if term.kind in (SQUARES, NORM) else value)
+        probe = _probe_at(robot.probes, k)
+        value = _probe_value(probe)
+        if term.kind in (SQUARES, NORM):
+            value = value * value
+        total += probe.weight * value
     return total
+
+
+@pasted
+def _simulate(robot: Any) -> bool:
+    """Run the frames of one step, and return whether the simulation stayed stable."""
+    calls = robot.frame_skip + 1 if robot.mj_forces else robot.frame_skip
+    for call in range(calls):
+        function = robot.mj_step if call < robot.frame_skip else robot.mj_forces
+        if not guarded_call(robot.error_hook, function, robot.model, robot.data):
+            robot.fatal = 1
+            return False
+    warnings = 0
+    for k in range(_WARNINGS):
+        warnings += read_int(robot.warnings + k * _WARNING_BYTES)
+    return warnings == 0
+
+
+@pasted
+def _is_healthy(robot: Any) -> bool:
+    healthy = True
+    for k in range(robot.health_probes):
+        probe = _probe_at(robot.probes, robot.observation_probes + k)
+        healthy &= probe.low < read_double(probe.address) < probe.high
+    return healthy
+
+
+@pasted
+def _reward(robot: Any, healthy: bool) -> float:
+    reward: float = robot.constant_reward + (robot.healthy_reward if healthy else 0.0)
+    for k in range(robot.term_count):
+        term = _term_at(robot.terms, k)
+        value = _weighted_sum(robot, term) - term.before
+        if term.kind == NORM:
+            value = math.sqrt(value)
+        reward += term.scale * min(max(value, term.low), term.high)
+    return reward
 
 
 @part
 def reset(robot: Any, observation: Any, random: Any) -> None:
-    """Nothing: Gymnasium draws the start."""
+    """Does nothing, because Gymnasium draws the start."""
 
 
 @part(forceinline=False)
 def step(robot: Any, action: Any, observation: Any, random: Any) -> tuple[float, bool]:
     """An unstable simulation ends the episode with a reward of NaN."""
     for k in range(robot.term_count):
-        term = _term(robot.terms, k)
+        term = _term_at(robot.terms, k)
         if term.kind == CHANGE:
-            term.before = _total(robot, term)
-    copy_bytes(robot.controls, action.ctypes.data, 8 * len(action))
-    for frame in range(robot.frame_skip + (robot.mj_forces != 0)):
-        function = robot.mj_step if frame < robot.frame_skip else robot.mj_forces
-        if not guarded_call(robot.error_hook, function, robot.model, robot.data):
-            robot.fatal = 1
-            return math.nan, True
-    for k in range(3):
-        if read_int(robot.warnings + k * _WARNING_BYTES):
-            return math.nan, True
+            term.before = _weighted_sum(robot, term)
+    copy_bytes(robot.controls, action.ctypes.data, FLOAT64_BYTES * len(action))
+    is_stable = _simulate(robot)
+    if not is_stable:
+        return math.nan, True
 
-    for k in range(robot.observed):
-        observation[k] = _read(_probe(robot.probes, k))
-    healthy = True
-    for k in range(robot.observed, robot.observed + robot.vital):
-        probe = _probe(robot.probes, k)
-        healthy &= probe.low < read_double(probe.address) < probe.high
-    reward = robot.constant_reward + robot.healthy_reward * healthy
-    for k in range(robot.term_count):
-        term = _term(robot.terms, k)
-        value = _total(robot, term) - term.before
-        reward += term.scale * min(max(math.sqrt(value) if term.kind == NORM else value, term.low), term.high)
-    return reward, robot.terminates != 0 and not healthy
+    for k in range(robot.observation_probes):
+        observation[k] = _probe_value(_probe_at(robot.probes, k))
+    healthy = _is_healthy(robot)
+    terminated = robot.terminates != 0 and not healthy
+    return _reward(robot, healthy), terminated
 
 
 ROBOTICS = Dynamics(reset, step, "robot")
