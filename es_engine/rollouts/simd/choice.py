@@ -31,4 +31,5 @@ def announce_on_stderr(line: str) -> None:
 
 
 def refusal(name: str, fallback_reason: str) -> UsageError:
+    """The error for a user who asked for the SIMD simulator, where it cannot run the environment `name`."""
     return UsageError(f"physics simd cannot run {name}: {fallback_reason}. Use physics auto or mujoco")

@@ -33,7 +33,7 @@ INTEGRATORS = {
 
 
 def read_model(model: Any) -> Model:
-    """`model` must have passed `support.missing_features`."""
+    """`model` must have no `support.missing_features`."""
     options = model.opt
     return Model(
         bodies=tuple(_body(model, index) for index in range(model.nbody)),
@@ -67,7 +67,8 @@ def _body(model: Any, index: int) -> Body:
 
 
 def _joint(model: Any, index: int) -> Joint:
-    qpos, dof = int(model.jnt_qposadr[index]), int(model.jnt_dofadr[index])
+    qpos = int(model.jnt_qposadr[index])
+    dof = int(model.jnt_dofadr[index])
     kind = JOINT_TYPES[model.jnt_type[index]]
     is_limited = model.jnt_limited[index] and kind != JointType.FREE
     softness = Softness(
@@ -127,7 +128,9 @@ def _motor(model: Any, index: int) -> Motor:
 
 
 def _range(is_limited: Any, bounds: Any) -> FloatRange:
-    return (float(bounds[0]), float(bounds[1])) if is_limited else (-math.inf, math.inf)
+    if not is_limited:
+        return -math.inf, math.inf
+    return float(bounds[0]), float(bounds[1])
 
 
 def _floats(values: Any) -> Floats:

@@ -8,17 +8,22 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from es_engine.arrays import Array
 
 _LEAST_FRICTION = 1e-5  # MuJoCo's mjMINMU
 _LEAST_WEIGHT = 1e-15  # mjMINVAL
-_FRICTION_RULES = (max, lambda a, b: math.sqrt(a * b), min)  # by the option `fricmix`
-_SERIES = 1  # of the option `solmix`
+_WORLD = 0  # the index of the world body
+_BODY_BITS = 16  # an entry of `exclude_signature` holds two indices of bodies
+
+# The values of the options `fricmix` and `solmix` that are implemented. A MuJoCo without these options has the first.
+_MAXIMUM, _GEOMETRIC_MEAN, _MINIMUM = range(3)
+_AVERAGE, _SERIES = range(2)
 
 
 class ContactParameters(NamedTuple):
+    """The parameters of a geom or of a pair, under MuJoCo's names."""
+
     condim: int
     friction: float
     solref: Array
@@ -26,41 +31,84 @@ class ContactParameters(NamedTuple):
 
 
 def colliding_geoms(model: Any) -> Iterator[tuple[int, int]]:
-    """Each pair once, in MuJoCo's order of the geoms' types."""
+    """Each pair that can touch, once. The geom whose type MuJoCo lists first comes first, so a plane does."""
     welds = model.body_weldid[model.geom_bodyid]  # a body without joints counts as its parent
     parents = model.body_weldid[model.body_parentid[welds]]
     excluded = set(model.exclude_signature.tolist())
     for first in range(model.ngeom):
-        meets = (model.geom_contype[first] & model.geom_conaffinity) | (
-            model.geom_conaffinity[first] & model.geom_contype
-        )
-        both_move = (welds[first] != 0) & (welds != 0)
-        adjacent = both_move & ((parents == welds[first]) | (parents[first] == welds))
-        for second in np.flatnonzero((meets != 0) & (welds != welds[first]) & ~adjacent).tolist():
-            low, high = sorted(model.geom_bodyid[[first, second]].tolist())
-            if second > first and (low << 16) + high not in excluded:
-                yield (first, second) if model.geom_type[first] <= model.geom_type[second] else (second, first)
+        # Each of these has an entry for every geom.
+        accepts_first = model.geom_contype[first] & model.geom_conaffinity
+        first_accepts = model.geom_conaffinity[first] & model.geom_contype
+        is_compatible = (accepts_first | first_accepts) != 0
+        is_same_body = welds == welds[first]
+        both_move = (welds[first] != _WORLD) & (welds != _WORLD)
+        is_parent_or_child = (parents == welds[first]) | (parents[first] == welds)
+        can_touch = is_compatible & ~is_same_body & ~(both_move & is_parent_or_child)
+
+        for second in np.flatnonzero(can_touch).tolist():
+            if second < first or _exclude_signature(model, first, second) in excluded:
+                continue
+            if model.geom_type[first] <= model.geom_type[second]:
+                yield first, second
+            else:
+                yield second, first
+
+
+def has_known_mixing_rules(options: Any) -> bool:
+    """Whether `pair_parameters` implements the rules that a model's options choose."""
+    return _friction_rule(options) <= _MINIMUM and _softness_rule(options) <= _SERIES
 
 
 def pair_parameters(model: Any, first: int, second: int) -> ContactParameters:
-    if model.geom_priority[first] != model.geom_priority[second]:
-        return _own_parameters(model, max(first, second, key=lambda geom: model.geom_priority[geom]))
-    a, b = _own_parameters(model, first), _own_parameters(model, second)
-    condim = max(a.condim, b.condim)
-    friction = _FRICTION_RULES[getattr(model.opt, "fricmix", 0)](a.friction, b.friction)
-    if getattr(model.opt, "solmix", 0) == _SERIES:
-        return ContactParameters(
-            condim, friction, _solref_in_series(a.solref, b.solref), _solimp_in_series(a.solimp, b.solimp)
-        )
+    """Those of the geom with the higher priority, or else a mix of both."""
+    a = _own_parameters(model, first)
+    b = _own_parameters(model, second)
+    if model.geom_priority[first] > model.geom_priority[second]:
+        return a
+    if model.geom_priority[first] < model.geom_priority[second]:
+        return b
 
-    share = 0.5
-    if hasattr(model, "geom_solmix"):  # before MuJoCo 4.1, each geom had a weight
-        weights = np.maximum(model.geom_solmix[[first, second]], _LEAST_WEIGHT)
-        share = weights[0] / weights.sum()
-    solimp = share * a.solimp + (1 - share) * b.solimp
-    if a.solref[0] > 0 and b.solref[0] > 0:
-        return ContactParameters(condim, friction, share * a.solref + (1 - share) * b.solref, solimp)
-    return ContactParameters(condim, friction, np.minimum(a.solref, b.solref), solimp)
+    if _softness_rule(model.opt) == _SERIES:
+        solref = _solref_in_series(a.solref, b.solref)
+        solimp = _solimp_in_series(a.solimp, b.solimp)
+    else:
+        fraction = _fraction_of_first(model, first, second)
+        solimp = fraction * a.solimp + (1 - fraction) * b.solimp
+        if a.solref[0] > 0 and b.solref[0] > 0:
+            solref = fraction * a.solref + (1 - fraction) * b.solref
+        else:
+            solref = np.minimum(a.solref, b.solref)
+    friction = _mixed_friction(_friction_rule(model.opt), a.friction, b.friction)
+    return ContactParameters(max(a.condim, b.condim), friction, solref, solimp)
+
+
+def _exclude_signature(model: Any, first: int, second: int) -> int:
+    low, high = sorted(model.geom_bodyid[[first, second]].tolist())
+    return int((low << _BODY_BITS) + high)
+
+
+def _friction_rule(options: Any) -> int:
+    return getattr(options, "fricmix", _MAXIMUM)
+
+
+def _softness_rule(options: Any) -> int:
+    return getattr(options, "solmix", _AVERAGE)
+
+
+def _mixed_friction(rule: int, a: float, b: float) -> float:
+    if rule == _MAXIMUM:
+        return max(a, b)
+    if rule == _GEOMETRIC_MEAN:
+        return math.sqrt(a * b)
+    return min(a, b)
+
+
+def _fraction_of_first(model: Any, first: int, second: int) -> float:
+    """The first geom's part in an average. Only MuJoCo before 4.1 gives each geom a weight."""
+    if not hasattr(model, "geom_solmix"):
+        return 0.5
+    weights = np.maximum(model.geom_solmix[[first, second]], _LEAST_WEIGHT)
+    return float(weights[0] / weights.sum())
 
 
 def _own_parameters(model: Any, geom: int) -> ContactParameters:
@@ -69,13 +117,17 @@ def _own_parameters(model: Any, geom: int) -> ContactParameters:
 
 
 def _solref_in_series(a: Array, b: Array) -> Array:
-    (k_a, b_a), (k_b, b_b) = _stiffness_and_damping(a), _stiffness_and_damping(b)
+    """The solref of two springs in series, where k is a stiffness and c a damping."""
+    k_a, c_a = _stiffness_and_damping(a)
+    k_b, c_b = _stiffness_and_damping(b)
     if not k_a and not k_b:
-        return np.array([0.0, -_harmonic_mean(b_a, b_b)])
-    if not k_a or not k_b:
-        return np.array([0.0, -(b_b if k_a else b_a)])
+        return np.array([0.0, -_harmonic_mean(c_a, c_b)])
+    if not k_a:
+        return np.array([0.0, -c_a])
+    if not k_b:
+        return np.array([0.0, -c_b])
     stiffness = _harmonic_mean(k_a, k_b)
-    damping = math.sqrt(stiffness) * (k_b * b_a / math.sqrt(k_a) + k_a * b_b / math.sqrt(k_b)) / (k_a + k_b)
+    damping = math.sqrt(stiffness) * (k_b * c_a / math.sqrt(k_a) + k_a * c_b / math.sqrt(k_b)) / (k_a + k_b)
     if a[0] > 0 and b[0] > 0:
         return np.array([2 / damping, damping / (2 * math.sqrt(stiffness))])
     return np.array([-stiffness, -damping])
@@ -88,10 +140,13 @@ def _solimp_in_series(a: Array, b: Array) -> Array:
 
 
 def _stiffness_and_damping(solref: Array) -> tuple[float, float]:
+    """A solref is either (time constant, damping ratio) or (-stiffness, -damping)."""
     if solref[0] > 0:
         return (solref[0] * solref[1]) ** -2, 2 / solref[0]
     return -solref[0], -solref[1]
 
 
 def _harmonic_mean(a: float, b: float) -> float:
-    return 2 * a * b / (a + b) if a and b else 0.0
+    if not a or not b:
+        return 0.0
+    return 2 * a * b / (a + b)

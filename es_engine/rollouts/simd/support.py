@@ -14,15 +14,17 @@ import mujoco
 import numpy as np
 
 from es_engine.rollouts.simd.model import INTEGRATORS, JOINT_TYPES, read_model
-from es_engine.rollouts.simd.pairs import colliding_geoms, pair_parameters
+from es_engine.rollouts.simd.pairs import colliding_geoms, has_known_mixing_rules, pair_parameters
 from es_native.physics.constraints import edge_compliance, hardness
 
 # The time to compile grows with each of these.
 MOST_DOFS = 64
 MOST_BODIES = 128
 MOST_PAIRS = 500
-_FEWEST_ITERATIONS = 10  # of MuJoCo's solver. With fewer it stops far from the solution, and ours does not
-_HARDEST = 3e4  # a row's weight over the mass that it acts on. Float32 loses so many times its rounding error
+# With fewer iterations MuJoCo's solver stops far from the solution, which ours always reaches.
+_FEWEST_ITERATIONS = 10
+# A contact multiplies the rounding error of float32 by its hardness: its weight over the mass that it acts on.
+_HARDEST = 3e4
 
 _IMPLEMENTED = """
     qpos0 qpos_spring exclude_signature
@@ -44,7 +46,7 @@ _WITHOUT_EFFECT = """
     tendon_{adr,num,type,width,range,margin,length0,lengthspring,invweight0,treeid,treenum,actuatorid,sol*}
     opt.{solver,iterations,tolerance,ls_*,jacobian,noslip_tolerance,ccd_*,sdf_*,sleep_tolerance,o_*,magnetic,apirate}
 """
-_INDICES = "*_plugin *_mocapid *_actadr *_historyadr *_plasticadr *_capadr *_slipadr"  # -1 stands for none
+_INDICES = "*_plugin *_mocapid *_actadr *_historyadr *_plasticadr *_capadr *_slipadr"  # here -1 means none
 _HARMLESS_FLAGS = {
     "disableflags": (mujoco.mjtDisableBit, "WARMSTART SENSOR MIDPHASE NATIVECCD ISLAND MULTICCD AUTORESET"),
     "enableflags": (mujoco.mjtEnableBit, "ENERGY FWDINV INVDISCRETE MULTICCD ISLAND"),
@@ -67,7 +69,7 @@ _SHAPES = {int(mujoco.mjtGeom.mjGEOM_PLANE), int(mujoco.mjtGeom.mjGEOM_SPHERE), 
 
 
 def missing_features(model: Any) -> list[str]:
-    """What the model has and the simulator lacks."""
+    """What the model has and the simulator lacks, in words for the user."""
     if not 0 < model.nv <= MOST_DOFS:
         return [f"{model.nv:,} degrees of freedom (the limit is {MOST_DOFS})"]
     if model.nbody > MOST_BODIES:
@@ -75,19 +77,38 @@ def missing_features(model: Any) -> list[str]:
     pairs = list(itertools.islice(colliding_geoms(model), MOST_PAIRS + 1))
     if len(pairs) > MOST_PAIRS:
         return [f"over {MOST_PAIRS} pairs of geoms that can touch"]
-    found = [*_unlisted_fields(model), *_options(model.opt), *_joints(model), *_contacts(model, pairs)]
-    return list(dict.fromkeys(found or _constraints(model)))
+    missing = [*_unlisted_fields(model), *_options(model.opt), *_joints(model), *_contacts(model, pairs)]
+    if not missing:
+        missing = list(_constraints(model))  # this reads the model, which works only if all else is supported
+    return list(dict.fromkeys(missing))
 
 
 def _unlisted_fields(model: Any) -> Iterator[str]:
+    """The fields that the model uses, and that are neither implemented nor known to have no effect."""
     listed = _pattern(_IMPLEMENTED + _WITHOUT_EFFECT)
     indices = _pattern(_INDICES)
-    fields = {name: getattr(model, name) for name in dir(model) if not name.startswith("_")}
-    arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
-    options = {f"opt.{name}": getattr(model.opt, name) for name in dir(model.opt) if not name.startswith("_")}
-    for name, value in (arrays | options).items():
-        if not listed.match(name) and np.any(value != (-1 if indices.match(name) else 0)):
-            yield next((words for key, words in _FEATURES.items() if fnmatch.fnmatchcase(name, key)), name)
+    for name, value in _arrays_and_options(model).items():
+        unused = -1 if indices.match(name) else 0
+        if not listed.match(name) and np.any(value != unused):
+            yield _feature_name(name)
+
+
+def _arrays_and_options(model: Any) -> dict[str, Any]:
+    fields = {}
+    for name in dir(model):
+        if not name.startswith("_") and isinstance(getattr(model, name), np.ndarray):
+            fields[name] = getattr(model, name)
+    for name in dir(model.opt):
+        if not name.startswith("_"):
+            fields[f"opt.{name}"] = getattr(model.opt, name)
+    return fields
+
+
+def _feature_name(field: str) -> str:
+    for pattern, words in _FEATURES.items():
+        if fnmatch.fnmatchcase(field, pattern):
+            return words
+    return field
 
 
 def _options(options: Any) -> Iterator[str]:
@@ -95,12 +116,13 @@ def _options(options: Any) -> Iterator[str]:
         yield f"the integrator {_word(mujoco.mjtIntegrator(options.integrator))}"
     if options.iterations < _FEWEST_ITERATIONS:
         yield f"a solver that stops at {options.iterations} iterations"
-    if getattr(options, "fricmix", 0) > 2 or getattr(options, "solmix", 0) > 1:
+    if not has_known_mixing_rules(options):
         yield "a new rule for fricmix or solmix"
     for field, (bits, harmless) in _HARMLESS_FLAGS.items():
         for name, bit in bits.__members__.items():
-            is_flag = not name.startswith("mjN")  # that one counts the others
-            if is_flag and getattr(options, field) & int(bit) and _word(bit).upper() not in harmless.split():
+            is_flag = not name.startswith("mjN")  # mjNDISABLE and mjNENABLE count the flags
+            is_set = bool(getattr(options, field) & int(bit))
+            if is_flag and is_set and _word(bit).upper() not in harmless.split():
                 yield f"the flag {_word(bit)}"
 
 
@@ -110,17 +132,18 @@ def _joints(model: Any) -> Iterator[str]:
         if kind not in JOINT_TYPES:
             yield f"{_word(mujoco.mjtJoint(kind))} joints"
         elif kind == int(mujoco.mjtJoint.mjJNT_FREE):
-            turning = slice(model.jnt_dofadr[joint] + 3, model.jnt_dofadr[joint] + 6)
+            angular_dofs = slice(model.jnt_dofadr[joint] + 3, model.jnt_dofadr[joint] + 6)
             if model.jnt_stiffness[joint] or joint in driven:
                 yield "a spring or a motor on a free joint"
-            if np.ptp(model.dof_armature[turning]) or np.ptp(model.dof_damping[turning]):
+            if np.ptp(model.dof_armature[angular_dofs]) or np.ptp(model.dof_damping[angular_dofs]):
                 yield "a free joint whose armature or damping differs between its axes"
 
 
 def _contacts(model: Any, pairs: list[tuple[int, int]]) -> Iterator[str]:
     for pair in pairs:
-        for kind in set(model.geom_type[list(pair)].tolist()) - _SHAPES:
-            yield f"{_word(mujoco.mjtGeom(kind))} geoms that collide"
+        for kind in model.geom_type[list(pair)].tolist():
+            if kind not in _SHAPES:
+                yield f"{_word(mujoco.mjtGeom(kind))} geoms that collide"
         condim = pair_parameters(model, *pair).condim
         if condim not in (1, 3):
             yield f"condim {condim}"
@@ -140,9 +163,10 @@ def _constraints(model: Any) -> Iterator[str]:
 def _pattern(names: str) -> re.Pattern[str]:
     """Matches any of the names, in which * and {a,b} mean what they do in a shell."""
     table = str.maketrans({".": r"\.", "*": ".*", "{": "(", "}": ")", ",": "|"})
-    return re.compile(f"({'|'.join(names.translate(table).split())})$")
+    alternatives = "|".join(names.translate(table).split())
+    return re.compile(f"({alternatives})$")
 
 
 def _word(member: Any) -> str:
-    """`box` for mjGEOM_BOX."""
+    """The word of a model file for a member of one of MuJoCo's enums: `box` for mjGEOM_BOX."""
     return str(member.name).partition("_")[2].lower()

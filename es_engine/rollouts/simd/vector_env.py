@@ -9,9 +9,10 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from es_engine import validation
+from es_engine.arrays import Array
 from es_engine.errors import UsageError, unknown
 from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.envs.factory import EnvFactory, close, own_step_limit
@@ -21,10 +22,8 @@ from es_engine.rollouts.simd.task import SimdTask
 from es_native.physics.batches import place_robots, reset_robots, step_robots
 from es_native.physics.compiler import this_processor
 
-Array = NDArray[np.float64]
-Mask = NDArray[np.bool_]
-
 MOST_ENVS = 65_536
+_LARGEST_SEED = 2**64
 
 
 def make_vec(
@@ -45,31 +44,42 @@ def make_vec(
     count = validation.whole("num_envs", num_envs, 1, MOST_ENVS)
     if physics not in typing.get_args(Physics):
         raise unknown("physics", physics, typing.get_args(Physics))
-    if autoreset_mode not in [*AutoresetMode, *(mode.value for mode in AutoresetMode)]:
-        raise unknown("autoreset_mode", autoreset_mode, [mode.value for mode in AutoresetMode])
-    mode = AutoresetMode(autoreset_mode)
+    mode = _autoreset_mode(autoreset_mode)
 
-    source = EnvFactory(env, env_args)
-    inspect_env(source)  # names a bad argument or model
-    single = source.make()
+    env_factory = EnvFactory(env, env_args)
+    inspect_env(env_factory)  # raises an error that names a bad argument or model
+    single = env_factory.make()
     try:
-        if physics != "mujoco":
-            fallback_reason = (
-                "render_mode is set" if single.render_mode else simd_fallback_reason(single, announce_on_stderr)
-            )
-            if fallback_reason is None:
-                return SimdVectorEnv(single, count, mode)
-            if physics == "simd":
-                raise refusal(env, fallback_reason)
-            if mujoco_library.is_robot(single):
-                warnings.warn(f"{env} runs on MuJoCo itself, as {fallback_reason}", RuntimeWarning, stacklevel=2)
+        if _uses_simd(env, single, physics):
+            return SimdVectorEnv(single, count, mode)
     finally:
         close(single)
-    return MujocoVectorEnv([source.make] * count, autoreset_mode=mode)
+    return MujocoVectorEnv([env_factory.make] * count, autoreset_mode=mode)
+
+
+def _autoreset_mode(value: AutoresetMode | str) -> AutoresetMode:
+    try:
+        return AutoresetMode(value)
+    except ValueError:
+        raise unknown("autoreset_mode", value, [mode.value for mode in AutoresetMode]) from None
+
+
+def _uses_simd(name: str, env: Any, physics: Physics) -> bool:
+    """Whether to run `env` on the SIMD simulator. If that cannot be, "simd" raises an error and "auto" warns."""
+    if physics == "mujoco":
+        return False
+    reason = "render_mode is set" if env.render_mode else simd_fallback_reason(env, announce_on_stderr)
+    if reason is None:
+        return True
+    if physics == "simd":
+        raise refusal(name, reason)
+    if mujoco_library.is_robot(env):
+        warnings.warn(f"{name} runs on MuJoCo itself, as {reason}", RuntimeWarning, stacklevel=3)
+    return False
 
 
 class SimdVectorEnv(VectorEnv[Array, Any, Any]):
-    """Each environment is a lane of the simulator, and does not depend on the others."""
+    """A vector environment on the SIMD simulator. Each environment is a lane, and does not depend on the others."""
 
     physics = "simd"
 
@@ -87,7 +97,7 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
         self._simulator = SimdTask(env).simulator(num_envs, width)
         self._streams = _streams([None] * num_envs)
         self._steps = np.zeros(num_envs, np.int64)
-        self._ended = np.zeros(num_envs, bool)  # and not reset yet
+        self._ended = np.zeros(num_envs, bool)  # true from an episode's end until the reset
         self._has_started = False
 
     @property
@@ -102,8 +112,9 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
     def set_state(self, qpos: ArrayLike, qvel: ArrayLike) -> None:
         """The next step goes on from here, even for an environment that has just ended."""
         model = self._simulator.program.model
-        rows = [_rows("qpos", qpos, (self.num_envs, model.nq)), _rows("qvel", qvel, (self.num_envs, model.nv))]
-        place_robots(self._simulator.robots, np.hstack(rows), self._new_observations())
+        positions = _rows("qpos", qpos, (self.num_envs, model.nq))
+        velocities = _rows("qvel", qvel, (self.num_envs, model.nv))
+        place_robots(self._simulator.robots, np.hstack([positions, velocities]), self._new_observations())
         self._ended[:] = False
         self._has_started = True
 
@@ -124,7 +135,7 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
         self._has_started = True
         return observations, {}
 
-    def step(self, actions: ArrayLike) -> tuple[Array, Array, Mask, Mask, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         self._check_started()
         actions = _rows("actions", actions, self.action_space.shape or ())
         mode = self.metadata["autoreset_mode"]
@@ -135,25 +146,27 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
         observations = self._new_observations()
         rewards = np.zeros(self.num_envs)
         terminated = np.zeros(self.num_envs, bool)
-        robots = self._simulator
-        step_robots(robots.robots, robots.width, stepping, actions, observations, rewards, terminated)
+        simulator = self._simulator
+        step_robots(simulator.robots, simulator.width, stepping, actions, observations, rewards, terminated)
         self._steps += 1
-        truncated = stepping & (self._steps >= (self.max_episode_steps or sys.maxsize))
+        step_limit = self.max_episode_steps or sys.maxsize
+        truncated = stepping & (self._steps >= step_limit)
 
         info: dict[str, Any] = {}
         unstable = np.isnan(rewards)
         if unstable.any():
             rewards[unstable] = 0.0
             observations[unstable] = 0.0
+            # In Gymnasium's vector info, `_key` says which environments have `key`.
             info |= {"unstable": unstable, "_unstable": unstable.copy()}
-        self._restart(self._ended, observations)
+        self._restart(self._ended, observations)  # those that ended in the step before
         self._ended = terminated | truncated
         if mode == AutoresetMode.SAME_STEP and self._ended.any():
             info |= _final_info(self._ended, observations)
             self._restart(self._ended, observations)
         return observations, rewards, terminated, truncated, info
 
-    def _restart(self, chosen: Mask, observations: Array) -> None:
+    def _restart(self, chosen: Array, observations: Array) -> None:
         reset_robots(self._simulator.robots, chosen, self._streams, observations)
         self._steps[chosen] = 0
         self._ended = self._ended & ~chosen
@@ -162,11 +175,11 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
         if seed is None:
             return [None] * self.num_envs
         if np.ndim(seed) == 0:
-            first = validation.whole("seed", seed, 0, 2**64)
+            first = validation.whole("seed", seed, 0, _LARGEST_SEED)
             return list(range(first, first + self.num_envs))
         if len(seed) != self.num_envs:
             raise UsageError(f"seed must be one number or a list of {self.num_envs}, got {len(seed)}")
-        return [None if each is None else validation.whole("seed", each, 0, 2**64) for each in seed]
+        return [None if each is None else validation.whole("seed", each, 0, _LARGEST_SEED) for each in seed]
 
     def _new_observations(self) -> Array:
         return np.empty(self.observation_space.shape or ())
@@ -177,7 +190,7 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
 
 
 class MujocoVectorEnv(SyncVectorEnv):
-    """Gymnasium's own environments, with the same extra members."""
+    """Gymnasium's own vector environment, with the extra members that `SimdVectorEnv` has."""
 
     physics = "mujoco"
 
@@ -194,24 +207,25 @@ class MujocoVectorEnv(SyncVectorEnv):
         velocities = _rows("qvel", qvel, self.qvel.shape)
         for env, position, velocity in zip(self.envs, positions, velocities, strict=True):
             env.get_wrapper_attr("set_state")(position, velocity)
-        self._autoreset_envs[:] = False
+        self._autoreset_envs[:] = False  # Gymnasium's base class has no other way to cancel the pending resets
 
 
 def _rows(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
-    """The kernels check no bounds."""
+    """The values as a float64 array of exactly this shape. The kernels themselves check no bounds."""
     rows = np.require(values, np.float64, ["C", "W"])
     if rows.shape != shape:
         raise UsageError(f"{name} must have the shape {shape}, with a row for each environment, got {rows.shape}")
     return rows
 
 
-def _streams(seeds: list[int | None]) -> NDArray[np.int64]:
+def _streams(seeds: list[int | None]) -> Array:
     """The state of a random stream for each seed. None takes one from the operating system."""
     states = [np.random.SeedSequence(seed).generate_state(1, np.uint64)[0] for seed in seeds]
     return np.array(states, np.uint64).view(np.int64)
 
 
-def _final_info(ended: Mask, observations: Array) -> dict[str, Any]:
+def _final_info(ended: Array, observations: Array) -> dict[str, Any]:
+    """Gymnasium's info for the environments that end and restart in the same step."""
     final = np.full(len(ended), None, object)
     for index in np.flatnonzero(ended):
         final[index] = observations[index].copy()
