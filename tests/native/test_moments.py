@@ -1,3 +1,5 @@
+"""The observation filter's kernels against NumPy."""
+
 import numpy as np
 import pytest
 
@@ -5,15 +7,19 @@ from es_native.acting import BEGIN, FINISH, NORMALIZE, stepper
 from es_native.kernel_spec import Component, KernelSpec, Rounding
 from es_native.moments import merge_moments
 
-BLUEPRINT = KernelSpec(11, (), (Component(0, False, 0.0, 1.0, -1.0, 1.0, Rounding.NONE, False),), True)
+ACTION = Component(
+    options=0, tanh=False, offset=0.0, scale=1.0, low=-1.0, high=1.0, rounding=Rounding.NONE, noisy=False
+)
+SPEC = KernelSpec(inputs=11, layers=(), components=(ACTION,), moments=True)
 
 
 def episode_moments(observations):
-    lanes = BLUEPRINT.allocate(1)
+    lanes = SPEC.allocate(1)
     for step, observation in enumerate(observations):
         lanes["observation"] = observation
-        assert stepper(BLUEPRINT)(lanes.ctypes.data, 1, NORMALIZE | BEGIN * (step == 0)) is not None
-    stepper(BLUEPRINT)(lanes.ctypes.data, 1, FINISH)
+        stages = BEGIN | NORMALIZE if step == 0 else NORMALIZE
+        assert stepper(SPEC)(lanes.ctypes.data, 1, stages) is not None
+    stepper(SPEC)(lanes.ctypes.data, 1, FINISH)
     return lanes["moments"][0].copy()
 
 
@@ -30,7 +36,7 @@ def test_merged_moments_are_accurate_at_any_scale(scale, offset):
     np.testing.assert_allclose(total[12:] / scale, standard.std(axis=0), rtol=1e-6)
 
 
-def test_a_constant_input_has_no_deviation():
+def test_a_constant_input_has_a_std_of_zero():
     total = np.zeros(23)
     merge_moments(total, np.array([episode_moments(np.full((length, 11), 0.1)) for length in (3, 9)]))
     assert (total[1:12] == 0.1).all()
@@ -39,10 +45,10 @@ def test_a_constant_input_has_no_deviation():
 
 def test_the_filter_normalises_and_clips():
     rng = np.random.default_rng(2)
-    lanes = BLUEPRINT.allocate(1)
+    lanes = SPEC.allocate(1)
     for name in ("observation", "mean", "gain"):
         lanes[name] = rng.standard_normal(11) * 3
     lanes["clip"] = 5
-    stepper(BLUEPRINT)(lanes.ctypes.data, 1, BEGIN | NORMALIZE)
+    stepper(SPEC)(lanes.ctypes.data, 1, BEGIN | NORMALIZE)
     expected = ((lanes["observation"] - lanes["mean"]) * lanes["gain"]).clip(-5, 5)
     np.testing.assert_array_equal(lanes["inputs"], expected.astype(np.float32))

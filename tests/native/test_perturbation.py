@@ -1,3 +1,5 @@
+"""Candidates from the noise table against NumPy."""
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,7 +14,8 @@ TABLE.flags.writeable = False
 @given(st.integers(1, 200), st.sampled_from([np.float32, np.float64]), st.booleans(), st.booleans(), st.integers(0, 5))
 def test_equals_numpy_to_the_bit(size, dtype, mirrored, one_scale, start):
     rng = np.random.default_rng(size)
-    centre, scale = rng.normal(size=size).astype(dtype), rng.random(1 if one_scale else size).astype(dtype)
+    centre = rng.normal(size=size).astype(dtype)
+    scale = rng.random(1 if one_scale else size).astype(dtype)
     offsets = np.append(rng.integers(len(TABLE) - size, size=5), len(TABLE) - size)
     steps = np.array([scale * TABLE[offset : offset + size] for offset in offsets])
     if mirrored:

@@ -1,3 +1,5 @@
+"""Fixtures that write MuJoCo model files."""
+
 from pathlib import Path
 
 import gymnasium

@@ -5,12 +5,16 @@ import numpy as np
 
 def random_model(seed):
     """The text of a model file."""
-    return _Builder(np.random.default_rng(seed)).model()
+    return _ModelBuilder(np.random.default_rng(seed)).model()
 
 
-class _Builder:
+class _ModelBuilder:
+    """Writes the XML of one random model. A method that writes an element draws its attributes at random."""
+
     def __init__(self, rng):
-        self.rng, self.motors, self.bodies = rng, [], 0
+        self.rng = rng
+        self.motors = []
+        self.bodies = 0
 
     def numbers(self, low, high, count=1):
         return " ".join(map(str, self.rng.uniform(low, high, count)))
@@ -42,7 +46,8 @@ class _Builder:
         return f'<geom type="{self.pick("sphere", "capsule", "capsule")}" size="{size}" {pose} {self.surface()}/>'
 
     def joint(self):
-        kind, name = self.pick("hinge", "hinge", "slide"), f"joint{len(self.motors)}"
+        kind = self.pick("hinge", "hinge", "slide")
+        name = f"joint{len(self.motors)}"
         reach = 0.3 if kind == "hinge" else 0.05
         limits = self.pick("", f'range="{-reach} {reach}"', f'range="{-reach} {reach}" margin="{self.pick(0.02, 0.4)}"')
         forces = self.pick("", 'forcerange="-0.4 0.7"')
@@ -56,6 +61,7 @@ class _Builder:
         )
 
     def body(self, joints, position, children):
+        """`children` has an entry for each child: the number of children that it has itself."""
         self.bodies += 1
         name = f"body{self.bodies}"
         inside = joints + "".join(self.geom() for _ in range(self.pick(1, 1, 2)))

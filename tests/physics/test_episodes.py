@@ -24,6 +24,7 @@ def candidates(problem, count, sigma):
 
 
 def bits(results):
+    """All results of each episode as integers, so that equal means equal to the bit."""
     return np.hstack([results.scores, results.moments[0], results.behaviours]).view(np.int64)
 
 
@@ -50,13 +51,15 @@ def test_an_unstable_lane_fails_and_leaves_the_others_alone(edited):
         "HalfCheetah-v5", env_args={"xml_file": edited("half_cheetah", 'gear="120"', 'gear="1e14"')}, physics="mujoco"
     )
     weights, episodes = candidates(problem, 20, 0.1)
+    # Only every third candidate drives the motor with the huge gear.
     first_action = np.arange(weights.shape[1]) % 6 == 0
     weights[np.ix_(np.arange(20) % 3 > 0, first_action)] = 0
-    options, runner = EpisodeOptions(problem.policies.filters, 50), SimdRunner(problem.runner_spec)
+    options = EpisodeOptions(problem.policies.filters, 50)
+    runner = SimdRunner(problem.runner_spec)
     results = runner.run(weights, episodes, options)
     assert results.scores[:, FAILURE].tolist() == [Failure.NONE if row % 3 else Failure.UNSTABLE for row in range(20)]
-    sound = ~results.failed
-    np.testing.assert_array_equal(bits(runner.run(weights, episodes[sound], options)), bits(results)[sound])
+    valid = ~results.failed
+    np.testing.assert_array_equal(bits(runner.run(weights, episodes[valid], options)), bits(results)[valid])
 
 
 @pytest.mark.parametrize(("env", "policy"), [("Hopper-v5", "gru:4"), ("Swimmer-v5", "mlp:5"), ("Ant-v5", "linear")])

@@ -24,18 +24,22 @@ VARIANTS = [
 
 
 def errors_in_float64(env, count, episode_steps=100):
-    """Against a MuJoCo that solves to convergence."""
+    """The error of each random step, against a MuJoCo whose solver runs until it has converged."""
     task = SimdTask(env, Kind.DOUBLE)
     options = env.unwrapped.model.opt
-    options.solver, options.iterations, options.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 100, 0
+    options.solver = mujoco.mjtSolver.mjSOL_NEWTON
+    options.iterations = 100
+    options.tolerance = 0
     steps = random_steps(env, count, episode_steps)
     assert len(steps.results) == count
     return step_errors(simulated_results(task, steps, 4), steps.results, 1e-3)
 
 
-def share_with_contact(env):
-    """Of random steps of `any_robot`, whose observation ends with the contact forces."""
-    forces = random_steps(env, 100, 25).results[:, -2 - 6 * (env.unwrapped.model.nbody - 1) : -2]
+def fraction_with_contact(env):
+    """The fraction of random steps with a contact. The observation of `any_robot` ends with the contact forces."""
+    observations = random_steps(env, 100, 25).results[:, :-2]
+    moving_bodies = env.unwrapped.model.nbody - 1
+    forces = observations[:, -6 * moving_bodies :]
     return forces.any(axis=1).mean()
 
 
@@ -73,7 +77,7 @@ def test_float64_agrees_with_a_converged_mujoco(name, arguments):
 def test_random_models_agree_in_float64(seed, random_model, model_file):
     env = any_robot(model_file(random_model(seed)))
     assert errors_in_float64(env, 200, 25).max() < 1e-9
-    assert share_with_contact(env) > 0.2
+    assert fraction_with_contact(env) > 0.2
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))])
@@ -93,7 +97,7 @@ def test_parallel_capsules_touch_at_two_points(model_file):
         include_qfrc_actuator_in_observation=False,
     )
     assert errors_in_float64(env, 100, 25).max() < 1e-9
-    assert share_with_contact(env) > 0.2
+    assert fraction_with_contact(env) > 0.2
 
 
 def test_the_pendulum_observes_the_force_of_its_limit():
@@ -126,7 +130,8 @@ def test_a_slope_keeps_its_digits_far_from_the_origin(edited):
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_every_width_and_every_order_gives_the_same_bits(seed, random_model, model_file):
     env = any_robot(model_file(random_model(seed)))
-    task, steps = SimdTask(env), random_steps(env, 100, 25)
+    task = SimdTask(env)
+    steps = random_steps(env, 100, 25)
     expected = simulated_results(task, steps, 8)
     order = np.random.default_rng(0).permutation(100)
     for width in (4, 8, 16):
@@ -174,9 +179,8 @@ def test_each_processor_gets_vector_code_that_calls_no_library(triple, name, fea
     assert (processor.is_supported, processor.width) == (True, width)
     program = SimdTask(gymnasium.make("Hopper-v5")).program
     machine = binding.Target.from_triple(triple).create_target_machine(name, features)
-    lines = machine.emit_assembly(
-        binding.parse_assembly(assembly(trace_step(program), width, program.rows))
-    ).splitlines()
+    text = assembly(trace_step(program), width, program.rows)
+    lines = machine.emit_assembly(binding.parse_assembly(text)).splitlines()
     assert sum(register in line for line in lines) > 1000
     assert [line for line in lines if line.split()[:1] in (["callq"], ["bl"])] == []
 

@@ -25,9 +25,8 @@ QUICK = {"generations": 1, "population": 8, "eval_every": 0, "out": "run"}
 
 
 def model_with(**parts):
-    return mujoco.MjModel.from_xml_string(
-        ROBOT.format(**dict.fromkeys(["option", "flag", "body", "joint", "geom", "more"], "") | parts)
-    )
+    empty_parts = dict.fromkeys(["option", "flag", "body", "joint", "geom", "more"], "")
+    return mujoco.MjModel.from_xml_string(ROBOT.format(**empty_parts | parts))
 
 
 @pytest.mark.parametrize(
@@ -77,14 +76,17 @@ def test_a_feature_that_is_not_implemented_is_named(parts, cause):
         {"more": '<asset><mesh name="m" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/></asset>'},
     ],
 )
-def test_what_cannot_affect_the_motion_is_no_obstacle(parts):
+def test_what_cannot_affect_the_motion_is_supported(parts):
     assert missing_features(model_with(**parts)) == []
 
 
 def test_a_field_that_mujoco_adds_later_is_not_ignored():
-    class Later:
+    class LaterModel:
+        """A real model with one more field."""
+
         def __init__(self, magnetism):
-            self.body_magnetism, self._model = np.array(magnetism), model_with()
+            self.body_magnetism = np.array(magnetism)
+            self._model = model_with()
 
         def __getattr__(self, name):
             return getattr(self._model, name)
@@ -92,8 +94,8 @@ def test_a_field_that_mujoco_adds_later_is_not_ignored():
         def __dir__(self):
             return [*dir(self._model), "body_magnetism"]
 
-    assert missing_features(Later([0.0, 0.0])) == []
-    assert missing_features(Later([0.0, 2.0])) == ["body_magnetism"]
+    assert missing_features(LaterModel([0.0, 0.0])) == []
+    assert missing_features(LaterModel([0.0, 2.0])) == ["body_magnetism"]
 
 
 def test_auto_falls_back_with_one_line_and_simd_refuses(edited, capsys):

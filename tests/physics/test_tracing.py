@@ -20,7 +20,8 @@ OPERATIONS = [operator.add, operator.sub, operator.mul, lambda x, y: -x, lambda 
 
 def run(function, inputs, outputs, precision=Kind.DOUBLE):
     """Trace `function(trace, *rows)`, and call it on rows of eight numbers."""
-    trace, rows = Trace(precision), len(inputs) + outputs
+    trace = Trace(precision)
+    rows = len(inputs) + outputs
     table = [Variable(trace, Kind.DOUBLE, row=row) for row in range(rows)]
     results = function(trace, *(narrow(row.get()) for row in table[: len(inputs)]))
     for row, result in zip(table[len(inputs) :], results, strict=True):
@@ -40,7 +41,9 @@ def test_folding_fusing_and_reordering_keep_the_value(steps):
     def function(_, *values):
         values = [0.0, 1.0, -1.0, 0.3, *values]
         for operation, first, second in steps:
-            values.append(operation(values[-1 - first % len(values)], values[-1 - second % len(values)]))
+            x = values[-1 - first % len(values)]
+            y = values[-1 - second % len(values)]
+            values.append(operation(x, y))
         return values[-3:]
 
     inputs = np.random.default_rng(0).uniform(-1, 1, (3, WIDTH))
@@ -56,7 +59,9 @@ def test_constants_and_equal_expressions_leave_no_instruction():
 
 def test_branches_and_loops_run_for_any_lane():
     def halvings(trace, x):
-        value, count, branched = trace.variable(x), trace.variable(0.0), trace.variable(0.0)
+        value = trace.variable(x)
+        count = trace.variable(0.0)
+        branched = trace.variable(0.0)
         with trace.loop() as loop:
             large = value.get() > 1
             value.set(where(large, value.get() / 2, value.get()))
@@ -77,6 +82,7 @@ def test_elementary_functions(precision, tolerance):
     angles = np.array([[0, 1e-3, -1, 1.5, np.pi, -3.2, 7, -20]], np.float32).astype(float)
     found = run(lambda _, x: sine_and_cosine(x), angles, 2, precision)
     np.testing.assert_allclose(found, [np.sin(angles[0]), np.cos(angles[0])], rtol=0, atol=tolerance)
-    shares, exponents = np.linspace(0, 1, WIDTH), [1, 2, 2.5, 3.37, 6]
-    found = run(lambda _, x: [power(x, exponent) for exponent in exponents], [shares], 5, precision)
-    np.testing.assert_allclose(found, [shares**exponent for exponent in exponents], rtol=0, atol=tolerance)
+    bases = np.linspace(0, 1, WIDTH)
+    exponents = [1, 2, 2.5, 3.37, 6]
+    found = run(lambda _, x: [power(x, exponent) for exponent in exponents], [bases], 5, precision)
+    np.testing.assert_allclose(found, [bases**exponent for exponent in exponents], rtol=0, atol=tolerance)

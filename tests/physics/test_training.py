@@ -1,4 +1,4 @@
-"""Runs on the SIMD simulator: their settings, their repeatability, and Gymnasium as their judge."""
+"""Runs on the SIMD simulator: their settings, their repeatability, and their confirmation in Gymnasium."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ from es_engine.rollouts.runners.simd import SimdRunner
 from es_engine.training.confirmation import warn_of_gap
 from es_native.episodes import RETURN
 
-FIRST_RELEASE = Path(__file__).with_name("first-release")  # written by it; never write these anew
+FIRST_RELEASE = Path(__file__).with_name("first-release")  # files that the first release wrote; never write them again
 SMALL = {"population": 20, "eval_every": 1, "eval_episodes": 4, "rollout": {"max_steps": 60}, "quiet": True}
 
 
@@ -26,22 +26,28 @@ def physics_of(folder):
 @pytest.fixture
 def gymnasium_episodes(monkeypatch):
     """A list with the number of episodes of each call to Gymnasium's runner."""
-    calls, run = [], GymnasiumRunner.run
-    monkeypatch.setattr(GymnasiumRunner, "run", lambda *given: calls.append(len(given[2])) or run(*given))
+    calls = []
+    run = GymnasiumRunner.run
+
+    def counted(runner, weights, episodes, options):
+        calls.append(len(episodes))
+        return run(runner, weights, episodes, options)
+
+    monkeypatch.setattr(GymnasiumRunner, "run", counted)
     return calls
 
 
 @pytest.fixture
-def flattering_lanes(monkeypatch):
-    """The SIMD simulator pays 1,000 too much."""
+def inflated_simd_returns(monkeypatch):
+    """Every return on the SIMD simulator is 1,000 too high."""
     run = SimdRunner.run
 
-    def flatter(*given):
+    def inflated(*given):
         results = run(*given)
         results.scores[:, RETURN] += 1000
         return results
 
-    monkeypatch.setattr(SimdRunner, "run", flatter)
+    monkeypatch.setattr(SimdRunner, "run", inflated)
 
 
 def test_the_weights_are_the_same_on_any_ranks_and_across_a_resume(cli, outcome):
@@ -122,7 +128,7 @@ def test_a_target_is_confirmed_in_gymnasium_once(gymnasium_episodes):
     assert sum(gymnasium_episodes) == 4
 
 
-def test_a_target_that_only_the_lanes_reach_does_not_end_a_run(flattering_lanes, gymnasium_episodes, outcome):
+def test_a_target_that_only_the_lanes_reach_does_not_end_a_run(inflated_simd_returns, gymnasium_episodes, outcome):
     settings = SMALL | {"target_return": 900, "generations": 150}
     with pytest.warns(RuntimeWarning, match=r"disagree.*: 1,\d+\.\d+ ± .* SIMD simulator, and \d+\.\d+ ± .* Gymnasium"):
         run = es.train("Hopper-v5", out="run", **settings)
@@ -138,18 +144,20 @@ def test_a_target_that_only_the_lanes_reach_does_not_end_a_run(flattering_lanes,
 
 
 def test_one_failed_confirmation_does_not_hide_a_target_that_is_well_passed(monkeypatch, capsys):
-    run_episodes, calls = GymnasiumRunner.run, []
+    run_episodes = GymnasiumRunner.run
+    calls = []
 
     def unlucky_at_first(*given):
         results = run_episodes(*given)
+        if sum(calls) == 0:
+            results.scores[:, RETURN] -= 1000
         calls.append(len(results))
-        results.scores[:, RETURN] -= 1000 * (sum(calls) == len(results))
         return results
 
     monkeypatch.setattr(GymnasiumRunner, "run", unlucky_at_first)
     run = es.train("Hopper-v5", target_return=70, generations=100, out="run", **SMALL | {"quiet": False})
     assert run.reason == "reached the target return of 70"
-    assert run.latest["timesteps"] < 500 * 4 * 40  # what the first would have to be paid off with
+    assert run.latest["timesteps"] < 500 * 4 * 40  # the second confirmation did not wait for its usual turn
     assert "but not yet in Gymnasium" in capsys.readouterr().out
 
 
@@ -161,7 +169,7 @@ def test_noise_alone_is_no_disagreement(recwarn):
 
 
 @pytest.mark.filterwarnings("ignore:the simulators disagree")
-def test_the_tables_that_compare_runs_are_gymnasiums(flattering_lanes, capsys):
+def test_the_tables_that_compare_runs_are_gymnasiums(inflated_simd_returns, capsys):
     run = es.train("Hopper-v5", generations=3, out="runs/a", **SMALL)
     assert run.latest["eval_return"] > 1000 > run.eval_return
     es.plot("runs")

@@ -1,4 +1,4 @@
-"""es.make_vec"""
+"""`es.make_vec`, against Gymnasium's own vector environment."""
 
 import copy
 import pickle
@@ -32,12 +32,14 @@ def test_it_behaves_as_gymnasiums_own_vector_environment(mode):
     endings = np.zeros(2)
     for _ in range(50):
         actions = ours.action_space.sample()
-        (*found, info), (*expected, their_info) = ours.step(actions), theirs.step(actions)
+        *found, info = ours.step(actions)
+        *expected, their_info = theirs.step(actions)
         for a, b in zip(found, expected, strict=True):
             assert a.dtype == b.dtype
             np.testing.assert_allclose(a, b, atol=1e-3)
-        ended = found[2] | found[3]
-        endings += found[2].sum(), found[3].sum()
+        _, _, terminated, truncated = found
+        ended = terminated | truncated
+        endings += terminated.sum(), truncated.sum()
         if mode == AutoresetMode.SAME_STEP and ended.any():
             np.testing.assert_array_equal(info["_final_obs"], ended)
             np.testing.assert_allclose(*(np.stack(each["final_obs"][ended]) for each in (info, their_info)), atol=1e-3)
@@ -58,7 +60,8 @@ def test_an_environment_depends_on_its_own_seed_and_actions_alone():
 
 @pytest.mark.parametrize("name", ["Hopper", "HalfCheetah", "Ant", "Reacher", "InvertedDoublePendulum"])
 def test_starts_have_gymnasiums_distribution(name):
-    env, envs = gymnasium.make(f"{name}-v5"), es.make_vec(f"{name}-v5", 3000, physics="simd")
+    env = gymnasium.make(f"{name}-v5")
+    envs = es.make_vec(f"{name}-v5", 3000, physics="simd")
     expected = np.array([env.reset(seed=seed)[0] for seed in range(3000)])
     found = envs.reset(seed=0)[0]
     quantiles = np.linspace(0.02, 0.98, 25)
@@ -68,12 +71,14 @@ def test_starts_have_gymnasiums_distribution(name):
 
 @pytest.mark.parametrize("physics", ["simd", "mujoco"])
 def test_a_state_can_be_set_and_read(physics):
-    envs, env = es.make_vec("Ant-v5", 3, physics=physics), gymnasium.make("Ant-v5").unwrapped
+    envs = es.make_vec("Ant-v5", 3, physics=physics)
+    env = gymnasium.make("Ant-v5").unwrapped
     assert envs.physics == physics
     envs.reset(seed=0)
     for _ in range(5):
         envs.step(np.ones((3, 8)))
-    qpos, qvel = envs.qpos[::-1], envs.qvel[::-1] / 2
+    qpos = envs.qpos[::-1]
+    qvel = envs.qvel[::-1] / 2
     envs.set_state(qpos, qvel)
     np.testing.assert_array_equal(envs.qpos, qpos)
     np.testing.assert_array_equal(envs.qvel, qvel)
@@ -101,7 +106,8 @@ def test_an_unstable_environment_ends_and_says_so():
 def test_a_copy_goes_on_by_itself(duplicate):
     envs = es.make_vec("Hopper-v5", 3)
     play(envs, 10)
-    other, actions = duplicate(envs), np.ones((3, 3))
+    other = duplicate(envs)
+    actions = np.ones((3, 3))
     observations = [other.step(actions)[0] for _ in range(30)]
     np.testing.assert_array_equal([envs.step(actions)[0] for _ in range(30)], observations)
 
@@ -158,6 +164,8 @@ def test_bad_calls_are_named():
 
 def test_the_manuals_example_runs(repository):
     names = {}
-    exec((repository / "docs" / "physics.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0], names)
+    page = (repository / "docs" / "physics.md").read_text(encoding="utf-8")
+    first_example = page.split("```python")[1].split("```")[0]
+    exec(first_example, names)
     assert names["envs"].physics == "simd"
     assert not names["envs"].qvel.any()

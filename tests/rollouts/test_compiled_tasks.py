@@ -1,5 +1,6 @@
 """Each compiled task against Gymnasium's own, step by step."""
 
+import dataclasses
 from pathlib import Path
 
 import gymnasium
@@ -14,6 +15,7 @@ from es_engine.rollouts.tasks import compiled_task
 from es_engine.rollouts.tasks.custom import python_stepper
 from es_engine.training.config.schema import validate
 from es_engine.training.problem import env_factory_of, new_problem
+from es_native.episodes import FAILURE
 from es_native.failure import Failure
 
 ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
@@ -41,31 +43,38 @@ def problem_of(env, **settings):
     return new_problem(settings, env_factory_of(settings, ()))
 
 
-def swinging(env, observation):
+def goal_seeking_action(env, observation):
     """Mostly push with the motion, which reaches the goal of the tasks that random actions never end."""
     if env.action_space.np_random.random() < 0.2 or not env.spec.id.startswith(("MountainCar", "Acrobot")):
         return env.action_space.sample()
-    return np.sign(observation[-1:]) if "Continuous" in env.spec.id else 2 * int(observation[-1] > 0)
+    if "Continuous" in env.spec.id:
+        return np.sign(observation[-1:])
+    return 2 if observation[-1] > 0 else 0
 
 
 @pytest.mark.parametrize(("name", "arguments"), EQUATIONS)
 def test_equations_follow_gymnasium(name, arguments):
     env = gymnasium.make(name, **arguments)
     task = compiled_task(env)
-    advance, state, found = python_stepper(task.dynamics), task.states(1)[0], np.zeros(env.observation_space.shape)
+    advance = python_stepper(task.dynamics)
+    state = task.states(1)[0]
+    found = np.zeros(env.observation_space.shape)
     env.action_space.seed(0)
     endings = 0
     for seed in range(6):
-        observation, over = env.reset(seed=seed)[0], False
+        observation, _ = env.reset(seed=seed)
+        over = False
         while not over:
-            state[:] = task.state_of(env.unwrapped)  # chaos would otherwise grow the last bit
-            action = swinging(env, observation)
+            state[:] = task.state_of(env.unwrapped)  # or a difference in the last bit would grow step by step
+            action = goal_seeking_action(env, observation)
             reward, ended = advance(state, np.array(action, float, ndmin=1), found, np.zeros(1, np.int64), False)
-            observation, paid, terminated, truncated, _ = env.step(action)
+            observation, expected_reward, terminated, truncated, _ = env.step(action)
             np.testing.assert_allclose(found, observation, rtol=1e-6, atol=1e-6)
-            assert reward == pytest.approx(paid, rel=1e-6)
+            assert reward == pytest.approx(expected_reward, rel=1e-6)
             assert ended == terminated
-            over, endings = terminated or truncated, endings + terminated
+            over = terminated or truncated
+            if terminated:
+                endings += 1
     assert endings or name == "Pendulum-v1"
 
 
@@ -83,17 +92,22 @@ def test_equations_start_as_gymnasium_does(name, arguments):
 
 @pytest.mark.parametrize(("name", "arguments"), ROBOTS)
 def test_robots_follow_gymnasium(name, arguments):
-    env, task = gymnasium.make(name, **arguments), compiled_task(gymnasium.make(name, **arguments))
-    advance, state, found = python_stepper(task.dynamics), task.states(1)[0], np.zeros(env.observation_space.shape)
+    env = gymnasium.make(name, **arguments)
+    task = compiled_task(gymnasium.make(name, **arguments))
+    advance = python_stepper(task.dynamics)
+    state = task.states(1)[0]
+    found = np.zeros(env.observation_space.shape)
     env.action_space.seed(0)
     for seed in range(3):
         np.testing.assert_array_equal(task.start(seed, state), env.reset(seed=seed)[0])
         for _ in range(50):
             action = env.action_space.sample()
             reward, ended = advance(state, action.astype(float), found, np.zeros(1, np.int64), False)
-            observation, paid, terminated, _, _ = env.step(action)
+            observation, expected_reward, terminated, _, _ = env.step(action)
             np.testing.assert_allclose(found, observation, rtol=1e-12, atol=1e-12)
-            assert reward == pytest.approx(paid, rel=1e-6, abs=1e-6)  # Gymnasium squares the action in float32
+            assert reward == pytest.approx(
+                expected_reward, rel=1e-6, abs=1e-6
+            )  # Gymnasium squares the action in float32
             assert ended == terminated
             if terminated:
                 break
@@ -118,19 +132,20 @@ def test_a_return_does_not_depend_on_the_other_lanes(policy):
 
 def test_both_runners_shift_and_clip_the_fitness_alone():
     problem = problem_of("Hopper-v5")
-    weights, episodes = np.zeros((1, len(problem.policies.weights)), np.float32), np.array([[0, 5, 0]])
+    weights = np.zeros((1, len(problem.policies.weights)), np.float32)
+    episodes = np.array([[0, 5, 0]])
     options = EpisodeOptions(problem.policies.filters, 30, shift=0.25, clip=(-1.0, 0.5))
     env = gymnasium.make("Hopper-v5")
     env.reset(seed=5)
-    paid = sum(env.step(np.zeros(3, np.float32))[1] for _ in range(30))
+    expected_return = sum(env.step(np.zeros(3, np.float32))[1] for _ in range(30))
     for runner in ("compiled", "gymnasium"):
         results = RUNNERS[runner](problem.runner_spec).run(weights, episodes, options)
-        np.testing.assert_allclose(results.scores[0], [paid, 30 * (0.5 - 0.25), 30, 0])
+        np.testing.assert_allclose(results.scores[0], [expected_return, 30 * (0.5 - 0.25), 30, 0])
 
 
 @pytest.mark.parametrize("runner", ["compiled", "gymnasium"])
 @pytest.mark.parametrize(
-    "change",  # the three sizes run out in the reset, drop contacts, and run out in a step
+    "change",  # with 2K of memory the reset fails, with 3K contacts are dropped, and with 4K a step fails
     [('gear="120"', 'gear="1e14"'), *(('nstack="300000"', f'memory="{size}K"') for size in (2, 3, 4))],
 )
 def test_a_broken_simulation_is_a_quiet_failure(runner, change, tmp_path, capfd):
@@ -141,7 +156,7 @@ def test_a_broken_simulation_is_a_quiet_failure(runner, change, tmp_path, capfd)
     results = RUNNERS[runner](problem.runner_spec).run(
         weights, np.zeros((2, 3), int), EpisodeOptions(problem.policies.filters, 300)
     )
-    assert results.scores[:, 3].tolist() == [Failure.UNSTABLE] * 2
+    assert results.scores[:, FAILURE].tolist() == [Failure.UNSTABLE] * 2
     assert capfd.readouterr() == ("", "")
     assert [path.name for path in tmp_path.iterdir()] == ["robot.xml"]
 
@@ -233,6 +248,21 @@ def test_a_task_names_the_parameters_of_its_functions(step):
         task_of(step)
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"state_size": 0}, "state_size must be a whole number from 1 to 100,000,000, got 0"),
+        ({"max_steps": 2.5}, "max_steps must be a whole number"),
+        ({"observation_space": gymnasium.spaces.Discrete(2)}, "observation_space must be a Box of float32 or float64"),
+        ({"action_space": gymnasium.spaces.Dict()}, "action_space must be a space of one array"),
+    ],
+)
+def test_a_task_names_a_bad_argument(change, message):
+    task = task_of(lambda state, action, observation, random: (0.0, False))
+    with pytest.raises(es.UsageError, match=message):
+        dataclasses.replace(task, **change)
+
+
 @numba.njit
 def nth(array, index):
     return array[index]
@@ -254,7 +284,8 @@ def test_an_exception_in_a_task_fails_only_its_own_episode():
             raise ValueError("too far")
         return action[0] * state[0], False
 
-    task, settings = task_of(step), {"generations": 2, "population": 64, "eval_every": 0, "quiet": True}
+    task = task_of(step)
+    settings = {"generations": 2, "population": 64, "eval_every": 0, "quiet": True}
     runs = [
         es.train(task, compile=fused, out=f"{fused}", rollout={"on_error": "fail"}, **settings)
         for fused in (True, False)
