@@ -25,7 +25,7 @@ STEP = NORMALIZE | FORWARD | DECODE
 _BAD_OBSERVATION = int(Failure.OBSERVATION)
 
 
-class PolicyParts(NamedTuple):
+class StepParts(NamedTuple):
     """The compiled parts from which a kernel builds a policy's step."""
 
     lane_at: Callable[..., Any]  # (address, slot) -> lane
@@ -37,7 +37,7 @@ class PolicyParts(NamedTuple):
 
 
 @functools.cache
-def policy_parts(spec: KernelSpec) -> PolicyParts:
+def step_parts(spec: KernelSpec) -> StepParts:
     begin_moments, normalize, finish_moments = filter_parts(spec)
 
     @part(key=spec)
@@ -55,7 +55,7 @@ def policy_parts(spec: KernelSpec) -> PolicyParts:
         if not is_finite and not lane.failure:
             lane.failure = _BAD_OBSERVATION
 
-    return PolicyParts(record_reader(spec.dtype), begin, normalize, forward_stage(spec), decode_stage(spec), finish)
+    return StepParts(record_reader(spec.dtype), begin, normalize, forward_stage(spec), decode_stage(spec), finish)
 
 
 @functools.cache
@@ -67,7 +67,7 @@ def stepper(spec: KernelSpec) -> Callable[[int, int, int], int | None]:
     The kernel returns the first number of the first lane's action as an integer, which saves the caller a read for a
     discrete action. It returns None if an observation was not finite; that lane has then failed, and is not live.
     """
-    lane_at, begin, normalize, forward, decode, finish = policy_parts(spec)
+    lane_at, begin, normalize, forward, decode, finish = step_parts(spec)
 
     @kernel(key=spec, allocates=False, nogil=False)  # releasing the GIL would take longer than the kernel
     def step(address: int, count: int, stages: int) -> int | None:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from es_native.acting import policy_parts
+from es_native.acting import step_parts
 from es_native.addresses import copy_bytes
 from es_native.arrays import FLOAT32_BYTES, FLOAT64_BYTES, Float32Array, Float64Array, Int64Array
 from es_native.failure import Failure
@@ -67,7 +67,7 @@ def episode_loop(dynamics: Dynamics, spec: KernelSpec) -> Callable[..., int]:
     The kernel returns FINISHED when all episodes have ended. If it runs out of rounds first, it returns how many
     episodes have started. The `inputs` of the live lanes are then ready for the next forward pass.
     """
-    lane_at, begin, normalize, forward, decode, finish = policy_parts(spec)
+    lane_at, begin, normalize, forward, decode, finish = step_parts(spec)
     reset = dynamics.reset
     step = dynamics.step
     control = dynamics.control

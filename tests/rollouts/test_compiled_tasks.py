@@ -13,7 +13,7 @@ from es_engine.rollouts.results import EpisodeOptions
 from es_engine.rollouts.runners.choice import RUNNERS
 from es_engine.rollouts.tasks import compiled_task
 from es_engine.rollouts.tasks.custom import python_stepper
-from es_engine.training.config.schema import validate
+from es_engine.training.config.validate import validate
 from es_engine.training.problem import env_factory_of, new_problem
 from es_native.episodes import FAILURE
 from es_native.failure import Failure

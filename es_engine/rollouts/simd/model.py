@@ -9,7 +9,7 @@ from es_engine.rollouts.simd.pairs import colliding_geoms, pair_parameters
 from es_native.physics.model import (
     Body,
     FloatRange,
-    Floats,
+    FloatTuple,
     Geom,
     Integrator,
     Joint,
@@ -133,5 +133,5 @@ def _range(is_limited: Any, bounds: Any) -> FloatRange:
     return float(bounds[0]), float(bounds[1])
 
 
-def _floats(values: Any) -> Floats:
+def _floats(values: Any) -> FloatTuple:
     return tuple(values.tolist())

@@ -52,7 +52,10 @@ def limit_row(model: Model, joint: Joint, distance: Any, direction: Any, speed: 
 
 
 def contact_rows(model: Model, pair: Pair, contact: Contact, velocity: TracedArray, acts: Any) -> list[ConstraintRow]:
-    """One row along the normal, or the four edges of a pyramid. `velocity` is the second geom's relative one."""
+    """One row along the normal, or the four edges of a pyramid of friction.
+
+    `velocity` is that of the second geom relative to the first.
+    """
     weight, spring, damping = _response(model, pair.softness, contact.distance, edge_compliance(model, pair))
     weight = where(acts, weight, 0.0)
     reference = spring - damping * (contact.normal @ velocity)

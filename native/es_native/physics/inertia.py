@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from es_native.physics.kinematics import BodyFrame
-from es_native.physics.model import Body, Floats, Model
+from es_native.physics.model import Body, FloatTuple, Model
 from es_native.physics.spatial import TracedArray, array, point_inertia, quaternion_rotation, symmetric, zeros
 
 
@@ -15,9 +15,9 @@ class Inertia:
     """The mass, centre of mass and moments of a body: constants, in the body's own frame."""
 
     mass: float
-    centre: Floats
+    centre: FloatTuple
     axes: TracedArray  # the principal ones, as columns
-    moments: Floats
+    moments: FloatTuple
 
     @classmethod
     def of_body(cls, body: Body) -> "Inertia":

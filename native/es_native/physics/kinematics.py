@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from es_native.physics.elementary import sine_and_cosine
-from es_native.physics.model import WORLD, Body, Floats, JointType, Model
+from es_native.physics.model import WORLD, Body, FloatTuple, JointType, Model
 from es_native.physics.spatial import (
     TracedArray,
     array,
@@ -39,12 +39,12 @@ class BodyFrame:
     def identity(cls) -> "BodyFrame":
         return cls(zeros(3), zeros(3), array(np.eye(3)))
 
-    def point(self, local: Floats) -> TracedArray:
+    def point(self, local: FloatTuple) -> TracedArray:
         """A point of the body, from the tree's origin."""
         point: TracedArray = self.position + self.rotation @ array(local)
         return point
 
-    def axes(self, quaternion: Floats) -> TracedArray:
+    def axes(self, quaternion: FloatTuple) -> TracedArray:
         """The axes of a frame that is fixed in the body, as columns."""
         axes: TracedArray = self.rotation @ quaternion_rotation(quaternion)
         return axes
@@ -58,7 +58,7 @@ class Kinematics:
     axes: list[TracedArray]  # by degree of freedom: the motion that a unit of its speed gives
     speeds: TracedArray  # by degree of freedom
     velocities: list[TracedArray]  # by body
-    bias_accelerations: list[TracedArray]  # by body, while no joint accelerates; gravity counts as an upward one
+    bias_accelerations: list[TracedArray]  # by body, if no joint accelerates and gravity is an upward acceleration
 
 
 def forward_kinematics(model: Model, qpos: TracedArray, qvel: TracedArray) -> Kinematics:

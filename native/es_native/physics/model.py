@@ -4,7 +4,7 @@ import enum
 import functools
 from dataclasses import dataclass
 
-Floats = tuple[float, ...]
+FloatTuple = tuple[float, ...]
 FloatRange = tuple[float, float]  # low, high
 WORLD = 0  # the index of the world body
 
@@ -28,8 +28,8 @@ class Integrator(enum.Enum):
 class Softness:
     """How a limit or a contact yields."""
 
-    solref: Floats
-    solimp: Floats
+    solref: FloatTuple
+    solimp: FloatTuple
     margin: float  # the constraint acts below this distance
     inverse_mass: float  # of what the constraint pushes, as MuJoCo estimates it in the model's first pose
 
@@ -41,8 +41,8 @@ class Joint:
     type: JointType
     qpos: int  # the index of its first position
     dof: int  # the index of its first velocity
-    anchor: Floats
-    axis: Floats
+    anchor: FloatTuple
+    axis: FloatTuple
     reference: float  # the position at which the body has its pose in the model
     stiffness: float
     spring_reference: float
@@ -79,12 +79,12 @@ class Body:
     """A rigid body. One without joints is fixed to its parent."""
 
     parent: int
-    position: Floats  # in the parent's frame
-    quaternion: Floats
+    position: FloatTuple  # in the parent's frame
+    quaternion: FloatTuple
     mass: float
-    centre_of_mass: Floats
-    principal_axes: Floats  # a quaternion
-    principal_moments: Floats
+    centre_of_mass: FloatTuple
+    principal_axes: FloatTuple  # a quaternion
+    principal_moments: FloatTuple
     joints: tuple[Joint, ...]
 
     @property
@@ -97,8 +97,8 @@ class Geom:
     """A capsule along its own z axis, or a plane with that normal. A sphere is a capsule without length."""
 
     body: int
-    position: Floats
-    quaternion: Floats
+    position: FloatTuple
+    quaternion: FloatTuple
     is_plane: bool
     radius: float
     half_length: float
@@ -130,7 +130,7 @@ class Site:
     """A point on a body that a task can observe."""
 
     body: int
-    position: Floats
+    position: FloatTuple
 
 
 @dataclass(frozen=True)
@@ -141,12 +141,12 @@ class Model:
     pairs: tuple[Pair, ...]
     motors: tuple[Motor, ...]
     sites: tuple[Site, ...]
-    armature: Floats  # of each degree of freedom
-    damping: Floats
+    armature: FloatTuple  # of each degree of freedom
+    damping: FloatTuple
     timestep: float
     integrator: Integrator
-    gravity: Floats
-    wind: Floats
+    gravity: FloatTuple
+    wind: FloatTuple
     density: float
     viscosity: float
     impratio: float

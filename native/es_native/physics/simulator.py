@@ -110,7 +110,10 @@ def _set(robot: Any, column: int, row: int, value: float) -> None:
 
 @part
 def _observe(robot: Any, observation: Any) -> None:
-    """Other lanes can change the sign of a zero and nothing else, so adding 0 turns -0 into 0."""
+    """Copy the robot's observation out of the table.
+
+    The only effect that other lanes can have is on the sign of a zero. Adding 0 removes it: -0 becomes 0.
+    """
     row_bytes = robot.row_bytes  # read once: the compiler must assume that a write could change the record
     first = robot.column + robot.observation * row_bytes
     for index in range(robot.rows - robot.observation):
