@@ -36,7 +36,7 @@ def _train() -> int:
             return 0
         start_logging(arguments)
         run = execute(arguments.target, training_keywords(arguments), stop_requests)
-        stop_requests.outlast()
+        stop_requests.keep_handlers()
     return 0 if run.finished else RESUMABLE
 
 

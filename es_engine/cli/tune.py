@@ -33,7 +33,7 @@ def _tune() -> int:
         arguments = _parser().parse()
         start_logging(arguments)
         study = execute(arguments.target, training_keywords(arguments), stop_requests)
-        stop_requests.outlast()
+        stop_requests.keep_handlers()
     return 0 if study.finished else RESUMABLE
 
 

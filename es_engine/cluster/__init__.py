@@ -4,8 +4,6 @@ Read pool.py for the interface, protocol.py for the messages, scheduler.py for t
 the other side. Workers are child processes (children.py) or the ranks of an MPI job (mpi/).
 """
 
-from concurrent.futures import Future as Handle
-
 from es_engine.cluster.factory import open_master_pool, open_pool
 from es_engine.cluster.failures import LostItemError, RankError, portable_error
 from es_engine.cluster.interrupts import Interrupt, InterruptScope
@@ -24,7 +22,6 @@ __all__ = [
     "INSTALL_MPI",
     "LOG_LEVELS",
     "STOP_SIGNALS",
-    "Handle",
     "Interrupt",
     "InterruptScope",
     "Isolation",

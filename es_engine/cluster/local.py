@@ -8,7 +8,7 @@ from typing import Any
 
 from es_engine.cluster.chunk_sizes import LONGEST_CHUNK_SECONDS, CostEstimate
 from es_engine.cluster.failures import portable_error
-from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction, accepts_old_keywords, call_hook
+from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction, call_hook
 from es_engine.cluster.shared import Recipe, release, shared_array
 from es_engine.errors import UsageError
 
@@ -87,7 +87,6 @@ class LocalPool(Pool):
     def install(self, work: WorkFunction, send: bool = True) -> None:
         self._inline.install(work)
 
-    @accepts_old_keywords
     def map(
         self,
         job: Any,
@@ -105,7 +104,6 @@ class LocalPool(Pool):
         finally:
             self._map_seconds += perf_counter() - began
 
-    @accepts_old_keywords
     def submit(
         self, job: Any, count: int, *, grain: int = 1, kind: Hashable = None, isolation: Isolation | None = None
     ) -> Future[list[Any]]:

@@ -20,7 +20,7 @@ from es_engine.cluster.failures import portable_error
 from es_engine.cluster.interrupts import Interrupt, InterruptScope
 from es_engine.cluster.local import InlineExecutor
 from es_engine.cluster.memory import make_job_ref
-from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction, accepts_old_keywords
+from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction
 from es_engine.cluster.protocol import NO_SETUP, ClosePool, WorkerSetup, pack
 from es_engine.cluster.shared import Recipe, release
 from es_engine.cluster.signals import ignore_stop_signals
@@ -100,7 +100,6 @@ class MasterPool(Pool):
         self._setup = setup._replace(version=setup.version + 1, path=list(sys.path))
         self._coordinator.publish(self._setup, self._unsent_work)
 
-    @accepts_old_keywords
     def map(
         self,
         job: Any,
@@ -124,7 +123,6 @@ class MasterPool(Pool):
         finally:
             self._map_seconds += perf_counter() - began
 
-    @accepts_old_keywords
     def submit(
         self, job: Any, count: int, *, grain: int = 1, kind: Hashable = None, isolation: Isolation | None = None
     ) -> Future[list[Any]]:

@@ -131,14 +131,3 @@ def call_hook(work: WorkFunction | None, name: str, *arguments: Any) -> None:
     hook = getattr(work, name, None)
     if hook is not None:
         hook(*arguments)
-
-
-def accepts_old_keywords(method: Any) -> Any:
-    """Turn `lost` and `timeout` into an `Isolation`, for the callers that still pass them."""
-
-    def call(*arguments: Any, lost: Any = None, timeout: float | None = None, **keywords: Any) -> Any:
-        if lost is not None or timeout is not None:
-            keywords["isolation"] = Isolation(lost, timeout)
-        return method(*arguments, **keywords)
-
-    return call

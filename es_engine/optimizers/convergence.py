@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from statistics import median
 from typing import ClassVar
 
-import numpy as np
-
 from es_engine.arrays import Array
 from es_engine.optimizers.stateful import Stateful
 from es_engine.storage.records import Stored

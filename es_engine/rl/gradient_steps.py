@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from es_engine.arrays import Array
-from es_engine.policies.keras.runtime import tensorflow
 from es_engine.rl.networks import WeightShapes, unflatten
+from es_engine.tensorflow_loader import tensorflow
 
 NamedTensors = dict[str, Any]  # tensors inside a compiled call, and NumPy arrays outside it
 

@@ -79,7 +79,7 @@ class SearchLoop(ABC):
                 stack.callback(self._metrics_log.close)
             if isinstance(self._store, RunFolder):
                 self._store.save_config(self._config_text())
-                self._stop_requests.watch(self._store.path / STOP_FILE)
+                self._stop_requests.watch_stop_file(self._store.path / STOP_FILE)
             self._start()
             stack.callback(self._trainer.close, self._pool)
             stack.callback(self._notify, "on_end")
@@ -94,7 +94,7 @@ class SearchLoop(ABC):
                 self._state.reason = f"stopped by {self._stop_requests.reason}"
                 self.save()
             _log.info("the search ended after generation %d: %s", self._state.generation, self._state.reason)
-            self._stop_requests.acknowledge()
+            self._stop_requests.remove_stop_file()
 
     def save_if_due(self) -> None:
         """The first generation is always saved, which shows early whether the checkpoint can be written."""

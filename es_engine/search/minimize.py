@@ -87,7 +87,7 @@ def minimize(
     signals = [] if store is None else unhandled_stop_signals()
     with StopRequests(signals) as stop_requests, open_pool(workers, comm, isolate=faults.needs_isolation) as pool:
         if pool.is_master:
-            stop_requests.limit(max_seconds)
+            stop_requests.set_time_limit(max_seconds)
             given = list(options) if seed is None else [*options, "seed"]
             search = FunctionSearch(
                 _problem(f, objective, new, x0, given, limits, store),

@@ -60,9 +60,8 @@ class RangeObjective(Objective):
 
     def evaluate(self, pool: Pool, plan: Plan, earlier: Results | None) -> Results:
         if pool.size == 1 and not self.faults.needs_isolation:
-            return Results(
-                self.values(plan, 0, len(plan))
-            )  # directly, so that an exception reaches the caller as it is
+            # Not through the pool, so that an exception reaches the caller as it is.
+            return Results(self.values(plan, 0, len(plan)))
         blocks = math.ceil(len(plan) / self._block)
         job = _ValuesJob(plan, self._block)
         parts: list[_RangeValues] = pool.map(job, blocks, isolation=self._isolation(job))

@@ -54,23 +54,23 @@ class StopRequests:
         if self._restore_handlers is not None:
             self._restore_handlers()
 
-    def outlast(self) -> None:
+    def keep_handlers(self) -> None:
         """Keep the handlers after the block, so that a launcher's repeated signal cannot change the exit status."""
         self._restore_handlers = None
 
-    def limit(self, seconds: float | None) -> None:
+    def set_time_limit(self, seconds: float | None) -> None:
         """Stop this many seconds after the block began."""
         if seconds is not None:
             self.deadline = self.began + seconds
             self._start_watcher()
 
-    def watch(self, stop_file: Path) -> None:
+    def watch_stop_file(self, stop_file: Path) -> None:
         """Stop when this file appears. If it is there already, stop now: it may have come while the job was queued."""
         self._stop_file = stop_file
         self._check()
         self._start_watcher()
 
-    def acknowledge(self) -> None:
+    def remove_stop_file(self) -> None:
         """Remove the STOP file. Call this once the search has been saved."""
         stop_file = self._stop_file
         self._stop_file = None
@@ -114,7 +114,7 @@ class NestedStopRequests(StopRequests):
         super().__init__(signals=())
         self.interruptible = outer.interruptible
 
-    def watch(self, stop_file: Path) -> None:
+    def watch_stop_file(self, stop_file: Path) -> None:
         pass
 
 

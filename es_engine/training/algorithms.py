@@ -38,13 +38,6 @@ class Algorithm:
     def is_learner(self) -> bool:
         return is_learner(self.name)
 
-    def trainer(self, problem: Any, settings: Any) -> Any:
-        if self.is_learner:
-            return self.cls(problem, settings)
-        from es_engine.training.evolution import Evolution
-
-        return Evolution(self.cls, problem, settings)
-
 
 def is_learner(name: str) -> bool:
     """Whether this resolved name is a gradient learner's. A learner needs every transition, and not only returns."""

@@ -7,7 +7,7 @@ from es_engine.optimizers.base import LARGEST_POPULATION
 from es_engine.optimizers.restarts import StallDetector, restart
 from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.seeds import Purpose, keys
-from es_engine.search import evolution
+from es_engine.search.evolution import Evolution
 from es_engine.search.objective import Results
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
@@ -17,7 +17,7 @@ from es_engine.training.problem import Problem
 from es_engine.training.trainer import PolicyTrainer
 
 
-class PolicyEvolution(evolution.Evolution, PolicyTrainer):
+class PolicyEvolution(Evolution, PolicyTrainer):
     """An optimizer on the objective of episodes. It restarts a search that has stalled, as `[restart]` says."""
 
     def __init__(self, algorithm: type[Optimizer], problem: Problem, settings: Settings) -> None:
@@ -82,6 +82,3 @@ def _check(algorithm: type[Optimizer], problem: Problem, settings: Settings, epi
         raise UsageError(f"rollout.behaviour must name a function, and {rollout.behaviour} is none")
     if rollout.min_steps and not algorithm.can_grow:
         raise UsageError(f"rollout.min_steps needs a population that can grow, and {settings.algorithm} has none")
-
-
-Evolution = PolicyEvolution

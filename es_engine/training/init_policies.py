@@ -8,7 +8,7 @@ import numpy as np
 from es_engine.errors import UsageError
 from es_engine.policies.actions import ActionCodec
 from es_engine.policies.architecture import Architecture
-from es_engine.policies.keras.models import keras_network
+from es_engine.policies.keras.conversion import keras_network
 from es_engine.policies.networks import CNN, KERAS, Network, build_network
 from es_engine.policies.observations import ObservationCodec
 from es_engine.policies.pixels import pixel_network

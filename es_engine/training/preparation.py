@@ -7,12 +7,14 @@ from es_engine.cluster import current_launch
 from es_engine.rollouts.simd.choice import announce_on_stderr
 from es_engine.search.folder import RunFolder
 from es_engine.storage import Tree, keys
+from es_engine.training.algorithms import Algorithm
 from es_engine.training.config.files import commented_toml_text, upgraded
 from es_engine.training.config.layers import DEFAULT, Layer, Origin
 from es_engine.training.config.naming import default_folder
 from es_engine.training.config.parse import Request
 from es_engine.training.config.resolve import resolve_new, resolve_stored, stored_layer, with_choices
 from es_engine.training.config.schema import STOPS, Flat, Settings
+from es_engine.training.evolution import PolicyEvolution
 from es_engine.training.problem import Problem, env_factory_of, new_problem, stored_problem
 from es_engine.training.trainer import PolicyTrainer
 
@@ -62,7 +64,7 @@ def prepare(request: Request) -> Prepared:
         raw_options = checkpoint.get(keys.RAW_OPTIONS, {})
 
     problem = _build_problem(request, resolved.settings, resolved.folders, checkpoint)
-    trainer = resolved.algorithm.trainer(problem, resolved.settings)
+    trainer = _build_trainer(resolved.algorithm, problem, resolved.settings)
     if checkpoint is not None:
         trainer.load_state(checkpoint["trainer"])
 
@@ -88,6 +90,13 @@ def _build_problem(request: Request, settings: Settings, folders: tuple[str, ...
     if checkpoint is None:
         return new_problem(settings, env_factory, request.objects.get("policy"), announce)
     return stored_problem(settings, env_factory, checkpoint["problem"], announce)
+
+
+def _build_trainer(algorithm: Algorithm, problem: Problem, settings: Settings) -> PolicyTrainer:
+    if not algorithm.is_learner:
+        return PolicyEvolution(algorithm.cls, problem, settings)
+    learner: PolicyTrainer = algorithm.cls(problem, settings)
+    return learner
 
 
 def _ignored_workers_note(request: Request) -> list[str]:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from es_engine.cluster import Pool, WorkerPool, configure_logging, current_launch, open_master_pool, open_pool
+from es_engine.cluster import configure_logging, current_launch, open_master_pool, open_pool
 from es_engine.errors import UsageError
 from es_engine.quantities import counted
 from es_engine.search.callbacks import as_callbacks
@@ -44,7 +44,8 @@ def execute(
         pool = None
         # Under a launcher the pool opens first, so that only the master reads the settings and reports a mistake.
         if comm is not None or current_launch() is not None:
-            launched: Pool | WorkerPool = stack.enter_context(open_pool(keywords.get("workers"), comm))
+            launched = open_pool(keywords.get("workers"), comm)
+            stack.enter_context(launched)
             if not launched.is_master:
                 masters_run: Run = launched.serve()
                 return masters_run
@@ -58,7 +59,7 @@ def execute(
 
         request = read_request(target, keywords)
         listeners = as_callbacks(callbacks)
-        stop_requests.limit(request.max_time)
+        stop_requests.set_time_limit(request.max_time)
         if pool is None:
             pool = stack.enter_context(open_master_pool(request.workers))
         prepared = prepare(request)

@@ -57,7 +57,7 @@ def test_a_signal_waits_for_work_that_can_be_abandoned(name):
 
 def test_the_time_limit_ends_a_sleep():
     with StopRequests() as stop_requests:
-        stop_requests.limit(0.2)
+        stop_requests.set_time_limit(0.2)
         with pytest.raises(Interrupt), stop_requests.interruptible:
             time.sleep(30)
     assert (stop_requests.reason, stop_requests.signal) == ("the time limit", None)

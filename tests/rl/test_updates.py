@@ -8,7 +8,6 @@ import es_engine as es
 from es_engine.policies.actions import ActionCodec, ActionSettings
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.filter import FilterSettings, ObservationFilter
-from es_engine.policies.keras.runtime import tensorflow
 from es_engine.policies.networks import NetworkSettings, build_network
 from es_engine.policies.observations import ObservationCodec
 from es_engine.rl.actor_critic import ActorCritic
@@ -19,6 +18,7 @@ from es_engine.rl.gradient_steps import CompiledSteps
 from es_engine.rl.networks import forward, shapes_of, unflatten
 from es_engine.rl.ppo import PPOModel, PPOOptions
 from es_engine.rl.td3 import TD3Options
+from es_engine.tensorflow_loader import tensorflow
 
 OBSERVATION_SPACE = spaces.Box(-np.inf, np.inf, (2,), np.float64)
 UNIT_BOX = spaces.Box(-1.0, 1.0, (1,), np.float32)

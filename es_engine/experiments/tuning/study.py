@@ -39,7 +39,7 @@ def run_study(config: StudyConfig, pool: Pool, stop_requests: StopRequests) -> S
     _warn_of_idle_ranks(config, pool)
     with RunLock(config.folder.absolute()):
         config.save()
-        stop_requests.watch(config.folder.absolute() / STOP_FILE)
+        stop_requests.watch_stop_file(config.folder.absolute() / STOP_FILE)
         store = TrialStore(config)
         _show(config, report.header(config, store.trials, pool.size))
         on_trial_end = functools.partial(_on_trial_end, config, store)
@@ -48,7 +48,7 @@ def run_study(config: StudyConfig, pool: Pool, stop_requests: StopRequests) -> S
         if best is not None:
             _save_best_settings(config, best)
             save_study_plot(config, store.trials)
-        stop_requests.acknowledge()
+        stop_requests.remove_stop_file()
 
     if store.finished and best is None:
         raise _no_trial_finished(config, store.trials)

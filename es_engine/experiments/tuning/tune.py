@@ -68,7 +68,7 @@ def _tune_on_master(
         settings["out"] = settings.get("out") or target
         target = None
     request = read_request(target, settings)
-    stop_requests.limit(request.max_time)
+    stop_requests.set_time_limit(request.max_time)
     if mpi_pool is not None:
         return run_study(study_config(request, space, options), mpi_pool, stop_requests)
     # Without MPI the pool opens only now, because a settings file may give the number of workers.

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any
 
-from es_engine.policies.keras.models import is_model
+from es_engine.policies.keras.naming import is_model
 from es_engine.references import is_loadable, reference_to
 from es_engine.rollouts.tasks.custom import Task
 

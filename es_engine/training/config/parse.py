@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from es_engine.errors import UsageError
-from es_engine.policies.keras.models import policy_name
+from es_engine.policies.keras.naming import policy_name
 from es_engine.quantities import count, duration
 from es_engine.references import reference_to
 from es_engine.training.config.files import ADDED_SETTINGS, VERSION_KEY, read_toml, require_training_config
