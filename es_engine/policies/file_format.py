@@ -26,27 +26,27 @@ from es_native.layers import GRU, LSTM, Convolution, Dense, Interleave, Layer
 
 
 @dataclass(frozen=True)
-class StoredClass:
+class StoredFields:
     """A class whose instances are stored, and the key under which each of its attributes is stored."""
 
     cls: type
     stored: Stored
 
 
-FILTER_SETTINGS = StoredClass(
+FILTER_SETTINGS = StoredFields(
     FilterSettings, {"enabled": "enabled", "floor": "floor", "clip": "clip", "cutoff": "cutoff", "share": "share"}
 )
-ACTION_SETTINGS = StoredClass(ActionSettings, {"squash": "squash", "bins": "bins", "noise": "noise"})
+ACTION_SETTINGS = StoredFields(ActionSettings, {"squash": "squash", "bins": "bins", "noise": "noise"})
 
 _EVERY_LAYER = {"inputs": "inputs", "outputs": "outputs"}
 _ACTIVATION_AND_BIAS = {"activation": "activation", "bias": "bias"}
 _CONVOLUTION = {"image": "image", "window": "window", "strides": "strides", "filters": "filters"}
 LAYER_KINDS = {
-    "Dense": StoredClass(Dense, _EVERY_LAYER | _ACTIVATION_AND_BIAS),
-    "GRU": StoredClass(GRU, _EVERY_LAYER),
-    "LSTM": StoredClass(LSTM, _EVERY_LAYER),
-    "Convolution": StoredClass(Convolution, _EVERY_LAYER | _CONVOLUTION | _ACTIVATION_AND_BIAS),
-    "Interleave": StoredClass(Interleave, _EVERY_LAYER | {"frames": "frames", "depth": "depth"}),
+    "Dense": StoredFields(Dense, _EVERY_LAYER | _ACTIVATION_AND_BIAS),
+    "GRU": StoredFields(GRU, _EVERY_LAYER),
+    "LSTM": StoredFields(LSTM, _EVERY_LAYER),
+    "Convolution": StoredFields(Convolution, _EVERY_LAYER | _CONVOLUTION | _ACTIVATION_AND_BIAS),
+    "Interleave": StoredFields(Interleave, _EVERY_LAYER | {"frames": "frames", "depth": "depth"}),
 }
 
 _EVERY_NETWORK = {"name": "name", "layers": "layers", "fixed": "fixed"}
@@ -60,9 +60,9 @@ _GRAPH = {
     "feeding": "feeds",
 }
 NETWORK_KINDS = {
-    "Network": StoredClass(Network, _EVERY_NETWORK),
-    "PixelNetwork": StoredClass(PixelNetwork, _EVERY_NETWORK | {"scale": "input_scale", "reference": "reference"}),
-    "TracedNetwork": StoredClass(GraphNetwork, _EVERY_NETWORK | _GRAPH),
+    "Network": StoredFields(Network, _EVERY_NETWORK),
+    "PixelNetwork": StoredFields(PixelNetwork, _EVERY_NETWORK | {"scale": "input_scale", "reference": "reference"}),
+    "TracedNetwork": StoredFields(GraphNetwork, _EVERY_NETWORK | _GRAPH),
 }
 
 
@@ -153,20 +153,20 @@ def _network_from_tree(tree: Tree) -> Network:
     return network
 
 
-def _kind_of(instance: object, kinds: Mapping[str, StoredClass]) -> str:
+def _kind_of(instance: object, kinds: Mapping[str, StoredFields]) -> str:
     for kind, stored_class in kinds.items():
         if type(instance) is stored_class.cls:
             return kind
     raise TypeError(f"cannot store a {type(instance).__name__}; add its class to {__name__}")
 
 
-def _restore_by_kind(kinds: Mapping[str, StoredClass], tree: Tree) -> Any:
+def _restore_by_kind(kinds: Mapping[str, StoredFields], tree: Tree) -> Any:
     values = dict(tree)
     kind = values.pop("kind")
     return _restore(kinds[kind], values)
 
 
-def _restore(stored_class: StoredClass, tree: Tree) -> Any:
+def _restore(stored_class: StoredFields, tree: Tree) -> Any:
     # A key from a newer version may change how the policy acts, so it must not be ignored.
     unknown_keys = [key for key in tree if key not in stored_class.stored]
     if unknown_keys:

@@ -9,7 +9,7 @@ from es_engine.search.folder import RunFolder
 from es_engine.storage import Tree, keys
 from es_engine.training.algorithms import Algorithm
 from es_engine.training.config.files import commented_toml_text, upgraded
-from es_engine.training.config.layers import DEFAULT, Layer, Origin
+from es_engine.training.config.layers import DEFAULT, ConfigLayer, Origin
 from es_engine.training.config.naming import default_folder
 from es_engine.training.config.parse import Request
 from es_engine.training.config.resolve import resolve_new, resolve_stored, stored_layer, with_choices
@@ -118,7 +118,7 @@ def _passed_stop_notes(settings: Settings, checkpoint: Tree) -> list[str]:
     return notes
 
 
-def _origins_of_restored_stops(settings: Settings, stored: Layer) -> dict[str, Origin]:
+def _origins_of_restored_stops(settings: Settings, stored: ConfigLayer) -> dict[str, Origin]:
     origins = {}
     for key, stop in _stops(settings).items():
         if stop == stored.get(key):

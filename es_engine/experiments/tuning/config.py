@@ -15,7 +15,7 @@ from es_engine.search.folder import CHECKPOINT_FILE
 from es_engine.storage import Tree, atomic_write
 from es_engine.training.config.derive import DEFAULT_STOP
 from es_engine.training.config.files import VERSION_KEY, read_toml, toml_text, with_added_settings
-from es_engine.training.config.layers import DEFAULT, EMPTY, FILE, STUDY, Layer
+from es_engine.training.config.layers import DEFAULT, EMPTY, FILE, STUDY, ConfigLayer
 from es_engine.training.config.merge import merge, overlay
 from es_engine.training.config.naming import default_folder
 from es_engine.training.config.parse import Request
@@ -137,7 +137,7 @@ class StudyConfig:
         atomic_write(self.folder / STUDY_FILE, toml_text(tree).encode())
 
     def _request(self, changes: Flat, out: Path | None = None) -> Request:
-        given, trial = _drop_options_of_other_algorithm(self.start.flags, Layer.of(changes, STUDY))
+        given, trial = _drop_options_of_other_algorithm(self.start.flags, ConfigLayer.of(changes, STUDY))
         objects = {key: thing for key, thing in self.start.objects.items() if key not in changes}
         return dataclasses.replace(self.start, flags=overlay(given, trial), objects=objects, out=out)
 
@@ -187,7 +187,7 @@ def _resumed_start(folder: Path, start: Request, stored: Tree, given: Mapping[st
     """The stored study's request. Refuses any option or setting that would make new trials unlike the old ones."""
     stored_start = dataclasses.replace(
         start,
-        flags=Layer.of(with_added_settings(stored["settings"]), FILE.because(f"from {STUDY_FILE}")),
+        flags=ConfigLayer.of(with_added_settings(stored["settings"]), FILE.because(f"from {STUDY_FILE}")),
         complete=stored["complete"],
         folders=tuple(dict.fromkeys([*stored["folders"], *start.folders])),
     )
@@ -201,7 +201,7 @@ def _resumed_start(folder: Path, start: Request, stored: Tree, given: Mapping[st
     return dataclasses.replace(stored_start, flags=stored_start.flags | start.flags.only(_MUTABLE_SETTINGS))
 
 
-def _changed_settings(stored_start: Request, given: Layer) -> list[str]:
+def _changed_settings(stored_start: Request, given: ConfigLayer) -> list[str]:
     requested_start = dataclasses.replace(stored_start, flags=stored_start.flags | given)
     before = resolve_new(stored_start).settings.flat()
     after = resolve_new(requested_start).settings.flat()
@@ -243,7 +243,7 @@ def _unused_target_note(prepared: Prepared) -> list[str]:
     return [f"target_return = {target:g}: only {BEST_FILE} gets it, because trials are compared at an equal cost"]
 
 
-def _drop_options_of_other_algorithm(given: Layer, trial: Layer) -> tuple[Layer, Layer]:
+def _drop_options_of_other_algorithm(given: ConfigLayer, trial: ConfigLayer) -> tuple[ConfigLayer, ConfigLayer]:
     """The user's options are for the user's algorithm. A trial of another algorithm starts from its defaults."""
     options = given.starting_with("optimizer.")
     if not options or trial.get("algorithm", given["algorithm"]) == given["algorithm"]:

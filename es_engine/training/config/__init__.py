@@ -1,7 +1,7 @@
 """The settings of a run. They flow one way, and each step returns new data without changing what it was given.
 
     parse.py      the arguments -> a `Request`: what the user wrote, in a file and in flags
-    merge.py      the request -> one `Layer`, with the flags over the file
+    merge.py      the request -> one `ConfigLayer`, with the flags over the file
     derive.py     that layer -> a layer that also has the preset and the defaults
     validate.py   that layer -> `Settings`
 

@@ -15,7 +15,7 @@ from es_engine.policies.networks import CNN, KERAS
 from es_engine.references import search_in
 from es_engine.training.algorithms import Algorithm, find_algorithm
 from es_engine.training.config.keys import dotted
-from es_engine.training.config.layers import DEFAULT, EMPTY, PRESET, Layer, Origin
+from es_engine.training.config.layers import DEFAULT, EMPTY, PRESET, ConfigLayer, Origin
 from es_engine.training.config.merge import listed, overlay, requested_algorithm
 from es_engine.training.config.parse import Request
 from es_engine.training.config.schema import STOPS, Settings, flatten
@@ -41,7 +41,7 @@ _ATARI_PREPROCESSING = {
 class Derived:
     """The settings with all their layers, before validation."""
 
-    layer: Layer
+    layer: ConfigLayer
     algorithm: Algorithm
     folders: tuple[str, ...]
     """Where to look for the user's modules. A warm start can add folders to the request's."""
@@ -51,14 +51,14 @@ class Derived:
 class _Preset:
     """A preset's settings for one environment."""
 
-    shared: Layer
-    by_algorithm: dict[str, Layer]
+    shared: ConfigLayer
+    by_algorithm: dict[str, ConfigLayer]
 
-    def part_for(self, algorithm: str) -> Layer:
+    def part_for(self, algorithm: str) -> ConfigLayer:
         return self.by_algorithm.get(algorithm, EMPTY)
 
 
-def derive(request: Request, given: Layer) -> Derived:
+def derive(request: Request, given: ConfigLayer) -> Derived:
     """Add the defaults to `given`, the user's merged settings."""
     if given.get("warm_start"):
         inherited, folders = _from_warm_start(request, given)
@@ -75,7 +75,7 @@ def derive(request: Request, given: Layer) -> Derived:
     algorithm = requested_algorithm(request, given["algorithm"])
     shared, given = _keep_only_task_for_learner(chosen_preset.shared, algorithm, given)
 
-    defaults = Layer.of(DEFAULT_STOP, DEFAULT) | Layer.of(algorithm.defaults, default_of(algorithm.name))
+    defaults = ConfigLayer.of(DEFAULT_STOP, DEFAULT) | ConfigLayer.of(algorithm.defaults, default_of(algorithm.name))
     defaults = overlay(defaults, shared)
     defaults = overlay(defaults, chosen_preset.part_for(algorithm.name))
     defaults, given = _drop_target_without_evaluation(defaults, given)
@@ -87,14 +87,14 @@ def default_of(algorithm: str) -> Origin:
     return DEFAULT.because(f"for {algorithm}")
 
 
-def _from_warm_start(request: Request, given: Layer) -> tuple[Layer, tuple[str, ...]]:
+def _from_warm_start(request: Request, given: ConfigLayer) -> tuple[ConfigLayer, tuple[str, ...]]:
     """The settings that a run inherits with a saved policy, and the folders in which to look for modules."""
     path = given["warm_start"]
     if not isinstance(path, str):
         raise UsageError(f"warm_start must be the path of a run folder or a policy file, got {path!r:.80}")
     policy_file = search_in(request.folders, read_policy_file, path)
     saved_settings = validate(flatten(policy_file["settings"]))
-    saved = Layer.of(saved_settings.flat(), DEFAULT.because("from the warm start"))
+    saved = ConfigLayer.of(saved_settings.flat(), DEFAULT.because("from the warm start"))
     architecture = saved.starting_with(*_ARCHITECTURE_KEYS)
     _require_same_architecture(path, architecture, given)
 
@@ -110,7 +110,7 @@ def _from_warm_start(request: Request, given: Layer) -> tuple[Layer, tuple[str, 
     return inherited, request.folders
 
 
-def _require_same_architecture(path: str, architecture: Layer, given: Layer) -> None:
+def _require_same_architecture(path: str, architecture: ConfigLayer, given: ConfigLayer) -> None:
     """The saved weights mean something only in the network that they were trained in."""
     wanted = validate(architecture | given.only(architecture)).flat()
     changes = []
@@ -121,12 +121,12 @@ def _require_same_architecture(path: str, architecture: Layer, given: Layer) -> 
         raise UsageError(f"a warm start keeps the policy of {path}, whose {', '.join(changes)}; leave that out")
 
 
-def _for_atari(given: Layer) -> Layer:
+def _for_atari(given: ConfigLayer) -> ConfigLayer:
     """An Atari game gets a `cnn`, and the usual preprocessing unless the user chose the wrappers."""
     if not _is_atari(given.get("env", "")) or given.get("env_args.obs_type") == "ram":
         return EMPTY
     preprocessing = {} if "wrappers" in given else _ATARI_PREPROCESSING
-    return Layer.of({"policy": CNN, **preprocessing}, DEFAULT.because("for an Atari game"))
+    return ConfigLayer.of({"policy": CNN, **preprocessing}, DEFAULT.because("for an Atari game"))
 
 
 def _is_atari(env: str) -> bool:
@@ -135,25 +135,27 @@ def _is_atari(env: str) -> bool:
     return str(entry_point).startswith(("ale_py:", "ale_py."))
 
 
-def _for_policy(given: Layer) -> Layer:
+def _for_policy(given: ConfigLayer) -> ConfigLayer:
     """A `cnn` normalises its own inputs. For a Keras model, a filter would change what the present weights do."""
     policy = given.get("policy", "")
     if policy == CNN:
-        return Layer.of({"filter.enabled": False, "network.activation": "relu"}, DEFAULT.because("for a cnn policy"))
+        return ConfigLayer.of(
+            {"filter.enabled": False, "network.activation": "relu"}, DEFAULT.because("for a cnn policy")
+        )
     if policy.startswith(KERAS):
-        return Layer.of({"filter.enabled": False}, DEFAULT.because("for a Keras policy"))
+        return ConfigLayer.of({"filter.enabled": False}, DEFAULT.because("for a Keras policy"))
     return EMPTY
 
 
-def _preset_for(request: Request, given: Layer) -> _Preset:
+def _preset_for(request: Request, given: ConfigLayer) -> _Preset:
     shared, by_algorithm = preset(given.get("preset", Settings.preset), given.get("env", Settings.env))
     if request.complete:
         return _Preset(EMPTY, {})
-    parts = {name: Layer.of(dotted(tree), PRESET) for name, tree in by_algorithm.items()}
-    return _Preset(Layer.of(dotted(shared), PRESET), parts)
+    parts = {name: ConfigLayer.of(dotted(tree), PRESET) for name, tree in by_algorithm.items()}
+    return _Preset(ConfigLayer.of(dotted(shared), PRESET), parts)
 
 
-def _default_algorithm(chosen_preset: _Preset, given: Layer) -> tuple[str, Origin]:
+def _default_algorithm(chosen_preset: _Preset, given: ConfigLayer) -> tuple[str, Origin]:
     """The preset's algorithm. That of the default preset gives way to the general one if it does not fit."""
     general = Settings.algorithm
     name = chosen_preset.shared.get("algorithm")
@@ -168,7 +170,7 @@ def _default_algorithm(chosen_preset: _Preset, given: Layer) -> tuple[str, Origi
     return general, DEFAULT.because(f"the preset's {name} {misfit}")
 
 
-def _misfit(algorithm: Algorithm, chosen_preset: _Preset, given: Layer) -> str | None:
+def _misfit(algorithm: Algorithm, chosen_preset: _Preset, given: ConfigLayer) -> str | None:
     """Why the preset's algorithm does not fit the user's policy or options. None if it fits."""
     tuned_for = {**algorithm.defaults, **chosen_preset.shared, **chosen_preset.part_for(algorithm.name)}["policy"]
     if given.get("policy", tuned_for) != tuned_for:
@@ -179,7 +181,9 @@ def _misfit(algorithm: Algorithm, chosen_preset: _Preset, given: Layer) -> str |
     return None
 
 
-def _keep_only_task_for_learner(shared: Layer, algorithm: Algorithm, given: Layer) -> tuple[Layer, Layer]:
+def _keep_only_task_for_learner(
+    shared: ConfigLayer, algorithm: Algorithm, given: ConfigLayer
+) -> tuple[ConfigLayer, ConfigLayer]:
     """A gradient learner takes from a preset only what defines the task. The rest was tuned for evolution."""
     if not algorithm.is_learner or shared.get("algorithm") == algorithm.name:
         return shared, given
@@ -190,7 +194,7 @@ def _keep_only_task_for_learner(shared: Layer, algorithm: Algorithm, given: Laye
     return task, given
 
 
-def _drop_target_without_evaluation(defaults: Layer, given: Layer) -> tuple[Layer, Layer]:
+def _drop_target_without_evaluation(defaults: ConfigLayer, given: ConfigLayer) -> tuple[ConfigLayer, ConfigLayer]:
     """A preset's target needs evaluation, so `eval_every = 0` drops it. The preset's other stops remain."""
     target = defaults.only(["target_return"])
     if str(given.get("eval_every")) != "0" or not target:

@@ -49,7 +49,7 @@ STUDY = Origin("study")  # A study chose the value for one of its trials.
 CHECKPOINT = Origin("checkpoint")  # The value is from a checkpoint that does not say where it came from.
 
 
-class Layer(Mapping[str, Any]):
+class ConfigLayer(Mapping[str, Any]):
     """An immutable mapping from dotted key to value, with an origin for each value."""
 
     def __init__(self, values: Mapping[str, Any], origins: Mapping[str, Origin]) -> None:
@@ -57,7 +57,7 @@ class Layer(Mapping[str, Any]):
         self._origins = {key: origins[key] for key in values}
 
     @classmethod
-    def of(cls, values: Mapping[str, Any], origin: Origin) -> "Layer":
+    def of(cls, values: Mapping[str, Any], origin: Origin) -> "ConfigLayer":
         """A layer whose values all have the same origin."""
         return cls(values, dict.fromkeys(values, origin))
 
@@ -68,28 +68,28 @@ class Layer(Mapping[str, Any]):
     def origin(self, key: str) -> Origin:
         return self._origins[key]
 
-    def with_value(self, key: str, value: Any, origin: Origin) -> "Layer":
-        return self | Layer.of({key: value}, origin)
+    def with_value(self, key: str, value: Any, origin: Origin) -> "ConfigLayer":
+        return self | ConfigLayer.of({key: value}, origin)
 
-    def with_reason(self, key: str, reason: str) -> "Layer":
+    def with_reason(self, key: str, reason: str) -> "ConfigLayer":
         return self.with_value(key, self[key], self.origin(key).because(reason))
 
-    def with_note(self, key: str, note: str) -> "Layer":
+    def with_note(self, key: str, note: str) -> "ConfigLayer":
         return self.with_value(key, self[key], self.origin(key).noting(note))
 
-    def only(self, keys: Iterable[str]) -> "Layer":
+    def only(self, keys: Iterable[str]) -> "ConfigLayer":
         kept = set(keys)
-        return Layer({key: value for key, value in self.items() if key in kept}, self._origins)
+        return ConfigLayer({key: value for key, value in self.items() if key in kept}, self._origins)
 
-    def without(self, keys: Iterable[str]) -> "Layer":
+    def without(self, keys: Iterable[str]) -> "ConfigLayer":
         return self.only(self.keys() - set(keys))
 
-    def starting_with(self, *prefixes: str) -> "Layer":
+    def starting_with(self, *prefixes: str) -> "ConfigLayer":
         return self.only(key for key in self if key.startswith(prefixes))
 
-    def __or__(self, upper: "Layer") -> "Layer":
+    def __or__(self, upper: "ConfigLayer") -> "ConfigLayer":
         """Both layers, with the values of `upper` winning. `merge.overlay` does this and applies the rules too."""
-        return Layer({**self, **upper}, self.origins | upper.origins)
+        return ConfigLayer({**self, **upper}, self.origins | upper.origins)
 
     def __getitem__(self, key: str) -> Any:
         return self._values[key]
@@ -101,10 +101,10 @@ class Layer(Mapping[str, Any]):
         return len(self._values)
 
     def __repr__(self) -> str:
-        return f"Layer({self._values!r}, {self._origins!r})"
+        return f"ConfigLayer({self._values!r}, {self._origins!r})"
 
 
-EMPTY = Layer({}, {})
+EMPTY = ConfigLayer({}, {})
 
 
 def _joined(first: str, second: str) -> str:

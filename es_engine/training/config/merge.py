@@ -11,7 +11,7 @@ from es_engine.policies.networks import network_name
 from es_engine.quantities import count
 from es_engine.references import search_in
 from es_engine.training.algorithms import Algorithm, find_algorithm
-from es_engine.training.config.layers import DEFAULT, Layer
+from es_engine.training.config.layers import DEFAULT, ConfigLayer
 from es_engine.training.config.parse import Request
 from es_engine.training.config.schema import MUTABLE_ON_RESUME, STOPS
 from es_engine.training.config.target import env_name
@@ -28,7 +28,7 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
 }
 
 
-def merge(request: Request) -> Layer:
+def merge(request: Request) -> ConfigLayer:
     """The user's own settings, with each name in its one spelling."""
     given = overlay(_reopen_physics(request), request.flags)
     given = _spell_names(given)
@@ -36,7 +36,7 @@ def merge(request: Request) -> Layer:
     return _note_unused_preset(request, given)
 
 
-def overlay(lower: Layer, upper: Layer) -> Layer:
+def overlay(lower: ConfigLayer, upper: ConfigLayer) -> ConfigLayer:
     """`upper` over `lower`, with the two rules that hold between any two layers."""
     lower = _scale_top(lower, upper)
     lower, upper = _replace_stops(lower, upper)
@@ -48,12 +48,12 @@ def requested_algorithm(request: Request, name: str) -> Algorithm:
     return search_in(request.folders, find_algorithm, request.objects.get("algorithm", name))
 
 
-def listed(layer: Layer) -> str:
+def listed(layer: ConfigLayer) -> str:
     """Such as `timesteps = 100 (file), target_return = 5 (preset)`."""
     return ", ".join(f"{key} = {shown(value)} ({layer.origin(key).source})" for key, value in layer.items())
 
 
-def _replace_stops(lower: Layer, upper: Layer) -> tuple[Layer, Layer]:
+def _replace_stops(lower: ConfigLayer, upper: ConfigLayer) -> tuple[ConfigLayer, ConfigLayer]:
     """Any stop replaces all stops of the lower layer. Otherwise a preset's `timesteps` could end a longer run early."""
     new_stops = list(upper.only(STOPS))
     if not new_stops:
@@ -67,7 +67,7 @@ def _replace_stops(lower: Layer, upper: Layer) -> tuple[Layer, Layer]:
     return lower.without(STOPS), upper
 
 
-def _scale_top(lower: Layer, upper: Layer) -> Layer:
+def _scale_top(lower: ConfigLayer, upper: ConfigLayer) -> ConfigLayer:
     """With another population, ARS keeps the same fraction of its directions: 4 of 16 becomes 8 of 32."""
     top = count(lower.get(_TOP))
     old_population = count(lower.get(_POPULATION))
@@ -82,7 +82,7 @@ def _scale_top(lower: Layer, upper: Layer) -> Layer:
     return lower.with_value(_TOP, scaled, origin)
 
 
-def _reopen_physics(request: Request) -> Layer:
+def _reopen_physics(request: Request) -> ConfigLayer:
     """The file's settings, with a complete file's `simd` read as `auto` if flags change what is trained.
 
     That `simd` usually records what `auto` chose, and a flag such as `--no-compile` may rule it out.
@@ -95,7 +95,7 @@ def _reopen_physics(request: Request) -> Layer:
     return file.with_value("physics", "auto", origin)
 
 
-def _spell_names(given: Layer) -> Layer:
+def _spell_names(given: ConfigLayer) -> ConfigLayer:
     for key, spell in _SPELLINGS.items():
         if key not in given:
             continue
@@ -106,7 +106,7 @@ def _spell_names(given: Layer) -> Layer:
     return given
 
 
-def _drop_options_of_other_algorithm(request: Request, given: Layer) -> Layer:
+def _drop_options_of_other_algorithm(request: Request, given: ConfigLayer) -> ConfigLayer:
     """A complete file has every option of its own algorithm. They do not apply to one that a flag names instead."""
     if not (request.complete and "algorithm" in request.flags):
         return given
@@ -122,7 +122,7 @@ def _drop_options_of_other_algorithm(request: Request, given: Layer) -> Layer:
     return given.without(dropped).with_note("algorithm", note)
 
 
-def _note_unused_preset(request: Request, given: Layer) -> Layer:
+def _note_unused_preset(request: Request, given: ConfigLayer) -> ConfigLayer:
     """No preset is added to a complete file, even if a flag names one."""
     if not (request.complete and request.file and "preset" in request.flags):
         return given

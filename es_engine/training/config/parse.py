@@ -13,7 +13,7 @@ from es_engine.references import reference_to
 from es_engine.training.config.files import ADDED_SETTINGS, VERSION_KEY, read_toml, require_training_config
 from es_engine.training.config.fingerprint import fingerprint
 from es_engine.training.config.keys import INVOCATION_KEYS, dotted
-from es_engine.training.config.layers import DEFAULT, EMPTY, FILE, FLAG, Layer
+from es_engine.training.config.layers import DEFAULT, EMPTY, FILE, FLAG, ConfigLayer
 from es_engine.training.config.target import Target, classify
 from es_engine.validation import shown
 
@@ -29,8 +29,8 @@ _OBJECT_KINDS = {
 class Request:
     """What the user asked for. The values of the settings have not been checked yet."""
 
-    file: Layer
-    flags: Layer
+    file: ConfigLayer
+    flags: ConfigLayer
     complete: bool = False
     """Whether the file holds every setting, as a config.toml does. No preset applies then."""
     objects: Mapping[str, Any] = field(default_factory=dict)
@@ -70,17 +70,17 @@ def read_request(target: Any, keywords: Mapping[str, Any]) -> Request:
     )
 
 
-def _read_file(path: Path | None) -> tuple[Layer, bool]:
+def _read_file(path: Path | None) -> tuple[ConfigLayer, bool]:
     """The file's settings, and whether the file is complete."""
     if path is None:
         return EMPTY, False
     tree = read_toml(path)
     require_training_config(tree, path)
     complete = tree.pop(VERSION_KEY, None) is not None
-    file = Layer.of(dotted(tree), FILE)
+    file = ConfigLayer.of(dotted(tree), FILE)
     if not complete:
         return file, False
-    added = Layer.of(ADDED_SETTINGS, DEFAULT.because("as in the release that wrote the file"))
+    added = ConfigLayer.of(ADDED_SETTINGS, DEFAULT.because("as in the release that wrote the file"))
     return added | file, True
 
 
@@ -115,11 +115,11 @@ def _names_of(objects: Mapping[str, Any]) -> dict[str, str]:
     return {key: policy_name(thing) if key == "policy" else reference_to(thing) for key, thing in objects.items()}
 
 
-def _read_flags(keywords: Mapping[str, Any]) -> Layer:
+def _read_flags(keywords: Mapping[str, Any]) -> ConfigLayer:
     """`--set` wins over a setting's own flag."""
     own_flags = dotted({key: value for key, value in keywords.items() if key != "set"})
     set_flags = dotted(keywords.get("set", {}))
-    flags = Layer.of(own_flags | set_flags, FLAG)
+    flags = ConfigLayer.of(own_flags | set_flags, FLAG)
     for key, value in own_flags.items():
         if key in set_flags and str(count(value)) != str(count(set_flags[key])):
             flags = flags.with_note(key, f"--set replaces {shown(value)}, which another flag gave")

@@ -11,7 +11,7 @@ from es_engine.rollouts.simd.choice import Physics
 from es_engine.storage import Tree, keys
 from es_engine.training.algorithms import Algorithm
 from es_engine.training.config.derive import default_of, derive
-from es_engine.training.config.layers import CHECKPOINT, DEFAULT, Layer, Origin
+from es_engine.training.config.layers import CHECKPOINT, DEFAULT, ConfigLayer, Origin
 from es_engine.training.config.merge import merge, overlay, requested_algorithm
 from es_engine.training.config.parse import Request
 from es_engine.training.config.schema import MUTABLE_ON_RESUME, STOPS, Settings, flatten
@@ -64,7 +64,7 @@ def resolve_stored(request: Request, checkpoint: Tree, folder: Path) -> Resolved
 
     # The merge has said already which of the file's stops a flag replaces, so they are not reported a second time.
     requested = overlay(stored.without(request.file.only(STOPS)), given)
-    wanted = Layer(validate({**requested, "algorithm": algorithm.name}).flat(), requested.origins)
+    wanted = ConfigLayer(validate({**requested, "algorithm": algorithm.name}).flat(), requested.origins)
     raw_options = flatten({"optimizer": checkpoint.get(keys.RAW_OPTIONS, {})})
     _refuse_changes(given.without(MUTABLE_ON_RESUME), wanted, stored, raw_options, folder)
 
@@ -74,12 +74,12 @@ def resolve_stored(request: Request, checkpoint: Tree, folder: Path) -> Resolved
     return _validated(layer, algorithm, folders)
 
 
-def stored_layer(checkpoint: Tree) -> Layer:
+def stored_layer(checkpoint: Tree) -> ConfigLayer:
     """The settings of a checkpoint, with their origins as far as it has them."""
     values = validate(flatten(checkpoint["settings"])).flat()
     origins = dict.fromkeys(values, CHECKPOINT)
     origins |= {key: Origin.from_text(text) for key, text in checkpoint.get(ORIGINS_KEY, {}).items()}
-    return Layer(values, origins)
+    return ConfigLayer(values, origins)
 
 
 def with_choices(resolved: Resolved, options: Tree, physics: Physics) -> Resolved:
@@ -114,7 +114,7 @@ def _option_origin(key: str, origin: Origin, wanted: Any, chosen: Any) -> Origin
     return origin.because(change)
 
 
-def _validated(layer: Layer, algorithm: Algorithm, folders: tuple[str, ...]) -> Resolved:
+def _validated(layer: ConfigLayer, algorithm: Algorithm, folders: tuple[str, ...]) -> Resolved:
     settings = validate({**layer, "algorithm": algorithm.name})
     check_option_names(settings, algorithm.options)
     known_origins = layer.origins
@@ -122,14 +122,16 @@ def _validated(layer: Layer, algorithm: Algorithm, folders: tuple[str, ...]) -> 
     return Resolved(settings, origins, algorithm, folders)
 
 
-def _without_auto_physics(given: Layer) -> Layer:
+def _without_auto_physics(given: ConfigLayer) -> ConfigLayer:
     """A stored run has chosen its physics already, so `auto` asks for nothing."""
     if checked_setting("physics", given.get("physics", "auto")) == "auto":
         return given.without(["physics"])
     return given
 
 
-def _refuse_changes(given: Layer, wanted: Layer, stored: Layer, raw_options: Mapping[str, Any], folder: Path) -> None:
+def _refuse_changes(
+    given: ConfigLayer, wanted: ConfigLayer, stored: ConfigLayer, raw_options: Mapping[str, Any], folder: Path
+) -> None:
     """Each key of `given` must have its stored value. An option may also have the value that first asked for it."""
     changes = []
     for key in given:
