@@ -10,7 +10,7 @@ WHAT_IT_IS = "runs/sphere holds a search of es.minimize"
 
 @pytest.fixture(autouse=True)
 def _minimize_folder(_in_own_folder):
-    es.minimize(lambda x: x @ x, np.ones(3), generations=2, out="runs/sphere")
+    es.minimize(lambda x: x @ x, np.ones(3), max_generations=2, out="runs/sphere")
 
 
 @pytest.mark.parametrize("program", ["es-plot", "es-eval", "es-check"])

@@ -185,8 +185,10 @@ def faulty(fault):
     """A sphere with a fault in one candidate of the first generation."""
     unlucky = es.CMAES(np.zeros(4), population=8).ask()[5]
 
-    def f(x):
-        return fault() if (x == unlucky).all() else sphere(x)
+    def f(x):  # It names nothing of this module, which a worker could not import.
+        if (x == unlucky).all():
+            return fault()
+        return float(((x - 1) ** 2).sum())
 
     return f
 

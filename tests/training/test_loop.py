@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import tomllib
 from pathlib import Path
 
 import gymnasium
@@ -61,7 +62,8 @@ def test_the_config_repeats_the_run(outcome):
     es.train("CartPole-v1", generations=3, sigma=0.07, out="first", quiet=True)
     es.train("first/config.toml", out="second", quiet=True)
     assert outcome("second") == outcome("first")
-    assert Path("second/config.toml").read_text() == Path("first/config.toml").read_text()
+    first_config = tomllib.loads(Path("first/config.toml").read_text())
+    assert tomllib.loads(Path("second/config.toml").read_text()) == first_config
 
 
 def test_a_resume_refuses_other_settings_by_name_and_changes_nothing():

@@ -46,13 +46,12 @@ def parse_graph(serialised: bytes) -> Any:
 
 def impure_operation(graph_def: Any) -> str | None:
     """The first operation of a GraphDef that could reach Python, files, the network or a random generator."""
-    tf = tensorflow()
-    empty_graph = tf.Graph()  # it knows TensorFlow's built-in operations and nothing else
+    empty_graph = tensorflow().Graph()  # it knows TensorFlow's built-in operations and nothing else
     own_functions = {function.signature.name for function in graph_def.library.function}
     for node in all_nodes(graph_def):
         try:
             is_pure = _is_pure(empty_graph.op_def_for_type(node.op))
-        except tf.errors.NotFoundError:
+        except RuntimeError:  # not a built-in operation
             is_pure = node.op in own_functions  # their nodes are checked in this loop too
         if not is_pure:
             return str(node.op)
