@@ -86,6 +86,7 @@ class CovarianceAdaptation(Optimizer):
     def update(self, candidates: Candidates, scores: Array) -> None:
         if not self._convergence.record(scores):
             return
+        candidates = self._with_plan(candidates)
         n = self.dimension
         c = self._constants
         recombination = by_ranking(scores, c.recombination)

@@ -280,14 +280,22 @@ class Optimizer(Stateful, ABC):
             raise UsageError(f"{call}() was called without an ask(); each generation is one ask(), then one tell()")
         return self.ask()
 
+    def _with_plan(self, candidates: Candidates | ArrayLike) -> Candidates:
+        """For a built-in `update`. A user's subclass may pass it a matrix, which stands for the pending candidates."""
+        if isinstance(candidates, Candidates):
+            return candidates
+        if self._candidates is None:
+            raise UsageError("update() needs the candidates that ask() returned")
+        return self._candidates
+
     def _remember_if_best(self, candidates: Candidates, index: int, fitness: float) -> None:
         is_better = fitness < self.best_fitness if self.direction == "min" else fitness > self.best_fitness
         if is_better or self._best is None:
-            self._best = candidates.plan.rows(index, index + 1)[0]  # faster than indexing the candidates
+            self._best = candidates[index]
             self.best_fitness = fitness
 
     def _end_generation(self) -> None:
-        self.evaluations += len(self.ask().plan)
+        self.evaluations += len(self.ask())
         self.generation += 1
         self._candidates = None
         self._pending_batches = 0

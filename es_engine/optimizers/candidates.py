@@ -122,11 +122,12 @@ class Candidates(Sequence[Array]):
         """A vector for an integer; a matrix for a slice, a list of indices or a mask."""
         if isinstance(index, tuple):
             return np.asarray(self)[index]
-        if isinstance(index, slice) or np.ndim(index) == 1:
+        if isinstance(index, slice) or (not isinstance(index, int) and np.ndim(index) == 1):  # np.ndim is slow
             return self._matrix_of(np.arange(len(self))[index].tolist())
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"there is no candidate {index} in a generation of {len(self)}")
-        start = int(index) % len(self)
+        count = len(self.plan)
+        if not -count <= operator.index(index) < count:
+            raise IndexError(f"there is no candidate {index} in a generation of {count}")
+        start = int(index) % count
         return self.plan.rows(start, start + 1)[0]
 
     def __iter__(self) -> Iterator[Array]:

@@ -76,7 +76,7 @@ class TableOptimizer(Optimizer):
         used = weights.nonzero()[0]
         if not len(used):
             return np.zeros(self.dimension)
-        offsets = table_offsets(candidates)[used]
+        offsets = table_offsets(self._with_plan(candidates))[used]
         return self._table.weighted_sum(
             offsets, weights[used], self.dimension, squared=squared, parallel_map=self.parallel_map
         )

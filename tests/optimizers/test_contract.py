@@ -286,6 +286,20 @@ def test_an_update_does_not_depend_on_what_was_drawn_last(cls, advance):
     assert_equal(disturbed.state(), plain.state())
 
 
+def test_a_subclass_may_turn_the_candidates_into_a_matrix(cls):
+    class MatrixFromAsk(cls):
+        def ask(self):
+            return np.asarray(super().ask())
+
+    class MatrixToUpdate(cls):
+        def update(self, candidates, scores):
+            super().update(np.asarray(candidates), scores)
+
+    expected = numbers(told(cls, np.arange(8)).state())
+    assert numbers(told(MatrixFromAsk, np.arange(8)).state()) == expected
+    assert numbers(told(MatrixToUpdate, np.arange(8)).state()) == expected
+
+
 def test_a_pickled_optimizer_can_finish_its_generation(cls):
     optimizer = cls(X0, population=8)
     optimizer.ask()
