@@ -19,7 +19,7 @@ def configure_logging(level: str) -> None:
 
     The child processes of a pool that is opened later do the same.
     """
-    if level.lower() not in LOG_LEVELS:
+    if not isinstance(level, str) or level.lower() not in LOG_LEVELS:
         raise unknown("log level", level, LOG_LEVELS)
     origin = {"host": socket.gethostname(), "rank": launcher_rank()}
     layout = "%(asctime)s %(host)s rank %(rank)s %(levelname)s %(name)s: %(message)s"

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tomli_w
 
 from es_engine.cluster import Pool
 from es_engine.optimizers import Optimizer
@@ -22,7 +21,8 @@ from es_engine.search.progress import ProgressBar
 from es_engine.search.run import RunState, SearchRun
 from es_engine.search.stopping import TIME_LIMIT, StopRequests
 from es_engine.search.trainer import Metrics
-from es_engine.storage import FORMAT_VERSION, Tree
+from es_engine.storage import Tree
+from es_engine.storage.config_text import commented_toml_text
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class FunctionProblem:
     objective: Objective
     limits: Limits
     settings: Tree  # for config.toml
+    origins: dict[str, str]  # where each setting came from, by its dotted key
     store: CheckpointStore | None
     checkpoint: Tree | None  # from which the search resumes
     x0_hash: str
@@ -112,7 +113,8 @@ class FunctionSearch(SearchLoop):
         self._store.save_checkpoint(checkpoint_tree(self._optimizer, self._problem.x0_hash, self._state.latest))
 
     def _config_text(self) -> str:
-        return tomli_w.dumps({"format_version": FORMAT_VERSION, "kind": "minimize", **self._problem.settings})
+        comments = {"kind": "a record of es.minimize, which does not read it", **self._problem.origins}
+        return commented_toml_text({"kind": "minimize", **self._problem.settings}, comments)
 
 
 def _latest_metrics(problem: FunctionProblem) -> Metrics:
@@ -133,6 +135,7 @@ class _SciPyCallback(Callback):
 
     def on_generation(self, run: Any) -> None:
         self._loop.save_if_due()  # the function may read the checkpoint, and expects this generation there
+        self._loop.mark_changed()  # it may also change the optimizer, as by lowering sigma
         if self._stop_requests.reason is None:
             with self._stop_requests.interruptible:  # Ctrl-C must end a function that waits, as for a plot's window
                 self._call(run)

@@ -66,6 +66,7 @@ class SearchLoop(ABC):
         self._callbacks = list(callbacks) if self._metrics_log is None else [self._metrics_log, *callbacks]
         self._saved_generation: int | None = None  # None if the checkpoint lacks something, whatever its generation
         self._saved_at = time.monotonic()
+        self._changed_since_save = False  # by the user's code, within the saved generation
         self._can_save = True  # false from the start of an update until its line of metrics is complete
         self._earlier_seconds = state.latest.get("wall_time", 0.0)  # before this resume
         self._most_ranks_lost = 0
@@ -98,18 +99,24 @@ class SearchLoop(ABC):
 
     def save_if_due(self) -> None:
         """The first generation is always saved, which shows early whether the checkpoint can be written."""
-        if self._store is None:
+        if self._store is None or self._saved_generation == self._state.generation:
             return
         if self._state.generation == 1 or time.monotonic() - self._saved_at >= self._checkpoint_every:
             self.save()
 
+    def mark_changed(self) -> None:
+        """The user's code may change the state now, so `save` must write even a generation that is saved already."""
+        self._changed_since_save = True
+
     def save(self) -> None:
-        if self._store is None or self._saved_generation == self._state.generation:
+        is_up_to_date = self._saved_generation == self._state.generation and not self._changed_since_save
+        if self._store is None or is_up_to_date:
             return
         if self._metrics_log is not None:
             self._metrics_log.sync()
         self._write_checkpoint()
         self._saved_generation = self._state.generation
+        self._changed_since_save = False
         self._saved_at = time.monotonic()
         _log.info("saved generation %d", self._state.generation)
         self._notify("on_checkpoint")

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
@@ -29,6 +29,15 @@ from es_engine.storage import Tree
 _DEFAULT_RESTARTS = 9
 _LARGEST_BATCH = 10**9
 _LONGEST_TIMEOUT = 1e8  # seconds, which the system's timer can hold
+
+
+class _Arguments(NamedTuple):
+    """What the caller passed, for those settings that are otherwise given a default."""
+
+    algorithm: object
+    seed: int | None
+    max_evaluations: int | None
+    options: dict[str, Any]  # of the optimizer
 
 
 def minimize(
@@ -82,15 +91,15 @@ def minimize(
     checkpoint_seconds = duration("checkpoint_every", checkpoint_every)
     max_seconds = None if max_time is None else duration("max_time", max_time)
     listeners = as_callbacks(callbacks)
+    arguments = _Arguments(algorithm, seed, max_evaluations, options)
 
     # Without a checkpoint there is nothing to save, and a signal may as well take its usual course.
     signals = [] if store is None else unhandled_stop_signals()
     with StopRequests(signals) as stop_requests, open_pool(workers, comm, isolate=faults.needs_isolation) as pool:
         if pool.is_master:
             stop_requests.set_time_limit(max_seconds)
-            given = list(options) if seed is None else [*options, "seed"]
             search = FunctionSearch(
-                _problem(f, objective, new, x0, given, limits, store),
+                _problem(f, objective, new, x0, arguments, limits, store),
                 pool,
                 stop_requests,
                 checkpoint_every=checkpoint_seconds,
@@ -99,12 +108,16 @@ def minimize(
                 progress=progress,
             )
             search.run()
+            pass_on_signal(stop_requests)  # inside the pool's block, so that the other ranks raise it too
             result = search.result()
             pool.result = result
         else:
             result = Result(pool.serve(objective))
-    pass_on_signal(stop_requests)
+    pass_on_signal(stop_requests)  # for one that came as the pool closed
     return result
+
+
+_DEFAULTS = minimize.__kwdefaults__ or {}
 
 
 def _fault_handling(on_error: Any, timeout: Any) -> FaultHandling:
@@ -133,7 +146,7 @@ def _new_optimizer(algorithm: Any, x0: ArrayLike, seed: int | None, options: dic
     known = option_names(cls)
     unknown = [name for name in options if name not in known and name != "direction"]
     if unknown:
-        keywords = [*known, *(minimize.__kwdefaults__ or ())]
+        keywords = [*known, *_DEFAULTS]
         raise unknown_option(f"keyword of minimize with {cls.__name__}", unknown[0], keywords)
     if "restarts" in known:
         options = {"restarts": _DEFAULT_RESTARTS} | options
@@ -165,11 +178,11 @@ def _problem(
     objective: RangeObjective,
     new: Optimizer,
     x0: ArrayLike,
-    given: list[str],
+    arguments: _Arguments,
     limits: Limits,
     store: CheckpointStore | None,
 ) -> FunctionProblem:
-    """Resume from the store if it holds a search. `given` names the optimizer's arguments that the caller gave."""
+    """Resume from the store if it holds a search."""
     optimizer = new
     checkpoint = None
     x0_hash = ""
@@ -177,8 +190,11 @@ def _problem(
         x0_hash = optimizer_checkpoint.start_hash(new)
         checkpoint = store.load_checkpoint()
         if checkpoint is not None:
+            given = list(arguments.options) if arguments.seed is None else [*arguments.options, "seed"]
             optimizer = optimizer_checkpoint.resumed_optimizer(checkpoint, new, x0, given, store.checkpoint_name)
-    return FunctionProblem(optimizer, objective, limits, _settings(f, optimizer, limits), store, checkpoint, x0_hash)
+    settings = _settings(f, optimizer, limits)
+    origins = _origins(optimizer, new, arguments)
+    return FunctionProblem(optimizer, objective, limits, settings, origins, store, checkpoint, x0_hash)
 
 
 def _settings(f: Callable[..., Any], optimizer: Optimizer, limits: Limits) -> Tree:
@@ -192,3 +208,23 @@ def _settings(f: Callable[..., Any], optimizer: Optimizer, limits: Limits) -> Tr
     stops = {"max_evaluations": limits.evaluations, "max_generations": limits.generations, "target": limits.target}
     settings |= {name: value for name, value in stops.items() if value not in (None, math.inf)}
     return settings | {"optimizer": optimizer.options}
+
+
+def _origins(optimizer: Optimizer, new: Optimizer, arguments: _Arguments) -> dict[str, str]:
+    """Where each entry of `_settings` came from. An argument that equals its default counts as the default."""
+    origins = dict.fromkeys(["function", "max_generations", "target"], "argument")
+    origins["parameters"] = "argument: the length of x0"
+    for name in ("algorithm", "seed", "max_evaluations"):
+        origins[name] = "default" if getattr(arguments, name) == _DEFAULTS[name] else "argument"
+    if arguments.seed is None:
+        origins["seed"] = "argument: drawn at random for seed=None"
+    new_options = new.options
+    for name, value in optimizer.options.items():
+        if arguments.options.get(name) is not None:
+            origin = "argument"
+        elif value == new_options.get(name):
+            origin = "default"
+        else:
+            origin = "checkpoint"
+        origins[f"optimizer.{name}"] = origin
+    return origins

@@ -123,7 +123,7 @@ class _ValuesJob:
                 return _RangeValues(objective.values(self.plan, *self._candidates(item, item + 1)))
         except UsageError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # some simulators call sys.exit when they fail
             if objective.faults.on_error == "stop":
                 raise
             return self._failed(item, f"{type(error).__name__}: {error}")

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 import tomllib
@@ -49,6 +50,31 @@ def test_the_run_folder_has_the_config_the_metrics_and_the_checkpoint():
     assert [line["evaluations"] for line in lines] == list(range(8, 81, 8))
     assert [line["value_max"] for line in lines] == by_generation.max(axis=1).tolist()
     assert [line["value_best"] for line in lines] == np.minimum.accumulate(by_generation.min(axis=1)).tolist()
+
+
+def test_the_config_says_where_each_value_came_from():
+    minimize(out="run", sigma=0.5, bounds=(-2, 2))
+    es.minimize(sphere, np.zeros(4), out="run", sigma=0.5, target=1.0)
+    lines = Path("run/config.toml").read_text().splitlines()
+    expected = [
+        'algorithm = "CMAES"  # default',
+        "max_evaluations = 40000  # default",
+        "target = 1.0  # argument",
+        "sigma = 0.5  # argument",
+        "bounds = [-2.0, 2.0]  # checkpoint",
+        "restarts = 9  # default",
+    ]
+    assert [line for line in expected if line not in lines] == []
+
+
+def test_the_last_checkpoint_has_what_the_callback_changed():
+    def halve_sigma(optimizer):
+        optimizer.sigma /= 2
+
+    options = {"callback": halve_sigma, "algorithm": "openai"}
+    minimize(checkpoint="search.h5", checkpoint_every=0, max_generations=3, **options)
+    assert es.load_optimizer("search.h5").sigma == 0.1 / 8
+    assert_equal(minimize(checkpoint="search.h5", **options), minimize(**options))
 
 
 def test_a_run_folder_resumes_even_from_a_damaged_checkpoint():
@@ -122,6 +148,21 @@ def test_a_signal_saves_the_finished_generations(place, number, error):
     assert_equal(minimize(**place), minimize())
 
 
+@pytest.mark.parametrize(("name", "error"), [("SIGINT", "KeyboardInterrupt"), ("SIGTERM", "SystemExit")])
+def test_under_mpirun_a_signal_ends_the_call_on_every_rank(launch, name, error):
+    script = (
+        "import signal, es_engine as es\n"
+        f"stop = lambda run: signal.raise_signal(signal.{name})\n"
+        "try:\n"
+        "    es.minimize(lambda x: x @ x, [1, 1], out='run', callbacks=stop)\n"
+        "except BaseException as error:\n"
+        "    print(type(error).__name__)\n"
+    )
+    job = launch([sys.executable, "-c", script], ranks=2)
+    assert job.finish() == 0
+    assert job.output.count(error) == 2
+
+
 def test_a_signal_handler_of_the_callers_stays_in_charge():
     received = []
     previous = signal.signal(signal.SIGUSR1, lambda *_: received.append(True))
@@ -145,6 +186,16 @@ def test_the_time_limit_works_in_another_thread():
     thread.start()
     thread.join(60)
     assert results[0].message == "stopped by the time limit"
+
+
+def test_the_timeout_works_in_another_thread():
+    results = []
+    f = faulty(FAULTS["longer than timeout"])
+    thread = threading.Thread(target=lambda: results.append(minimize(f, on_error="fail", timeout=1)), daemon=True)
+    with pytest.warns(RuntimeWarning, match="longer than timeout"):  # noqa: PT031
+        thread.start()
+        thread.join(60)
+    assert_equal(results, [minimize(faulty(lambda: np.nan))])
 
 
 def test_the_stop_file_ends_the_search():
@@ -176,6 +227,7 @@ def test_the_checkpoint_stays_where_it_was_named_if_f_changes_the_folder(tmp_pat
 
 FAULTS = {
     "ZeroDivisionError": lambda: 1 / 0,
+    "SystemExit": lambda: sys.exit(3),
     "crashed": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "longer than timeout": lambda: time.sleep(300),
 }
@@ -225,6 +277,7 @@ def test_an_overrun_ends_the_search_unless_failures_are_allowed():
         ({"timeout": "soon"}, "timeout must be a duration"),
         ({"max_time": -1}, "max_time must be a duration"),
         ({"callbacks": 3}, "a callback must be"),
+        ({"log_level": 20}, "unknown log level '20'"),
     ],
 )
 def test_bad_arguments_leave_nothing_behind(keywords, message):
