@@ -53,6 +53,7 @@ class SimulatedJob:
     setup_version: int  # the least that a worker must have applied
     deadly: frozenset = frozenset()  # items that kill their process
     endless: frozenset = frozenset()  # items that never end; the odd ones cannot be interrupted either
+    raising: frozenset = frozenset()  # items that raise an exception
 
 
 def result_of(job, start, stop):
@@ -139,6 +140,8 @@ class SimulatedWorker:
         endless = self.job.endless.intersection(items)
         if self.job.deadly.intersection(items):
             self.die()
+        elif self.job.raising.intersection(items):
+            self.answer(Answer(0.0, error=ZeroDivisionError()))
         elif not endless:
             value = pickle.dumps(result_of(self.job, assignment.start, assignment.stop))
             self.answer(Answer(self.simulation.item_seconds * len(items), value))
@@ -179,6 +182,7 @@ class Simulation:
         self.master_chunk = None
         self.jobs = {}  # of the maps that have not ended, by run
         self.doomed = set()  # the runs that were cancelled, or cut off by an installation
+        self.copies = {}  # those that were handed out, by their parent and item
         self.scheduler = ChunkScheduler(WorkerTable(self.placements, self.has_children), self.now)
         self.setup = NO_SETUP
         self.install(b"fine")
@@ -191,6 +195,7 @@ class Simulation:
             self.scheduler.advance(self.now)
             self.scheduler.prefetch(self.now)
             self.perform_actions()
+            self.check_who_holds_what()
             if not self.maps_left and not self.jobs:
                 return
             self.now += self.random.choice([0.001, 0.2, 0.9])
@@ -225,12 +230,15 @@ class Simulation:
         isolation = self.random.choice(
             [None, None, Isolation(LostItem), Isolation(LostItem, 2.0), Isolation(None, 2.0)]
         )
-        deadly = endless = frozenset()
-        if (isolation is not None or not master_works) and self.chance(0.4):
+        deadly = endless = raising = frozenset()
+        spares_the_master = isolation is not None or not master_works
+        if spares_the_master and self.chance(0.4):
             deadly = frozenset([self.random.randrange(12)])
+        if spares_the_master and self.chance(0.1):
+            raising = frozenset([self.random.randrange(12)])
         if isolation is not None and isolation.timeout is not None and self.chance(0.6):
             endless = frozenset([self.random.randrange(12)])
-        job = SimulatedJob(serial, self.setup.version, deadly, endless)
+        job = SimulatedJob(serial, self.setup.version, deadly, endless, raising)
         packed = pickle.dumps(job)
         job_ref = make_job_ref(serial, packed) if self.chance(0.5) else None
         pinned = master_works and self.chance(0.2)
@@ -261,7 +269,7 @@ class Simulation:
                 worker.die()
 
     def strike_pool(self):
-        match self.random.choice(["cancel", "share", "share", "install", "break", "suspend"]):
+        match self.random.choice(["cancel", "share", "share", "install", "break", "suspend", "kill isolated"]):
             case "cancel" if self.jobs:
                 run = self.random.choice(list(self.jobs))
                 self.doomed.add(run)
@@ -274,6 +282,17 @@ class Simulation:
                 self.install(b"broken")
             case "suspend":
                 self.now += 100
+            case "kill isolated" if self.isolated_worker_runs_a_first_attempt():
+                self.seen["killed isolated worker"] += 1
+                self.workers[ISOLATED_RANK].die()
+
+    def isolated_worker_runs_a_first_attempt(self):
+        """If it died in a second attempt, it would rightly lose a good item."""
+        chunks = self.scheduler.workers.isolated.chunks
+        if not chunks or chunks[0].parent is not None:
+            return False
+        worker = self.workers[ISOLATED_RANK]
+        return worker.began is not None and not worker.is_dead
 
     def step_workers(self):
         for rank, worker in self.workers.items():
@@ -285,6 +304,7 @@ class Simulation:
                 message = worker.outbox.popleft()
                 self.note(rank, message)
                 self.scheduler.receive(rank, message, self.now)
+                assert self.scheduler.workers.by_rank[rank].state is not WorkerState.SILENT
 
     def note(self, rank, message):
         record = self.scheduler.workers.by_rank[rank]
@@ -321,12 +341,28 @@ class Simulation:
         assert chunk.run.spec.isolation is None, "the master's own process ran an item of an isolated map"
         assert chunk.parent is None, "the master's own process ran an item that another worker had failed"
 
+    def check_who_holds_what(self):
+        for record in self.scheduler.workers.by_rank:
+            assert len({chunk.run for chunk in record.chunks}) <= 1, "a chunk waits behind one of another map"
+            for chunk in record.chunks:
+                if chunk.parent is not None:
+                    self.check_copy(record, chunk)
+
+    def check_copy(self, record, copy):
+        assert self.copies.setdefault((copy.parent, copy.start), copy) is copy, "a chunk was copied twice"
+        assert len(record.chunks) == 1, "a chunk waits behind a copy, which may hang"
+        if record.rank != ISOLATED_RANK:
+            assert copy.run.spec.isolation is None, "an item of an isolated map got a second worker to harm"
+            assert copy.parent.parent is None, "an item got a third worker to harm"
+
     def check_outcome(self, run, job):
         bad_items = job.deadly | job.endless
         if run.error is not None:
             self.seen[type(run.error)] += 1
             if isinstance(run.error, LostItemError):
                 assert run.error.index in bad_items
+            elif isinstance(run.error, ZeroDivisionError):
+                assert job.raising
             else:
                 assert run in self.doomed or self.setup.work == b"broken"
             return
@@ -349,7 +385,8 @@ def test_every_map_ends_with_each_item_answered_once():
     # The schedules must reach every case, or the test would prove little.
     assert seen["finished map"] > SCHEDULES
     states = set(WorkerState) - {WorkerState.DEAD}
-    cases = ["duplicate answer", Gone, Expired, JobMissing, Broken, KillChild, LostItemError, RankError, *states]
+    events = ["duplicate answer", "killed isolated worker", Gone, Expired, JobMissing, Broken, KillChild]
+    cases = [*events, LostItemError, RankError, ZeroDivisionError, *states]
     assert [case for case in cases if seen[case] < 5] == []
 
 
@@ -366,9 +403,11 @@ def ready_scheduler(workers, are_children=False):
     return scheduler
 
 
-def submit(scheduler, count):
-    scheduler.begin(MapRun(1, MapSpec(b"", None, count), CostEstimate()), 0.0)
+def submit(scheduler, count, **options):
+    run = MapRun(1, MapSpec(b"", None, count, **options), CostEstimate())
+    scheduler.begin(run, 0.0)
     scheduler.advance(0.0)
+    return run
 
 
 def assigned_ranks(scheduler):
@@ -401,6 +440,72 @@ def test_suspending_the_whole_job_makes_no_worker_silent():
     submit(scheduler, 1)
     scheduler.advance(1000.0)
     assert scheduler.workers.summary() == "1 idle, 1 busy"
+
+
+def test_suspending_the_whole_job_kills_no_child():
+    scheduler = ready_scheduler(1, are_children=True)
+    submit(scheduler, 1, isolation=Isolation(timeout=2.0))
+    scheduler.receive(1, Started(), 0.0)
+    scheduler.advance(1000.0)
+    assert KillChild(1) not in scheduler.actions
+
+
+def test_a_worker_past_a_time_limit_is_late():
+    scheduler = ready_scheduler(1)
+    submit(scheduler, 2, isolation=Isolation(LostItem, timeout=2.0))
+    scheduler.receive(1, Expired(), 2.1)
+    assert scheduler.workers.summary() == "1 late"
+
+
+def test_a_chunk_that_its_worker_gives_up_is_retried_with_its_job():
+    scheduler = ready_scheduler(1)
+    submit(scheduler, 1)
+    scheduler.actions.clear()
+    scheduler.receive(1, Answer(0.0), 0.1)
+    scheduler.advance(0.1)
+    assert list(scheduler.actions) == [Send(1, Assignment(0, 1, None, b"", None))]
+
+
+def test_a_message_that_arrives_after_a_death_is_ignored():
+    scheduler = ready_scheduler(1)
+    submit(scheduler, 1)
+    scheduler.receive(1, Gone(1), 0.1)
+    scheduler.receive(1, Answer(0.1, pickle.dumps(None)), 0.1)
+    assert scheduler.workers.summary() == "1 dead"
+
+
+def test_the_isolated_worker_is_killed_if_its_map_is_cancelled():
+    scheduler = ready_scheduler(0)
+    run = submit(scheduler, 1)
+    for version in (0, 1):
+        scheduler.receive(ISOLATED_RANK, Ready(version), 0.0)
+        scheduler.advance(0.0)
+    assert assigned_ranks(scheduler) == [ISOLATED_RANK]
+    scheduler.cancel(run)
+    scheduler.advance(0.1)
+    assert scheduler.actions[-1] == KillChild(ISOLATED_RANK)
+
+
+def test_the_isolated_worker_does_not_start_while_the_master_runs_a_chunk():
+    scheduler = ready_scheduler(1)
+    run = submit(scheduler, 2, master_works=True)
+    scheduler.receive(1, Gone(1), 0.1)
+    scheduler.advance(0.1)
+    assert StartChild(ISOLATED_RANK) not in scheduler.actions
+    scheduler.complete_on_master(run.master_chunk, None)
+    scheduler.advance(0.2)
+    assert StartChild(ISOLATED_RANK) in scheduler.actions
+
+
+def test_an_answer_forgives_a_child_its_earlier_deaths():
+    scheduler = ready_scheduler(1, are_children=True)
+    for deaths in range(1, 2 * MOST_FAILED_STARTS):
+        submit(scheduler, 1)
+        scheduler.receive(1, Answer(0.1, pickle.dumps(None)), 0.0)
+        for message in (Gone(1), Ready(0), Ready(1)):
+            scheduler.receive(1, message, 0.0)
+            scheduler.advance(0.0)
+        assert scheduler.replacements == deaths
 
 
 def test_a_child_that_dies_at_every_start_is_given_up():
