@@ -91,16 +91,14 @@ class GuidedSizes:
             guided = unassigned // (_DIVISOR_FOR_FEW_RANKS * ranks)
         else:
             guided = unassigned // (_DIVISOR * ranks)
-        # With very many ranks, chunks must be longer for the master to keep up with their messages.
-        longest_seconds = max(LONGEST_CHUNK_SECONDS, ranks * _SHORTEST_CHUNK_SECONDS)
-        largest = self._cost.items_in(longest_seconds, self._grain)
+        largest = self._cost.items_in(_longest_seconds(ranks), self._grain)
         items = min(max(guided, self._smallest(ranks)), largest)
         return _whole_grains(items, self._grain)
 
     def allows_prefetch(self, unassigned: int, ranks: int) -> bool:
         """Whether a worker may hold a second chunk, to start it without waiting, at no risk of finishing last."""
         grain_seconds = self._cost.item_seconds * self._grain
-        if not 0 < grain_seconds < 2 * LONGEST_CHUNK_SECONDS:  # Beside so long a chunk, the wait does not matter.
+        if not 0 < grain_seconds < 2 * _longest_seconds(ranks):  # Beside so long a chunk, the wait does not matter.
             return False
         if self._cost.relative_error < _EVEN_ERROR:
             # Equal chunks end in the order in which they began, and in bursts that keep the master busy.
@@ -121,6 +119,11 @@ class GuidedSizes:
         round_seconds = ranks * _MESSAGE_SECONDS  # In this time the master serves every rank once.
         seconds = max(_SHORTEST_CHUNK_SECONDS, min(balanced_seconds, round_seconds))
         return self._cost.items_in(seconds, self._grain)
+
+
+def _longest_seconds(ranks: int) -> float:
+    """With very many ranks, chunks must be longer for the master to keep up with their messages."""
+    return max(LONGEST_CHUNK_SECONDS, ranks * _SHORTEST_CHUNK_SECONDS)
 
 
 def _whole_grains(items: int, grain: int) -> int:

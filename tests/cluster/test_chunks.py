@@ -87,3 +87,11 @@ def test_near_the_end_a_worker_holds_a_second_chunk_only_if_items_are_even(times
     for seconds in times * 100:
         run.cost.record(1, seconds)
     assert run.allows_prefetch(64) == holds_two
+
+
+@pytest.mark.parametrize(("ranks", "holds_two"), [(64, False), (1440, True)])
+def test_a_worker_holds_a_second_long_chunk_only_if_many_ranks_queue_for_the_master(ranks, holds_two):
+    run = make_run(10_000, 0.5)
+    for _ in range(200):
+        run.cost.record(1, 0.5)
+    assert run.allows_prefetch(ranks) == holds_two
