@@ -42,9 +42,9 @@ HUMANOID = {  # the paper's Humanoid-v1 had 376 observations, which makes 166,67
 }
 LANE_JOBS = [(8, 512), (64, 512), (64, 2048), (64, 8192), (512, 16_384)]  # ranks and population
 LENGTHS = {
-    "1,000 steps": lambda rng, count: np.full(count, 1000),
-    "100 to 1,000": lambda rng, count: rng.integers(100, 1001, count),
-    "100, and a tenth 1,000": lambda rng, count: np.where(rng.random(count) < 0.1, 1000, 100),
+    "Efficiency, equal": lambda rng, count: np.full(count, 1000),
+    "Efficiency, uniform": lambda rng, count: rng.integers(100, 1001, count),
+    "Efficiency, long tail": lambda rng, count: np.where(rng.random(count) < 0.1, 1000, 100),
 }
 
 
@@ -136,7 +136,7 @@ def report_sleeping(costs):
     modelled = model(SLEEPER, {"population": POPULATION}, RANKS, costs, sleeper_seconds).efficiency
     print(f"\nMeasured: {RANKS} sleeping ranks on two simulated nodes (load average before: {load:.1f})")
     row = [f"{efficiency:.1%}", f"{modelled:.1%}", f"{idle:.1%} of a core", f"{memory / 1e6:.0f} MB"]
-    harness.table(["Efficiency", "The model's", "Idle rank", "A rank's own memory"], [row])
+    harness.table(["Measured efficiency", "Predicted efficiency", "Idle rank", "Private memory per rank"], [row])
 
 
 def report_model(costs, sizes):
