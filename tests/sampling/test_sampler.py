@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import es_engine as es
+from es_engine import tensorflow_loader
 from es_engine.references import load_module
 
 DISCRETE_POLICY = es.Policy.new(gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(2))
@@ -70,15 +71,32 @@ def test_each_policy_may_have_its_own_network(make_sampler):
         assert mixed[name].weights.tolist() == make_sampler("Race", network, seed=3).policy[name].weights.tolist()
 
 
-def test_a_cnn_can_be_given_by_name():
-    def with_pictures():
-        pictures = gymnasium.spaces.Box(0, 255, (40, 40), np.uint8)
-        return gymnasium.wrappers.TransformObservation(
-            gymnasium.make("CartPole-v1"), lambda state: np.full((40, 40), 128 + 20 * state[3], np.uint8), pictures
-        )
+def with_pictures():
+    pictures = gymnasium.spaces.Box(0, 255, (40, 40), np.uint8)
+    return gymnasium.wrappers.TransformObservation(
+        gymnasium.make("CartPole-v1"), lambda state: np.full((40, 40), 128 + 20 * state[3], np.uint8), pictures
+    )
 
-    with es.Sampler(with_pictures, "cnn", steps=3, network={"reference_batch": 2}) as sampler:
-        assert sampler.sample()["observation"].shape == (3, 40, 40)
+
+def keras_model():
+    keras = tensorflow_loader.keras()
+    return keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
+
+
+@pytest.mark.parametrize(
+    ("env", "policy", "network"),
+    [
+        (with_pictures, "cnn", {"reference_batch": 2}),
+        (with_pictures, "cnn", {"reference_batch": 2, "activation": "tanh"}),
+        ("CartPole-v1", f"keras:{__file__}:keras_model", {}),
+    ],
+    ids=["cnn", "cnn with tanh", "keras"],
+)
+def test_a_network_by_name_is_the_one_that_a_run_has(env, policy, network):
+    run = es.train(env, policy=policy, network=network, generations=1, population=2, eval_every=0, quiet=True)
+    with es.Sampler(env, policy, steps=3, network=network) as sampler:
+        assert sampler.sample()["observation"].shape == (3, *run.policy.observation_space.shape)
+        assert sampler.policy.architecture.kernel_spec == run.policy.architecture.kernel_spec
 
 
 def test_without_exploration_the_actions_are_the_policys(make_sampler):

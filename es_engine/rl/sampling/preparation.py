@@ -7,8 +7,7 @@ from typing import Any
 
 from es_engine import validation
 from es_engine.errors import UsageError
-from es_engine.policies.filter import FilterSettings
-from es_engine.policies.networks import CNN, network_name
+from es_engine.policies.network_names import CNN, KERAS, network_name
 from es_engine.policies.policy import Policy
 from es_engine.policies.policy_set import DEFAULT_POLICY, PolicySet
 from es_engine.references import reference_to
@@ -18,7 +17,7 @@ from es_engine.rollouts.envs.info import EnvInfo
 from es_engine.rollouts.envs.registry import registered_id
 from es_engine.rollouts.inspection import inspect_env
 from es_engine.training.config.keys import dotted
-from es_engine.training.config.schema import Settings
+from es_engine.training.config.schema import Flat, Settings
 from es_engine.training.config.validate import validate
 from es_engine.training.init_policies import init_policies
 from es_engine.training.problem import env_factory_of
@@ -28,10 +27,10 @@ def prepare_sampling(
     env: Any, policy: Any, *, env_args: Any, wrappers: Any, agents: Any, network: Any, seed: int
 ) -> tuple[EnvFactory, EnvInfo, dict[str, Policy]]:
     """The arguments are those of `Sampler`. No preset applies, so what they leave out has its plain default."""
-    checked = validate(dotted({"wrappers": wrappers, "network": _as_dict("network", network), "seed": seed}))
+    written = dotted({"wrappers": wrappers, "network": _as_dict("network", network), "seed": seed})
     # These three are not checked as a run's are, because a sampler stores nothing and so can take any object.
     settings = replace(
-        checked,
+        validate(written),
         env=_env_name(env),
         env_args=_as_dict("env_args", env_args),
         agents=_as_dict("agents", agents) or _agents_of(policy),
@@ -43,7 +42,7 @@ def prepare_sampling(
     given = _by_policy_name(policy, list(env_info.policy_specs))
     if network and not any(isinstance(each, str) for each in given.values()):
         raise UsageError("network is for a policy that is given by name, such as mlp:64,64; an es.Policy keeps its own")
-    return env_factory, env_info, _policies(given, settings, env_factory, env_info)
+    return env_factory, env_info, _policies(given, written, env_factory, env_info)
 
 
 def _as_dict(name: str, given: Any) -> dict[str, Any]:
@@ -90,16 +89,14 @@ def _by_policy_name(given: Any, names: list[str]) -> dict[str, Any]:
     return {name: by_name[name] for name in names}
 
 
-def _policies(
-    given: dict[str, Any], settings: Settings, env_factory: EnvFactory, env_info: EnvInfo
-) -> dict[str, Policy]:
+def _policies(given: dict[str, Any], written: Flat, env_factory: EnvFactory, env_info: EnvInfo) -> dict[str, Policy]:
     """Build the policies that are given by the name of a network, and check the others."""
     built: dict[str, PolicySet] = {}  # by the name of the network
     policies = {}
     for name, policy in given.items():
         if isinstance(policy, str):
             if policy not in built:
-                built[policy] = init_policies(_with_network(settings, policy), env_factory, env_info)
+                built[policy] = init_policies(_settings_for(network_name(policy), written), env_factory, env_info)
             policies[name] = built[policy][name]
         elif isinstance(policy, Policy):
             env_info.policy_specs[name].check_fits(policy, "the environment", "the policy")
@@ -109,7 +106,11 @@ def _policies(
     return policies
 
 
-def _with_network(settings: Settings, written_name: str) -> Settings:
-    name = network_name(written_name)
-    needs_filter = name != CNN  # That network normalises its own layers.
-    return replace(settings, policy=name, filter=FilterSettings(enabled=needs_filter))
+def _settings_for(network: str, written: Flat) -> Settings:
+    """What the user wrote, over the defaults that a run has for this network."""
+    defaults: Flat = {"policy": network}
+    if network == CNN:
+        defaults |= {"filter.enabled": False, "network.activation": "relu"}
+    elif network.startswith(KERAS):
+        defaults |= {"filter.enabled": False}
+    return validate(defaults | written)
