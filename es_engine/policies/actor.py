@@ -75,8 +75,6 @@ class Actor:
         """Compute a lane's outputs from its inputs. Only for a network that the kernels cannot run."""
         self.lanes["outputs"][slot] = self._external_forwards[slot](self.lanes["inputs"][slot])
 
-    think = forward
-
     def reset_memory(self, slot: int) -> None:
         """Clear a lane's recurrent memory. Only for a network that the kernels cannot run."""
         self._external_forwards[slot].reset_memory()

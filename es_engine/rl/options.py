@@ -7,7 +7,8 @@ from annotated_types import Interval
 
 from es_engine import validation
 from es_engine.errors import UsageError
-from es_engine.policies.networks import Network, NetworkSettings, build_network, network_name
+from es_engine.policies.network_names import network_name
+from es_engine.policies.networks import Network, NetworkSettings, build_network
 from es_engine.rl.gradient_steps import NetworkAdam
 from es_engine.rl.networks import WeightShapes
 

@@ -12,9 +12,8 @@ from es_engine.rollouts.results import EpisodeResults
 from es_engine.rollouts.runners.base import EpisodeTable, Runner, RunnerSpec, episode_table
 from es_engine.rollouts.runners.choice import RUNNERS
 from es_engine.rollouts.worker import RolloutWorker
+from es_native.arrays import FLOAT32_BYTES
 from es_native.episodes import ROW
-
-_BYTES_PER_WEIGHT = 4  # float32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,21 +109,6 @@ def _candidates_per_chunk(runner: Runner) -> int:
     runner_spec = runner.runner_spec
     # The kernels also hold frozen weights, which training does not change.
     kernel_weights = sum(architecture.kernel_spec.size for architecture in runner_spec.architectures.values())
-    candidate_bytes = _BYTES_PER_WEIGHT * max(runner_spec.weight_count, kernel_weights)
+    candidate_bytes = FLOAT32_BYTES * max(runner_spec.weight_count, kernel_weights)
     groups = max(1, runner.chunk_bytes // (candidate_bytes * runner.width))
     return groups * runner.width
-
-
-def _accept_old_arguments(init):  # type: ignore[no-untyped-def]
-    """Until experiments/check.py makes its job with keywords."""
-
-    def accepting(self, *positional, share=None, **keywords):  # type: ignore[no-untyped-def]
-        keywords.update(zip(("runner", "plan", "repeats", "options", "seed", "purpose"), positional, strict=False))
-        if share is not None:
-            keywords["filter_fraction"] = share
-        init(self, **keywords)
-
-    return accepting
-
-
-RolloutJob.__init__ = _accept_old_arguments(RolloutJob.__init__)  # type: ignore[method-assign,no-untyped-call]

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 from es_native.randomness import fill_keys
 
 SEED_MASK = 2**31 - 1  # Every simulator accepts a seed of 31 bits.
-SEED_BITS = SEED_MASK
 
 
 class Purpose(enum.IntEnum):

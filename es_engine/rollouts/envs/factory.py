@@ -13,11 +13,8 @@ from es_engine.references import is_loadable, load_module, load_reference, searc
 from es_engine.rollouts.envs.arguments import call_with_arguments, check_arguments
 from es_engine.rollouts.envs.episode_function import EpisodeFunction, bind_arguments, is_episode_function
 from es_engine.rollouts.envs.interface import close_env
-from es_engine.rollouts.envs.properties import own_step_limit as own_step_limit
 from es_engine.rollouts.envs.registry import make_registered
 from es_engine.rollouts.envs.registry import registered_id as registered_id
-
-close = close_env
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError, unknown
 from es_engine.rollouts.envs import mujoco_library
-from es_engine.rollouts.envs.factory import EnvFactory, close, own_step_limit
+from es_engine.rollouts.envs.factory import EnvFactory
+from es_engine.rollouts.envs.interface import close_env
+from es_engine.rollouts.envs.properties import own_step_limit
 from es_engine.rollouts.inspection import inspect_env
 from es_engine.rollouts.simd.choice import Physics, announce_on_stderr, refusal, simd_fallback_reason
 from es_engine.rollouts.simd.task import SimdTask
@@ -53,7 +55,7 @@ def make_vec(
         if _uses_simd(env, single, physics):
             return SimdVectorEnv(single, count, mode)
     finally:
-        close(single)
+        close_env(single)
     return MujocoVectorEnv([env_factory.make] * count, autoreset_mode=mode)
 
 

@@ -16,6 +16,7 @@ from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
 from es_engine.policies.spaces import Space
+from es_engine.rollouts.settings import MOST_STEPS
 from es_engine.rollouts.tasks.base import CompiledTask
 from es_engine.rollouts.tasks.index_checks import with_checked_callees
 from es_native.episodes import Dynamics
@@ -70,7 +71,7 @@ class Task:
     state_size: Annotated[int, Interval(ge=1, le=10**8)]
     observation_space: Annotated[gymnasium.spaces.Box, _check_observation_space]
     action_space: Annotated[Space, _check_action_space]
-    max_steps: Annotated[int, Interval(ge=1, le=10**15)]
+    max_steps: Annotated[int, Interval(ge=1, le=MOST_STEPS)]
 
     def __post_init__(self) -> None:
         validation.check_fields(self)
