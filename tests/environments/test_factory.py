@@ -36,19 +36,45 @@ def test_a_wrong_argument_or_version_of_a_registered_environment_is_named(name, 
         EnvFactory(name, arguments).make()
 
 
-def test_a_keyword_that_a_factory_passes_on_is_a_usage_error():
-    factory = EnvFactory("own", {"gravity": 1}, factory=lambda **keywords: CartPoleEnv(**keywords))
+class SizedPole(CartPoleEnv):
+    """It has an argument of its own, and passes the others on."""
+
+    def __init__(self, size=1, **others):
+        self.cells = size + 1
+        super().__init__(**others)
+
+
+def make_from_dict(keywords):
+    return CartPoleEnv(**keywords)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        SizedPole,
+        lambda **keywords: CartPoleEnv(**keywords),
+        lambda **keywords: gymnasium.make("CartPole-v1", **keywords),
+        lambda **keywords: make_from_dict(keywords),
+    ],
+)
+def test_a_keyword_that_a_factory_passes_on_is_a_usage_error(make):
     with pytest.raises(es.UsageError, match=r"cannot call own: .*'gravity'"):
+        EnvFactory("own", {"gravity": 1}, factory=make).make()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [SizedPole, lambda **keywords: SizedPole(**keywords), lambda **keywords: keywords["size"] + 1],
+)
+def test_a_fault_inside_a_factory_keeps_its_type(make):
+    factory = EnvFactory("own", {"size": "large", "render_mode": None}, factory=make)
+    with pytest.raises(TypeError, match="can only concatenate"):
         factory.make()
 
 
-def test_a_fault_inside_a_factory_keeps_its_type():
-    def faulty(gravity):
-        return len(gravity)
-
-    factory = EnvFactory("own", {"gravity": 1}, factory=lambda **keywords: faulty(**keywords))
-    with pytest.raises(TypeError, match="has no len"):
-        factory.make()
+def test_a_registered_class_offers_only_its_named_arguments(register):
+    with pytest.raises(es.UsageError, match=r"did you mean 'size'\? \(choices: size, max_episode_steps\)"):
+        EnvFactory(register(SizedPole), {"sise": 2}).make()
 
 
 def test_a_registered_class_of_the_old_gym_is_named(register):

@@ -109,6 +109,19 @@ def test_an_environments_own_error_is_not_taken_for_the_old_interface(name, roll
     assert "ValueError: not enough values" in results.cause()
 
 
+def test_a_fault_in_the_users_own_adapter_is_not_taken_for_the_old_interface(roll_out, toy_envs):
+    class FaultyAdapter(gymnasium.Wrapper):
+        def step(self, action):
+            observation, reward, done, info = self.env.step(action)
+            return observation, reward + float("bonus"), done, False, info
+
+    def make():
+        return gymnasium.wrappers.TimeLimit(FaultyAdapter(toy_envs.FourValues()), 50)
+
+    with pytest.raises(es.EngineError, match="could not convert string to float: 'bonus'"):
+        roll_out(make, policy="linear")
+
+
 @pytest.mark.parametrize("name", ["FourValues", "BareReset", "SeedlessReset", "Ancient"])
 def test_the_adapter_gives_the_episodes_of_the_new_interface(name, roll_out, toy):
     expected = roll_out("CartPole-v1", policy="linear", compile=False, preset="none").results

@@ -1,12 +1,13 @@
 """Calling a user's factory or wrapper, with a clear error for an argument that it does not take."""
 
+import dis
 import inspect
-import traceback
 from collections.abc import Mapping
 from typing import Any
 
 from es_engine.errors import UsageError, unknown
 
+_CALL_WITH_UNPACKING = "CALL_FUNCTION_EX"  # Python's instruction for `function(*args, **kwargs)`
 _EPISODE_HINT = ". If it is an episode function, mark it with @es.episode(observation_space, action_space)"
 
 
@@ -16,7 +17,7 @@ def call_with_arguments(function: Any, name: str, keywords: Mapping[str, Any], *
     try:
         return function(*positional, **keywords)
     except TypeError as error:
-        if _arose_in_passing_on(error, keywords):
+        if keywords and _arose_in_passing_on(error):
             raise UsageError(f"cannot call {name}: {error}") from error
         raise
 
@@ -70,17 +71,17 @@ def _takes_any_keyword(signature: inspect.Signature) -> bool:
     return any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
 
 
-def _arose_in_passing_on(error: TypeError, keywords: Mapping[str, Any]) -> bool:
-    """Whether the error arose in a function that holds some of the keywords in its `**kwargs`.
+def _arose_in_passing_on(error: BaseException) -> bool:
+    """Whether the error arose at a call such as `Env(**kwargs)`, and not inside the function that it calls.
 
     Python raises the error for a wrong keyword in the caller, so this is how it looks when a factory passes a wrong
     keyword on. Any other `TypeError` is a fault in the user's code, and keeps its traceback.
     """
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if len(frames) == 1:  # The call itself failed, as it does for a function in C that has no signature.
-        return bool(keywords)
-    innermost = inspect.getargvalues(frames[-1])
-    if innermost.keywords is None:
-        return False
-    held = innermost.locals.get(innermost.keywords)
-    return isinstance(held, Mapping) and any(keyword in held for keyword in keywords)
+    while isinstance(error.__context__, TypeError):  # `gymnasium.make` catches the error and raises a copy.
+        error = error.__context__
+    innermost = error.__traceback__
+    assert innermost is not None
+    while innermost.tb_next is not None:
+        innermost = innermost.tb_next
+    operation = innermost.tb_frame.f_code.co_code[innermost.tb_lasti]
+    return dis.opname[operation] == _CALL_WITH_UNPACKING

@@ -44,6 +44,7 @@ def has_old_interface(env: Any) -> bool:
     """Whether the environment has the interface of Gym before 0.26. This resets it and takes one step.
 
     A wrapper of Gymnasium fails around such an environment. So where a call fails, the next layer inside is tried.
+    The search ends at a wrapper with the user's own `step` or `reset`, because that may be an adapter with a fault.
     """
     if has_env_per_slot(env):
         return _slot_has_old_interface(unwrapped(env))
@@ -51,6 +52,8 @@ def has_old_interface(env: Any) -> bool:
     for layer in layers:
         with contextlib.suppress(Exception):
             return _answers_in_old_form(layer)
+        if not _has_gymnasiums_methods(layer):
+            break
     return False
 
 
@@ -69,6 +72,12 @@ def _slot_has_old_interface(vector_env: Any) -> bool:
         return has_old_interface(slot)
     finally:
         close_env(slot)
+
+
+def _has_gymnasiums_methods(env: Any) -> bool:
+    methods = [getattr(env, name, None) for name in ("reset", "step")]
+    modules = [getattr(method, "__module__", None) or "" for method in methods]
+    return all(module.startswith("gymnasium.") for module in modules)
 
 
 def _answers_in_old_form(env: Any) -> bool:

@@ -114,5 +114,6 @@ def _check_creator(name: str, spec: EnvSpec, arguments: dict[str, Any]) -> None:
         return
     unknown_keywords = [keyword for keyword in arguments if keyword not in accepted | _KEYWORDS_OF_MAKE]
     if unknown_keywords:
-        choices = [parameter for parameter in inspect.signature(creator).parameters if parameter != "kwargs"]
+        parameters = inspect.signature(creator).parameters.values()
+        choices = [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
         raise unknown(f"argument of {name}", unknown_keywords[0], [*choices, "max_episode_steps"])
