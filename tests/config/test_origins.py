@@ -139,9 +139,25 @@ def test_a_stop_that_replaces_the_files_is_printed_and_stored(capsys):
 
 def test_a_stop_that_replaces_a_stored_one_is_noted_once():
     es.train(timesteps=10, **SMALL)
-    for target, source in {"run": "file", None: "flag"}.items():
+    for target in ("run", None):
         prepared = prepare(read_request(target, {"generations": 5, "out": "run"}))
-        assert prepared.notes == [f"generations = 5: replaces timesteps = 10 ({source})"]
+        assert prepared.notes == ["generations = 5: replaces timesteps = 10 (flag)"]
+
+
+@pytest.mark.parametrize("target", ["run", "Pendulum-v1"])
+def test_a_resume_says_which_stops_of_the_preset_it_replaces(target):
+    es.train("Pendulum-v1", callbacks=[es.Run.stop], **SMALL)
+    prepared = prepare(read_request(target, {"timesteps": 35_000_000, "out": "run"}))
+    assert prepared.notes == []
+    assert str(prepared.origins["timesteps"]) == "flag: replaces target_return = -155.0 (preset)"
+
+
+def test_only_the_stop_that_was_edited_in_config_toml_comes_from_the_file():
+    es.train("Pendulum-v1", callbacks=[es.Run.stop], **SMALL)
+    config = Path("run/config.toml")
+    config.write_text(config.read_text().replace("timesteps = 35000000", "timesteps = 70000000"))
+    es.train("run", callbacks=[es.Run.stop], quiet=True)
+    assert (comments()["timesteps"], comments()["target_return"]) == ("file", "preset")
 
 
 def test_scaling_the_files_top_is_noted():

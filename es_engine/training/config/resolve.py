@@ -57,8 +57,8 @@ def resolve_stored(request: Request, checkpoint: Tree, folder: Path) -> Resolved
     Refuses a request that would change the weights. `folder` is for the message.
     """
     folders = tuple(dict.fromkeys([*checkpoint["folders"], *request.folders]))
-    request = dataclasses.replace(request, folders=folders)
     stored = stored_layer(checkpoint)
+    request = dataclasses.replace(request, file=_with_stored_stop_origins(request.file, stored), folders=folders)
     given = _without_auto_physics(merge(request))
     algorithm = requested_algorithm(request, (stored | given)["algorithm"])
 
@@ -69,8 +69,7 @@ def resolve_stored(request: Request, checkpoint: Tree, folder: Path) -> Resolved
     _refuse_changes(given.without(MUTABLE_ON_RESUME), wanted, stored, raw_options, folder)
 
     updates = wanted.only(MUTABLE_ON_RESUME)
-    unchanged = [key for key in updates if updates[key] == stored.get(key) and not updates.origin(key).note]
-    layer = stored.without(STOPS) | updates | stored.only(unchanged)
+    layer = stored.without(STOPS) | updates | stored.only(_unchanged_keys(updates, stored))
     return _validated(layer, algorithm, folders)
 
 
@@ -120,6 +119,20 @@ def _validated(layer: ConfigLayer, algorithm: Algorithm, folders: tuple[str, ...
     known_origins = layer.origins
     origins = {key: known_origins.get(key, DEFAULT) for key in settings.flat()}
     return Resolved(settings, origins, algorithm, folders)
+
+
+def _with_stored_stop_origins(file: ConfigLayer, stored: ConfigLayer) -> ConfigLayer:
+    """A run's own config.toml repeats its stops. A preset's stop must not pass for one that the user wrote there."""
+    repeated = [key for key in file.only(STOPS) if file[key] == stored.get(key)]
+    return file | stored.only(repeated)
+
+
+def _unchanged_keys(updates: ConfigLayer, stored: ConfigLayer) -> list[str]:
+    """The keys that keep their stored origins. The stops count as one value, because any of them replaces all."""
+    unchanged = [key for key in updates if updates[key] == stored.get(key) and not updates.origin(key).note]
+    if updates.only(STOPS) == stored.only(STOPS):
+        return unchanged
+    return [key for key in unchanged if key not in STOPS]
 
 
 def _without_auto_physics(given: ConfigLayer) -> ConfigLayer:
