@@ -33,6 +33,8 @@ def check_run(pool: Pool, request: Request) -> Iterator[Finding]:
     yield from _policies(prepared.problem, prepared.settings)
     for label, text in prepared.problem.summary():
         yield Finding(label, text)
+    for note in prepared.notes:
+        yield Finding("note", note)
     yield from check_episodes(pool, prepared.problem, prepared.settings.seed)
 
 
@@ -61,9 +63,9 @@ def _kernel_cache() -> Finding:
 
 def _task(problem: Problem, settings: Settings) -> Finding:
     text = f"{settings.env}, up to {problem.limit:,} steps an episode"
-    if problem.env_info.step_limit or settings.rollout.max_steps:
-        return Finding("task", text)
-    return Finding("task", f"{text}: the default, as it states no limit; set rollout.max_steps", "warning")
+    if problem.has_default_limit:
+        return Finding("task", f"{text}: the default, as it states no limit; set rollout.max_steps", "warning")
+    return Finding("task", text)
 
 
 def _policies(problem: Problem, settings: Settings) -> Iterator[Finding]:

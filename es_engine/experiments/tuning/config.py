@@ -28,8 +28,6 @@ JOURNAL_FILE = "journal.jsonl"
 BEST_FILE = "best.toml"
 PLOT_FILE = "study.png"
 TRIALS_FOLDER = "trials"
-DESIGN_FILE = STUDY_FILE
-PICTURE_FILE = PLOT_FILE
 
 MAX_TRIALS = 10_000
 MAX_SEEDS = 1000

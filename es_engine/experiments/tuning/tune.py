@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from es_engine.cluster import Pool, current_launch, open_master_pool, open_pool
+from es_engine.cluster import Pool, configure_logging, current_launch, open_master_pool, open_pool
 from es_engine.errors import require
 from es_engine.search.stopping import StopRequests, pass_on_signal
 
@@ -31,6 +31,9 @@ def tune(
     `env` and the settings are as for `train`. `space` is a TOML file, or a dict of the same form.
     Under `mpirun`, every rank calls this and gets the study. Signals act as they do on `train`.
     """
+    log_level = settings.pop("log_level", None)
+    if log_level is not None:
+        configure_logging(log_level)
     keywords = settings | {"space": space, "trials": trials, "seeds": seeds, "finalists": finalists, "prune": prune}
     with StopRequests() as stop_requests:
         study = execute(env, keywords, stop_requests, comm)

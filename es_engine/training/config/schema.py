@@ -131,9 +131,3 @@ def _annotations_by_key() -> Flat:
 
 TYPES = _annotations_by_key()
 """The annotation of each setting outside the open tables, by dotted key."""
-
-
-def validate(flat: Flat) -> Settings:
-    from es_engine.training.config.validate import validate
-
-    return validate(flat)
