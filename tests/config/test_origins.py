@@ -13,7 +13,7 @@ import es_engine as es
 from es_engine.experiments.tuning.config import study_config
 from es_engine.training.config.files import commented_toml_text, read_toml, toml_text
 from es_engine.training.config.parse import read_request
-from es_engine.training.config.resolve import resolve_new
+from es_engine.training.config.resolve import resolve_new, stored_layer
 from es_engine.training.preparation import prepare
 
 SMALL = {"population": 4, "eval_episodes": 1, "out": "run", "quiet": True}
@@ -98,6 +98,11 @@ def test_a_run_of_the_release_has_no_origins(repository):
     origins = prepared.origin_texts(prepared.settings)
     assert origins.pop("generations") == "flag"
     assert set(origins.values()) == {"checkpoint"}
+
+
+def test_a_setting_that_is_newer_than_the_checkpoint_has_its_default():
+    origins = stored_layer({"settings": {"env": "CartPole-v1", "rollout": {"episodes": 2}}}).origins
+    assert (str(origins["rollout.episodes"]), str(origins["rollout.combine"])) == ("checkpoint", "default")
 
 
 def test_a_warm_start_is_an_origin_and_leaves_the_request_alone(repository):

@@ -24,7 +24,9 @@ def code_spans(text):
 
 def test_the_settings_are_those_of_the_schema(manual):
     expected = [*TYPES, *(f"{table}.*" for table in OPEN_TABLES)]
-    assert sorted(manual["configuration.md"].names("Setting")) == sorted(expected)
+    documented = manual["configuration.md"].names("Setting")
+    assert set(documented) == set(expected)
+    assert len(documented) == len(expected)
 
 
 def test_the_example_of_origins_is_real(manual):

@@ -75,8 +75,10 @@ def resolve_stored(request: Request, checkpoint: Tree, folder: Path) -> Resolved
 
 def stored_layer(checkpoint: Tree) -> ConfigLayer:
     """The settings of a checkpoint, with their origins as far as it has them."""
-    values = validate(flatten(checkpoint["settings"])).flat()
-    origins = dict.fromkeys(values, CHECKPOINT)
+    stored = flatten(checkpoint["settings"])
+    values = validate(stored).flat()
+    origins = dict.fromkeys(values, DEFAULT)  # for a setting that is newer than the checkpoint
+    origins |= dict.fromkeys(stored, CHECKPOINT)
     origins |= {key: Origin.from_text(text) for key, text in checkpoint.get(ORIGINS_KEY, {}).items()}
     return ConfigLayer(values, origins)
 
