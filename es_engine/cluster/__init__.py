@@ -5,7 +5,7 @@ the other side. Workers are child processes (children.py) or the ranks of an MPI
 """
 
 from es_engine.cluster.factory import open_master_pool, open_pool
-from es_engine.cluster.failures import LostItemError, RankError, portable_error
+from es_engine.cluster.failures import LostItemError, RankError, naming_lost_item, portable_error
 from es_engine.cluster.interrupts import Interrupt, InterruptScope
 from es_engine.cluster.local import LocalPool
 from es_engine.cluster.logs import LOG_LEVELS, configure_logging
@@ -41,6 +41,7 @@ __all__ = [
     "handle_signals",
     "launcher_rank",
     "limit_threads",
+    "naming_lost_item",
     "one_thread",
     "one_thread_variables",
     "open_master_pool",

@@ -8,7 +8,7 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, NoReturn
 
-from es_engine.cluster.logs import configure_logging
+from es_engine.cluster.logs import configure_logging, label_log
 from es_engine.cluster.memory import NodeMemory
 from es_engine.cluster.mpi.launchers import set_child_rank
 from es_engine.cluster.pool import WorkFunction, call_hook
@@ -108,6 +108,8 @@ def forked_main(connection: Connection, master_pid: int, memory: NodeMemory, wor
 
 
 def _serve(master: SocketToMaster, own_work: WorkFunction | None) -> None:
+    if master.rank == ISOLATED_RANK:
+        label_log("isolated worker")
     worker = Worker(master, own_work)
     worker.serve(Ready(0))
     worker.leave()

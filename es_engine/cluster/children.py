@@ -21,6 +21,7 @@ from es_engine.cluster.pool import WorkFunction
 from es_engine.cluster.processes import ForkedProcess, fork
 from es_engine.cluster.protocol import Gone, Left, Message
 from es_engine.cluster.threads import one_thread_variables
+from es_engine.cluster.transport import worker_name
 from es_engine.cluster.wakeup import Wakeup
 
 _log = logging.getLogger(__name__)
@@ -80,7 +81,7 @@ class ChildProcess:
         with suppress(OSError):
             os.killpg(self._process.pid, signal.SIGKILL)
         status = self._process.wait()
-        _log.info("the child of rank %d, process %d, has ended with status %d", self.rank, self._process.pid, status)
+        _log.info("%s, process %d, has ended with status %d", worker_name(self.rank), self._process.pid, status)
         self._outbox.put(None)
         self.hang_up()
         self._reader.join()
@@ -126,7 +127,7 @@ class ChildProcesses:
             else:
                 self._children[rank] = self._start_fork(rank, self.work_to_inherit)
         except OSError as error:
-            _log.error("the child of rank %d could not be started: %s", rank, error)
+            _log.error("%s could not be started: %s", worker_name(rank), error)
             self._failed_ranks.append(rank)
 
     def send(self, rank: int, message: Message) -> None:
@@ -174,7 +175,7 @@ class ChildProcesses:
                 env=self._environment,
                 start_new_session=True,  # Ctrl-C is for the master alone.
             )
-        _log.info("started the child of rank %d as process %d", rank, process.pid)
+        _log.info("started %s as process %d", worker_name(rank), process.pid)
         child = ChildProcess(rank, process, ours, self._deliver)
         child.send(ChildArguments(rank, os.getpid(), self._memory.descriptors, configured_level()))
         return child
@@ -187,7 +188,7 @@ class ChildProcesses:
             if pid == 0:
                 ours.close()
                 forked_main(theirs, master_pid, self._memory, work)
-        _log.info("forked the child of rank %d as process %d", rank, pid)
+        _log.info("forked %s as process %d", worker_name(rank), pid)
         return ChildProcess(rank, ForkedProcess(pid), ours, self._deliver)
 
     def _deliver(self, child: ChildProcess, message: Message) -> None:

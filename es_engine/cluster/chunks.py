@@ -183,7 +183,7 @@ class MapRun:
         if chunk.parent is None:
             self.copy(chunk, suspect=True)
         else:
-            self._lose(chunk, "was run again in a process of its own, and killed it")
+            self._lose(chunk, "crashed its process, and did so again when it was run alone")
 
     def end(self, error: BaseException | None = None) -> None:
         """End the map. A second call does nothing."""
@@ -207,7 +207,7 @@ class MapRun:
         if isolation is not None and isolation.on_lost is not None:
             self._record(chunk, LostItem(chunk.start))
         else:
-            self.end(LostItemError(f"item {chunk.start} {cause}", chunk.start))
+            self.end(LostItemError(chunk.start, f"item {chunk.start}", cause))
 
     def _record(self, chunk: Chunk, value: Any) -> None:
         self._results[chunk.start] = value

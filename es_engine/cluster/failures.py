@@ -1,7 +1,9 @@
 """What a map raises when an item goes wrong, on whichever rank."""
 
+import contextlib
 import sys
 import traceback
+from collections.abc import Callable, Iterator
 from types import TracebackType
 
 from es_engine.errors import EngineError, UsageError
@@ -14,12 +16,24 @@ class RankError(EngineError):
 class LostItemError(EngineError):
     """An item killed the ranks that ran it, or overran its time limit."""
 
-    def __init__(self, message: str, index: int) -> None:
-        super().__init__(message)
+    def __init__(self, index: int, name: str, cause: str) -> None:
+        super().__init__(index, name, cause)
         self.index = index
+        self.name = name
+        self.cause = cause
 
-    def __reduce__(self) -> tuple[type["LostItemError"], tuple[str, int]]:
-        return type(self), (str(self), self.index)
+    def __str__(self) -> str:
+        return f"{self.name} {self.cause}"
+
+
+@contextlib.contextmanager
+def naming_lost_item(name_of: Callable[[int], str], advice: str = "") -> Iterator[None]:
+    """The pool knows an item only by its index. Around a map, this has `LostItemError` name it in the user's words."""
+    try:
+        yield
+    except LostItemError as error:
+        cause = f"{error.cause}. {advice}" if advice else error.cause
+        raise LostItemError(error.index, name_of(error.index), cause) from None
 
 
 def portable_error(error: BaseException, rank: int) -> UsageError | RankError:

@@ -21,13 +21,18 @@ def configure_logging(level: str) -> None:
     """
     if not isinstance(level, str) or level.lower() not in LOG_LEVELS:
         raise unknown("log level", level, LOG_LEVELS)
-    origin = {"host": socket.gethostname(), "rank": launcher_rank()}
-    layout = "%(asctime)s %(host)s rank %(rank)s %(levelname)s %(name)s: %(message)s"
-    _handler.setFormatter(logging.Formatter(layout, defaults=origin))
+    label_log(f"rank {launcher_rank()}")
     _handler.stream = sys.stderr
     _root.addHandler(_handler)
     _root.setLevel(level.upper())
     _root.propagate = False  # A handler on the root logger would print each line a second time.
+
+
+def label_log(process: str) -> None:
+    """Set what each line of the log calls this process."""
+    origin = {"host": socket.gethostname(), "label": process}
+    layout = "%(asctime)s %(host)s %(label)s %(levelname)s %(name)s: %(message)s"
+    _handler.setFormatter(logging.Formatter(layout, defaults=origin))
 
 
 def configured_level() -> str | None:

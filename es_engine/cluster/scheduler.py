@@ -34,7 +34,7 @@ from es_engine.errors import UsageError
 
 _log = logging.getLogger(__name__)
 
-MOST_FAILED_STARTS = 3  # A child that dies this often in a row without a chunk is not started again.
+MOST_FAILED_STARTS = 3  # A child is given up after so many deaths without a chunk, and no answer in between.
 _SILENT_SECONDS = 3.0  # three missed heartbeats
 _CHECK_SECONDS = 0.1  # between two checks of all time-outs
 _KILL_GRACE_SECONDS = 1.0  # for a child to interrupt an item that has passed its time limit
@@ -243,7 +243,7 @@ class ChunkScheduler:
             self._dispatcher.serve_isolated_worker(run, now)
         elif worker.failed_starts >= MOST_FAILED_STARTS:
             worker.failed_starts = 0
-            message = f"a child process of rank 0 died {MOST_FAILED_STARTS} times before it could run an item"
+            message = f"the isolated worker died {MOST_FAILED_STARTS} times before it could run an item"
             self.fail(RankError(message), final=False)
         elif not self._master_is_busy():  # A fork must not copy the work function in the middle of a call.
             self._start(worker, now)

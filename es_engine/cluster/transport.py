@@ -81,6 +81,11 @@ class SingleMachine(Transport):
         self.wakeup.close()
 
 
+def worker_name(rank: int) -> str:
+    """What the log calls a worker."""
+    return "the isolated worker" if rank == ISOLATED_RANK else f"rank {rank}"
+
+
 def usable_cores() -> set[int]:
     """The cores on which this process may run."""
     if hasattr(os, "sched_getaffinity"):

@@ -16,7 +16,7 @@ from enum import StrEnum, auto
 
 from es_engine.cluster.chunks import Chunk
 from es_engine.cluster.protocol import NO_SETUP, WorkerSetup
-from es_engine.cluster.transport import ISOLATED_RANK, Placement
+from es_engine.cluster.transport import ISOLATED_RANK, Placement, worker_name
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +35,10 @@ class WorkerState(StrEnum):
     LATE = auto()  # It is alive, but its chunks take too long.
     SILENT = auto()  # Its heartbeats have stopped.
     DEAD = auto()
+
+    def __str__(self) -> str:
+        """The log writes a state as the manual does."""
+        return self.name
 
 
 WORKING = (WorkerState.BUSY, WorkerState.FULL, WorkerState.DRAINING, WorkerState.LATE)
@@ -60,7 +64,7 @@ class WorkerRecord:
     failed_starts: int = 0  # its deaths without a chunk, since its last answer
 
     def __str__(self) -> str:
-        return "the isolated worker" if self.rank == ISOLATED_RANK else f"rank {self.rank}"
+        return worker_name(self.rank)
 
 
 class WorkerTable:
@@ -141,5 +145,5 @@ class WorkerTable:
         return self.count_ready() > 0 or any(self._groups[state] for state in _READY_SOON)
 
     def summary(self) -> str:
-        """Such as "998 idle, 1 late, 1 dead"."""
+        """Such as "998 IDLE, 1 LATE, 1 DEAD"."""
         return ", ".join(f"{len(group)} {state}" for state, group in self._groups.items() if group) or "none"

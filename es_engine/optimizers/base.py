@@ -43,6 +43,7 @@ class Optimizer(Stateful, ABC):
     """Ask for candidates, evaluate them, and tell their fitness.
 
     An algorithm implements `sample` and `update`, moves `centre`, and lists its other changing attributes in `saved`.
+    A built-in one declares `stored` instead, which also fixes each attribute's key in the file: see `Stateful`.
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {}  # the options of es-train where no preset applies

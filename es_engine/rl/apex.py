@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from es_engine.cluster import Pool, one_thread
+from es_engine.cluster import Pool, naming_lost_item, one_thread
 from es_engine.policies.filter import ObservationFilter
 from es_engine.rl.actor_critic import NETWORKS_FOR_TD_ERRORS, ActorCritic
 from es_engine.rl.ddpg import DDPGOptions, NoiseKind
@@ -148,7 +148,8 @@ class ApexDDPG(OffPolicyLearner[ApexOptions, OffPolicyState]):
 
     def _collect_actor(self, actor: int) -> SampleResult:
         """Wait for the actor's result. It is then idle until the next generation."""
-        (chunk,) = self._running[actor].future.result()
+        with naming_lost_item(lambda _: f"an episode of actor {actor}"):
+            (chunk,) = self._running[actor].future.result()
         del self._running[actor]  # only now, so that `close` can cancel it if a stop interrupts the wait
         result: SampleResult = chunk[0]
         return result

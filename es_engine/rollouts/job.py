@@ -1,19 +1,22 @@
 """The job that scores candidates: it runs whole episodes, and keeps no transitions."""
 
+import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from es_engine.cluster import Pool
+from es_engine.cluster import Pool, naming_lost_item
 from es_engine.rollouts.episode_job import EpisodeJob
 from es_engine.rollouts.results import EpisodeResults
 from es_engine.rollouts.runners.base import EpisodeTable, Runner, RunnerSpec, episode_table
 from es_engine.rollouts.runners.choice import RUNNERS
 from es_engine.rollouts.worker import RolloutWorker
 from es_native.arrays import FLOAT32_BYTES
-from es_native.episodes import ROW
+from es_native.episodes import ROW, SEED
+
+_ADVICE_ON_LOST_EPISODE = 'With rollout.on_error = "fail", a run goes on without such an episode'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +36,14 @@ class RolloutJob(EpisodeJob[EpisodeResults]):
         """Run all episodes. The pool must have a `RolloutWorker` for this `runner_spec`."""
         runner_class = RUNNERS[self.runner]
         blocks = math.ceil((self._episode_count - self.first) / runner_class.block(runner_spec))
-        parts = pool.map(
-            self,
-            blocks,
-            grain=runner_class.grain(blocks, pool.working_ranks()),
-            kind=(self.runner, self.purpose),
-            isolation=self.isolation(runner_spec),
-        )
+        with naming_lost_item(functools.partial(self._item_name, runner_spec), _ADVICE_ON_LOST_EPISODE):
+            parts = pool.map(
+                self,
+                blocks,
+                grain=runner_class.grain(blocks, pool.working_ranks()),
+                kind=(self.runner, self.purpose),
+                isolation=self.isolation(runner_spec),
+            )
         return EpisodeResults.join(parts)
 
     def run(self, worker: RolloutWorker, start: int, stop: int) -> EpisodeResults:
@@ -58,6 +62,11 @@ class RolloutJob(EpisodeJob[EpisodeResults]):
 
     def _lost_item(self, runner_spec: RunnerSpec, item: int) -> EpisodeResults:
         return self._lost_episodes(len(self._episode_ids(runner_spec, item, item + 1)))
+
+    def _item_name(self, runner_spec: RunnerSpec, item: int) -> str:
+        episodes = self._table(self._episode_ids(runner_spec, item, item + 1))
+        seeds = dict.fromkeys(episodes[:, SEED].tolist())
+        return f"an episode with seed {' or '.join(map(str, seeds))}"
 
     @property
     def _episode_count(self) -> int:

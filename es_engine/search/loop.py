@@ -69,7 +69,8 @@ class SearchLoop(ABC):
         self._changed_since_save = False  # by the user's code, within the saved generation
         self._can_save = True  # false from the start of an update until its line of metrics is complete
         self._earlier_seconds = state.latest.get("wall_time", 0.0)  # before this resume
-        self._most_ranks_lost = 0
+        self._reported_lost = 0
+        self._reported_replaced = 0
 
     def run(self) -> None:
         """Run until the search is finished or stopped. After an error, save what can be saved and raise it."""
@@ -212,10 +213,15 @@ class SearchLoop(ABC):
 
     def _warn_of_lost_ranks(self) -> None:
         usage = self._pool.usage()
-        lost = min(usage.ranks_lost + usage.ranks_replaced, self._pool.size - 1)
-        if lost > self._most_ranks_lost:
-            self._most_ranks_lost = lost
+        lost = usage.ranks_lost
+        if lost > self._reported_lost:
+            self._reported_lost = lost
             message = f"{lost} of {self._pool.size} ranks died or fell silent; the others take over their work"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        replaced = usage.ranks_replaced
+        if replaced >= max(1, 2 * self._reported_replaced):  # There may be thousands, so wait until they double.
+            self._reported_replaced = replaced
+            message = f"a worker died and was replaced ({replaced} so far); its work is run again"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def _notify(self, event: str) -> None:

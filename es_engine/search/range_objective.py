@@ -9,12 +9,14 @@ from typing import Any, Literal
 import numpy as np
 
 from es_engine.arrays import Array
-from es_engine.cluster import Isolation, Pool
+from es_engine.cluster import Isolation, Pool, naming_lost_item
 from es_engine.errors import UsageError
 from es_engine.optimizers import Plan
 from es_engine.search.objective import Objective, Results
 from es_engine.search.time_limit import GRACE_SECONDS, time_limit
 from es_engine.search.trainer import Metrics
+
+_ADVICE_ON_LOST_CALL = 'With on_error="fail", such a call counts as NaN'
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class RangeObjective(Objective):
             return Results(self.values(plan, 0, len(plan)))
         blocks = math.ceil(len(plan) / self._block)
         job = _ValuesJob(plan, self._block)
-        parts: list[_RangeValues] = pool.map(job, blocks, isolation=self._isolation(job))
+        with naming_lost_item(job.item_name, _ADVICE_ON_LOST_CALL):
+            parts: list[_RangeValues] = pool.map(job, blocks, isolation=self._isolation(job))
         self._warn_of_first_failure(parts)
         return Results(np.concatenate([part.values for part in parts]))
 
@@ -116,6 +119,11 @@ class _ValuesJob:
 
     def lost(self, item: int) -> _RangeValues:
         return self._failed(item, "it crashed or hung the process that ran it")
+
+    def item_name(self, item: int) -> str:
+        candidates = self.plan.rows(*self._candidates(item, item + 1))
+        shown = candidates[0] if len(candidates) == 1 else candidates
+        return f"the call for x = {np.array2string(shown, separator=', ', floatmode='unique', threshold=20)}"
 
     def _run_guarded(self, objective: RangeObjective, item: int) -> _RangeValues:
         try:

@@ -177,7 +177,7 @@ def test_the_log_reaches_the_children_and_follows_a_chunk(start):
     job = start("logged", how="workers", ranks=2)
     assert job.finish() == 0
     lines = [
-        r"rank 0 DEBUG \S+ rank 1: preparing -> idle",
+        r"rank 0 DEBUG \S+ rank 1: PREPARING -> IDLE",
         r"rank 0 DEBUG \S+ rank 1 is given chunk 0:1 of map 1",
         r"rank 1 DEBUG \S+ running items 0:1",
         r"rank 0 INFO \S+ the pool has closed",

@@ -439,7 +439,7 @@ def test_suspending_the_whole_job_makes_no_worker_silent():
     scheduler = ready_scheduler(2)
     submit(scheduler, 1)
     scheduler.advance(1000.0)
-    assert scheduler.workers.summary() == "1 idle, 1 busy"
+    assert scheduler.workers.summary() == "1 IDLE, 1 BUSY"
 
 
 def test_suspending_the_whole_job_kills_no_child():
@@ -454,7 +454,7 @@ def test_a_worker_past_a_time_limit_is_late():
     scheduler = ready_scheduler(1)
     submit(scheduler, 2, isolation=Isolation(LostItem, timeout=2.0))
     scheduler.receive(1, Expired(), 2.1)
-    assert scheduler.workers.summary() == "1 late"
+    assert scheduler.workers.summary() == "1 LATE"
 
 
 def test_a_chunk_that_its_worker_gives_up_is_retried_with_its_job():
@@ -471,7 +471,7 @@ def test_a_message_that_arrives_after_a_death_is_ignored():
     submit(scheduler, 1)
     scheduler.receive(1, Gone(1), 0.1)
     scheduler.receive(1, Answer(0.1, pickle.dumps(None)), 0.1)
-    assert scheduler.workers.summary() == "1 dead"
+    assert scheduler.workers.summary() == "1 DEAD"
 
 
 def test_the_isolated_worker_is_killed_if_its_map_is_cancelled():
@@ -527,4 +527,4 @@ def test_a_long_map_logs_what_it_waits_for(caplog):
         scheduler.advance(now)
     (line,) = [message for message in caplog.messages if "waiting for" in message]
     assert "map 1 has run for 10 s: 1 of 1000 items are unanswered" in line
-    assert "rank 1 (late, chunk 999:1000 of map 1, for 10 s, last heard 0 s ago)" in line
+    assert "rank 1 (LATE, chunk 999:1000 of map 1, for 10 s, last heard 0 s ago)" in line

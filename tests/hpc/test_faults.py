@@ -25,7 +25,9 @@ def test_a_lost_or_slow_worker_changes_nothing(runs, tmp_path, how, trouble, nod
     job = runs.start(trouble=trouble, how=how, ranks=2 * nodes, nodes=nodes)
     assert job.finish(90) == 0, job.output
     assert (tmp_path / "struck").exists()
-    assert job.output.count("ranks died or fell silent") == (0 if trouble == "slow" else 1)
+    is_replaced = (how, trouble) == ("workers", "SIGKILL")
+    assert job.output.count("a worker died and was replaced (1 so far)") == (1 if is_replaced else 0)
+    assert job.output.count("ranks died or fell silent") == (0 if is_replaced or trouble == "slow" else 1)
     runs.assert_undisturbed()
 
 
@@ -53,6 +55,17 @@ def test_a_poisonous_episode_fails_and_the_run_goes_on(runs, trouble, timeout):
     job = runs.start(*flags, trouble=trouble, how="workers", generations=12)
     assert job.finish(180) == 0, job.output
     assert 0 < sum(line["failed_episodes"] for line in runs.lines()) < 10
+
+
+@slow
+def test_an_episode_that_ends_the_run_by_a_crash_is_named_by_its_seed(runs):
+    flags = ["--set", "rollout.timeout=60", "--log-level", "info"]
+    job = runs.start(*flags, trouble="poison", how="workers", generations=12)
+    assert job.finish(90) == 1, job.output
+    named = re.search(r"error: an episode with seed (\d+) crashed .* With rollout.on_error", job.output)
+    assert int(named[1]) % 50 == 7
+    assert re.search(r" rank 0 INFO \S+ (started|forked) the isolated worker as process", job.output)
+    assert re.search(r" isolated worker INFO \S+ serving the master", job.output)
 
 
 @slow

@@ -1,6 +1,8 @@
 """What `minimize` has from the loop that it shares with `train`: the run folder, stops, the lock and isolation."""
 
+import ast
 import os
+import re
 import signal
 import sys
 import threading
@@ -253,6 +255,13 @@ def test_a_failed_call_counts_as_nan_if_asked(cause, workers):
     assert any(cause in str(warning.message) for warning in caught)
     assert_equal(result, minimize(faulty(lambda: np.nan)))
     assert [line["failed_evaluations"] for line in es.load_metrics("run")] == [1] + [0] * 9
+
+
+def test_a_call_that_ends_the_search_by_a_crash_is_named_by_its_exact_candidate():
+    with pytest.raises(es.EngineError, match=r'crashed its process.* With on_error="fail"') as caught:
+        minimize(faulty(FAULTS["crashed"]), timeout=60)
+    named = re.search(r"the call for x = (\[.*\])", str(caught.value), re.DOTALL)
+    assert ast.literal_eval(named[1]) == es.CMAES(np.zeros(4), population=8).ask()[5].tolist()
 
 
 def test_a_failed_batch_fails_as_a_whole():

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from es_engine.cluster import Pool
+from es_engine.cluster import Pool, naming_lost_item
 from es_engine.errors import EngineError, UsageError
 from es_engine.rl.sampling.batch import Batch
 from es_engine.rl.sampling.exploration import Exploration
@@ -102,7 +102,8 @@ class SamplingJob(EpisodeJob[list[SampleResult]]):
         """A result for each environment. The pool must have a `RolloutWorker` for this `runner_spec`."""
         job = replace(self, log_actions=self.pauses and pool.size > 1)
         # A pinned map gives a worker the same environments each time, so that it need not replay their episodes.
-        parts = pool.map(job, len(self._env_indices), pinned=self.pauses, isolation=self.isolation(runner_spec))
+        with naming_lost_item(lambda item: f"an episode of environment {self._env_indices[item]}"):
+            parts = pool.map(job, len(self._env_indices), pinned=self.pauses, isolation=self.isolation(runner_spec))
         return [result for part in parts for result in part]
 
     def submit(self, pool: Pool, runner_spec: RunnerSpec) -> Future[list[list[SampleResult]]]:
