@@ -71,10 +71,27 @@ def test_an_apex_run_resumes():
     assert run.metrics[3]["replay_size"] >= stored[-1]["replay_size"]
 
 
-def test_the_command_resumes_a_run(cli):
+@pytest.mark.parametrize(
+    ("name", "ranks", "flags"),
+    [
+        ("openai", None, []),
+        pytest.param("shaped", 3, [], marks=pytest.mark.slow),
+        pytest.param("ppo", None, ["--workers", 2], marks=pytest.mark.slow),
+    ],
+)
+def test_the_command_resumes_a_run(cli, name, ranks, flags):
+    folder = copy_of(name)
+    cli("es-train", folder, "--quiet", *flags, ranks=ranks)
+    assert_holds(cases.folder_facts(folder)["centre"], RUNS[name]["resumed"]["centre"], FLOAT32)
+
+
+def test_a_run_resumes_from_its_previous_checkpoint():
     folder = copy_of("openai")
-    cli("es-train", folder, "--quiet")
-    assert_holds(cases.folder_facts(folder)["centre"], RUNS["openai"]["resumed"]["centre"], FLOAT32)
+    shutil.move(folder / "checkpoint.h5", folder / "checkpoint.previous.h5")
+    (folder / "checkpoint.h5").write_bytes(b"damaged")
+    with pytest.warns(RuntimeWarning, match="from the checkpoint before it"):
+        run = es.train(folder, quiet=True)
+    assert_holds(cases.resumed_facts(run, 3), RUNS["openai"]["resumed"], FLOAT32)
 
 
 @each_run()
