@@ -11,10 +11,7 @@ from annotated_types import Interval
 from numpy.typing import NDArray
 
 from es_engine.errors import UsageError
-from es_engine.policies.network_names import CNN as CNN
-from es_engine.policies.network_names import KERAS as KERAS
 from es_engine.policies.network_names import kind_and_widths
-from es_engine.policies.network_names import network_name as network_name
 from es_native.layers import GRU, LSTM, Dense, Layer
 
 LARGEST_NETWORK = 100_000_000  # parameters

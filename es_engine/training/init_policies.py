@@ -9,7 +9,8 @@ from es_engine.errors import UsageError
 from es_engine.policies.actions import ActionCodec
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.keras.conversion import keras_network
-from es_engine.policies.networks import CNN, KERAS, Network, build_network
+from es_engine.policies.network_names import CNN, KERAS
+from es_engine.policies.networks import Network, build_network
 from es_engine.policies.observations import ObservationCodec
 from es_engine.policies.pixels import pixel_network
 from es_engine.policies.policy import Policy

@@ -3,7 +3,7 @@
 import re
 
 from es_engine.training.config.parse import read_request
-from es_engine.training.config.resolve import resolve
+from es_engine.training.config.resolve import resolve_new
 
 
 def test_each_example_names_a_preset_that_covers_its_task(repository):
@@ -11,4 +11,4 @@ def test_each_example_names_a_preset_that_covers_its_task(repository):
     examples = set(re.findall(r"(\w+-v\d) --preset ([\w-]+)", text))
     assert examples
     for env, preset in examples:
-        assert resolve(read_request(env, {"preset": preset}))[0].preset == preset
+        assert resolve_new(read_request(env, {"preset": preset})).settings.preset == preset

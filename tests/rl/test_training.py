@@ -15,7 +15,7 @@ import pytest
 import es_engine as es
 from es_engine.training.algorithms import ALGORITHM_NAMES, LEARNERS, find_algorithm
 from es_engine.training.config.parse import read_request
-from es_engine.training.config.resolve import resolve
+from es_engine.training.config.resolve import resolve_new
 from es_engine.training.config.schema import Settings
 from es_engine.training.presets import list_presets
 from es_engine.training.problem import env_factory_of, new_problem
@@ -129,8 +129,8 @@ def test_mistakes_are_refused_before_anything_is_written(env, settings, message)
 def test_no_default_preset_hands_a_learner_the_settings_of_an_evolution_strategy():
     envs = next(envs for name, _, envs in list_presets() if name == "default")
     for env, algorithm in itertools.product(set(envs) & set(gymnasium.registry), LEARNERS):
-        settings, _ = resolve(read_request(env, {"algorithm": algorithm}))
-        plain, _ = resolve(read_request(env, {"algorithm": algorithm, "preset": "none"}))
+        settings = resolve_new(read_request(env, {"algorithm": algorithm})).settings
+        plain = resolve_new(read_request(env, {"algorithm": algorithm, "preset": "none"})).settings
         for name in ("rollout", "restart", "actions", "filter", "network"):
             assert getattr(settings, name) == getattr(plain, name)
         assert settings.policy.startswith("mlp")
@@ -138,7 +138,7 @@ def test_no_default_preset_hands_a_learner_the_settings_of_an_evolution_strategy
 
 @pytest.mark.parametrize("given", [{}, {"compile": True}])
 def test_a_learner_is_the_reason_for_the_gymnasium_runner(given):
-    settings, _ = resolve(read_request("CartPole-v1", {"algorithm": "ppo", **given}))
+    settings = resolve_new(read_request("CartPole-v1", {"algorithm": "ppo", **given})).settings
     problem = new_problem(settings, env_factory_of(settings, ()))
     assert problem.runner == "gymnasium"
     assert problem.reason.startswith("ppo needs each transition")

@@ -14,7 +14,6 @@ from es_engine.rollouts.envs.arguments import call_with_arguments, check_argumen
 from es_engine.rollouts.envs.episode_function import EpisodeFunction, bind_arguments, is_episode_function
 from es_engine.rollouts.envs.interface import close_env
 from es_engine.rollouts.envs.registry import make_registered
-from es_engine.rollouts.envs.registry import registered_id as registered_id
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import gymnasium
 
 from es_engine.errors import UsageError
 from es_engine.policies.files import read_policy_file
-from es_engine.policies.networks import CNN, KERAS
+from es_engine.policies.network_names import CNN, KERAS
 from es_engine.references import search_in
 from es_engine.training.algorithms import Algorithm, find_algorithm
 from es_engine.training.config.keys import dotted

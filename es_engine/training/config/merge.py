@@ -7,7 +7,7 @@ as a note if it changed or dropped a value that the user wrote, and otherwise as
 from collections.abc import Callable
 
 from es_engine.errors import UsageError
-from es_engine.policies.networks import network_name
+from es_engine.policies.network_names import network_name
 from es_engine.quantities import count
 from es_engine.references import search_in
 from es_engine.training.algorithms import Algorithm, find_algorithm

@@ -46,11 +46,6 @@ def resolve_new(request: Request) -> Resolved:
     return _validated(derived.layer, derived.algorithm, derived.folders)
 
 
-def resolve(request: Request) -> tuple[Settings, Algorithm]:
-    resolved = resolve_new(request)
-    return resolved.settings, resolved.algorithm
-
-
 def resolve_stored(request: Request, checkpoint: Tree, folder: Path) -> Resolved:
     """The settings of a resumed run: the stored ones, with the user's new values for those that may change.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from es_engine.errors import UsageError, unknown
-from es_engine.rollouts.envs.factory import registered_id
+from es_engine.rollouts.envs.registry import registered_id
 from es_engine.search.folder import CONFIG_FILE
 
 _NOT_SETTINGS = (".py", ".h5")
