@@ -67,6 +67,7 @@ def test_the_readmes_python(manual):
     assert names["result"].success
 
 
+@pytest.mark.slow
 def test_the_page_on_training(manual, shell):
     page = manual["training.md"]
     for block in page.blocks("sh"):
@@ -80,6 +81,7 @@ def test_the_page_on_training(manual, shell):
     assert run_python(page)["run"].generation == 30
 
 
+@pytest.mark.slow
 def test_the_page_on_policies(manual, shell):
     page = manual["policies.md"]
     shell(page.blocks("sh")[0])
@@ -111,6 +113,7 @@ def test_the_page_on_optimizers(manual):
     assert names["opt"].best_fitness < 1e-8
 
 
+@pytest.mark.slow
 def test_the_page_on_experiments(manual, shell):
     page = manual["experiments.md"]
     shell(page.blocks("sh")[0])

@@ -25,6 +25,7 @@ def test_the_runner_agrees_with_a_plain_loop(name, roll_out, plain_episode):
     assert results.lengths.tolist() == list(map(len, rewards))
 
 
+@pytest.mark.slow
 def test_blackjack_is_learned_from_its_tuple_of_categories(plain_episode):
     policy = es.train("Blackjack-v1", quiet=True).policy
     env = gymnasium.make("Blackjack-v1")

@@ -119,6 +119,7 @@ def test_a_traced_loop_outlives_the_trace_that_made_it(keras):
     np.testing.assert_allclose(policy.act(np.ones((6, 2))), model(np.ones((1, 6, 2)))[0], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_traced_loop_runs_in_a_process_that_never_traced_it(keras):
     layers = [keras.Input((4,)), keras.layers.Reshape((2, 2)), keras.layers.GRU(3), keras.layers.Dense(2)]
     run = es.train("CartPole-v1", policy=perturbed(keras.Sequential(layers)), out="run", **QUICK)
