@@ -17,7 +17,8 @@ from es_engine.rollouts.evaluation import Evaluation
 from es_engine.search.folder import CONFIG_FILE, METRICS_FILE, RunFolder
 from es_engine.search.metrics_reader import load_metrics
 from es_engine.storage import keys
-from es_engine.training.config.files import VERSION_KEY, read_toml, require_training_config, with_added_settings
+from es_engine.storage.config_text import VERSION_KEY
+from es_engine.training.config.files import read_toml, require_training_config, with_added_settings
 from es_engine.training.config.schema import Flat, flatten
 
 RunPaths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

@@ -7,8 +7,9 @@ from es_engine.cluster import current_launch
 from es_engine.rollouts.simd.choice import announce_on_stderr
 from es_engine.search.folder import RunFolder
 from es_engine.storage import Tree, keys
+from es_engine.storage.config_text import commented_toml_text
 from es_engine.training.algorithms import Algorithm
-from es_engine.training.config.files import commented_toml_text, upgraded
+from es_engine.training.config.files import upgraded
 from es_engine.training.config.layers import DEFAULT, ConfigLayer, Origin
 from es_engine.training.config.naming import default_folder
 from es_engine.training.config.parse import Request

@@ -13,8 +13,9 @@ from es_engine.experiments.tuning.space import SearchSpace, default_space, parse
 from es_engine.quantities import count
 from es_engine.search.folder import CHECKPOINT_FILE
 from es_engine.storage import Tree, atomic_write
+from es_engine.storage.config_text import VERSION_KEY
 from es_engine.training.config.derive import DEFAULT_STOP
-from es_engine.training.config.files import VERSION_KEY, read_toml, toml_text, with_added_settings
+from es_engine.training.config.files import read_toml, toml_text, with_added_settings
 from es_engine.training.config.layers import DEFAULT, EMPTY, FILE, STUDY, ConfigLayer
 from es_engine.training.config.merge import merge, overlay
 from es_engine.training.config.naming import default_folder

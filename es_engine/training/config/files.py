@@ -3,31 +3,26 @@
 import codecs
 import re
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import tomli_w
 
 from es_engine.errors import UsageError, unknown
 from es_engine.storage import FORMAT_VERSION, Tree
+from es_engine.storage.config_text import NONE_IN_TOML, VERSION_KEY, replaced
 
 LARGEST_FILE = 1_000_000  # bytes
-
-VERSION_KEY = "format_version"
-"""A file with this key is complete: it holds every setting, and no preset is added to it."""
+_USUAL_MISTAKES = 'In TOML, text such as "Hopper-v5" needs straight quotes, and true and false are in lower case'
 
 ADDED_SETTINGS = {"physics": "mujoco"}
 """The settings that release 0.1.0 did not have, each with the value that behaves as that release did."""
-
-_NONE = {"python": "None"}  # TOML has no null, and an environment's argument may be None.
 
 
 def read_toml(path: Path) -> Tree:
     """Read a file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, with any line ends."""
     text = _decoded(_read_bytes(path))
     try:
-        tree: Tree = _replace(tomllib.loads(text), _NONE, None)
+        tree: Tree = replaced(tomllib.loads(text), NONE_IN_TOML, None)
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply") from None
     except ValueError as error:
@@ -49,22 +44,7 @@ def require_training_config(tree: Tree, path: Path) -> None:
 
 def toml_text(tree: Tree) -> str:
     """The text of a complete file."""
-    return tomli_w.dumps({VERSION_KEY: FORMAT_VERSION, **_replace(tree, None, _NONE)})
-
-
-def commented_toml_text(tree: Tree, comments: Mapping[str, str]) -> str:
-    """The text of a complete file, with one value a line and a comment beside it. `comments` are by dotted key."""
-    tree = _replace(tree, None, _NONE)
-    tables = {name: value for name, value in tree.items() if isinstance(value, dict)}
-    lines = [_assignment(VERSION_KEY, FORMAT_VERSION)]
-    for name, value in tree.items():
-        if name not in tables:
-            lines.append(_commented_line(name, value, comments[name]))
-    for table, values in tables.items():
-        lines += ["", f"[{table}]"]
-        for name, value in values.items():
-            lines.append(_commented_line(name, value, comments[f"{table}.{name}"]))
-    return "\n".join(lines) + "\n"
+    return tomli_w.dumps({VERSION_KEY: FORMAT_VERSION, **replaced(tree, None, NONE_IN_TOML)})
 
 
 def with_added_settings(stored: Tree) -> Tree:
@@ -100,7 +80,7 @@ def _decoded(content: bytes) -> str:
 
 
 def _syntax_hint(text: str, message: str) -> str:
-    """The line that a syntax error is in, and its usual cause.
+    """The line that a syntax error is in, and the usual causes.
 
     Before Python 3.14, tomllib gives the line only in its message. The hint is left out if that wording changes.
     """
@@ -108,38 +88,4 @@ def _syntax_hint(text: str, message: str) -> str:
     if place is None:
         return ""
     line = text.split("\n")[int(place[1]) - 1].strip()
-    hint = f", in {line[:80]!r}"
-    if message.startswith(("Invalid value", "Expected newline")):
-        hint += '. Text such as "Hopper-v5" or "3h50m" needs straight quotes, and true and false are in lower case'
-    return hint
-
-
-def _commented_line(name: str, value: Any, comment: str) -> str:
-    # A comment may quote a user's text. A line end in it would end the comment, so such characters are escaped.
-    printable = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in comment)
-    return f"{_assignment(name, value)}  # {printable}"
-
-
-def _assignment(name: str, value: Any) -> str:
-    quoted_name = tomli_w.dumps({name: 0}).removesuffix(" = 0\n")
-    return f"{quoted_name} = {_one_line(value)}"
-
-
-def _one_line(value: Any) -> str:
-    """A value in TOML. tomli_w would spread a list or a table over several lines, so it writes only what is in them."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(_assignment(name, item) for name, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(_one_line(item) for item in value) + "]"
-    return tomli_w.dumps({"value": value}).removeprefix("value = ").removesuffix("\n")
-
-
-def _replace(node: Any, old: Any, new: Any) -> Any:
-    """A copy of a tree with `new` in place of every `old`."""
-    if node == old:
-        return new
-    if isinstance(node, dict):
-        return {key: _replace(value, old, new) for key, value in node.items()}
-    if isinstance(node, list | tuple):
-        return [_replace(item, old, new) for item in node]
-    return node
+    return f", in {line[:80]!r}. {_USUAL_MISTAKES}"

@@ -10,7 +10,8 @@ from es_engine.errors import UsageError
 from es_engine.policies.keras.naming import policy_name
 from es_engine.quantities import count, duration
 from es_engine.references import reference_to
-from es_engine.training.config.files import ADDED_SETTINGS, VERSION_KEY, read_toml, require_training_config
+from es_engine.storage.config_text import VERSION_KEY
+from es_engine.training.config.files import ADDED_SETTINGS, read_toml, require_training_config
 from es_engine.training.config.fingerprint import fingerprint
 from es_engine.training.config.keys import INVOCATION_KEYS, dotted
 from es_engine.training.config.layers import DEFAULT, EMPTY, FILE, FLAG, ConfigLayer
