@@ -122,10 +122,7 @@ def problem_for(policies: PolicySet, settings: Settings, env_factory: EnvFactory
     """For policies that exist already. They run on the environment itself."""
     env_info = inspect_env(env_factory)
     _check_spaces(policies, env_info, env_factory.name)
-    architectures = {}
-    for name, policy_spec in env_info.policy_specs.items():
-        architectures[name] = replace(policies[name].architecture, agents=policy_spec.agents)
-    spec = RunnerSpec(env_factory, architectures, settings.rollout, env_info.slots)
+    spec = RunnerSpec(env_factory, env_info.architectures_for(policies), settings.rollout, env_info.slots)
     reason = env_info.fallback_reason or "a saved policy runs on the environment itself"
     return Problem(spec, policies, env_info, env_info.runner, reason)
 
@@ -135,8 +132,4 @@ def _check_spaces(policies: PolicySet, env_info: EnvInfo, env_name: str) -> None
     if needed != list(policies):
         raise UsageError(f"{env_name} needs the policies {needed}, and the saved ones are {list(policies)}")
     for name, policy_spec in env_info.policy_specs.items():
-        for space in ("observation_space", "action_space"):
-            now = getattr(policy_spec, space)
-            saved = getattr(policies[name], space)
-            if now != saved:
-                raise UsageError(f"the {space} of {env_name} is {now}, and the saved policy's is {saved}")
+        policy_spec.check_fits(policies[name], env_name, "the saved policy")

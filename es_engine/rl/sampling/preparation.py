@@ -7,7 +7,7 @@ from typing import Any
 
 from es_engine import validation
 from es_engine.errors import UsageError
-from es_engine.policies.network_names import CNN, KERAS, network_name
+from es_engine.policies.network_names import network_name
 from es_engine.policies.policy import Policy
 from es_engine.policies.policy_set import DEFAULT_POLICY, PolicySet
 from es_engine.references import reference_to
@@ -16,6 +16,7 @@ from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.info import EnvInfo
 from es_engine.rollouts.envs.registry import registered_id
 from es_engine.rollouts.inspection import inspect_env
+from es_engine.training.config.derive import defaults_for_policy
 from es_engine.training.config.keys import dotted
 from es_engine.training.config.schema import Flat, Settings
 from es_engine.training.config.validate import validate
@@ -108,9 +109,4 @@ def _policies(given: dict[str, Any], written: Flat, env_factory: EnvFactory, env
 
 def _settings_for(network: str, written: Flat) -> Settings:
     """What the user wrote, over the defaults that a run has for this network."""
-    defaults: Flat = {"policy": network}
-    if network == CNN:
-        defaults |= {"filter.enabled": False, "network.activation": "relu"}
-    elif network.startswith(KERAS):
-        defaults |= {"filter.enabled": False}
-    return validate(defaults | written)
+    return validate({"policy": network, **defaults_for_policy(network), **written})

@@ -66,7 +66,7 @@ def derive(request: Request, given: ConfigLayer) -> Derived:
         given = inherited | given
     else:
         given = _for_atari(given) | given
-        given = _for_policy(given) | given
+        given = defaults_for_policy(given.get("policy", "")) | given
 
     chosen_preset = _preset_for(request, given)
     if "algorithm" not in given:
@@ -135,9 +135,8 @@ def _is_atari(env: str) -> bool:
     return str(entry_point).startswith(("ale_py:", "ale_py."))
 
 
-def _for_policy(given: ConfigLayer) -> ConfigLayer:
+def defaults_for_policy(policy: str) -> ConfigLayer:
     """A `cnn` normalises its own inputs. For a Keras model, a filter would change what the present weights do."""
-    policy = given.get("policy", "")
     if policy == CNN:
         return ConfigLayer.of(
             {"filter.enabled": False, "network.activation": "relu"}, DEFAULT.because("for a cnn policy")
