@@ -17,7 +17,7 @@ from es_engine.training.config.resolve import ORIGINS_KEY
 from es_engine.training.evaluator import EvaluatedPolicy, PolicyEvaluator
 from es_engine.training.preparation import Prepared
 from es_engine.training.run import PolicyRunState, Run
-from es_engine.training.stops import stop_reached, without_passed_stops
+from es_engine.training.stops import stop_reached
 from es_engine.training.tensorboard import TensorBoardLog
 from es_engine.training.trainer import PolicyTrainer
 from es_engine.training.versions import library_versions, warn_of_other_versions
@@ -91,7 +91,6 @@ class PolicySearch(SearchLoop):
         """Return the last line of metrics."""
         latest: Metrics = checkpoint["latest"]
         self._evaluator.load_state(checkpoint[keys.EVALUATOR])
-        self._settings = without_passed_stops(self._settings, checkpoint["settings"], latest, self._evaluator)
         warn_of_other_versions(checkpoint["versions"])
         return latest
 
@@ -145,12 +144,12 @@ class PolicySearch(SearchLoop):
         checkpoint[keys.EVALUATOR] = self._evaluator.state()
         checkpoint["latest"] = self._state.latest
         checkpoint[keys.RAW_OPTIONS] = self._prepared.raw_options
-        checkpoint[ORIGINS_KEY] = self._prepared.origin_texts(self._settings)
+        checkpoint[ORIGINS_KEY] = self._prepared.origin_texts()
         self._folder.save_checkpoint(checkpoint)
         self._save_policy()
 
     def _config_text(self) -> str:
-        return self._prepared.config_text(self._settings)
+        return self._prepared.config_text()
 
     # Evaluation.
 

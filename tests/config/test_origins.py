@@ -75,7 +75,7 @@ def test_a_stop_that_the_run_has_passed_is_noted_and_the_stored_one_keeps_its_or
     es.train(file_with("generations = 3"), **SMALL)
     before = comments()
     assert prepare(read_request("run", {"generations": 2})).notes == [
-        "generations = 2: not used, because the run has 3 already and keeps them all"
+        "generations = 2: the run has come that far already, so it ends now, with generations = 3"
     ]
     es.train("run", generations=2, quiet=True)
     assert comments() == before
@@ -93,11 +93,27 @@ def test_an_unfinished_run_that_has_passed_its_new_stop_says_why_it_has_another(
     assert comments()["generations"].startswith("default: where the run ended")
 
 
+def test_the_summary_of_a_run_that_has_passed_its_new_stops_shows_the_one_that_it_stores(capsys):
+    es.train(timesteps=10**9, callbacks=[lambda run: run.generation == 3 and run.stop()], **SMALL)
+    es.train("run", generations=2, timesteps=10**8)
+    lines = capsys.readouterr().out.splitlines()
+    assert "until      3 generations" in lines
+    (note,) = [line for line in lines if line.startswith("note")]
+    assert "generations = 2 or timesteps = 100000000: " in note
+    assert note.endswith("with generations = 3")
+
+
+def test_no_compile_says_that_it_replaces_compile():
+    resolved = resolve_new(read_request("CartPole-v1", {"compile": True, "no_compile": True}))
+    assert resolved.notes() == ["compile = False: no_compile replaces compile = true"]
+
+
 def test_a_run_of_the_release_has_no_origins(repository):
     shutil.copytree(repository / "tests/released/files/runs/openai", "run")
     prepared = prepare(read_request("run", {"generations": 99}))
-    origins = prepared.origin_texts(prepared.settings)
+    origins = prepared.origin_texts()
     assert origins.pop("generations") == "flag"
+    assert origins.pop("physics") == "default: as in the release that wrote the file"
     assert set(origins.values()) == {"checkpoint"}
 
 

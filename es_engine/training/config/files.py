@@ -10,12 +10,14 @@ import tomli_w
 from es_engine.errors import UsageError, unknown
 from es_engine.storage import FORMAT_VERSION, Tree
 from es_engine.storage.config_text import NONE_IN_TOML, VERSION_KEY, replaced
+from es_engine.training.config.layers import DEFAULT, ConfigLayer
 
 LARGEST_FILE = 1_000_000  # bytes
 _USUAL_MISTAKES = 'In TOML, text such as "Hopper-v5" needs straight quotes, and true and false are in lower case'
 
 ADDED_SETTINGS = {"physics": "mujoco"}
 """The settings that release 0.1.0 did not have, each with the value that behaves as that release did."""
+ADDED_LAYER = ConfigLayer.of(ADDED_SETTINGS, DEFAULT.because("as in the release that wrote the file"))
 
 
 def read_toml(path: Path) -> Tree:

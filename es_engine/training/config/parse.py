@@ -11,10 +11,10 @@ from es_engine.policies.keras.naming import policy_name
 from es_engine.quantities import count, duration
 from es_engine.references import reference_to
 from es_engine.storage.config_text import VERSION_KEY
-from es_engine.training.config.files import ADDED_SETTINGS, read_toml, require_training_config
+from es_engine.training.config.files import ADDED_LAYER, read_toml, require_training_config
 from es_engine.training.config.fingerprint import fingerprint
 from es_engine.training.config.keys import INVOCATION_KEYS, dotted
-from es_engine.training.config.layers import DEFAULT, EMPTY, FILE, FLAG, ConfigLayer
+from es_engine.training.config.layers import EMPTY, FILE, FLAG, ConfigLayer
 from es_engine.training.config.target import Target, classify
 from es_engine.validation import shown
 
@@ -56,6 +56,8 @@ def read_request(target: Any, keywords: Mapping[str, Any]) -> Request:
     given_keywords = _given_keywords(classified, keywords)
     objects = _objects(given_keywords)
     flags = _read_flags(given_keywords | _names_of(objects))
+    if keywords.get("no_compile") and keywords.get("compile"):
+        flags = flags.with_note("compile", "no_compile replaces compile = true")
     invocation = (file | flags).only(INVOCATION_KEYS)
     return Request(
         file=file.without(INVOCATION_KEYS),
@@ -81,8 +83,7 @@ def _read_file(path: Path | None) -> tuple[ConfigLayer, bool]:
     file = ConfigLayer.of(dotted(tree), FILE)
     if not complete:
         return file, False
-    added = ConfigLayer.of(ADDED_SETTINGS, DEFAULT.because("as in the release that wrote the file"))
-    return added | file, True
+    return ADDED_LAYER | file, True
 
 
 def _given_keywords(target: Target, keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from es_engine.rollouts.simd.choice import Physics
 from es_engine.storage import Tree, keys
 from es_engine.training.algorithms import Algorithm
 from es_engine.training.config.derive import default_of, derive
+from es_engine.training.config.files import ADDED_LAYER
 from es_engine.training.config.layers import CHECKPOINT, DEFAULT, ConfigLayer, Origin
 from es_engine.training.config.merge import merge, overlay, requested_algorithm
 from es_engine.training.config.parse import Request
@@ -70,10 +71,10 @@ def resolve_stored(request: Request, checkpoint: Tree, folder: Path) -> Resolved
 
 def stored_layer(checkpoint: Tree) -> ConfigLayer:
     """The settings of a checkpoint, with their origins as far as it has them."""
-    stored = flatten(checkpoint["settings"])
-    values = validate(stored).flat()
+    stored = ADDED_LAYER | ConfigLayer.of(flatten(checkpoint["settings"]), CHECKPOINT)
+    values = validate(dict(stored)).flat()
     origins = dict.fromkeys(values, DEFAULT)  # for a setting that is newer than the checkpoint
-    origins |= dict.fromkeys(stored, CHECKPOINT)
+    origins |= stored.origins
     origins |= {key: Origin.from_text(text) for key, text in checkpoint.get(ORIGINS_KEY, {}).items()}
     return ConfigLayer(values, origins)
 
