@@ -64,6 +64,9 @@ class PolicySet(Mapping[str, Policy]):
         if self._weights_have_changed():
             self._copy_policies_for_agents()
         policies = self._agent_policies
+        for policy in self.values():  # Its filter may have been replaced.
+            for agent in policy.architecture.agents:
+                policies[agent].filter = policy.filter
         for agent in observations:
             if str(agent) not in policies:
                 raise unknown("agent", agent, policies)

@@ -64,6 +64,16 @@ def test_a_policy_set_acts_with_the_weights_last_assigned(roll_out, toy, toy_env
         policies.act({7: None})
 
 
+def test_a_policy_set_acts_with_the_filter_last_assigned(roll_out, toy, toy_envs):
+    policies, _ = roll_out(toy("Crowd"), 2).policies
+    env = toy_envs.Crowd()
+    before = plain_loop(env, policies, 0)[0]
+    policy = policies["default"]
+    policy.filter = policy.filter.merged(roll_out(toy("Crowd")).results.moments[0])
+    rebuilt = policies.at(policies.weights, policies.filters)
+    assert before != plain_loop(env, policies, 0)[0] == plain_loop(env, rebuilt, 0)[0]
+
+
 def test_agents_of_one_policy_get_different_noise(problem_of, toy, toy_envs):
     policies = problem_of(toy("Crowd")).policies
     actors = AgentActors(policies.architectures, AgentActor)
