@@ -45,8 +45,9 @@ def _policy(settings: Settings, problem: Problem) -> str:
 def _algorithm(settings: Settings) -> str:
     parts = [settings.algorithm]
     for key in _SHOWN_OPTIONS:
-        if key in settings.optimizer:
-            parts.append(f"{key.replace('_', ' ')} {settings.optimizer[key]:g}")
+        value = settings.optimizer.get(key)
+        if isinstance(value, int | float):  # A user's optimizer may take anything under these names.
+            parts.append(f"{key.replace('_', ' ')} {value:g}")
     parts.append(f"seed {settings.seed}")
     return ", ".join(parts)
 

@@ -103,6 +103,15 @@ def test_the_summary_of_a_run_that_has_passed_its_new_stops_shows_the_one_that_i
     assert note.endswith("with generations = 3")
 
 
+def test_the_summary_leaves_out_an_option_of_a_users_optimizer_that_is_no_number(capsys):
+    class Automatic(es.SNES):
+        def __init__(self, x0, *, learning_rate="auto", **options):
+            super().__init__(x0, **options)
+
+    es.train("CartPole-v1", algorithm=Automatic, population=4, generations=1, out="run")
+    assert "Automatic, population 4, " in capsys.readouterr().out
+
+
 def test_no_compile_says_that_it_replaces_compile():
     resolved = resolve_new(read_request("CartPole-v1", {"compile": True, "no_compile": True}))
     assert resolved.notes() == ["compile = False: no_compile replaces compile = true"]
