@@ -72,6 +72,17 @@ def test_a_fault_inside_a_factory_keeps_its_type(make):
         factory.make()
 
 
+def test_a_fault_in_a_factorys_own_fallback_keeps_its_type():
+    def make(**keywords):
+        try:
+            return CartPoleEnv(**keywords)
+        except TypeError:
+            return keywords["size"] + 1
+
+    with pytest.raises(TypeError, match="can only concatenate"):
+        EnvFactory("own", {"size": "large"}, factory=make).make()
+
+
 def test_a_registered_class_offers_only_its_named_arguments(register):
     with pytest.raises(es.UsageError, match=r"did you mean 'size'\? \(choices: size, max_episode_steps\)"):
         EnvFactory(register(SizedPole), {"sise": 2}).make()

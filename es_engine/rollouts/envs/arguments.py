@@ -3,7 +3,10 @@
 import dis
 import inspect
 from collections.abc import Mapping
+from types import TracebackType
 from typing import Any
+
+import gymnasium
 
 from es_engine.errors import UsageError, unknown
 
@@ -77,11 +80,17 @@ def _arose_in_passing_on(error: BaseException) -> bool:
     Python raises the error for a wrong keyword in the caller, so this is how it looks when a factory passes a wrong
     keyword on. Any other `TypeError` is a fault in the user's code, and keeps its traceback.
     """
-    while isinstance(error.__context__, TypeError):  # `gymnasium.make` catches the error and raises a copy.
-        error = error.__context__
-    innermost = error.__traceback__
-    assert innermost is not None
-    while innermost.tb_next is not None:
-        innermost = innermost.tb_next
-    operation = innermost.tb_frame.f_code.co_code[innermost.tb_lasti]
+    place = _place_of(error)
+    if place.tb_frame.f_code is gymnasium.make.__code__ and error.__context__ is not None:
+        place = _place_of(error.__context__)  # `gymnasium.make` catches the error and raises a copy.
+    operation = place.tb_frame.f_code.co_code[place.tb_lasti]
     return dis.opname[operation] == _CALL_WITH_UNPACKING
+
+
+def _place_of(error: BaseException) -> TracebackType:
+    """The last entry of the error's traceback."""
+    entry = error.__traceback__
+    assert entry is not None
+    while entry.tb_next is not None:
+        entry = entry.tb_next
+    return entry
