@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from es_engine.cluster import open_pool
+from es_engine.cluster import configure_logging, open_pool
 
 if TYPE_CHECKING:
     from es_engine.experiments.saved import EvaluationReport
@@ -19,12 +19,15 @@ def evaluate(
     env_args: dict[str, Any] | None = None,
     workers: int | None = None,
     comm: Any = None,
+    log_level: str | None = None,
 ) -> dict[str, Any]:
     """Measure the policy in a run folder or file, and return what `es-eval --json` prints.
 
     `video` is an .mp4 or .gif for the first episode. `env` is another environment with the same spaces, or the
     function that made the run's own. This imports any module of yours that the run's settings name.
     """
+    if log_level is not None:
+        configure_logging(log_level)
     report = execute(run, episodes, seed, video, env, env_args, workers, comm)
     return report.tree()
 

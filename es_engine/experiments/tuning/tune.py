@@ -24,6 +24,7 @@ def tune(
     finalists: int | None = None,
     prune: bool | None = None,
     comm: Any = None,
+    log_level: str | None = None,
     **settings: Any,
 ) -> "Study":
     """Search for better settings than these, or resume the study in `out`. The keywords are the flags of `es-tune`.
@@ -31,7 +32,6 @@ def tune(
     `env` and the settings are as for `train`. `space` is a TOML file, or a dict of the same form.
     Under `mpirun`, every rank calls this and gets the study. Signals act as they do on `train`.
     """
-    log_level = settings.pop("log_level", None)
     if log_level is not None:
         configure_logging(log_level)
     keywords = settings | {"space": space, "trials": trials, "seeds": seeds, "finalists": finalists, "prune": prune}
