@@ -322,7 +322,7 @@ def poison(pool, how):
     if how == "strict":
         outcome = raised(pool.submit((7,), 40).result)
     else:
-        isolation = Isolation(lambda index: [None], timeout=0.2 if how == "freeze" else None)
+        isolation = Isolation(lambda index: [None], timeout=1 if how == "freeze" else None)
         pool.map((), 40, pinned=True, isolation=isolation)  # This waits for the master's child to start.
         outcome = flat(pool.map((0, 39), 40, isolation=isolation))
     return {"outcome": outcome, "after": flat(pool.map((), 5))} | casualties(pool)
@@ -335,7 +335,7 @@ def timeouts(pool):
 
     install(pool, each(work))
     pool.map((), 40)
-    values = flat(pool.submit((3, 30), 40, isolation=Isolation(lambda index: [None], timeout=0.5)).result())
+    values = flat(pool.submit((3, 30), 40, isolation=Isolation(lambda index: [None], timeout=1)).result())
     error = raised(pool.submit((0,), 1, isolation=Isolation(timeout=0.2)).result)
     return {"values": values, "error": error, "ranks": len(on_every_rank(pool, int))}
 

@@ -52,6 +52,8 @@ class Dial(gymnasium.Env):
                 raise ZeroDivisionError("the dial broke")
             case "exit":
                 sys.exit(3)
+            case "crash in a child" if os.getsid(0) == os.getpid():  # A child process leads its own session.
+                os._exit(1)
             case "nan":
                 reward = np.nan
         return np.zeros(2), reward, True, False, {}

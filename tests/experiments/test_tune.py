@@ -92,6 +92,15 @@ def test_a_trial_that_raises_or_diverges_is_the_worst_however_well_it_began(tune
     assert messages[fault] in Path("study/trials/002/error.txt").read_text()
 
 
+@pytest.mark.slow
+def test_a_trial_that_crashes_its_worker_fails_and_the_study_goes_on(tune):
+    """The master trains some trials too, and those do not crash."""
+    space = {"env_args": {"fault": ["crash in a child"], "dial": {"low": -5.0, "high": 5.0}}}
+    study = tune(space=space, trials=6, workers=2, finalists=0, prune=False)
+    assert study.finished
+    assert {trial["state"] for trial in study.trials} == {"finished", "failed"}
+
+
 def test_a_study_in_which_every_trial_fails_says_why_and_has_no_best(tune):
     with pytest.raises(es.EngineError, match=r"no trial finished.*ZeroDivisionError: the dial broke .*001/error"):
         tune(env_args={"fault": "raise"}, trials=2)
