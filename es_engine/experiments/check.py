@@ -72,7 +72,7 @@ def _policies(problem: Problem, settings: Settings) -> Iterator[Finding]:
     for name, architecture in problem.runner_spec.architectures.items():
         if architecture.agents:
             agents = ", ".join(architecture.agents)
-            yield Finding("agents", f"policy {name} plays {_one_line(agents)}")
+            yield Finding("agents", f"policy {name} controls {_one_line(agents)}")
         observations = architecture.observations
         yield Finding("observations", f"{_one_line(observations.space)} as {observations.size:,} inputs")
         actions = architecture.actions

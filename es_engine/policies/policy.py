@@ -46,7 +46,9 @@ class Policy:
         actions = ActionCodec(action_space, ActionSettings())
         name = network_name(str(network))
         if name.startswith((CNN, KERAS)):
-            raise UsageError(f"only a run can make the policy {name}; train one, and load it with es.load_policy")
+            raise UsageError(
+                f"only a run or a sampler can make the policy {name}; train one, and load it with es.load_policy"
+            )
         built = build_network(name, observations.size, actions.outputs, NetworkSettings())
         rng = np.random.default_rng(validation.whole("seed", seed, 0, _LARGEST_SEED))
         return cls(Architecture(observations, FilterSettings(), built, actions), built.initial_weights(rng))

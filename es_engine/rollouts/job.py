@@ -48,7 +48,7 @@ class RolloutJob(EpisodeJob[EpisodeResults]):
 
     def run(self, worker: RolloutWorker, start: int, stop: int) -> EpisodeResults:
         episode_ids = self._episode_ids(worker.runner_spec, start, stop)
-        results = self._run_in_chunks(self._runner(worker), self._table(episode_ids))
+        results = self._run_in_groups(self._runner(worker), self._table(episode_ids))
         self._keep_moments_for_filter(results, episode_ids)
         return results
 
@@ -86,21 +86,21 @@ class RolloutJob(EpisodeJob[EpisodeResults]):
         noise_keys = self._noise_keys(episode_ids) if self.options.noise else 0
         return episode_table(candidates, seeds, noise_keys)
 
-    def _run_in_chunks(self, runner: Runner, episodes: EpisodeTable) -> EpisodeResults:
+    def _run_in_groups(self, runner: Runner, episodes: EpisodeTable) -> EpisodeResults:
         """Build the weights of a few candidates at a time, so that they stay in the processor's cache."""
-        chunk_candidates = _candidates_per_chunk(runner)
-        chunk_episodes = chunk_candidates * self.repeats
+        group_candidates = _candidates_per_group(runner)
+        group_episodes = group_candidates * self.repeats
         candidate_span = episodes[-1, ROW] - episodes[0, ROW]
-        # A chunk that begins among a candidate's repeats reaches into one more candidate.
-        most_rows = min(chunk_candidates, candidate_span) + 1
+        # A group that begins among a candidate's repeats reaches into one more candidate.
+        most_rows = min(group_candidates, candidate_span) + 1
         weights = np.empty((most_rows, runner.runner_spec.weight_count), np.float32)
         parts = []
-        for begin in range(0, len(episodes), chunk_episodes):
-            chunk = episodes[begin : begin + chunk_episodes]
-            low, high = int(chunk[0, ROW]), int(chunk[-1, ROW]) + 1
+        for begin in range(0, len(episodes), group_episodes):
+            group = episodes[begin : begin + group_episodes]
+            low, high = int(group[0, ROW]), int(group[-1, ROW]) + 1
             self.plan.fill(low, high, weights[: high - low])
-            chunk[:, ROW] -= low  # Now the column points into `weights`, and no longer into the plan.
-            parts.append(runner.run(weights, chunk, self.options))
+            group[:, ROW] -= low  # Now the column points into `weights`, and no longer into the plan.
+            parts.append(runner.run(weights, group, self.options))
         return EpisodeResults.join(parts)
 
     def _keep_moments_for_filter(self, results: EpisodeResults, episode_ids: NDArray[np.int64]) -> None:
@@ -113,11 +113,11 @@ class RolloutJob(EpisodeJob[EpisodeResults]):
             results.moments = [rows[feeds_filter] for rows in results.moments]
 
 
-def _candidates_per_chunk(runner: Runner) -> int:
-    """As many as fit in the runner's `chunk_bytes`, in a multiple of the episodes that it runs side by side."""
+def _candidates_per_group(runner: Runner) -> int:
+    """As many as fit in the runner's `call_bytes`, in a multiple of the episodes that it runs side by side."""
     runner_spec = runner.runner_spec
     # The kernels also hold frozen weights, which training does not change.
     kernel_weights = sum(architecture.kernel_spec.size for architecture in runner_spec.architectures.values())
     candidate_bytes = FLOAT32_BYTES * max(runner_spec.weight_count, kernel_weights)
-    groups = max(1, runner.chunk_bytes // (candidate_bytes * runner.width))
-    return groups * runner.width
+    multiple = max(1, runner.call_bytes // (candidate_bytes * runner.width))
+    return multiple * runner.width

@@ -1,1 +1,1 @@
-"""Settings, presets, the run loop and its trainers."""
+"""`es.train`: settings, presets, episodes as an objective, and the evaluator."""

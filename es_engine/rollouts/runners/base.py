@@ -121,7 +121,7 @@ class Runner(EnvOwner, ABC):
     name: ClassVar[str]
     width = 1  # the episodes that it runs side by side
     can_hang = True  # whether `rollout.timeout` applies
-    chunk_bytes = 600_000  # The weights for one call should fit in the second-level cache.
+    call_bytes = 600_000  # The weights for one call should fit in the second-level cache.
 
     @classmethod
     def check(cls, runner_spec: RunnerSpec) -> None:

@@ -21,7 +21,7 @@ class SimdRunner(Runner):
 
     name = "simd"
     can_hang = False
-    chunk_bytes = 64_000_000  # lanes idle at the end of each call, so a call should have many episodes
+    call_bytes = 64_000_000  # lanes idle at the end of each call, so a call should have many episodes
 
     def __init__(self, runner_spec: RunnerSpec) -> None:
         super().__init__(runner_spec)
