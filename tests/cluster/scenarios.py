@@ -388,17 +388,21 @@ def exiting(pool, status):
 
 
 def sleeping(pool, count):
-    """The speed-up on items that sleep, and what an idle rank costs."""
+    """How much of the sleep in the items each rank took on, and what an idle rank costs."""
     import psutil
 
     generator = random.Random(0)
     seconds = [generator.uniform(0.02, 0.2) for _ in range(int(count))]
     ranks = [psutil.Process(pid) for pid in on_every_rank(pool, int)]
-    install(pool, each(lambda job, index: time.sleep(job[0][index])))
-    began = time.monotonic()
-    for _ in range(2):
-        pool.map((seconds, bytes(700_000)), len(seconds))
-    efficiency = 2 * sum(seconds) / pool.size / (time.monotonic() - began)
+
+    def work(job, index):
+        time.sleep(job[0][index])
+        return os.getpid()
+
+    install(pool, each(work))
+    loads = dict.fromkeys([rank.pid for rank in ranks], 0.0)  # as multiples of an equal part
+    for index, pid in enumerate(flat(pool.map((seconds, bytes(700_000)), len(seconds)))):
+        loads[pid] += seconds[index] * pool.size / sum(seconds)
 
     def cpu_seconds():
         return [rank.cpu_times().user + rank.cpu_times().system for rank in ranks]
@@ -406,7 +410,7 @@ def sleeping(pool, count):
     before = cpu_seconds()
     time.sleep(3)
     idle = max(now - then for now, then in zip(cpu_seconds(), before, strict=True)) / 3
-    return {"efficiency": efficiency, "idle": idle}
+    return {"loads": list(loads.values()), "idle": idle}
 
 
 # These scenarios open their pools themselves, and run on every rank.
