@@ -21,6 +21,12 @@ BIN = Path(sys.executable).parent
 TIMINGS = ("wall_time", "steps_per_second", "idle_share", "serial_time")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _ctrl_c_works():
+    """A shell starts a background job with SIGINT ignored, and some tests send that signal."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 @pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
