@@ -171,6 +171,8 @@ class MasterPool(Pool):
             while (chunk := caller.next_chunk()) is not None:
                 self._run_chunk(chunk, job, caller.scope)
         except BaseException:
+            # Ctrl-C may have cut the scope's `__exit__` short. Left open, it would be interrupted by the cancellation.
+            caller.scope.leave()
             self._coordinator.cancel(run)
             raise
 

@@ -4,12 +4,14 @@
 
 import random
 import signal
+import sys
 import threading
 import time
 
+import numpy as np
 import pytest
 
-from es_engine.cluster import Interrupt, InterruptScope, handle_signals
+from es_engine.cluster import Interrupt, InterruptScope, handle_signals, open_pool
 
 
 def test_a_thread_ends_a_sleep_and_the_interrupt_names_its_scope():
@@ -65,3 +67,23 @@ def test_an_interrupt_at_any_moment_leaves_no_scope_open():
                 with scope:
                     pass
         scope.interrupt()  # This raises if the scope is still open.
+
+
+def test_a_ctrl_c_just_as_the_master_ends_a_chunk_leaves_no_scope_open():
+    def press_ctrl_c_in_exit(frame, event, argument):
+        if event == "call" and frame.f_code is InterruptScope.__exit__.__code__:
+            raise KeyboardInterrupt  # This also ends the profiling.
+
+    def work(job, start, stop):
+        time.sleep(0.01)
+        return list(range(start, stop))
+
+    with open_pool(2) as pool:
+        pool.install(work)
+        sys.setprofile(press_ctrl_c_in_exit)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                pool.map(None, 20)
+        finally:
+            sys.setprofile(None)
+        assert np.concatenate(pool.map(None, 20)).tolist() == list(range(20))
