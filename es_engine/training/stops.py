@@ -16,6 +16,10 @@ def stop_reached(settings: Settings, latest: Metrics, evaluator: PolicyEvaluator
     """The first of the settings' stops that the run has reached, in words."""
     if evaluator.has_reached(settings.target_return):
         return f"reached the target return of {settings.target_return:g}"
+    return _count_reached(settings, latest)
+
+
+def _count_reached(settings: Settings, latest: Metrics) -> str | None:
     if settings.generations is not None and latest.get("generation", 0) >= settings.generations:
         return f"reached {counted(settings.generations, 'generation')}"
     if settings.timesteps is not None and latest.get("timesteps", 0) >= settings.timesteps:
@@ -31,14 +35,15 @@ def without_passed_stops(resolved: Resolved, checkpoint: Tree, problem: Problem)
     """
     settings = resolved.settings
     latest = checkpoint["latest"]
-    stored_stops = stored_layer(checkpoint).only(STOPS)
-    evaluator = PolicyEvaluator(problem, settings)
-    evaluator.load_state(checkpoint[keys.EVALUATOR])
     # The target is left out, because the best policy may be evaluated again with other evaluation settings.
-    counts_only = dataclasses.replace(settings, target_return=None)
-    if _stops_of(settings) == dict(stored_stops) or not stop_reached(counts_only, latest, evaluator):
+    if not _count_reached(settings, latest):
+        return resolved
+    stored_stops = stored_layer(checkpoint).only(STOPS)
+    if _stops_of(settings) == dict(stored_stops):
         return resolved
 
+    evaluator = PolicyEvaluator(problem, settings)
+    evaluator.load_state(checkpoint[keys.EVALUATOR])
     if settings.eval_episodes != checkpoint["settings"]["eval_episodes"] or not evaluator.enabled:
         stored_stops = stored_stops.without(["target_return"])
     with_stored_stops = _with_stops(resolved, stored_stops)
