@@ -12,7 +12,7 @@ from es_engine.search.loop import SearchLoop
 from es_engine.search.stopping import StopRequests
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree, keys
-from es_engine.training.config.files import upgraded
+from es_engine.training.config.files import with_added_settings
 from es_engine.training.config.resolve import ORIGINS_KEY
 from es_engine.training.evaluator import EvaluatedPolicy, PolicyEvaluator
 from es_engine.training.preparation import Prepared
@@ -129,7 +129,7 @@ class PolicySearch(SearchLoop):
     def _after_search(self) -> None:
         saved = self._folder.load_policy() or {}
         generation = self._state.generation
-        if saved.get(keys.FINAL_GENERATION) == generation and self._has_these_settings(upgraded(saved)):
+        if saved.get(keys.FINAL_GENERATION) == generation and self._has_these_settings(saved):
             self._state.best = PolicySet.from_tree(saved[keys.POLICIES])
             self._state.final_evaluation = Evaluation.from_tree(saved[keys.FINAL_EVALUATION])
         elif self._evaluator.enabled:
@@ -214,7 +214,7 @@ class PolicySearch(SearchLoop):
         }
 
     def _has_these_settings(self, file: Tree) -> bool:
-        return bool(_as_stored(self._settings.tree()) == file["settings"])
+        return bool(_as_stored(self._settings.tree()) == with_added_settings(file["settings"]))
 
 
 class _LatestPolicies:

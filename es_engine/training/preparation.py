@@ -9,7 +9,6 @@ from es_engine.search.folder import RunFolder
 from es_engine.storage import Tree, keys
 from es_engine.storage.config_text import commented_toml_text
 from es_engine.training.algorithms import Algorithm
-from es_engine.training.config.files import upgraded
 from es_engine.training.config.layers import Origin
 from es_engine.training.config.naming import default_folder
 from es_engine.training.config.parse import Request
@@ -74,7 +73,7 @@ def prepare(request: Request) -> Prepared:
         folder=folder,
         problem=problem,
         trainer=trainer,
-        checkpoint=None if checkpoint is None else upgraded(checkpoint),
+        checkpoint=checkpoint,
         raw_options=raw_options,
     )
 

@@ -54,11 +54,6 @@ def with_added_settings(stored: Tree) -> Tree:
     return ADDED_SETTINGS | stored
 
 
-def upgraded(file: Tree) -> Tree:
-    """The tree of a checkpoint or a policy file, with the settings that were added after it was written."""
-    return file | {"settings": with_added_settings(file["settings"])}
-
-
 def _read_bytes(path: Path) -> bytes:
     try:
         with open(path, "rb") as file:
