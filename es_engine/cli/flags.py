@@ -31,8 +31,7 @@ def add_rank_flags(add: AddFlag) -> None:
 
 def start_logging(arguments: argparse.Namespace) -> None:
     """Act on --log-level. Every rank must call this before it opens a pool."""
-    if arguments.log_level is not None:
-        configure_logging(arguments.log_level)
+    configure_logging(arguments.log_level)
 
 
 def training_keywords(arguments: argparse.Namespace) -> dict[str, Any]:

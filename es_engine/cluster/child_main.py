@@ -88,8 +88,7 @@ def main(descriptor: int) -> None:
     for inherited in (descriptor, *arguments.memory_descriptors):
         os.set_inheritable(inherited, False)
     set_child_rank(arguments.rank)
-    if arguments.log_level is not None:
-        configure_logging(arguments.log_level)
+    configure_logging(arguments.log_level)
     _serve(SocketToMaster(connection, arguments.rank, NodeMemory(arguments.memory_descriptors)), None)
 
 

@@ -14,11 +14,13 @@ _root.addHandler(logging.NullHandler())  # Without any handler, Python prints wa
 _handler = logging.StreamHandler()
 
 
-def configure_logging(level: str) -> None:
+def configure_logging(level: str | None) -> None:
     """Write the log to stderr from this level up, with the time, the host and the rank.
 
-    The child processes of a pool that is opened later do the same.
+    The child processes of a pool that is opened later do the same. With None, nothing changes.
     """
+    if level is None:
+        return
     if not isinstance(level, str) or level.lower() not in LOG_LEVELS:
         raise unknown("log level", level, LOG_LEVELS)
     label_log(f"rank {launcher_rank()}")

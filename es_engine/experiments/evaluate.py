@@ -26,8 +26,7 @@ def evaluate(
     `video` is an .mp4 or .gif for the first episode. `env` is another environment with the same spaces, or the
     function that made the run's own. This imports any module of yours that the run's settings name.
     """
-    if log_level is not None:
-        configure_logging(log_level)
+    configure_logging(log_level)
     report = execute(run, episodes, seed, video, env, env_args, workers, comm)
     return report.tree()
 

@@ -80,8 +80,7 @@ def minimize(
         raise UsageError(
             f"f and callback must be functions, got {validation.shown(f)} and {validation.shown(callback)}"
         )
-    if log_level is not None:
-        configure_logging(log_level)
+    configure_logging(log_level)
     faults = _fault_handling(on_error, timeout)
     # Under a launcher, each rank has made this call with an `f` of its own.
     objective = _objective(f, args, batched, batch_size, faults=faults, send=workers is not None)

@@ -26,8 +26,7 @@ def train(
     A table of settings is a dict, as in `optimizer={"top": 4}`. Under `mpirun`, every rank calls this and gets the run.
     Ctrl-C saves the run and raises KeyboardInterrupt; SIGTERM and SIGUSR1 save it and exit with status 75.
     """
-    if log_level is not None:
-        configure_logging(log_level)
+    configure_logging(log_level)
     with StopRequests() as stop_requests:
         run = execute(env, settings, stop_requests, callbacks, comm)
     pass_on_signal(stop_requests)

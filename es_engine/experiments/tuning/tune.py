@@ -32,8 +32,7 @@ def tune(
     `env` and the settings are as for `train`. `space` is a TOML file, or a dict of the same form.
     Under `mpirun`, every rank calls this and gets the study. Signals act as they do on `train`.
     """
-    if log_level is not None:
-        configure_logging(log_level)
+    configure_logging(log_level)
     keywords = settings | {"space": space, "trials": trials, "seeds": seeds, "finalists": finalists, "prune": prune}
     with StopRequests() as stop_requests:
         study = execute(env, keywords, stop_requests, comm)
