@@ -146,6 +146,8 @@ def study_config(request: Request, space: Any, options: Mapping[str, Any]) -> St
 
     `options` may have `trials`, `seeds`, `finalists` and `prune`. None, there or as `space`, means not given.
     """
+    if request.overwrite:
+        raise UsageError("overwrite is for one run; to start a study again, remove its folder or give another --out")
     given = {key: count(value) for key, value in options.items() if value is not None}
     if space is not None:
         given["space"] = read_space(space)

@@ -12,7 +12,7 @@ from es_engine.errors import UsageError, unknown
 from es_engine.references import is_loadable, reference_to
 from es_engine.training.config.schema import OPEN_TABLES, TABLES, TYPES, Flat, flatten, is_table
 
-INVOCATION_KEYS = ("out", "workers", "max_time", "quiet")
+INVOCATION_KEYS = ("out", "workers", "max_time", "quiet", "overwrite")
 """These belong to one start of a run, and are not stored."""
 
 MAX_DEPTH = 20

@@ -43,6 +43,8 @@ class Request:
     workers_from_file: bool = False
     max_time: float | None = None
     quiet: bool = False
+    overwrite: bool = False
+    """Whether to start again in a folder that holds a run."""
 
     def fingerprint(self) -> str:
         """Tells apart objects that have the same name, such as two lambdas."""
@@ -69,7 +71,8 @@ def read_request(target: Any, keywords: Mapping[str, Any]) -> Request:
         workers=count(invocation.get("workers")),
         workers_from_file="workers" in file and "workers" not in flags,
         max_time=_max_time(invocation.get("max_time")),
-        quiet=_quiet(invocation.get("quiet", False)),
+        quiet=_switch("quiet", invocation.get("quiet", False)),
+        overwrite=_switch("overwrite", invocation.get("overwrite", False)),
     )
 
 
@@ -81,6 +84,8 @@ def _read_file(path: Path | None) -> tuple[ConfigLayer, bool]:
     require_training_config(tree, path)
     complete = tree.pop(VERSION_KEY, None) is not None
     file = ConfigLayer.of(dotted(tree), FILE)
+    if "overwrite" in file:
+        raise UsageError(f"{path} sets overwrite, which would discard the run at every resume; give --overwrite once")
     if not complete:
         return file, False
     return ADDED_LAYER | file, True
@@ -146,7 +151,7 @@ def _max_time(value: Any) -> float | None:
     return None if value is None else duration("max_time", value)
 
 
-def _quiet(value: Any) -> bool:
+def _switch(key: str, value: Any) -> bool:
     if not isinstance(value, bool):
-        raise UsageError(f"quiet must be true or false, got {value!r}")
+        raise UsageError(f"{key} must be true or false, got {value!r}")
     return value
