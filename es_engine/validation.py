@@ -15,10 +15,9 @@ import functools
 import math
 import numbers
 import reprlib
-import sys
 import types
 import typing
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -29,6 +28,8 @@ from es_engine.errors import UsageError, unknown
 LARGEST = 1e30  # A parameter or a step size of this size leaves room for a product or two in float32.
 _LARGEST_WHOLE = 2**63 - 1
 _LARGEST_WRITTEN_OUT = 10**15  # A message gives a larger limit as a power of ten, if it is one.
+_PLAIN_TYPES = frozenset({float, int, np.float64, np.float32, np.int64})  # NumPy converts a list of these at once.
+_NOT_CONVERTIBLE = (TypeError, ValueError, OverflowError, RecursionError)
 
 
 def check_fields(instance: Any, prefix: str = "") -> None:
@@ -95,17 +96,19 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
 
 def between(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
     """A number in [least, most]."""
-    if not (_fits_float(value) and least <= value <= most):
+    number = _float_or_nan(value)
+    if not least <= number <= most:
         raise UsageError(f"{name} must be a number from {least:g} to {most:g}, got {shown(value)}")
-    return float(value)
+    return number
 
 
 def above(name: str, value: Any, limit: float, most: float = math.inf) -> float:
     """A number in (limit, most]."""
-    if not (_fits_float(value) and limit < value <= most):
+    number = _float_or_nan(value)
+    if not limit < number <= most:
         ceiling = f" and at most {most:g}" if most < math.inf else ""
         raise UsageError(f"{name} must be a number above {limit:g}{ceiling}, got {shown(value)}")
-    return float(value)
+    return number
 
 
 def positive(name: str, value: Any) -> float:
@@ -149,14 +152,29 @@ def bounds(name: str, value: Any) -> tuple[float, float]:
 
 
 def real_array(name: str, value: Any) -> Array:
-    """A new float64 array, from anything that holds real numbers."""
+    """A new float64 array, from anything that holds real numbers in the forms that `float` takes. Masked means NaN."""
     try:
-        array = np.asarray(value)
-        if _holds_reals(array):
-            return np.array(array, dtype=np.float64, order="C")
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise UsageError(f"{name} must be an array or list of real numbers, got {shown(value)}")
+        return _floats(value)
+    except _NOT_CONVERTIBLE:
+        raise UsageError(f"{name} must be an array or list of real numbers, got {shown(value)}") from None
+
+
+def real_number(name: str, value: Any) -> float:
+    """One number in any form that `real_array` takes, such as an array or a tensor with one element."""
+    try:
+        return float(_floats(value).item())
+    except _NOT_CONVERTIBLE:
+        raise UsageError(f"{name} must be one real number, got {shown(value)}") from None
+
+
+def real_values(name: str, values: Any) -> Array:
+    """Like `real_array`, for results: they may come from a generator, and each may be wrapped in a way of its own."""
+    if isinstance(values, Iterator):
+        values = list(values)
+    if isinstance(values, list | tuple) and not _are_plain(values):
+        items = [real_array(name, value) for value in values]
+        values = [item.item() if item.size == 1 else item for item in items]
+    return real_array(name, values)
 
 
 def shown(value: object) -> str:
@@ -204,17 +222,44 @@ def _limit_text(limit: int) -> str:
     return f"{limit:,}"
 
 
-def _holds_reals(array: Array) -> bool:
+def _floats(value: Any) -> Array:
+    if isinstance(value, np.ma.MaskedArray):
+        floats = _floats(value.filled(0))
+        floats[np.ma.getmaskarray(value)] = math.nan
+        return floats
+    if isinstance(value, list | tuple) and not _are_plain(value):  # NumPy would drop the masks of the items
+        return np.array([_floats(item) for item in value])
+    try:
+        array = np.asarray(value)
+    except (TypeError, RuntimeError):  # from a tensor that is on a GPU, or that tracks its gradient
+        return _floats(value.tolist() if hasattr(value, "tolist") else float(value))
     if array.dtype.kind == "O":
-        return all(_is_real(item) for item in array.flat)
-    return array.dtype.kind in "biuf"  # These kinds are bool, signed, unsigned and float.
+        return np.array([_float_of_object(item) for item in array.flat]).reshape(array.shape)
+    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise TypeError("text, dates and complex numbers are not real numbers")
+    return np.array(array, dtype=np.float64, order="C")
+
+
+def _float_of_object(item: Any) -> float:
+    if isinstance(item, np.ndarray | np.generic):  # `float` would take NumPy's text, and drop an imaginary part
+        return float(_floats(item).item())
+    if not isinstance(item, typing.SupportsFloat | typing.SupportsIndex):
+        raise TypeError("text is not a number")
+    return float(item)
+
+
+def _are_plain(items: Iterable[Any]) -> bool:
+    return _PLAIN_TYPES.issuperset(map(type, items))
 
 
 def _is_real(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def _fits_float(value: Any) -> bool:
-    if isinstance(value, int) and abs(value) > sys.float_info.max:
-        return False
-    return _is_real(value)
+def _float_or_nan(value: Any) -> float:
+    """NaN, which lies in no range, for all but a single number. True and False are not numbers here."""
+    try:
+        number = _floats(value)
+    except _NOT_CONVERTIBLE:
+        return math.nan
+    return math.nan if number.ndim or isinstance(value, bool | np.bool_) else float(number)

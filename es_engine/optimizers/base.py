@@ -90,7 +90,7 @@ class Optimizer(Stateful, ABC):
             raise unknown_option(f"option of {type(self).__name__}", next(iter(others)), known)
         self.centre = _starting_point(x0)  # float64, whatever the type of the candidates
         self.dimension = len(self.centre)
-        self.dtype = np.dtype(np.float32 if np.asarray(x0).dtype == np.float32 else np.float64)
+        self.dtype = np.dtype(np.float32 if _is_float32(x0) else np.float64)
         self.sigma = validation.positive("sigma", sigma)
         self.population = self._checked_population(population)
         self.seed = secrets.randbits(63) if seed is None else validation.whole("seed", seed, 0, 2**64 - 1)
@@ -325,3 +325,10 @@ def _starting_point(x0: ArrayLike) -> Array:
     if not in_range.all():
         raise UsageError(f"x0 must be finite and within ±{LARGEST:g}, got {centre[~in_range][0]}")
     return centre
+
+
+def _is_float32(x0: ArrayLike) -> bool:
+    try:
+        return bool(np.asarray(x0).dtype == np.float32)
+    except (TypeError, RuntimeError):  # from a tensor that only `real_array` can read
+        return False

@@ -1,18 +1,17 @@
 """Checks what a user tells, and puts it in the order of the candidates."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.validation import real_array, shown
+from es_engine.validation import real_array, real_values, shown
 
 
 def ordered_results(count: int, fitness: Any, indices: Any, behaviours: Any) -> tuple[Array, Array | None]:
     """The fitness, of shape (count,), and the behaviours, of shape (count, k) or None. Both are new arrays."""
-    values = _real_values("fitness", fitness)
+    values = real_values("fitness", fitness)
     if values.shape not in ((count,), (count, 1)):
         got = f"length {len(values)}" if values.ndim == 1 else f"shape {values.shape}"
         raise UsageError(f"tell() expected {count} fitness values, one a candidate, got {got}; use NaN for a failure")
@@ -28,7 +27,7 @@ def ordered_results(count: int, fitness: Any, indices: Any, behaviours: Any) -> 
 
 def _positions(count: int, indices: Any) -> Array:
     """For each candidate, the position of its result among those that were told."""
-    given = _real_values("indices", indices)
+    given = real_values("indices", indices)
     if given.shape != (count,):
         raise UsageError(f"tell() expected indices of length {count}, one a fitness value, got shape {given.shape}")
     valid = (given >= 0) & (given < count) & (given == np.floor(given))
@@ -42,10 +41,3 @@ def _positions(count: int, indices: Any) -> Array:
             f"indices must name each candidate once; repeated: {shown(repeated)}, missing: {shown(missing)}"
         )
     return given.argsort()
-
-
-def _real_values(name: str, values: Any) -> Array:
-    """Like `real_array`, but it also takes a generator."""
-    if isinstance(values, Iterator):
-        values = list(values)
-    return real_array(name, values)
