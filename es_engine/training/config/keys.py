@@ -1,7 +1,6 @@
 """The keys of settings as users write them: their one spelling, and the message for a wrong one."""
 
 import datetime
-import difflib
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from es_engine.errors import UsageError, unknown
 from es_engine.references import is_loadable, reference_to
+from es_engine.spelling import nearest
 from es_engine.training.config.schema import OPEN_TABLES, TABLES, TYPES, Flat, flatten, is_table
 
 INVOCATION_KEYS = ("out", "workers", "max_time", "quiet", "overwrite")
@@ -113,10 +113,10 @@ def _missing_table_error(name: str, known: list[str]) -> UsageError | None:
     by_last_part: dict[str, str] = {}
     for key in known:
         by_last_part.setdefault(key.rpartition(".")[2], key)
-    nearest = difflib.get_close_matches(name[:200], by_last_part, n=1, cutoff=0.8)
-    if not nearest:
+    guess = nearest(name[:200], by_last_part)
+    if guess is None:
         return None
-    return UsageError(f"unknown setting {name!r}; did you mean {by_last_part[nearest[0]]!r}?")
+    return UsageError(f"unknown setting {name!r}; did you mean {by_last_part[guess]!r}?")
 
 
 def _storable(key: str, value: Any, depth: int = 0) -> Any:
