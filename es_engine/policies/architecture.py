@@ -3,8 +3,10 @@
 import functools
 from dataclasses import dataclass
 
+import numpy as np
+
 from es_engine.policies.actions import ActionCodec
-from es_engine.policies.filter import FilterSettings
+from es_engine.policies.filter import FilterSettings, ObservationFilter, moments_size, rounding_error
 from es_engine.policies.networks import Network
 from es_engine.policies.observations import ObservationCodec
 from es_native.kernel_spec import KernelSpec
@@ -24,3 +26,11 @@ class Architecture:
     def kernel_spec(self) -> KernelSpec:
         """What the kernels for this architecture are compiled for."""
         return KernelSpec(self.observations.size, self.network.layers, self.actions.components, self.filter.enabled)
+
+    @functools.cached_property
+    def empty_filter(self) -> ObservationFilter:
+        """The filter before it has seen anything. It knows how finely the observation space holds each input."""
+        codec = self.observations
+        errors = [rounding_error(leaf.space.dtype) for leaf in codec.leaves]
+        rounding = errors[0] if len(set(errors)) == 1 else np.repeat(errors, codec.sizes)  # Every job carries it.
+        return ObservationFilter(self.filter, np.zeros(moments_size(codec.size)), rounding)

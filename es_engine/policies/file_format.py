@@ -34,8 +34,10 @@ class StoredFields:
 
 
 FILTER_SETTINGS = StoredFields(
-    FilterSettings, {"enabled": "enabled", "floor": "floor", "clip": "clip", "cutoff": "cutoff", "share": "share"}
+    FilterSettings,
+    {"enabled": "enabled", "floor": "floor", "clip": "clip", "cutoff": "cutoff", "share": "share", "robust": "robust"},
 )
+_ADDED_FILTER_KEYS = {"robust": False}  # what a file without these keys means
 ACTION_SETTINGS = StoredFields(ActionSettings, {"squash": "squash", "bins": "bins", "noise": "noise"})
 
 _EVERY_LAYER = {"inputs": "inputs", "outputs": "outputs"}
@@ -83,7 +85,7 @@ def architecture_from_tree(tree: Tree) -> Architecture:
     action_space = space_from_tree(tree["action_space"])
     return Architecture(
         observations=ObservationCodec(observation_space),
-        filter=_restore(FILTER_SETTINGS, tree["filter"]),
+        filter=_restore(FILTER_SETTINGS, _ADDED_FILTER_KEYS | tree["filter"]),
         network=_network_from_tree(tree["network"]),
         actions=ActionCodec(action_space, _restore(ACTION_SETTINGS, tree["actions"])),
         agents=tuple(tree["agents"]),

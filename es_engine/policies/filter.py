@@ -1,18 +1,22 @@
 """The observation filter: running statistics that bring each input to a mean of 0 and a std of 1."""
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
 from annotated_types import Gt, Interval
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from es_engine.arrays import Array
+from es_engine.policies.outliers import without_outliers
 from es_native.moments import merge_moments
 
 _SMALLEST_STD = 1e-300  # its inverse is still finite
 _LARGEST_CLIP = 1e30  # finite in float32
+# A simulator computes in float64, where the errors of many operations add up. A narrower type is rounded only once.
+_FLOAT64_ROUNDING = 16 * sys.float_info.epsilon
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,12 @@ class FilterSettings:
     """An input whose std is below this value becomes 0."""
     share: Annotated[float, Interval(gt=0, le=1)] = 1.0
     """The fraction of training episodes that update the filter."""
+    robust: bool = False
+    """Whether absurd observations are left out of the statistics, and an input that varies only by rounding is 0."""
+
+
+PLAIN_STATISTICS = FilterSettings(cutoff=1e-7, robust=False)
+"""For a running mean and std of rewards or returns, in which every value counts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +50,16 @@ class ObservationFilter:
 
     settings: FilterSettings
     moments: NDArray[np.float64]  # the count, then the mean of each input, then the std of each input
+    rounding: Array | float = _FLOAT64_ROUNDING  # see `rounding_error`; for all inputs, or for each
 
     @classmethod
     def empty(cls, settings: FilterSettings, size: int) -> "ObservationFilter":
         """A filter for `size` inputs that has seen nothing."""
         return cls(settings, np.zeros(moments_size(size)))
+
+    def with_moments(self, moments: NDArray[np.float64]) -> "ObservationFilter":
+        """The filter for the same inputs that has seen other data."""
+        return ObservationFilter(self.settings, moments, self.rounding)
 
     @property
     def count(self) -> int:
@@ -66,6 +81,8 @@ class ObservationFilter:
             return np.ones_like(self.std)
         std = np.maximum(self.std, math.sqrt(self.settings.floor))
         varies = std >= max(self.settings.cutoff, _SMALLEST_STD)
+        if self.settings.robust:
+            varies &= std > self.rounding * np.abs(self.mean)
         return np.where(varies, 1.0, 0.0) / np.maximum(std, _SMALLEST_STD)
 
     @property
@@ -77,7 +94,8 @@ class ObservationFilter:
 
     def apply(self, observations: Array) -> NDArray[np.float32]:
         """The network's inputs for many observations at once, as flat rows."""
-        rows = (observations.reshape(-1, self._size) - self.mean) * self.gain
+        with np.errstate(over="ignore"):  # An absurd observation is clipped.
+            rows = (observations.reshape(-1, self._size) - self.mean) * self.gain
         rows.clip(-self.clip, self.clip, out=rows)
         return rows.astype(np.float32)
 
@@ -86,12 +104,21 @@ class ObservationFilter:
         if not self.settings.enabled:
             return self
         moments = self.moments.copy()
+        if self.settings.robust:
+            moments, rows = without_outliers(moments, rows)
         merge_moments(moments, rows)
-        return ObservationFilter(self.settings, moments)
+        return self.with_moments(moments)
 
     @property
     def _size(self) -> int:
         return len(self.moments) // 2
+
+
+def rounding_error(dtype: DTypeLike) -> float:
+    """The std, as a fraction of the mean, that rounding alone can give to a constant input of this type."""
+    if not np.issubdtype(dtype, np.floating):
+        return 0.0
+    return max(float(np.finfo(np.dtype(dtype)).eps), _FLOAT64_ROUNDING)
 
 
 def moments_size(inputs: int) -> int:

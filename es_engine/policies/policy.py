@@ -11,7 +11,7 @@ from es_engine.policies.actions import ActionCodec, ActionSettings
 from es_engine.policies.actor import Actor
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.file_format import architecture_from_tree, architecture_tree
-from es_engine.policies.filter import FilterSettings, ObservationFilter, moments_size
+from es_engine.policies.filter import FilterSettings, moments_size
 from es_engine.policies.layer_checks import layers_fit
 from es_engine.policies.network_names import CNN, KERAS, network_name
 from es_engine.policies.networks import Floats, NetworkSettings, build_network
@@ -31,10 +31,9 @@ class Policy:
 
     def __init__(self, architecture: Architecture, weights: ArrayLike, moments: ArrayLike | None = None) -> None:
         self.architecture = architecture
-        if moments is None:
-            self.filter = ObservationFilter.empty(architecture.filter, architecture.observations.size)
-        else:
-            self.filter = ObservationFilter(architecture.filter, np.array(moments, np.float64))
+        self.filter = architecture.empty_filter
+        if moments is not None:
+            self.filter = self.filter.with_moments(np.array(moments, np.float64))
         self._actor: Actor | None = None  # made by the first `act`, because many policies never act
         self._in_episode = False
         self.weights = np.asarray(weights)

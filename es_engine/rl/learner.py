@@ -69,7 +69,7 @@ class Learner(PolicyTrainer, Generic[OptionsT, StateT]):
     used_settings: ClassVar[dict[str, tuple[str, ...]]] = {
         "network": ("activation", "bias", "reference_batch"),
         "actions": ("squash", "bins"),
-        "filter": ("enabled", "floor", "clip", "cutoff"),
+        "filter": ("enabled", "floor", "clip", "cutoff", "robust"),
         "rollout": (
             "max_steps",
             "first_max_steps",
@@ -149,7 +149,7 @@ class Learner(PolicyTrainer, Generic[OptionsT, StateT]):
     def _filters(self, state: StateT) -> tuple[ObservationFilter, ...]:
         """Each policy's observation filter. They do not change within a generation."""
         pairs = zip(self._problem.policies.filters, state.filter_moments, strict=True)
-        return tuple(ObservationFilter(first.settings, moments) for first, moments in pairs)
+        return tuple(first.with_moments(moments) for first, moments in pairs)
 
     def _merged_moments(self, state: StateT, sampled: SampleResult) -> list[Array]:
         """The filters' moments once they include the observations that were sampled."""

@@ -9,7 +9,7 @@ import numpy as np
 from es_engine.arrays import Array
 from es_engine.cluster import Pool
 from es_engine.policies.architecture import Architecture
-from es_engine.policies.filter import FilterSettings, ObservationFilter
+from es_engine.policies.filter import PLAIN_STATISTICS, ObservationFilter
 from es_engine.rl.critic_metrics import critic_metrics
 from es_engine.rl.gradient_steps import CompiledSteps, NamedTensors
 from es_engine.rl.learner import Learner, LearnerState, join_samples
@@ -154,7 +154,7 @@ class PPOModel:
     ) -> tuple[Tree, dict[str, float]]:
         """The state after `epochs` passes over a batch that was sampled with `state`, and the metrics."""
         options = self._options
-        return_scale = ObservationFilter(FilterSettings(), state["return_moments"])  # a running mean and std
+        return_scale = ObservationFilter(PLAIN_STATISTICS, state["return_moments"])  # a running mean and std
         critic = unflatten(np, shapes_of(self._critic), state["networks"]["critic"])
 
         def value(observations: Array) -> Any:

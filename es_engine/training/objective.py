@@ -8,7 +8,6 @@ from es_engine.arrays import Array
 from es_engine.cluster import Pool
 from es_engine.errors import EngineError
 from es_engine.optimizers import Plan
-from es_engine.policies.filter import ObservationFilter
 from es_engine.rollouts.job import RolloutJob
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults, episode_metrics
 from es_engine.rollouts.seeds import Purpose
@@ -88,7 +87,7 @@ class EpisodeObjective(Objective):
         self._generation = tree["generation"]
         self._timesteps = tree["timesteps"]
         pairs = zip(self.filters, tree["moments"], strict=True)
-        self.filters = tuple(ObservationFilter(old.settings, moments) for old, moments in pairs)
+        self.filters = tuple(old.with_moments(moments) for old, moments in pairs)
 
     def _run_episodes(self, pool: Pool, plan: Plan, first: int) -> EpisodeResults:
         """Run the plan's episodes from number `first` on."""
