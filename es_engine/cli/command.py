@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 
 import es_engine
 from es_engine.cluster import launcher_rank, limit_threads
-from es_engine.errors import EngineError, UsageError, unknown
-from es_engine.search.stopping import RESUMABLE
+from es_engine.errors import EngineError, UsageError, out_of_memory, unknown
+from es_engine.exits import FAILED as FAILED
+from es_engine.exits import RESUMABLE
+from es_engine.user_code import engine_block
 
-FAILED = 1
 BAD_USAGE = 2
 INTERRUPTED = 130
 
@@ -93,7 +94,8 @@ def run_command(body: Callable[[], int]) -> NoReturn:
     warnings.showwarning = _show_warning
     status = 0
     try:
-        status = body()
+        with engine_block():
+            status = body()
         sys.stdout.flush()
     except KeyboardInterrupt:
         status = INTERRUPTED
@@ -113,6 +115,7 @@ def report_error(error: BaseException) -> int:
         # This happens in `es-train | head`. Python flushes stdout at exit, which must not fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    error = out_of_memory(error) or error
     if isinstance(error, EngineError):
         _print_once(f"error: {error}")
     else:

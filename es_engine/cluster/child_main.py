@@ -12,11 +12,12 @@ from es_engine.cluster.logs import configure_logging, label_log
 from es_engine.cluster.memory import NodeMemory
 from es_engine.cluster.mpi.launchers import set_child_rank
 from es_engine.cluster.pool import WorkFunction, call_hook
-from es_engine.cluster.processes import flush_output
 from es_engine.cluster.protocol import Message, Ready
 from es_engine.cluster.signals import ignore_stop_signals
 from es_engine.cluster.transport import ISOLATED_RANK
 from es_engine.cluster.worker import Worker
+from es_engine.exits import flush_output
+from es_engine.user_code import ErrorHandling, engine_block
 
 _PR_SET_PDEATHSIG = 1  # from <linux/prctl.h>
 _POLL_SECONDS = 1.0  # Any message ends the wait at once.
@@ -29,6 +30,7 @@ class ChildArguments(NamedTuple):
     master_pid: int
     memory_descriptors: list[int]
     log_level: str | None
+    error_handling: ErrorHandling
 
 
 class SocketToMaster:
@@ -89,15 +91,19 @@ def main(descriptor: int) -> None:
         os.set_inheritable(inherited, False)
     set_child_rank(arguments.rank)
     configure_logging(arguments.log_level)
+    arguments.error_handling.apply()
     _serve(SocketToMaster(connection, arguments.rank, NodeMemory(arguments.memory_descriptors)), None)
 
 
-def forked_main(connection: Connection, master_pid: int, memory: NodeMemory, work: WorkFunction) -> NoReturn:
+def forked_main(
+    connection: Connection, master_pid: int, memory: NodeMemory, work: WorkFunction, error_handling: ErrorHandling
+) -> NoReturn:
     """The program of an isolated worker that is a fork. It must not return into the master's code."""
     try:
         ignore_stop_signals()
         os.setsid()
         _die_with(master_pid)
+        error_handling.apply()
         _serve(SocketToMaster(connection, ISOLATED_RANK, memory), _InheritedWork(work))
     except BaseException:
         traceback.print_exc()
@@ -110,8 +116,9 @@ def _serve(master: SocketToMaster, own_work: WorkFunction | None) -> None:
     if master.rank == ISOLATED_RANK:
         label_log("isolated worker")
     worker = Worker(master, own_work)
-    worker.serve(Ready(0))
-    worker.leave()
+    with engine_block(watch_exits=False):
+        worker.serve(Ready(0))
+        worker.leave()
 
 
 def _die_with(master_pid: int) -> None:

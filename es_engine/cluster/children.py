@@ -23,6 +23,7 @@ from es_engine.cluster.protocol import Gone, Left, Message
 from es_engine.cluster.threads import one_thread_variables
 from es_engine.cluster.transport import worker_name
 from es_engine.cluster.wakeup import Wakeup
+from es_engine.user_code import ErrorHandling
 
 _log = logging.getLogger(__name__)
 
@@ -118,6 +119,7 @@ class ChildProcesses:
         self._folder = os.getcwd()
         self._path = [entry or self._folder for entry in sys.path] + [self._folder]
         self._environment = environment_without_launcher() | one_thread_variables()
+        self._error_handling = ErrorHandling.current()
 
     def start(self, rank: int) -> None:
         """Start a child. If the system refuses, `receive` reports it like any other death."""
@@ -177,7 +179,8 @@ class ChildProcesses:
             )
         _log.info("started %s as process %d", worker_name(rank), process.pid)
         child = ChildProcess(rank, process, ours, self._deliver)
-        child.send(ChildArguments(rank, os.getpid(), self._memory.descriptors, configured_level()))
+        level = configured_level()
+        child.send(ChildArguments(rank, os.getpid(), self._memory.descriptors, level, self._error_handling))
         return child
 
     def _start_fork(self, rank: int, work: WorkFunction) -> ChildProcess:
@@ -187,7 +190,7 @@ class ChildProcesses:
             pid = fork()
             if pid == 0:
                 ours.close()
-                forked_main(theirs, master_pid, self._memory, work)
+                forked_main(theirs, master_pid, self._memory, work, self._error_handling)
         _log.info("forked %s as process %d", worker_name(rank), pid)
         return ChildProcess(rank, ForkedProcess(pid), ours, self._deliver)
 

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from types import TracebackType
 
-from es_engine.errors import EngineError, UsageError
+from es_engine.errors import EngineError, UsageError, out_of_memory
 
 
 class RankError(EngineError):
@@ -43,6 +43,9 @@ def portable_error(error: BaseException, rank: int) -> UsageError | RankError:
         for note in getattr(error, "__notes__", ()):
             plain.add_note(str(note))
         return plain
+    lack_of_memory = out_of_memory(error, rank)
+    if lack_of_memory is not None:
+        return RankError(str(lack_of_memory))
     frames = error.__traceback__
     if frames is not None:
         frames = frames.tb_next  # The first frame is the pool's own.

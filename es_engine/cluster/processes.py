@@ -1,17 +1,10 @@
-"""Forking, and exits that skip Python's own cleanup."""
+"""Forking, and waiting for a fork."""
 
 import os
 import signal
-import sys
 import warnings
-from contextlib import suppress
 
-
-def flush_output() -> None:
-    """Write out what Python has buffered: before a fork, which would repeat it, or an exit that would drop it."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError, AttributeError):
-            stream.flush()
+from es_engine.exits import flush_output as flush_output
 
 
 def fork() -> int:

@@ -36,6 +36,7 @@ from es_engine.cluster.protocol import (
 )
 from es_engine.cluster.shared import Recipe, release
 from es_engine.errors import UsageError
+from es_engine.user_code import call_user_code
 
 _log = logging.getLogger(__name__)
 
@@ -167,7 +168,7 @@ class Worker:
         sys.path.extend(entry for entry in setup.path if entry not in sys.path)
         self._update_arrays(setup.arrays)
         if setup.installation != self._installation:
-            work = self._own_work if setup.work is None else pickle.loads(setup.work)
+            work = self._own_work if setup.work is None else _unpickle(setup.work)
             if work is None:
                 raise UsageError("install(send=False) needs every other rank to pass its work function to serve()")
             self._replace_work(work)
@@ -220,7 +221,7 @@ class Worker:
         if packed is None:
             return
         self._watched_order = assignment  # Unpickling may import for seconds.
-        self._job = pickle.loads(packed)
+        self._job = _unpickle(packed)
         if assignment.time_limit is not None:
             with self._scope:
                 call_hook(self._work, "warm", self._job)
@@ -265,3 +266,8 @@ class Worker:
         elif now - self._last_heartbeat > _HEARTBEAT_SECONDS:
             self._last_heartbeat = now
             self._master.send(Heartbeat())
+
+
+def _unpickle(packed: bytes) -> Any:
+    """This may import the user's modules."""
+    return call_user_code(lambda: "the import of your code", pickle.loads, packed)

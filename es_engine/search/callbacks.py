@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from es_engine.errors import UsageError, unknown
+from es_engine.user_code import call_user_code
 
 
 class Callback:
@@ -36,7 +37,29 @@ class _FunctionCallback(Callback):
         self._function = function
 
     def on_generation(self, run: Any) -> None:
-        self._function(run)
+        call_user_code(None, self._function, run)
+
+
+class _UsersCallback(Callback):
+    """Calls the methods of a user's own callback as the user's code."""
+
+    def __init__(self, callback: Callback) -> None:
+        self._callback = callback
+
+    def on_start(self, run: Any) -> None:
+        call_user_code(None, self._callback.on_start, run)
+
+    def on_generation(self, run: Any) -> None:
+        call_user_code(None, self._callback.on_generation, run)
+
+    def on_evaluation(self, run: Any) -> None:
+        call_user_code(None, self._callback.on_evaluation, run)
+
+    def on_checkpoint(self, run: Any) -> None:
+        call_user_code(None, self._callback.on_checkpoint, run)
+
+    def on_end(self, run: Any) -> None:
+        call_user_code(None, self._callback.on_end, run)
 
 
 def as_callbacks(given: Any) -> list[Callback]:
@@ -51,7 +74,7 @@ def as_callbacks(given: Any) -> list[Callback]:
 def _as_callback(given: Any) -> Callback:
     if isinstance(given, Callback):
         _warn_of_unknown_events(given)
-        return given
+        return _UsersCallback(given)
     if isinstance(given, type) or not callable(given):
         raise UsageError(f"a callback must be a function of the run or an instance of es.Callback, got {given!r:.80}")
     return _FunctionCallback(given)

@@ -13,8 +13,8 @@ from types import FrameType
 from typing import Self
 
 from es_engine.cluster import STOP_SIGNALS, InterruptScope, announces_deaths, handle_signals
+from es_engine.exits import RESUMABLE as RESUMABLE
 
-RESUMABLE = 75  # the exit status of a run that stopped early
 TIME_LIMIT = "the time limit"
 _POLL_SECONDS = 0.1
 

@@ -11,6 +11,7 @@ from es_engine.errors import UsageError
 from es_engine.quantities import counted
 from es_engine.search.callbacks import as_callbacks
 from es_engine.search.stopping import StopRequests, pass_on_signal
+from es_engine.user_code import engine_block
 
 if TYPE_CHECKING:
     from es_engine.training.preparation import Prepared
@@ -27,7 +28,7 @@ def train(
     Ctrl-C saves the run and raises KeyboardInterrupt; SIGTERM and SIGUSR1 save it and exit with status 75.
     """
     configure_logging(log_level)
-    with StopRequests() as stop_requests:
+    with engine_block(), StopRequests() as stop_requests:
         run = execute(env, settings, stop_requests, callbacks, comm)
     pass_on_signal(stop_requests)
     with contextlib.suppress(UsageError):  # this rank may not see the master's disk

@@ -1,0 +1,124 @@
+"""Keeps a simulator that ends the process from passing for a finished run, as Fortran's STOP would with status 0."""
+
+import atexit
+import ctypes
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from types import FrameType
+from typing import NoReturn
+
+from es_engine.errors import EngineError
+
+FAILED = 1  # an exit status
+RESUMABLE = 75  # the exit status of a run that stopped early
+
+Subject = Callable[[], str]
+"""Names a call of the user's code, as in "the episode with seed 7". It is a function because few names are needed."""
+
+subjects: dict[int, Subject | None] = {}  # what each thread is running; None is the script's own code, which may exit
+
+_watching: list[tuple[int, int]] = []  # the process and the thread of each open `watch_exits`
+_real_exit = os._exit
+_STDERR = 2  # the file descriptor
+
+
+class UserExitError(EngineError, SystemExit):
+    """A simulator called `sys.exit`. If nothing catches this, Python prints the message and exits with status 1."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.code = message
+
+
+@contextmanager
+def watch_exits() -> Iterator[None]:
+    """In this block, C's `exit` and `os._exit` say what was running, and cannot give the status 0 or 75."""
+    watcher = (os.getpid(), threading.get_ident())
+    _register_c_handler()
+    _watching.append(watcher)
+    os._exit = _checked_exit
+    try:
+        yield
+    finally:
+        _watching.remove(watcher)
+        if not _watching:
+            os._exit = _real_exit
+
+
+def is_in_signal_handler(stack: Iterable[tuple[FrameType, int]]) -> bool:
+    """A script's own handler may exit in the middle of a simulator's call, and has then chosen its status."""
+    handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
+    return any(frame.f_code in handlers for frame, _ in stack)
+
+
+def flush_output() -> None:
+    """Write out what Python has buffered: before a fork, which would repeat it, or an exit that would drop it."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+
+
+def end_fork(error: BaseException | None) -> NoReturn:
+    """End a forked child with the status that Python would give it, but without its parent's clean-up."""
+    status = FAILED
+    try:
+        if error is None:
+            status = 0
+        elif not isinstance(error, SystemExit):
+            traceback.print_exception(error)
+        elif error.code is None or isinstance(error.code, int):
+            status = error.code or 0
+        else:
+            print(error.code, file=sys.stderr)
+        flush_output()
+    finally:
+        _real_exit(status)
+
+
+def _checked_exit(status: int) -> NoReturn:
+    if _report_exit(f"os._exit({status})", may_be_script=True) and status % 256 in (0, RESUMABLE):
+        status = FAILED
+    _real_exit(status)
+
+
+@cache
+def _register_c_handler() -> object:
+    """Return the handler, because the cache must keep it alive."""
+    libc = ctypes.CDLL(None)
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    def handler(_: object) -> None:
+        if _report_exit("exit() in compiled code", may_be_script=False):
+            libc.exit(FAILED)  # The remaining handlers still run, so the simulator's own output is written.
+
+    # Unlike `atexit`, this pair can take a handler back. It must not outlive the interpreter that runs it.
+    getattr(libc, "__cxa_atexit")(handler, None, handler)
+    atexit.register(getattr(libc, "__cxa_finalize"), handler)
+    atexit.register(_watching.clear)  # This runs first. A daemon thread may still be inside a block.
+    return handler
+
+
+def _report_exit(how: str, may_be_script: bool) -> bool:
+    """Say which code ends the process, and return true, unless this exit is none of a run's business."""
+    this_thread = threading.get_ident()
+    threads = [thread for pid, thread in _watching if pid == os.getpid()]
+    if this_thread not in threads and (not threads or threading.current_thread() is threading.main_thread()):
+        return False
+    # Any other thread may be the simulator's own.
+    subject = subjects.get(this_thread if this_thread in threads else threads[-1], _unnamed)
+    if may_be_script and (subject is None or is_in_signal_handler(traceback.walk_stack(sys._getframe()))):
+        return False
+    flush_output()
+    with suppress(OSError):  # Not through `sys.stderr`, which a progress display may have replaced.
+        os.write(_STDERR, f"error: {(subject or _unnamed)()} ended the process, by {how}\n".encode())
+    return True
+
+
+def _unnamed() -> str:
+    return "your code"
