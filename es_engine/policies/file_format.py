@@ -37,7 +37,6 @@ FILTER_SETTINGS = StoredFields(
     FilterSettings,
     {"enabled": "enabled", "floor": "floor", "clip": "clip", "cutoff": "cutoff", "share": "share", "robust": "robust"},
 )
-_ADDED_FILTER_KEYS = {"robust": False}  # what a file without these keys means
 ACTION_SETTINGS = StoredFields(ActionSettings, {"squash": "squash", "bins": "bins", "noise": "noise"})
 
 _EVERY_LAYER = {"inputs": "inputs", "outputs": "outputs"}
@@ -71,7 +70,7 @@ NETWORK_KINDS = {
 def architecture_tree(architecture: Architecture) -> Tree:
     return {
         "observation_space": space_tree(architecture.observations.space),
-        "filter": stored_values(architecture.filter, FILTER_SETTINGS.stored),
+        "filter": _filter_tree(architecture.filter),
         "network": _network_tree(architecture.network),
         "action_space": space_tree(architecture.actions.space),
         "actions": stored_values(architecture.actions.settings, ACTION_SETTINGS.stored),
@@ -85,7 +84,7 @@ def architecture_from_tree(tree: Tree) -> Architecture:
     action_space = space_from_tree(tree["action_space"])
     return Architecture(
         observations=ObservationCodec(observation_space),
-        filter=_restore(FILTER_SETTINGS, _ADDED_FILTER_KEYS | tree["filter"]),
+        filter=_restore(FILTER_SETTINGS, {"robust": False} | tree["filter"]),
         network=_network_from_tree(tree["network"]),
         actions=ActionCodec(action_space, _restore(ACTION_SETTINGS, tree["actions"])),
         agents=tuple(tree["agents"]),
@@ -135,6 +134,14 @@ def space_from_tree(tree: Tree) -> Space:
             return spaces.MultiBinary(tree["n"])
         case other:
             raise ValueError(f"it has a space of the unknown kind {other!r}")
+
+
+def _filter_tree(settings: FilterSettings) -> Tree:
+    """Release 0.1.0 has no key `robust`. Without it, a policy that acts as that release's did keeps its format."""
+    tree = stored_values(settings, FILTER_SETTINGS.stored)
+    if not settings.robust:
+        del tree["robust"]
+    return tree
 
 
 def _network_tree(network: Network) -> Tree:
