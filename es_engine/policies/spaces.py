@@ -61,7 +61,8 @@ def describe(role: str, path: LeafPath) -> str:
     return role + "".join(f"[{key!r}]" for key in path)
 
 
-def categories(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> tuple[list[int], list[int]]:
+# The annotation is text, because Discrete is generic only from Gymnasium 1.2.2.
+def categories(space: "spaces.Discrete[Any] | spaces.MultiDiscrete") -> tuple[list[int], list[int]]:
     """For each entry of the space: its first value, and its number of values. A Discrete space has one entry."""
     counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return np.ravel(space.start).tolist(), np.ravel(counts).tolist()

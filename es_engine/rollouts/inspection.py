@@ -1,4 +1,4 @@
-"""Making the environment once, to check it and to read its spaces and limits."""
+"""Checking an environment, and reading its spaces and limits."""
 
 import os
 import warnings
@@ -15,7 +15,6 @@ from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.envs.episode_function import EpisodeFunction
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.info import EnvInfo
-from es_engine.rollouts.envs.interface import close_env
 from es_engine.rollouts.envs.mujoco_faults import FaultGuard
 from es_engine.rollouts.envs.old_gym import old_interface_error
 from es_engine.rollouts.envs.policy_specs import PolicySpec, assign_policies
@@ -36,13 +35,16 @@ _WRAPPERS_WITH_STATISTICS = {
 
 
 def inspect_env(env_factory: EnvFactory) -> EnvInfo:
-    """Describe the environment, or raise a `UsageError` if it cannot be trained on."""
+    """Describe the environment, or raise a `UsageError` if it cannot be trained on.
+
+    The environment stays open for the runners, as the factory's shared one.
+    """
     _check_model_path(env_factory)
-    env = env_factory.make()
     try:
-        return _inspect(env_factory, env)
-    finally:
-        close_env(env)
+        return _inspect(env_factory, env_factory.shared_env())
+    except BaseException:
+        env_factory.shared.close()
+        raise
 
 
 def _inspect(env_factory: EnvFactory, env: Any) -> EnvInfo:

@@ -1,6 +1,5 @@
 """Collecting real observations from an environment, through whichever runner it has."""
 
-import contextlib
 import dataclasses
 from typing import Any
 
@@ -34,8 +33,10 @@ def collect_observations(
     options = EpisodeOptions(policies.filters, runner_spec.settings.limit(env_info.step_limit))
     most_episodes = count * every  # This is enough even if each episode gives only one observation.
     episodes = episode_table(rows=0, seeds=np.arange(most_episodes))
-    with contextlib.closing(runner), contextlib.suppress(_EnoughObservations):
+    try:
         runner.run(policies.weights[None], episodes, options)
+    except _EnoughObservations:
+        runner_spec.env_factory.shared.needs_replacing = False  # The episode ended between two steps.
     if not codec.collected:
         raise UsageError(f"{runner_spec.env_factory.name} gave no finite observation in {most_episodes:,} episodes")
     return codec.collected

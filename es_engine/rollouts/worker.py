@@ -1,5 +1,6 @@
 """The function that the pool calls on each worker."""
 
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar, cast
 
 from es_engine.rollouts.runners.base import EnvOwner, Runner, RunnerSpec
@@ -38,13 +39,17 @@ class RolloutWorker:
         return self.runner_of_class(RUNNERS[name])
 
     def runner_of_class(self, runner_class: type[SomeRunner], copy: int = 0) -> SomeRunner:
-        """The runner is made at its first use. Each number `copy` has a runner and an environment of its own."""
+        """The runner is made at its first use. Those of `copy` 0 share one environment, and the others do not."""
         key = (runner_class, copy)
         if key not in self._runners:
-            self._runners[key] = runner_class(self.runner_spec)
+            runner_spec = self.runner_spec
+            if copy:  # A copy of the factory has a shared environment of its own.
+                runner_spec = replace(runner_spec, env_factory=replace(runner_spec.env_factory))
+            self._runners[key] = runner_class(runner_spec)
         return cast(SomeRunner, self._runners[key])
 
     def close(self) -> None:
         while self._runners:
             _, runner = self._runners.popitem()
             runner.close()
+        self.runner_spec.env_factory.shared.close()  # The inspection has made it, even if no runner has used it.

@@ -19,6 +19,8 @@ from es_engine.training.config.schema import Settings
 from es_engine.training.init_policies import init_policies
 from es_native.physics.compiler import this_processor
 
+_ATARI_LIMIT_KEY = "atari_limit_counts_frames"  # A checkpoint of release 0.1.0 lacks it, and its limit does.
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -56,6 +58,7 @@ class Problem:
             "runner": self.runner,
             "reason": self.reason,
             keys.SIMD_FALLBACK_REASON: self.simd_fallback_reason,
+            _ATARI_LIMIT_KEY: self.runner_spec.env_factory.atari_limit_counts_frames,
         }
 
     def summary(self) -> list[tuple[str, str]]:
@@ -104,6 +107,7 @@ def new_problem(settings: Settings, env_factory: EnvFactory, model: Any = None, 
 
 def stored_problem(settings: Settings, env_factory: EnvFactory, tree: Tree, announce: Announce = None) -> Problem:
     """A resumed run keeps its policies' architecture and its runner."""
+    env_factory = replace(env_factory, atari_limit_counts_frames=tree.get(_ATARI_LIMIT_KEY, True))
     problem = problem_for(PolicySet.from_tree(tree[keys.FIRST_POLICIES]), settings, env_factory)
     env_info = problem.env_info
     was_compiled = tree["reason"] is None

@@ -1,5 +1,6 @@
 """Sampling on several workers gives the batches of one."""
 
+import copy
 import sys
 import time
 from dataclasses import replace
@@ -76,7 +77,7 @@ def paused_job(sampler, counting, **env_args):
 def test_any_worker_can_take_an_episode_over_or_run_it_again(make_sampler, counting, columns):
     sampler = make_sampler(policy="gru:3", steps=3)
     job, runner_spec = paused_job(sampler, counting)
-    workers = [RolloutWorker(runner_spec) for _ in range(3)]
+    workers = [copy.deepcopy(RolloutWorker(runner_spec)) for _ in range(3)]  # A copy has its own environment.
     for turn in np.random.default_rng(0).integers(3, size=12):
         (result,) = workers[turn](job, 0, 1)
         (again,) = workers[turn // 2](job, 0, 1)

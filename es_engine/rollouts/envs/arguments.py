@@ -1,5 +1,6 @@
-"""Calling a user's factory or wrapper, with a clear error for an argument that it does not take."""
+"""The arguments of a user's factory or wrapper: copying them, and a clear error for one that it does not take."""
 
+import copy
 import dis
 import inspect
 from collections.abc import Mapping
@@ -7,11 +8,37 @@ from types import TracebackType
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from es_engine.errors import UsageError, unknown
 
 _CALL_WITH_UNPACKING = "CALL_FUNCTION_EX"  # Python's instruction for `function(*args, **kwargs)`
 _EPISODE_HINT = ". If it is an episode function, mark it with @es.episode(observation_space, action_space)"
+
+
+def copied(value: Any) -> Any:
+    """A copy that the user's code may change. An object that is no container may be a live one, so it is not copied."""
+    if isinstance(value, dict):
+        result = copy.copy(value)
+        for key, item in value.items():
+            result[key] = copied(item)
+        return result
+    if type(value) in (list, tuple):
+        return type(value)(map(copied, value))
+    if isinstance(value, set) or (type(value) is np.ndarray and value.flags.writeable):
+        return copy.copy(value)
+    return value
+
+
+def with_tuples(wrapper: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn a list into a tuple where one of Gymnasium's wrappers asks for a tuple. TOML's arrays arrive as lists."""
+    result = dict(keywords)
+    if not (inspect.isclass(wrapper) and wrapper.__module__.startswith("gymnasium.")):
+        return result
+    for name, parameter in inspect.signature(wrapper).parameters.items():
+        if isinstance(result.get(name), list) and "tuple" in str(parameter.annotation).lower():
+            result[name] = tuple(result[name])
+    return result
 
 
 def call_with_arguments(function: Any, name: str, keywords: Mapping[str, Any], *positional: Any) -> Any:

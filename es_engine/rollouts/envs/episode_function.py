@@ -10,6 +10,7 @@ import gymnasium
 
 from es_engine import validation
 from es_engine.errors import UsageError
+from es_engine.rollouts.envs.arguments import copied
 from es_engine.rollouts.settings import MOST_STEPS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -56,10 +57,14 @@ def is_episode_function(thing: Any) -> bool:
 
 
 def bind_arguments(function: Any, arguments: dict[str, Any]) -> EpisodeFunction:
-    """A marked function, with its keyword arguments filled in."""
+    """A marked function, with its keyword arguments filled in. Each episode gets a copy of them."""
     unbound: EpisodeFunction = getattr(function, _MARK)
-    # Call `function` and not `unbound.run`, because another decorator may lie around the marked function.
-    return dataclasses.replace(unbound, run=functools.partial(function, **arguments))
+
+    def run(policy: Any, seed: int) -> Any:
+        # Call `function` and not `unbound.run`, because another decorator may lie around the marked function.
+        return function(policy, seed, **copied(arguments))
+
+    return dataclasses.replace(unbound, run=run)
 
 
 def _check_space(name: str, space: Any) -> None:

@@ -10,10 +10,15 @@ from gymnasium.vector import VectorEnv
 
 from es_engine.errors import UsageError, unknown
 from es_engine.references import is_loadable, load_module, load_reference, search_in
-from es_engine.rollouts.envs.arguments import call_with_arguments, check_arguments
+from es_engine.rollouts.envs.arguments import call_with_arguments, check_arguments, copied, with_tuples
+from es_engine.rollouts.envs.box2d import renew_world_at_reset
 from es_engine.rollouts.envs.episode_function import EpisodeFunction, bind_arguments, is_episode_function
 from es_engine.rollouts.envs.interface import close_env
 from es_engine.rollouts.envs.registry import make_registered
+from es_engine.rollouts.envs.shared import SharedEnv
+
+_STEP_LIMIT = "max_episode_steps"
+_ATARI_WRAPPER = "AtariPreprocessing"
 
 
 @dataclass(frozen=True)
@@ -26,15 +31,24 @@ class EnvFactory:
     factory: Callable[..., Any] | None = None  # a function given from Python, so that the name is not looked up
     folders: tuple[str, ...] = ()  # where the user's modules are, if not in the current folder
     agents: dict[str, Any] = field(default_factory=dict)  # the name of the policy for each agent or pattern
+    atari_limit_counts_frames: bool = False  # as it does in the runs that release 0.1.0 began
+    shared: SharedEnv = field(default_factory=SharedEnv, init=False, repr=False, compare=False)
+
+    def shared_env(self) -> Any:
+        """The copy that the inspection and all runners of this process use. It lasts until `shared.close()`."""
+        return self.shared.get(self.make)
 
     def make(self, **more: Any) -> Any:
         """A new environment inside its wrappers. `more` are further keyword arguments for the environment."""
-        env = self._make_unwrapped(self.arguments | more)
-        for wrapper in self.wrappers:
-            arguments = dict(wrapper)
-            name = arguments.pop("name")
+        arguments = copied(self.arguments | more)
+        wrappers = copied(list(self.wrappers))
+        self._move_atari_limit(arguments, wrappers)
+        env = self._make_unwrapped(arguments)
+        renew_world_at_reset(env)
+        for wrapper in wrappers:
+            name = wrapper.pop("name")
             try:
-                env = self._wrap(env, name, arguments)
+                env = self._wrap(env, name, wrapper)
             except BaseException:
                 close_env(env)
                 raise
@@ -69,6 +83,16 @@ class EnvFactory:
         could_be_attribute = name.replace(".", "").isidentifier()
         return name in gymnasium.registry or not could_be_attribute
 
+    def _move_atari_limit(self, arguments: dict[str, Any], wrappers: list[dict[str, Any]]) -> None:
+        """Put the step limit outside the wrapper that skips frames. `gymnasium.make` would put it inside."""
+        names = [wrapper["name"].rpartition(":")[2] for wrapper in wrappers]
+        if self.atari_limit_counts_frames or _ATARI_WRAPPER not in names or self.find_factory() is not None:
+            return
+        if arguments.get(_STEP_LIMIT) not in (None, -1):  # -1 means no limit.
+            time_limit = {"name": "TimeLimit", _STEP_LIMIT: arguments[_STEP_LIMIT]}
+            wrappers.insert(names.index(_ATARI_WRAPPER) + 1, time_limit)
+            arguments[_STEP_LIMIT] = -1
+
     def _make_unwrapped(self, arguments: dict[str, Any]) -> Any:
         factory = self.find_factory()
         if factory is None:
@@ -86,10 +110,11 @@ class EnvFactory:
         if isinstance(env, EpisodeFunction):
             raise UsageError(f"{self.name} is an episode function, which takes no wrappers, got {name}")
         if ":" in name:
-            return call_with_arguments(self.find(name), name, arguments, env)
+            wrapper = self.find(name)
+            return call_with_arguments(wrapper, name, with_tuples(wrapper, arguments), env)
         wrapper = _gymnasium_wrapper(name, env)
         try:
-            return call_with_arguments(wrapper, name, arguments, env)
+            return call_with_arguments(wrapper, name, with_tuples(wrapper, arguments), env)
         except UsageError:
             raise
         except Exception as error:  # Gymnasium's wrappers refuse a space or an argument in many ways.

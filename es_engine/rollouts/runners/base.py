@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from es_engine.errors import UsageError
 from es_engine.policies.architecture import Architecture
 from es_engine.rollouts.envs.factory import EnvFactory
-from es_engine.rollouts.envs.interface import close_env, has_old_interface
+from es_engine.rollouts.envs.interface import has_old_interface
 from es_engine.rollouts.envs.old_gym import old_interface_error
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_engine.rollouts.settings import RolloutSettings
@@ -57,26 +57,26 @@ class RunnerSpec:
 
 
 class EnvOwner:
-    """The base of every runner. It owns one environment, and applies `rollout.timeout` and `rollout.on_error`."""
+    """The base of every runner. It uses the shared environment, and applies `rollout.timeout` and `on_error`."""
 
     def __init__(self, runner_spec: RunnerSpec) -> None:
         self.runner_spec = runner_spec
-        self.env = self._make_env()
-        self._needs_new_env = False  # An error or an interruption may leave the environment in any state.
         self._has_checked_interface = False
+        self._use_env(runner_spec.env_factory.shared_env())
 
     def close(self) -> None:
-        close_env(self.env)
+        self.runner_spec.env_factory.shared.close()
 
     def attempt(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function that uses `self.env`, within `rollout.timeout`.
 
         If the last attempt did not return, the environment is replaced first. So a fault cannot reach later episodes.
         """
-        if self._needs_new_env:
-            self.close()
-            self.env = self._make_env()
-        self._needs_new_env = True
+        env_factory = self.runner_spec.env_factory
+        env = env_factory.shared_env()
+        if env is not self.env:
+            self._use_env(env)
+        env_factory.shared.needs_replacing = True
         seconds = self.runner_spec.settings.timeout
         with time_limit(seconds, "the episode", "rollout.timeout") if seconds else _NO_TIME_LIMIT:
             try:
@@ -84,7 +84,7 @@ class EnvOwner:
             except (TypeError, ValueError) as error:
                 self._check_for_old_interface(error)
                 raise
-        self._needs_new_env = False
+        env_factory.shared.needs_replacing = False
         return result
 
     def raise_unless_tolerated(self, error: Exception, seed: object) -> None:
@@ -100,8 +100,8 @@ class EnvOwner:
         self.raise_unless_tolerated(error, seed)
         results.record_error(row, failure_of(error), error)
 
-    def _make_env(self) -> Any:
-        return self.runner_spec.env_factory.make()
+    def _use_env(self, env: Any) -> None:
+        self.env = env
 
     def _check_for_old_interface(self, error: Exception) -> None:
         """The old Gym interface shows as a `TypeError` or a `ValueError`, often from inside a wrapper.

@@ -1,12 +1,9 @@
 """Choosing the fastest runner that gives the environment's own results."""
 
-import contextlib
-
 import numpy as np
 
 from es_engine.policies.filter import ObservationFilter
 from es_engine.rollouts.envs.info import EnvInfo
-from es_engine.rollouts.envs.interface import close_env
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_engine.rollouts.runners.base import Runner, RunnerSpec, episode_table
 from es_engine.rollouts.runners.compiled import CompiledRunner
@@ -50,11 +47,7 @@ def simd_runner_fallback_reason(
     reason = env_info.fallback_reason or _reason_in_settings(runner_spec, compile)
     if reason:
         return reason
-    env = runner_spec.env_factory.make()
-    try:
-        return simd_fallback_reason(env, announce)
-    finally:
-        close_env(env)
+    return simd_fallback_reason(runner_spec.env_factory.shared_env(), announce)
 
 
 def _reason_in_env_or_network(runner_spec: RunnerSpec, env_info: EnvInfo) -> str | None:
@@ -83,16 +76,11 @@ def _reason_in_comparison(runner_spec: RunnerSpec, env_info: EnvInfo) -> str | N
     steps = min(_COMPARED_STEPS, runner_spec.settings.limit(env_info.step_limit))
     options = EpisodeOptions((empty_filter,), steps, behaviours=True)
 
-    with (
-        contextlib.closing(GymnasiumRunner(runner_spec)) as gymnasium_runner,
-        contextlib.closing(CompiledRunner(runner_spec)) as compiled_runner,
-    ):
-        is_users_task = isinstance(gymnasium_runner.env.unwrapped, TaskEnv)
-        expected = gymnasium_runner.run(weights, episodes, options)
-        found = compiled_runner.run_from_gymnasium(weights, episodes, options)
+    expected = GymnasiumRunner(runner_spec).run(weights, episodes, options)
+    found = CompiledRunner(runner_spec).run_from_gymnasium(weights, episodes, options)
     if _agree(found, expected):
         return None
-    if is_users_task:
+    if isinstance(runner_spec.env_factory.shared_env().unwrapped, TaskEnv):
         return "the task gave two different episodes for one seed; draw all randomness from its `random` argument"
     return "the compiled task disagrees with the installed Gymnasium"
 

@@ -84,10 +84,9 @@ class VectorRunner(Runner):
             self._run_group(weights, episodes[first_row : first_row + self.width], first_row, options, results)
         return results
 
-    def _make_env(self) -> Any:
-        env = super()._make_env()
+    def _use_env(self, env: Any) -> None:
+        super()._use_env(env)
         self._faults = SlotFaults(env)
-        return env
 
     def _run_group(
         self, weights: Weights, group: EpisodeTable, first_row: int, options: EpisodeOptions, results: EpisodeResults
