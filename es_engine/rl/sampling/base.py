@@ -10,7 +10,7 @@ import numpy as np
 from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError, unknown
-from es_engine.policies.filter import FilterSettings, ObservationFilter
+from es_engine.policies.filter import PLAIN_STATISTICS, ObservationFilter
 from es_engine.policies.policy import Policy
 from es_engine.rl.sampling.batch import Batch
 from es_engine.rl.sampling.exploration import Exploration, Stochastic
@@ -53,7 +53,7 @@ class SamplerBase:
 
         self._reward_statistics: dict[str, ObservationFilter] = {}  # by policy; empty without `reward_filter`
         if validation.flag("reward_filter", reward_filter):
-            self._reward_statistics = {name: ObservationFilter.empty(FilterSettings(), 1) for name in policies}
+            self._reward_statistics = {name: ObservationFilter.empty(PLAIN_STATISTICS, 1) for name in policies}
         self._ended_episodes = [self._no_episodes()]  # for `metrics`
         self._filter_samples = self._no_filter_samples()
         self._pending: list[SampleResult] = []  # sampled, and not yet delivered
@@ -164,10 +164,7 @@ class SamplerBase:
         return EpisodeResults.blank(0, self._episode_options())
 
     def _no_filter_samples(self) -> dict[str, ObservationFilter]:
-        return {
-            name: ObservationFilter.empty(policy.filter.settings, len(policy.filter.mean))
-            for name, policy in self._policies.items()
-        }
+        return {name: policy.architecture.empty_filter for name, policy in self._policies.items()}
 
     def _for_users(self, by_policy: Mapping[str, T]) -> dict[str, T] | T:
         if self._is_multi_agent:
