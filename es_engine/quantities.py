@@ -1,9 +1,7 @@
-"""Counts, durations and KEY=VALUE, to and from the text that people type and read."""
+"""Counts and durations, to and from the text that people type and read."""
 
-import ast
 import math
 import re
-import tomllib
 from decimal import Decimal
 from typing import Any
 
@@ -11,10 +9,10 @@ from es_engine.errors import UsageError
 
 _LONGEST_COUNT = 40  # characters
 _LONGEST_DURATION = 100
-_LONGEST_VALUE = 100_000
 
 _NUMBER = r"\d+(?:\.\d*)?(?:e[+-]?\d{1,2})?|\.\d+"
 _THOUSANDS_SEPARATOR = r"(?<=\d)[,_](?=\d{3}(?!\d))"
+_DECIMAL_COMMA = r"[+-]?0\d*,|.*\..*,"  # Nobody groups thousands as in 0,050 or 1.000,000.
 _COUNT = rf"(?P<number>[+-]?(?:{_NUMBER}))\s*(?P<suffix>[kmg]?)"
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
@@ -27,7 +25,7 @@ def count(value: Any) -> Any:
     """The integer for text such as `5e7`, `50M` or `50,000,000`, or a whole float. Anything else is left as it is."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    if not isinstance(value, str) or len(value) > _LONGEST_COUNT:
+    if not isinstance(value, str) or len(value) > _LONGEST_COUNT or re.match(_DECIMAL_COMMA, value.strip()):
         return value
     text = re.sub(_THOUSANDS_SEPARATOR, "", value.strip().lower())
     match = re.fullmatch(_COUNT, text)
@@ -40,14 +38,16 @@ def count(value: Any) -> Any:
 def duration(name: str, value: Any) -> float:
     """Seconds, from a number, `45s`, `3h50m`, or a clock time as Slurm reads it: `03:50:00`, `50:00`, `1-12:00:00`."""
     written = value.total_seconds() if hasattr(value, "total_seconds") else value
-    text = str(written).strip().lower()[:_LONGEST_DURATION]
+    text = str(written).strip().lower()
+    if len(text) > _LONGEST_DURATION:
+        raise _not_a_duration(name, value)
     if re.fullmatch(f"{_NUMBER}|inf", text):
         return float(text)
     if re.fullmatch(f"(?:{_NUMBER_AND_UNIT})+", text):
         return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(_NUMBER_AND_UNIT, text))
     match = re.fullmatch(_CLOCK_TIME, text)
     if match is None:
-        raise UsageError(f"{name} must be a duration such as 90, 45s, 3h50m or 03:50:00, got {value!r}")
+        raise _not_a_duration(name, value)
     return _clock_seconds(match["days"], match["fields"].split(":"))
 
 
@@ -69,19 +69,8 @@ def clock(seconds: float) -> str:
     return f"{hours}h{minutes:02}m"
 
 
-def assignment(flag: str, text: str) -> tuple[str, Any]:
-    """Split KEY=VALUE. The value is read as TOML, or else as a Python literal, or else it stays text."""
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not (key and equals) or len(value) > _LONGEST_VALUE:
-        raise UsageError(f"{flag} needs KEY=VALUE with at most {_LONGEST_VALUE:,} characters, got {text[:80]!r}")
-    if re.fullmatch(r"[+-]?\d{1,3}(,\d{3})+", value):  # Python would read a count such as 1,000 as a tuple.
-        return key, count(value)
-    for read in (_toml_value, ast.literal_eval):
-        try:
-            return key, read(value)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    return key, value
+def _not_a_duration(name: str, value: Any) -> UsageError:
+    return UsageError(f"{name} must be a duration such as 90, 45s, 3h50m or 03:50:00, got {value!r:.200}")
 
 
 def _clock_seconds(days: str | None, fields: list[str]) -> float:
@@ -92,7 +81,3 @@ def _clock_seconds(days: str | None, fields: list[str]) -> float:
         fields = [days, *fields]
         units = "dhms"[: len(fields)]
     return float(sum(int(field) * _SECONDS[unit] for field, unit in zip(fields, units, strict=True)))
-
-
-def _toml_value(text: str) -> Any:
-    return tomllib.loads(f"value = {text}")["value"]

@@ -4,9 +4,10 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
+from es_engine.assignments import assignment
 from es_engine.cli.command import Parser
 from es_engine.cluster import LOG_LEVELS, configure_logging
-from es_engine.quantities import assignment, count
+from es_engine.quantities import count
 
 AddFlag = Callable[..., argparse.Action]
 """The `add_argument` method of a parser, or of one of its groups."""
@@ -56,7 +57,7 @@ def _add_problem_flags(parser: Parser) -> None:
     add("--warm-start", metavar="RUN", help="begin from the policy saved in a run folder or file")
     add("--preset", metavar="NAME", help="a named set of settings")
     add("--env-arg", action="append", default=[], metavar="KEY=VALUE", help="an argument for the environment")
-    add("--population", type=count, metavar="N", help="candidates in a generation; a mirrored pair counts as two")
+    add("--population", metavar="N", help="candidates in a generation; a mirrored pair counts as two")
     add("--sigma", type=_number, metavar="X", help="the size of the perturbations")
     add("--learning-rate", type=_number, metavar="X", help="the size of the steps")
     add("--seed", metavar="N", help="default: 0")

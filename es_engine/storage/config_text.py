@@ -20,11 +20,11 @@ def commented_toml_text(tree: Tree, comments: Mapping[str, str]) -> str:
     lines = [_assignment(VERSION_KEY, FORMAT_VERSION)]
     for name, value in tree.items():
         if name not in tables:
-            lines.append(_commented_line(name, value, comments[name]))
+            lines.append(_commented_line(name, value, comments.get(name, "")))
     for table, values in tables.items():
         lines += ["", f"[{table}]"]
         for name, value in values.items():
-            lines.append(_commented_line(name, value, comments[f"{table}.{name}"]))
+            lines.append(_commented_line(name, value, comments.get(f"{table}.{name}", "")))
     return "\n".join(lines) + "\n"
 
 
@@ -40,6 +40,8 @@ def replaced(node: Any, old: Any, new: Any) -> Any:
 
 
 def _commented_line(name: str, value: Any, comment: str) -> str:
+    if not comment:
+        return _assignment(name, value)
     # A comment may quote a user's text. A line end in it would end the comment, so such characters are escaped.
     printable = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in comment)
     return f"{_assignment(name, value)}  # {printable}"

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import es_engine as es
+from es_engine.assignments import assignment
 from es_engine.optimizers import ALGORITHMS
-from es_engine.quantities import assignment, count, duration
+from es_engine.quantities import count, duration
 from es_engine.training.config.files import read_toml, toml_text
 from es_engine.training.config.parse import read_request
 from es_engine.training.config.resolve import resolve_new

@@ -14,13 +14,14 @@ from es_engine.quantities import count
 from es_engine.search.folder import CHECKPOINT_FILE
 from es_engine.storage import Tree, atomic_write
 from es_engine.storage.config_text import VERSION_KEY
+from es_engine.storage.tags import tagged
 from es_engine.training.config.derive import DEFAULT_STOP
 from es_engine.training.config.files import read_toml, toml_text, with_added_settings
 from es_engine.training.config.layers import DEFAULT, EMPTY, FILE, STUDY, ConfigLayer
 from es_engine.training.config.merge import merge, overlay
 from es_engine.training.config.naming import default_folder
 from es_engine.training.config.parse import Request
-from es_engine.training.config.resolve import resolve_new
+from es_engine.training.config.resolve import goes_on_with_lists, resolve_new
 from es_engine.training.config.schema import Flat, Settings
 from es_engine.training.preparation import Prepared, prepare
 
@@ -131,7 +132,7 @@ class StudyConfig:
             tree["finalists"] = self.requested_finalists
         tree["complete"] = self.start.complete
         tree["folders"] = list(self.start.folders)
-        tree["settings"] = dict(self.start.flags)
+        tree["settings"] = tagged(dict(self.start.flags))
         tree["space"] = self.written_space
         atomic_write(self.folder / STUDY_FILE, toml_text(tree).encode())
 
@@ -193,7 +194,9 @@ def _resumed_start(folder: Path, start: Request, stored: Tree, given: Mapping[st
         folders=tuple(dict.fromkeys([*stored["folders"], *start.folders])),
     )
     changed = [key for key, value in given.items() if key not in _MUTABLE_OPTIONS and value != stored[key]]
-    changed += _changed_settings(stored_start, start.flags)
+    if "space" in changed and goes_on_with_lists("the space", stored["space"], given["space"], folder):
+        changed.remove("space")
+    changed += _changed_settings(folder, stored_start, start.flags)
     if changed:
         raise UsageError(
             f"{folder} holds a study with other values of {', '.join(changed)}: see its {STUDY_FILE}. "
@@ -202,12 +205,13 @@ def _resumed_start(folder: Path, start: Request, stored: Tree, given: Mapping[st
     return dataclasses.replace(stored_start, flags=stored_start.flags | start.flags.only(_MUTABLE_SETTINGS))
 
 
-def _changed_settings(stored_start: Request, given: ConfigLayer) -> list[str]:
+def _changed_settings(folder: Path, stored_start: Request, given: ConfigLayer) -> list[str]:
     requested_start = dataclasses.replace(stored_start, flags=stored_start.flags | given)
     before = resolve_new(stored_start).settings.flat()
     after = resolve_new(requested_start).settings.flat()
     # Comparing the texts makes NaN the same as NaN.
-    return [key for key in given.without(_MUTABLE_SETTINGS) if repr(before.get(key)) != repr(after.get(key))]
+    changed = [key for key in given.without(_MUTABLE_SETTINGS) if repr(before.get(key)) != repr(after.get(key))]
+    return [key for key in changed if not goes_on_with_lists(key, before.get(key), after.get(key), folder)]
 
 
 def _checked_config(folder: Path, start: Request, options: Mapping[str, Any]) -> StudyConfig:

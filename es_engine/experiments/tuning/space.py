@@ -3,17 +3,20 @@
 import json
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from es_engine import validation
 from es_engine.errors import UsageError, unknown
+from es_engine.storage.tags import tagged
 from es_engine.training.config.files import read_toml
 from es_engine.training.config.keys import dotted, is_setting
-from es_engine.training.config.schema import MUTABLE_ON_RESUME, TYPES, Flat
-from es_engine.training.config.validate import main_type
+from es_engine.training.config.schema import MUTABLE_ON_RESUME, TYPES, Flat, main_type
 
 MAX_CHOICES = 1000
 _DEFAULT_SPACES = Path(__file__).with_name("spaces.toml")
@@ -76,7 +79,7 @@ def read_space(given: Any) -> Flat:
     for key in written:
         if key in MUTABLE_ON_RESUME or key == "seed" or not is_setting(key):
             raise UsageError(f"{key} is the same for every trial, so that they can be compared; give it as a flag")
-    return written
+    return {key: _as_stored(key, value) for key, value in written.items()}
 
 
 def default_space(settings: Flat) -> Flat:
@@ -98,6 +101,19 @@ def parse_space(written: Flat, settings: Flat) -> SearchSpace:
         else:
             space[key] = _choices(key, written[key])
     return space
+
+
+def _as_stored(key: str, written: Any) -> Any:
+    """A tuple or an array lists the choices, as a list does. One that is among the choices stays what it is."""
+    if isinstance(written, np.ndarray):
+        return written.tolist()
+    if not isinstance(written, tuple):
+        return tagged(written)
+    if len(written) == 2 and all(type(item) in (int, float) for item in written):
+        low, high = written
+        message = f"the space has two choices for {key}, {low} and {high}; write choices as a list, and a range as"
+        warnings.warn(f"{message} {{'low': {low}, 'high': {high}}}", RuntimeWarning, stacklevel=2)
+    return tagged(list(written))
 
 
 def _around_step_sizes(settings: Flat) -> Flat:

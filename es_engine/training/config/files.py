@@ -5,11 +5,10 @@ import re
 import tomllib
 from pathlib import Path
 
-import tomli_w
-
 from es_engine.errors import UsageError, unknown
+from es_engine.nesting import check_text_depth, too_deep
 from es_engine.storage import FORMAT_VERSION, Tree
-from es_engine.storage.config_text import NONE_IN_TOML, VERSION_KEY, replaced
+from es_engine.storage.config_text import NONE_IN_TOML, VERSION_KEY, commented_toml_text, replaced
 from es_engine.training.config.layers import DEFAULT, ConfigLayer
 
 LARGEST_FILE = 1_000_000  # bytes
@@ -23,10 +22,11 @@ ADDED_LAYER = ConfigLayer.of(ADDED_SETTINGS, DEFAULT.because("as in the release 
 def read_toml(path: Path) -> Tree:
     """Read a file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, with any line ends."""
     text = _decoded(_read_bytes(path))
+    check_text_depth(str(path), text)
     try:
         tree: Tree = replaced(tomllib.loads(text), NONE_IN_TOML, None)
-    except RecursionError:
-        raise UsageError(f"{path} is nested too deeply") from None
+    except RecursionError:  # Dotted keys in inline tables add up.
+        raise too_deep(str(path)) from None
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}{_syntax_hint(text, str(error))}") from None
     version = tree.get(VERSION_KEY, 1)
@@ -46,7 +46,7 @@ def require_training_config(tree: Tree, path: Path) -> None:
 
 def toml_text(tree: Tree) -> str:
     """The text of a complete file."""
-    return tomli_w.dumps({VERSION_KEY: FORMAT_VERSION, **replaced(tree, None, NONE_IN_TOML)})
+    return commented_toml_text(tree, comments={})
 
 
 def with_added_settings(stored: Tree) -> Tree:

@@ -1,21 +1,19 @@
 """The keys of settings as users write them: their one spelling, and the message for a wrong one."""
 
-import datetime
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from es_engine.errors import UsageError, unknown
-from es_engine.references import is_loadable, reference_to
+from es_engine.nesting import check_depth
 from es_engine.spelling import nearest
+from es_engine.storage.tags import tagged
 from es_engine.training.config.schema import OPEN_TABLES, TABLES, TYPES, Flat, flatten, is_table
+from es_engine.training.config.values import storable
+from es_engine.validation import shown
 
 INVOCATION_KEYS = ("out", "workers", "max_time", "quiet", "overwrite")
 """These belong to one start of a run, and are not stored."""
 
-MAX_DEPTH = 20
 _SHORT_OPTIONS = ("population", "sigma", "learning_rate")  # These options may be written without `optimizer.`.
 _ALIASES = {name: f"optimizer.{name}" for name in _SHORT_OPTIONS} | {"env_arg": "env_args"}
 _CASE_SENSITIVE_TABLES = ("env_args", "agents")
@@ -25,13 +23,14 @@ def dotted(tree: Any) -> Flat:
     """What a user wrote, by dotted key in its one spelling. Refuses unknown keys and values that no file can hold."""
     flat: Flat = {}
     for written_key, written_value in _entries(tree):
+        check_depth(written_key, written_key.count(".") - 1)
         if written_value is None and not written_key.startswith(OPEN_TABLES):
             raise UsageError(f"{written_key} cannot be None; give it a value, or leave it out")
         key = _spelled_key(written_key)
         if not (is_setting(key) or key in INVOCATION_KEYS):
             raise _unknown_key_error(key)
-        value = _storable(key, written_value)
-        if key in flat and flat[key] != value:
+        value = storable(key, written_value)
+        if key in flat and tagged(flat[key]) != tagged(value):
             raise UsageError(f"{key} is given twice, as {flat[key]!r:.80} and as {value!r:.80}")
         flat[key] = value
     return flat
@@ -80,7 +79,7 @@ def _entries(tree: Any) -> Iterator[tuple[str, Any]]:
 
 def _require_table(name: str, value: Any) -> None:
     if not isinstance(value, Mapping):
-        raise UsageError(f"{name} must be a table of settings, got {value!r:.80}")
+        raise UsageError(f"{name} must be a table of settings, got {shown(value)}")
 
 
 def _spelled_key(written: str) -> str:
@@ -117,30 +116,3 @@ def _missing_table_error(name: str, known: list[str]) -> UsageError | None:
     if guess is None:
         return None
     return UsageError(f"unknown setting {name!r}; did you mean {by_last_part[guess]!r}?")
-
-
-def _storable(key: str, value: Any, depth: int = 0) -> Any:
-    """The value as a file will give it back, so that a resumed run sees what the first one saw."""
-    if depth > MAX_DEPTH:
-        raise UsageError(f"{key} is nested more than {MAX_DEPTH} deep")
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [_storable(key, item, depth + 1) for item in value]
-    if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
-        return {name: _storable(key, item, depth + 1) for name, item in value.items()}
-    if isinstance(value, datetime.timedelta):
-        return value.total_seconds()
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if isinstance(value, datetime.date | datetime.time):  # TOML reads 03:50:00 as a time of day.
-        return str(value)
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    # A function is stored by name. An environment would receive that name in place of the function, so it is refused.
-    if callable(value) and not key.startswith("env_args") and is_loadable(reference_to(value)):
-        return reference_to(value)
-    raise UsageError(
-        f"{key} holds a {type(value).__name__}, which a settings file cannot; use numbers, text, lists and tables, "
-        "or make the environment in a function of your own"
-    )

@@ -1,6 +1,7 @@
 """Step 1, parse: what the user asked for in a file, flags or keywords. Nothing is merged or filled in yet."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,12 +11,15 @@ from es_engine.errors import UsageError
 from es_engine.policies.keras.naming import policy_name
 from es_engine.quantities import count, duration
 from es_engine.references import reference_to
+from es_engine.search.folder import CHECKPOINT_FILE
 from es_engine.storage.config_text import VERSION_KEY
 from es_engine.training.config.files import ADDED_LAYER, read_toml, require_training_config
 from es_engine.training.config.fingerprint import fingerprint
 from es_engine.training.config.keys import INVOCATION_KEYS, dotted
 from es_engine.training.config.layers import EMPTY, FILE, FLAG, ConfigLayer
+from es_engine.training.config.schema import Settings
 from es_engine.training.config.target import Target, classify
+from es_engine.training.config.values import warn_of_changed_options
 from es_engine.validation import shown
 
 _OBJECT_KINDS = {
@@ -60,8 +64,11 @@ def read_request(target: Any, keywords: Mapping[str, Any]) -> Request:
     flags = _read_flags(given_keywords | _names_of(objects))
     if keywords.get("no_compile") and keywords.get("compile"):
         flags = flags.with_note("compile", "no_compile replaces compile = true")
-    invocation = (file | flags).only(INVOCATION_KEYS)
-    return Request(
+    given = file | flags
+    if ":" in str(given.get("algorithm")):
+        warn_of_changed_options(given.starting_with("optimizer."))
+    invocation = given.only(INVOCATION_KEYS)
+    request = Request(
         file=file.without(INVOCATION_KEYS),
         flags=flags.without(INVOCATION_KEYS),
         complete=complete,
@@ -74,6 +81,21 @@ def read_request(target: Any, keywords: Mapping[str, Any]) -> Request:
         quiet=_switch("quiet", invocation.get("quiet", False)),
         overwrite=_switch("overwrite", invocation.get("overwrite", False)),
     )
+    if classified.settings_file is not None:
+        _check_names_environment(classified.settings_file, request)
+    return request
+
+
+def _check_names_environment(path: Path, request: Request) -> None:
+    """The default environment is for a first try. With a file, it more likely means that something is missing."""
+    given = request.file | request.flags
+    is_resumed = request.out is not None and os.path.isfile(request.out / CHECKPOINT_FILE) and not request.overwrite
+    if "env" in given or given.get("warm_start") or is_resumed:
+        return
+    remedy = f'add a line such as env = "{Settings.env}" above its tables'
+    if not request.file.without(ADDED_LAYER):
+        raise UsageError(f"{path} holds no settings; {remedy}")
+    warnings.warn(f"{path} names no environment, so a new run trains {Settings.env}; {remedy}", RuntimeWarning, 2)
 
 
 def _read_file(path: Path | None) -> tuple[ConfigLayer, bool]:
@@ -102,7 +124,7 @@ def _given_keywords(target: Target, keywords: Mapping[str, Any]) -> dict[str, An
         given.setdefault("out", target.run_folder)
     warm_start = given.get("warm_start", "")
     if not isinstance(warm_start, str | os.PathLike):
-        raise UsageError(f"warm_start must be the path of a saved policy, such as run.folder, got {warm_start!r:.80}")
+        raise UsageError(f"warm_start must be the path of a saved policy, such as run.folder, got {shown(warm_start)}")
     return given
 
 

@@ -1,6 +1,7 @@
 """Runs the steps from a request to valid settings, for a new run and for a resumed one."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from es_engine.errors import UsageError
 from es_engine.rollouts.simd.choice import Physics
 from es_engine.storage import Tree, keys
+from es_engine.storage.tags import as_lists, untagged
 from es_engine.training.algorithms import Algorithm
 from es_engine.training.config.derive import default_of, derive
 from es_engine.training.config.files import ADDED_LAYER
@@ -151,12 +153,28 @@ def _refuse_changes(
             continue
         if key in raw_options and _same(key, raw_options[key], value):
             continue
+        if goes_on_with_lists(key, stored.get(key), value, folder):
+            continue
         changes.append(f"{key} is {_value_text(stored.get(key))}, not {_value_text(value)}")
     if changes:
         raise UsageError(
             f"{folder} holds a run with other settings: {', '.join(changes)}. "
             "Leave them out to resume it, or give another --out"
         )
+
+
+def goes_on_with_lists(key: str, stored: Any, given: Any, folder: Path) -> bool:
+    """Whether a stored value has lists for the given tuples and arrays, as in release 0.1.0. This warns if so."""
+    stored = list(stored) if isinstance(stored, tuple) else stored  # The wrappers themselves are always a tuple.
+    if not _same(key, stored, as_lists(given)):
+        return False
+    warnings.warn(
+        f"{folder} was started with lists in {key}, and goes on with them; "
+        "to have your tuples or arrays, start again with another --out",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return True
 
 
 def _same(key: str, first: Any, second: Any) -> bool:
@@ -166,4 +184,4 @@ def _same(key: str, first: Any, second: Any) -> bool:
 
 
 def _value_text(value: Any) -> str:
-    return "not set" if value is None else f"{value!r:.80}"
+    return "not set" if value is None else f"{untagged(value)!r:.80}"

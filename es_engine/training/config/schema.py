@@ -4,6 +4,7 @@ A field's name is the name that users type and that config.toml stores, so it mu
 """
 
 import dataclasses
+import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -18,6 +19,7 @@ from es_engine.policies.networks import NetworkSettings
 from es_engine.rollouts.settings import RolloutSettings
 from es_engine.rollouts.simd.choice import Physics
 from es_engine.storage import Tree
+from es_engine.storage.tags import tagged
 from es_engine.validation import field_annotations
 
 Flat = dict[str, Any]
@@ -96,7 +98,10 @@ class Settings:
 
     def tree(self) -> Tree:
         """The settings as nested dicts, as they are stored. A stop that is not set is left out."""
-        return {key: value for key, value in dataclasses.asdict(self).items() if value is not None}
+        tree = dataclasses.asdict(self)
+        tree["env_args"] = tagged(self.env_args)
+        tree["wrappers"] = tuple(tagged(wrapper) for wrapper in self.wrappers)
+        return {key: value for key, value in tree.items() if value is not None}
 
     def flat(self) -> Flat:
         return flatten(self.tree())
@@ -121,6 +126,16 @@ def flatten(tree: Mapping[str, Any]) -> Flat:
         else:
             flat[key] = value
     return flat
+
+
+def main_type(annotation: Any) -> Any:
+    """Such as `int` for `Annotated[int, ...] | None`, and `tuple` for a pair."""
+    origin = typing.get_origin(annotation)
+    if origin is None:
+        return annotation
+    if origin in (tuple, typing.Literal):
+        return origin
+    return main_type(typing.get_args(annotation)[0])
 
 
 def _annotations_by_key() -> Flat:

@@ -1,7 +1,6 @@
 """Step 4, validate: turn values as people write them into `Settings`, or name the first value that is wrong."""
 
 import re
-import typing
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +8,10 @@ from es_engine import validation
 from es_engine.errors import UsageError
 from es_engine.optimizers.options import unknown_option
 from es_engine.quantities import count, duration
+from es_engine.storage.tags import untagged
 from es_engine.training.config.keys import misplaced_error
-from es_engine.training.config.schema import OPEN_TABLES, TABLES, TYPES, Settings
+from es_engine.training.config.schema import OPEN_TABLES, TABLES, TYPES, Settings, main_type
+from es_engine.training.config.values import as_option
 
 _DURATIONS = ("checkpoint_every", "rollout.timeout")
 _TRUE_WORDS = ("true", "t", "yes", "y", "on", "1")
@@ -23,10 +24,10 @@ def validate(flat: Mapping[str, Any]) -> Settings:
     tables: dict[str, dict[str, Any]] = {name: {} for name in (*OPEN_TABLES, *TABLES)}
     for key, value in flat.items():
         table, _, name = key.partition(".")
-        if table == "optimizer" and isinstance(value, str):
-            tables[table][name] = count(value)
+        if table == "optimizer":
+            tables[table][name] = as_option(value)
         elif table in OPEN_TABLES:
-            tables[table][name] = value
+            tables[table][name] = untagged(value)
         elif key in TYPES and table in TABLES:
             tables[table][name] = checked_setting(key, value)
         elif key in TYPES:
@@ -42,7 +43,7 @@ def checked_setting(key: str, value: Any) -> Any:
     if isinstance(value, bool) and annotation is not bool:
         raise UsageError(f"{key} is not a switch, got {str(value).lower()}")
     if key == "wrappers":
-        return _wrappers(value)
+        return _wrappers(untagged(value))
     if key in _DURATIONS:
         value = duration(key, value)
     return validation.checked(key, _as_meant(value, main_type(annotation)), annotation)
@@ -55,16 +56,6 @@ def check_option_names(settings: Settings, known: list[str]) -> None:
             continue
         misplaced = misplaced_error(f"optimizer.{option}")
         raise misplaced or unknown_option(f"option of {settings.algorithm}", option, known)
-
-
-def main_type(annotation: Any) -> Any:
-    """Such as `int` for `Annotated[int, ...] | None`, and `tuple` for a pair."""
-    origin = typing.get_origin(annotation)
-    if origin is None:
-        return annotation
-    if origin in (tuple, typing.Literal):
-        return origin
-    return main_type(typing.get_args(annotation)[0])
 
 
 def _as_meant(value: Any, kind: Any) -> Any:
