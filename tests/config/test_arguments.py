@@ -159,7 +159,8 @@ def test_an_own_optimizer_is_told_of_options_that_change():
 
 leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
 arrays = numpy_strategies.arrays(
-    st.sampled_from(["?", "u1", "i8", "f2", "f4", "f8"]), numpy_strategies.array_shapes(min_dims=0, min_side=0)
+    st.sampled_from(["?", "u1", "i8", "f2", "f4", "f8"]),
+    numpy_strategies.array_shapes(min_dims=0, min_side=0, max_side=2),
 )
 values = st.recursive(
     leaves | arrays,

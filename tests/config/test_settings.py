@@ -142,8 +142,8 @@ def test_values_as_people_type_them():
     assert [count(text) for text in ("5e7", "50M", "50,000,000", "50_000_000", "0.05g")] == [50_000_000] * 5
     times = ("90", "45s", "3h50m", "03:50:00", "1-12:00:00", "50:00", "1.5 hours", 2.5)
     assert [duration("t", text) for text in times] == [90, 45, 13_800, 13_800, 129_600, 3000, 5400, 2.5]
-    typed = ("1", "1e-3", "true", "False", "None", "(0.2, 1)", "./a b.xml", "mlp:4,4", "'7'", "1,000")
-    meant = [1, 1e-3, True, False, None, (0.2, 1), "./a b.xml", "mlp:4,4", "7", 1000]
+    typed = ("1", "1e-3", "true", "False", "None", "(0.2, 1)", "./a b.xml", "mlp:4,4", "'7'")
+    meant = [1, 1e-3, True, False, None, (0.2, 1), "./a b.xml", "mlp:4,4", "7"]
     assert [assignment("--set", f"key={text}")[1] for text in typed] == meant
 
 

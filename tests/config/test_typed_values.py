@@ -1,5 +1,6 @@
 """Text and numbers as users type them in flags and files: each arrives as meant, or the user is told."""
 
+import json
 import tracemalloc
 from pathlib import Path
 
@@ -67,7 +68,7 @@ def test_an_ambiguous_argument_is_read_with_a_warning(text, read):
 @given(st.text("0123456789abe#,._-+:='\"[](){} \n", max_size=8))
 @pytest.mark.filterwarnings("ignore")
 def test_any_text_can_be_given_in_quotes_and_none_loses_a_comment(text):
-    assert argument(repr(text)) == text
+    assert argument(json.dumps(text)) == text
     assert argument(f"1#{text}") == f"1#{text}"
 
 
