@@ -16,8 +16,8 @@ from es_engine.storage import Tree, atomic_write
 from es_engine.storage.config_text import VERSION_KEY
 from es_engine.storage.tags import tagged
 from es_engine.training.config.derive import DEFAULT_STOP
-from es_engine.training.config.files import read_toml, toml_text, with_added_settings
-from es_engine.training.config.layers import DEFAULT, EMPTY, FILE, STUDY, ConfigLayer
+from es_engine.training.config.files import ADDED_LAYER, read_toml, toml_text
+from es_engine.training.config.layers import EMPTY, FILE, STUDY, ConfigLayer
 from es_engine.training.config.merge import merge, overlay
 from es_engine.training.config.naming import default_folder
 from es_engine.training.config.parse import Request
@@ -180,8 +180,9 @@ def _new_start(start: Request) -> Request:
     resolved = resolve_new(start)
     # If the algorithm were left open, the options of a trial could lead to another one.
     flags = start.flags.with_value("algorithm", resolved.settings.algorithm, resolved.origins["algorithm"])
-    if "physics" not in flags:  # A stored study without this key is of release 0.1.0, and uses mujoco.
-        flags = flags.with_value("physics", "auto", DEFAULT)
+    # A stored study without these keys is of release 0.1.0, and gets the values of that release.
+    first = ConfigLayer(resolved.settings.flat(), resolved.origins)
+    flags = flags | first.only(ADDED_LAYER).without(flags)
     return dataclasses.replace(start, flags=flags, folders=resolved.folders)
 
 
@@ -189,7 +190,7 @@ def _resumed_start(folder: Path, start: Request, stored: Tree, given: Mapping[st
     """The stored study's request. Refuses any option or setting that would make new trials unlike the old ones."""
     stored_start = dataclasses.replace(
         start,
-        flags=ConfigLayer.of(with_added_settings(stored["settings"]), FILE.because(f"from {STUDY_FILE}")),
+        flags=_stored_flags(stored["settings"]),
         complete=stored["complete"],
         folders=tuple(dict.fromkeys([*stored["folders"], *start.folders])),
     )
@@ -203,6 +204,11 @@ def _resumed_start(folder: Path, start: Request, stored: Tree, given: Mapping[st
             "Leave them out to resume it, or give another --out"
         )
     return dataclasses.replace(stored_start, flags=stored_start.flags | start.flags.only(_MUTABLE_SETTINGS))
+
+
+def _stored_flags(settings: Flat) -> ConfigLayer:
+    inherited = ["filter.cutoff"] if settings.get("warm_start") else []
+    return ADDED_LAYER.without(inherited) | ConfigLayer.of(settings, FILE.because(f"from {STUDY_FILE}"))
 
 
 def _changed_settings(folder: Path, stored_start: Request, given: ConfigLayer) -> list[str]:

@@ -14,8 +14,8 @@ from es_engine.training.config.layers import DEFAULT, ConfigLayer
 LARGEST_FILE = 1_000_000  # bytes
 _USUAL_MISTAKES = 'In TOML, text such as "Hopper-v5" needs straight quotes, and true and false are in lower case'
 
-ADDED_SETTINGS = {"physics": "mujoco"}
-"""The settings that release 0.1.0 did not have, each with the value that behaves as that release did."""
+ADDED_SETTINGS = {"physics": "mujoco", "filter.robust": False, "filter.cutoff": 1e-7}
+"""By dotted key, the value that behaves as release 0.1.0 did, where that had no such setting or another default."""
 ADDED_LAYER = ConfigLayer.of(ADDED_SETTINGS, DEFAULT.because("as in the release that wrote the file"))
 
 
@@ -51,7 +51,14 @@ def toml_text(tree: Tree) -> str:
 
 def with_added_settings(stored: Tree) -> Tree:
     """Complete settings of any release, with those that were added since."""
-    return ADDED_SETTINGS | stored
+    tree = dict(stored)
+    for key, value in ADDED_SETTINGS.items():
+        table, dot, name = key.partition(".")
+        if not dot:
+            tree.setdefault(key, value)
+        elif isinstance(tree.get(table), dict):
+            tree[table] = {name: value} | tree[table]
+    return tree
 
 
 def _read_bytes(path: Path) -> bytes:
