@@ -4,7 +4,8 @@ Numba's own cache keeps an index that concurrent ranks can corrupt, misses chang
 read-only home. Here each compiled function is one file with a checksum. Its name is a hash of all that the code depends
 on, and a rename puts it in place. A file that is missing, damaged or unwritable only costs a compilation.
 
-Each new version of this package or of a library gives new names, so files that nobody uses any more are removed.
+Each new version of this package or of a library gives new names, and so does each new model or network. So files
+that nobody uses any more are removed, and the folder has a largest size.
 """
 
 import contextlib
@@ -30,6 +31,10 @@ _PARTIAL_SUFFIX = ".part"  # of a file that is being written, or whose writer wa
 
 _DAY = 24 * 60 * 60  # seconds
 _KEEP_UNUSED_FOR = 30 * _DAY
+_MOST_BYTES = 250_000_000  # room for about two thousand kernels
+_BYTES_BETWEEN_EVICTIONS = 10_000_000  # Listing the folder at every write would burden a shared file system.
+
+_bytes_until_eviction: dict[Path, int] = {}  # what this process may still write into a folder
 
 
 @functools.cache
@@ -63,7 +68,7 @@ def write_cached(key: str, payload: bytes) -> None:
     path = _path(key)
     if path is None:
         return
-    _evict_unused(path.parent)
+    _evict_if_due(path.parent, len(payload))
     with contextlib.suppress(OSError), tempfile.NamedTemporaryFile(dir=path.parent, suffix=_PARTIAL_SUFFIX) as partial:
         partial.write(hashlib.sha256(payload).digest() + payload)
         partial.flush()
@@ -147,23 +152,44 @@ def _mark_as_used(path: Path) -> None:
     Once a day is enough, and spares a shared file system a write from every rank at every start.
     """
     with contextlib.suppress(OSError):
-        if _age(path) > _DAY:
+        if _age(path.stat()) > _DAY:
             os.utime(path)
 
 
-@functools.cache  # once in a process is enough
-def _evict_unused(folder: Path) -> None:
-    """Remove the files that were not used for a long time.
+def _evict_if_due(folder: Path, new_bytes: int) -> None:
+    """Evict at a process's first write, and again whenever it has written much."""
+    remaining = _bytes_until_eviction.get(folder, 0) - new_bytes
+    if remaining < 0:
+        _evict(folder)
+        remaining = _BYTES_BETWEEN_EVICTIONS
+    _bytes_until_eviction[folder] = remaining
+
+
+def _evict(folder: Path) -> None:
+    """Remove the files that were not used for a long time, and the least recently used ones that do not fit.
 
     This needs no lock. A process holds the kernels that it has read in memory, and compiles one that has gone.
     """
+    total_bytes = 0
+    for age, size, path in sorted(_own_files(folder)):
+        total_bytes += size
+        if age > _KEEP_UNUSED_FOR or total_bytes > _MOST_BYTES:
+            with contextlib.suppress(OSError):  # another rank may remove the file first
+                path.unlink()
+
+
+def _own_files(folder: Path) -> list[tuple[float, int, Path]]:
+    """The age, the size and the path of each file that a cache has written."""
+    files = []
     with contextlib.suppress(OSError):
         for path in folder.iterdir():
-            with contextlib.suppress(OSError):  # another rank may remove the file first
-                if path.suffix in (_SUFFIX, _PARTIAL_SUFFIX) and _age(path) > _KEEP_UNUSED_FOR:
-                    path.unlink()
+            if path.suffix in (_SUFFIX, _PARTIAL_SUFFIX):
+                with contextlib.suppress(OSError):
+                    status = path.stat()
+                    files.append((_age(status), status.st_size, path))
+    return files
 
 
-def _age(path: Path) -> float:
-    """Seconds since the file was written or marked as used."""
-    return time.time() - path.stat().st_mtime
+def _age(status: os.stat_result) -> float:
+    """Seconds since a file was written or marked as used."""
+    return time.time() - status.st_mtime

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from es_native import cache
 from es_native.cache import cache_folder, read_cached, write_cached
 
 DAY = 24 * 60 * 60
@@ -30,7 +31,7 @@ def make_old(path, days):
 
 
 def start_writer(key):
-    """A process evicts only at its first write, so each eviction needs a new process."""
+    """A process evicts at its first write, and then only after many more."""
     code = f"from es_native.cache import write_cached; write_cached({key!r}, b'code')"
     return subprocess.Popen([sys.executable, "-c", code])
 
@@ -69,6 +70,30 @@ def test_an_old_kernel_that_is_still_read_stays_while_several_processes_evict(fo
     assert read_cached("new") == b"code"
     assert read_cached("unused") is None
     assert len(list(folder.iterdir())) == 2
+
+
+def test_the_least_recently_used_files_go_when_the_cache_is_too_large(folder):
+    write_cached("used", b"code")
+    (used,) = folder.iterdir()
+    make_old(used, 20)
+    large = [folder / f"{days}.kernel" for days in range(2, 7)]
+    for path in large:
+        with open(path, "wb") as file:
+            file.truncate(100_000_000)  # a hole, which takes no room
+        make_old(path, int(path.stem))
+    assert read_cached("used") == b"code"
+
+    assert start_writer("new").wait() == 0
+    assert [path.exists() for path in large] == [True, True, False, False, False]
+    assert used.exists()
+
+
+def test_one_process_that_makes_many_models_cannot_grow_the_cache_without_bound(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_MOST_BYTES", 20_000)
+    monkeypatch.setattr(cache, "_BYTES_BETWEEN_EVICTIONS", 5_000)
+    for model in range(100):
+        write_cached(f"model {model}", bytes(1_000))
+    assert 15_000 < sum(path.stat().st_size for path in folder.iterdir()) < 27_000
 
 
 def test_a_file_that_cannot_be_removed_does_not_stop_the_write(folder):

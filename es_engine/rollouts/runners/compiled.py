@@ -85,19 +85,24 @@ class CompiledRunner(Runner):
     ) -> None:
         self._actor.configure(options.filters[0], options.noise)
         clip_low, clip_high = options.clip
-        self._loop(
-            self._actor.address,
-            self._states,
-            self._actor.architecture.network.complete(weights),
-            episodes[rows],
-            kernel_resets,
-            options.limit,
-            options.shift,
-            clip_low,
-            clip_high,
-            results.scores[rows],
-            results.moments[0][rows],
-            results.behaviours[rows],
-            0,  # No episode has started yet.
-            sys.maxsize,  # The kernel may take any number of steps before it returns.
-        )
+        try:
+            self._loop(
+                self._actor.address,
+                self._states,
+                self._actor.architecture.network.complete(weights),
+                episodes[rows],
+                kernel_resets,
+                options.limit,
+                options.shift,
+                clip_low,
+                clip_high,
+                results.scores[rows],
+                results.moments[0][rows],
+                results.behaviours[rows],
+                0,  # No episode has started yet.
+                sys.maxsize,  # The kernel may take any number of steps before it returns.
+            )
+        except SystemError as error:
+            # An exception in a user's MuJoCo callback, such as a stop, ends the step as an error of MuJoCo's.
+            # The kernel then returns normally with the exception pending, which Python reports in this form.
+            raise (error.__cause__ or error) from None

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from es_engine.arrays import Array
 from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.tasks.base import CompiledTask, UnstableStart
+from es_native.guard import BUFFER_KEY
 from es_native.physics.simulator import Draw
 from es_native.tasks.robot import PLAIN, PROBE, ROBOT, ROBOTICS, TERM
 
@@ -90,13 +91,14 @@ class RobotTask(CompiledTask):
         env = self._env
         description = self.description
         state = np.zeros(1, ROBOT)
+        state["set_handler"], state["get_log_handler"] = mujoco_library.handler_functions()
+        state["buffer_key"] = BUFFER_KEY
         # MuJoCo's bindings give the addresses of their C structures only under this private name.
         state["model"] = env.model._address
         state["data"] = env.data._address
         state["mj_step"] = mujoco_library.symbol("mj_step")
         if description.needs_forces:
             state["mj_forces"] = mujoco_library.symbol("mj_rnePostConstraint")
-        state["error_hook"] = mujoco_library.symbol("mju_user_error")
         state["controls"] = env.data.ctrl.ctypes.data
         state["warnings"] = mujoco_library.instability_counts(env.data).ctypes.data
         state["probes"] = self._probes.ctypes.data

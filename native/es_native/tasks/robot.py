@@ -50,18 +50,20 @@ TERM = np.dtype(
     ]
 )
 
-# The task's state. The first nine fields are addresses.
+# The task's state. The first ten fields are addresses.
 ROBOT = np.dtype(
     [
         ("model", "i8"),
         ("data", "i8"),
         ("mj_step", "i8"),
         ("mj_forces", "i8"),  # the function that computes contact forces after a step, or 0 if nothing reads them
-        ("error_hook", "i8"),
+        ("set_handler", "i8"),  # see `guarded_call`
+        ("get_log_handler", "i8"),
         ("controls", "i8"),
         ("warnings", "i8"),  # the count of the first of the warnings below
         ("probes", "i8"),  # those of the observation, of the health check, then of each term
         ("terms", "i8"),
+        ("buffer_key", "i8"),
         ("frame_skip", "i8"),
         ("observation_probes", "i8"),
         ("health_probes", "i8"),
@@ -110,7 +112,9 @@ def _simulate(robot: Any) -> bool:
     calls = robot.frame_skip + 1 if robot.mj_forces else robot.frame_skip
     for call in range(calls):
         function = robot.mj_step if call < robot.frame_skip else robot.mj_forces
-        if not guarded_call(robot.error_hook, function, robot.model, robot.data):
+        if not guarded_call(
+            robot.set_handler, robot.get_log_handler, robot.buffer_key, function, robot.model, robot.data
+        ):
             robot.fatal = 1
             return False
     warnings = 0
