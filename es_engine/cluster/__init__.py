@@ -6,7 +6,7 @@ the other side. Workers are child processes (children.py) or the ranks of an MPI
 
 from es_engine.cluster.factory import open_master_pool, open_pool
 from es_engine.cluster.failures import LostItemError, RankError, naming_lost_item, portable_error
-from es_engine.cluster.interrupts import Interrupt, InterruptScope
+from es_engine.cluster.interrupts import Interrupt, InterruptScope, listen_for_interrupts
 from es_engine.cluster.local import LocalPool
 from es_engine.cluster.logs import LOG_LEVELS, configure_logging
 from es_engine.cluster.mpi.launchers import current_launch, environment_without_launcher, launcher_rank
@@ -15,7 +15,7 @@ from es_engine.cluster.mpi.quirks import announces_deaths
 from es_engine.cluster.mpi.worker_pool import WorkerPool
 from es_engine.cluster.pool import Isolation, Pool, Usage
 from es_engine.cluster.shared import Recipe, shared_array
-from es_engine.cluster.signals import STOP_SIGNALS, handle_signals
+from es_engine.cluster.signals import STOP_SIGNALS, handle_signals, hold_signals, reclaim_contested_signals
 from es_engine.cluster.threads import limit_threads, one_thread, one_thread_variables
 
 __all__ = [
@@ -39,13 +39,16 @@ __all__ = [
     "environment_without_launcher",
     "find_mpirun",
     "handle_signals",
+    "hold_signals",
     "launcher_rank",
     "limit_threads",
+    "listen_for_interrupts",
     "naming_lost_item",
     "one_thread",
     "one_thread_variables",
     "open_master_pool",
     "open_pool",
     "portable_error",
+    "reclaim_contested_signals",
     "shared_array",
 ]

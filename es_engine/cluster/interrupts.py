@@ -1,4 +1,4 @@
-"""The one way to abandon work on the main thread: for a stop, a time limit, or a result that nobody wants.
+"""The one way to abandon work: for a stop, a time limit, or a result that nobody wants.
 
     scope = InterruptScope()
     try:
@@ -8,21 +8,24 @@
         if interrupt.scope is not scope:
             raise  # it belongs to a scope further out
 
-The exception arrives as soon as the main thread runs Python or sleeps. Code inside C sees it only on its return.
+The exception arrives as soon as the thread runs Python, or on the main thread if it sleeps. Code inside C sees it only
+on its return.
 """
 
+import ctypes
+import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from types import FrameType
 from typing import Self
 
-from es_engine.cluster.signals import handle_signals
+from es_engine.cluster.signals import WAKE_SIGNAL, call_programs_handler, handle_signals, is_handled
 
-_WAKE_SIGNAL = signal.SIGURG  # The system ignores it by default, so a late one is harmless.
+_TIMER_SLACK_SECONDS = 1e-3  # The system's timer and Python's clock may round differently.
 
 
 class Interrupt(BaseException):
@@ -33,21 +36,42 @@ class Interrupt(BaseException):
         self.scope = scope
 
 
+class _ThreadScopes:
+    """The scopes that one thread has open."""
+
+    def __init__(self) -> None:
+        self.thread = threading.current_thread()
+        self.open: list[InterruptScope] = []  # the outermost first
+        self.lock = threading.RLock()  # It keeps a scope open while another thread sends an exception into it.
+
+    def outermost_interrupted(self) -> "InterruptScope | None":
+        return next((scope for scope in list(self.open) if scope.interrupted), None)
+
+
+class _PerThread(threading.local):
+    """Gives each thread its own scopes."""
+
+    def __init__(self) -> None:
+        self.scopes = _ThreadScopes()
+
+
 class InterruptScope:
     """A `with` block that any thread, signal handler or timer can end with an `Interrupt`.
 
     Scopes nest, and the outermost interrupted one wins. An interrupted scope stays so: it raises whenever it is entered
-    again. Only that check works off the main thread, because Python runs signal handlers on the main thread alone.
+    again, and in place of an error that the block has made of its `Interrupt`.
     """
 
     def __init__(self) -> None:
         self.interrupted = False
+        self.deadline = math.inf  # of `interrupt_after`
+        self._scopes = _this_thread.scopes  # of the thread that has entered it last
 
     def __enter__(self) -> Self:
         try:
-            if threading.current_thread() is threading.main_thread():
-                _install_handler()
-                _open_scopes.append(self)
+            self._scopes = _this_thread.scopes
+            listen_for_interrupts()
+            self._scopes.open.append(self)
             if self.interrupted:
                 raise Interrupt(self)
         except BaseException:
@@ -55,28 +79,39 @@ class InterruptScope:
             raise
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
         self.leave()
+        if self.interrupted and isinstance(error, Exception):
+            raise Interrupt(self) from error
 
     def leave(self) -> None:
-        """End the block's exposure to interrupts. A second call does nothing."""
-        if self in _open_scopes:
-            del _open_scopes[_open_scopes.index(self) :]
+        """End the block's exposure to interrupts. A second call does nothing.
+
+        Call it where you catch an exception from the block and go on, because that may have cut `__exit__` short.
+        """
+        scopes = self._scopes
+        with scopes.lock:
+            if self in scopes.open:
+                del scopes.open[scopes.open.index(self) :]
 
     def interrupt(self) -> None:
         """Raise `Interrupt` in the block, now or when it is next entered. Call again if the block swallowed it."""
         self.interrupted = True
-        main_thread = threading.main_thread().ident
-        if self in _open_scopes and main_thread is not None:
-            signal.pthread_kill(main_thread, _WAKE_SIGNAL)
+        scopes = self._scopes
+        if scopes.thread is not threading.main_thread():
+            _raise_in_thread(scopes)
+        elif self in scopes.open and scopes.thread.ident is not None:
+            signal.pthread_kill(scopes.thread.ident, WAKE_SIGNAL)
 
     @contextmanager
     def interrupt_after(self, seconds: float) -> Iterator[None]:
         """Set a timer, on the main thread only: `with scope.interrupt_after(5), scope: ...`. Timers do not nest.
 
-        This is the system's timer, because a thread could not run while a library holds the GIL.
+        This is the system's timer, because a thread could not run while a library holds the GIL. A process has only
+        one, so the user's code may take it over. `interrupt_overdue` is for that case.
         """
-        restore_handler = handle_signals([signal.SIGALRM], lambda number, frame: self.interrupt())
+        self.deadline = time.monotonic() + seconds
+        restore_handler = handle_signals([signal.SIGALRM], self._on_alarm)
         try:
             signal.setitimer(signal.ITIMER_REAL, seconds)
             yield
@@ -84,22 +119,40 @@ class InterruptScope:
             signal.setitimer(signal.ITIMER_REAL, 0)
             restore_handler()
 
+    def interrupt_overdue(self) -> None:
+        """Interrupt the open scopes of this one's thread that have passed their deadline. Call it now and then."""
+        for scope in list(self._scopes.open):
+            if time.monotonic() >= scope.deadline:
+                scope.interrupt()
 
-_open_scopes: list[InterruptScope] = []  # of the main thread, the outermost first
-os.register_at_fork(after_in_child=_open_scopes.clear)
+    def _on_alarm(self, number: int, frame: FrameType | None) -> None:
+        if time.monotonic() >= self.deadline - _TIMER_SLACK_SECONDS:
+            self.interrupt()
+        else:  # The user's code has set an alarm of its own.
+            call_programs_handler(number, frame)
 
 
-@cache
-def _install_handler() -> None:
-    """The handler stays for the life of the process, because setting one costs more than a short item."""
-    signal.signal(_WAKE_SIGNAL, _raise_interrupt)
+_this_thread = _PerThread()
 
 
-def _raise_interrupt(number: int, frame: FrameType | None) -> None:
+def _forget_scopes() -> None:
+    _this_thread.scopes = _ThreadScopes()
+
+
+os.register_at_fork(after_in_child=_forget_scopes)
+
+
+def listen_for_interrupts() -> None:
+    """Set the main thread's handler. It stays, because setting one costs more than a short item."""
+    if not is_handled(WAKE_SIGNAL):
+        handle_signals([WAKE_SIGNAL], _raise_on_main_thread)
+
+
+def _raise_on_main_thread(number: int, frame: FrameType | None) -> None:
     _finish_leaving(frame)
-    for scope in _open_scopes:
-        if scope.interrupted:
-            raise Interrupt(scope)
+    scope = _this_thread.scopes.outermost_interrupted()
+    if scope is not None:
+        raise Interrupt(scope)
 
 
 def _finish_leaving(frame: FrameType | None) -> None:
@@ -108,3 +161,20 @@ def _finish_leaving(frame: FrameType | None) -> None:
         if frame.f_code is InterruptScope.__exit__.__code__:
             frame.f_locals["self"].leave()
         frame = frame.f_back
+
+
+def _raise_in_thread(scopes: _ThreadScopes) -> None:
+    """Python runs signal handlers on the main thread alone. Another thread can only be sent an exception's class."""
+    with scopes.lock:
+        scope = scopes.outermost_interrupted()
+        if scope is None or scopes.thread.ident is None:
+            return
+
+        class ThreadInterrupt(Interrupt):
+            """The thread makes its instance without arguments."""
+
+            def __init__(self) -> None:
+                super().__init__(scope)
+
+        thread_id = ctypes.c_ulong(scopes.thread.ident)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(thread_id, ctypes.py_object(ThreadInterrupt))

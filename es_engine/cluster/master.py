@@ -181,6 +181,7 @@ class MasterPool(Pool):
             with scope:
                 value = self._inline.run_range(job, chunk.start, chunk.stop, chunk.run.cost)
         except Interrupt as interrupt:
+            scope.leave()
             if interrupt.scope is not scope:
                 raise
         else:

@@ -4,15 +4,24 @@ import os
 import signal
 import warnings
 
+from es_engine.cluster.signals import STOP_SIGNALS, is_handled
 from es_engine.exits import flush_output as flush_output
 
 
 def fork() -> int:
-    """Fork, without Python's warning about threads: the child uses none of the parent's."""
+    """Fork, without Python's warning about threads: the child uses none of the parent's.
+
+    Unlike a child of the user's, this one keeps the engine's handlers of the stop signals.
+    """
     flush_output()
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS if is_handled(number)}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
-        return os.fork()
+        pid = os.fork()
+    if pid == 0:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    return pid
 
 
 class ForkedProcess:

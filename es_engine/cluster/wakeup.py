@@ -8,6 +8,7 @@ import os
 import select
 import socket
 import time
+import weakref
 from contextlib import suppress
 
 
@@ -25,6 +26,7 @@ class Wakeup:
         self._poller = select.poll()
         self._poller.register(self._from_processes, select.POLLIN)
         self._poller.register(self._from_threads, select.POLLIN)
+        _wakeups.add(self)
 
     def wake_process(self, address: bytes) -> None:
         """End the sleep of the process whose `Wakeup` has this address."""
@@ -53,6 +55,18 @@ class Wakeup:
 
     def _sockets(self) -> list[socket.socket]:
         return [self._from_processes, self._from_threads, self._to_self]
+
+
+_wakeups: weakref.WeakSet[Wakeup] = weakref.WeakSet()
+
+
+def _close_in_child() -> None:
+    """A child of the user's may outlive its rank, and would make the rank seem alive."""
+    for wakeup in _wakeups:
+        wakeup.close()
+
+
+os.register_at_fork(after_in_child=_close_in_child)
 
 
 def _drain(source: socket.socket) -> None:

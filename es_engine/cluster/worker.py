@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from es_engine.cluster.failures import portable_error
-from es_engine.cluster.interrupts import Interrupt, InterruptScope
+from es_engine.cluster.interrupts import Interrupt, InterruptScope, listen_for_interrupts
 from es_engine.cluster.memory import NodeMemory
 from es_engine.cluster.pool import WorkFunction, call_hook
 from es_engine.cluster.protocol import (
@@ -35,6 +35,7 @@ from es_engine.cluster.protocol import (
     pack,
 )
 from es_engine.cluster.shared import Recipe, release
+from es_engine.cluster.signals import hold_signals
 from es_engine.errors import UsageError
 from es_engine.user_code import call_user_code
 
@@ -98,12 +99,14 @@ class Worker:
         watcher = threading.Thread(target=self._watch, args=(stopping,), name="es-engine watcher", daemon=True)
         watcher.start()
         try:
-            self._send(greeting)
-            while True:
-                self._wait_until(lambda: bool(self._orders))
-                if self._closing is not None:
-                    return self._closing
-                self._obey(self._orders.popleft())
+            listen_for_interrupts()
+            with hold_signals():
+                self._send(greeting)
+                while True:
+                    self._wait_until(lambda: bool(self._orders))
+                    if self._closing is not None:
+                        return self._closing
+                    self._obey(self._orders.popleft())
         finally:
             stopping.set()
             watcher.join()
@@ -148,6 +151,7 @@ class Worker:
         try:
             reply = self._apply_setup(order) if isinstance(order, WorkerSetup) else self._run_chunk(order)
         except BaseException as error:  # Even a sys.exit() in an item must reach the master.
+            self._scope.leave()
             reply = self._reply_to_error(order, error)
         with self._master_lock:
             self._watched_order = None
@@ -253,6 +257,7 @@ class Worker:
 
     def _watch_order(self, order: WorkerSetup | Assignment) -> None:
         self._read_messages()
+        self._scope.interrupt_overdue()
         now = time.monotonic()
         expires = self._expires
         # A setup is left to finish, because an interrupted import breaks a library for the rest of the script.

@@ -11,6 +11,7 @@ save a checkpoint
 
 import contextlib
 import logging
+import threading
 import time
 import warnings
 from abc import ABC, abstractmethod
@@ -62,6 +63,7 @@ class SearchLoop(ABC):
         self._stop_requests = stop_requests
         self._store = store
         self._checkpoint_every = checkpoint_every
+        self._has_callbacks = bool(callbacks)
         self._metrics_log = MetricsLog(store.path) if isinstance(store, RunFolder) else None
         self._callbacks = list(callbacks) if self._metrics_log is None else [self._metrics_log, *callbacks]
         self._saved_generation: int | None = None  # None if the checkpoint lacks something, whatever its generation
@@ -82,6 +84,9 @@ class SearchLoop(ABC):
             if isinstance(self._store, RunFolder):
                 self._store.save_config(self._config_text())
                 self._stop_requests.watch_stop_file(self._store.path / STOP_FILE)
+            if self._has_callbacks:  # Only a callback can hand the run to another thread.
+                own_thread = threading.get_ident()
+                self._stop_requests.watch_other_threads(lambda: self._state.stopping_thread not in (None, own_thread))
             self._start()
             stack.callback(self._trainer.close, self._pool)
             stack.callback(self._notify, "on_end")
@@ -89,6 +94,7 @@ class SearchLoop(ABC):
                 self._notify("on_start")
                 self._search()
             except BaseException as error:
+                self._stop_requests.interruptible.leave()
                 if not self._is_stop_request(error):
                     self._state.reason = "failed"
                     self._save_after(error)

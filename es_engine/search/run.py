@@ -1,5 +1,6 @@
 """Where a search stands: the loop's own record, and the read-only view of it that callbacks get."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,7 @@ class RunState:
     finished: bool = False
     reason: str | None = None
     stop_wanted: bool = False  # by a callback
+    stopping_thread: int | None = None  # the one that has called `stop`
 
 
 class SearchRun:
@@ -62,7 +64,8 @@ class SearchRun:
         return self._state.reason
 
     def stop(self) -> None:
-        """End the run after this generation. It can be resumed."""
+        """End the run after this generation, or at once if called from another thread. It can be resumed."""
+        self._state.stopping_thread = threading.get_ident()
         self._state.stop_wanted = True
 
     def __repr__(self) -> str:

@@ -1,8 +1,7 @@
-"""Requests to stop a search early: signals, the STOP file and the time limit."""
+"""Requests to stop a search early: signals, the STOP file, the time limit and other threads."""
 
 import contextlib
 import math
-import multiprocessing
 import os
 import signal
 import threading
@@ -12,7 +11,14 @@ from pathlib import Path
 from types import FrameType
 from typing import Self
 
-from es_engine.cluster import STOP_SIGNALS, InterruptScope, announces_deaths, handle_signals
+from es_engine.cluster import (
+    STOP_SIGNALS,
+    InterruptScope,
+    announces_deaths,
+    handle_signals,
+    hold_signals,
+    listen_for_interrupts,
+)
 from es_engine.exits import RESUMABLE as RESUMABLE
 
 TIME_LIMIT = "the time limit"
@@ -35,7 +41,8 @@ class StopRequests:
         self._signals = list(signals)
         self._stop_file: Path | None = None
         self._restore_handlers: Callable[[], None] | None = None
-        self._process = multiprocessing.current_process()
+        self._wants_stop: Callable[[], bool] | None = None
+        self._hold = contextlib.ExitStack()
         self._closed = threading.Event()
         self._watcher: threading.Thread | None = None
 
@@ -51,6 +58,7 @@ class StopRequests:
         self._closed.set()
         if self._watcher is not None:
             self._watcher.join()
+        self._hold.close()
         if self._restore_handlers is not None:
             self._restore_handlers()
 
@@ -70,6 +78,11 @@ class StopRequests:
         self._check()
         self._start_watcher()
 
+    def watch_other_threads(self, wants_stop: Callable[[], bool]) -> None:
+        """Stop when this function says that another thread has called `run.stop()`."""
+        self._wants_stop = wants_stop
+        self._start_watcher()
+
     def remove_stop_file(self) -> None:
         """Remove the STOP file. Call this once the search has been saved."""
         stop_file = self._stop_file
@@ -79,10 +92,6 @@ class StopRequests:
                 stop_file.unlink(missing_ok=True)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if multiprocessing.current_process() is not self._process:  # a child of the user's has inherited the handler
-            if number == signal.SIGTERM:
-                os._exit(128 + number)
-            return
         if self.reason is None:
             self.reason = "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name
             self.signal = number
@@ -90,6 +99,8 @@ class StopRequests:
 
     def _start_watcher(self) -> None:
         if self._watcher is None:
+            listen_for_interrupts()
+            self._hold.enter_context(hold_signals())
             self._watcher = threading.Thread(target=self._keep_checking, name="es-engine stops", daemon=True)
             self._watcher.start()
 
@@ -103,6 +114,9 @@ class StopRequests:
         stop_file = self._stop_file
         if self.reason is None and stop_file is not None and os.path.exists(stop_file):
             self.reason = f"the {stop_file.name} file"
+        if self.reason is None and self._wants_stop is not None and self._wants_stop():
+            self.reason = "run.stop()"
+        self.interruptible.interrupt_overdue()
         if self.reason is not None:
             self.interruptible.interrupt()  # every time, because the user's code may have swallowed the last one
 
@@ -115,6 +129,9 @@ class NestedStopRequests(StopRequests):
         self.interruptible = outer.interruptible
 
     def watch_stop_file(self, stop_file: Path) -> None:
+        pass
+
+    def watch_other_threads(self, wants_stop: Callable[[], bool]) -> None:
         pass
 
 

@@ -25,7 +25,7 @@ def time_limit(seconds: float | None, subject: str, setting: str) -> Iterator[No
         yield
         return
     if threading.current_thread() is not threading.main_thread():
-        raise UsageError(f"{setting} works only on the main thread")
+        raise UsageError(f"{setting} works only on the main thread; leave it out, or use workers=2 or more")
     scope = InterruptScope()
     try:
         with scope.interrupt_after(seconds), scope:
