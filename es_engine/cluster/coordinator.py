@@ -17,8 +17,9 @@ from es_engine.cluster.children import ChildProcesses
 from es_engine.cluster.chunks import Chunk, MapRun
 from es_engine.cluster.failures import portable_error
 from es_engine.cluster.pool import WorkFunction
-from es_engine.cluster.protocol import ClosePool, Gone, Left, Message, WorkerSetup
+from es_engine.cluster.protocol import ClosePool, Gone, Left, Message, Notice, ValueData, ValueMissing, WorkerSetup
 from es_engine.cluster.scheduler import ChunkScheduler
+from es_engine.cluster.script_state import ScriptState
 from es_engine.cluster.transport import ISOLATED_RANK, Transport
 from es_engine.cluster.worker_table import WorkerState, WorkerTable
 
@@ -34,6 +35,8 @@ class Coordinator:
     def __init__(self, transport: Transport) -> None:
         workers = WorkerTable(transport.placements, transport.workers_are_children)
         self.scheduler = ChunkScheduler(workers, time.monotonic(), transport.gone, transport.absent)
+        self.notices: SimpleQueue[str] = SimpleQueue()  # the workers' warnings, for the user's thread to give
+        self.script: ScriptState | None = None
         self._transport = transport
         self._children = ChildProcesses(transport.memory, transport.wakeup)
         self._callers: dict[MapRun, WaitingCaller | FutureCaller] = {}
@@ -135,7 +138,13 @@ class Coordinator:
             self._transport.send(rank, message)
 
     def _receive(self) -> list[tuple[int, Message]]:
-        return self._transport.receive() + self._children.receive()
+        arrived = self._transport.receive() + self._children.receive()
+        for rank, message in arrived:
+            if isinstance(message, Notice):
+                self.notices.put(message.text)
+            elif isinstance(message, ValueMissing) and self.script is not None:
+                self._send(rank, ValueData(self.script.large_value(message.number)))
+        return arrived
 
     def _dismiss_workers(self, message: ClosePool) -> None:
         """Tell every worker that the pool has closed, and give those that are not silent some time to obey."""

@@ -120,7 +120,9 @@ class Dispatcher:
     def _send_setup(self, worker: WorkerRecord, now: float) -> None:
         setup = self._workers.setup
         if worker.installation == setup.installation:
-            setup = setup._replace(work=None)
+            setup = setup._replace(work=None, script=None)
+        elif not worker.is_child:  # An MPI rank has run the script itself.
+            setup = setup._replace(script=None)
         self._actions.append(Send(worker.rank, setup))
         worker.setup_version = setup.version
         worker.installation = setup.installation

@@ -1,8 +1,10 @@
 """Opens the pool that fits how the program was started. What only several ranks need is imported on use."""
 
 import operator
+from collections.abc import Mapping
 from typing import Any, SupportsIndex
 
+from es_engine.cluster.calls import Call
 from es_engine.cluster.failures import print_on_master_only
 from es_engine.cluster.local import LocalPool
 from es_engine.cluster.mpi.launchers import current_launch, launcher_rank
@@ -14,7 +16,9 @@ MOST_WORKERS = 1024
 _ADVICE = "running on one core; for more, add --workers N"
 
 
-def open_pool(workers: int | None = None, comm: Any = None, *, isolate: bool = False) -> Pool | WorkerPool:
+def open_pool(
+    workers: int | None = None, comm: Any = None, *, isolate: bool = False, arguments: Mapping[str, Any] | None = None
+) -> Pool | WorkerPool:
     """Open a pool, to be used as a context manager.
 
     Under a launcher, or with an mpi4py communicator as `comm`, every rank must call this. All but rank 0 get a
@@ -24,6 +28,8 @@ def open_pool(workers: int | None = None, comm: Any = None, *, isolate: bool = F
     and need no MPI.
 
     With `isolate`, even a pool of one rank obeys the `Isolation` of a map.
+
+    `arguments` are those of the user's call that define the problem. A warning says if they differ between MPI ranks.
     """
     launch = current_launch()
     has_other_ranks = launch is not None and launch.size != 1
@@ -32,7 +38,7 @@ def open_pool(workers: int | None = None, comm: Any = None, *, isolate: bool = F
     try:
         if workers is not None:
             _refuse_workers(_check_workers(workers), comm)
-        return _open_mpi_pool(comm, isolate)
+        return _open_mpi_pool(comm, isolate, arguments or {})
     except UsageError as error:
         if launcher_rank():  # Every rank has found the same error.
             print_on_master_only(error)
@@ -57,19 +63,20 @@ def _open_on_this_machine(ranks: int, isolate: bool, advice: str | None = None) 
     return MasterPool(SingleMachine(ranks), advice)
 
 
-def _open_mpi_pool(comm: Any, isolate: bool) -> Pool | WorkerPool:
+def _open_mpi_pool(comm: Any, isolate: bool, arguments: Mapping[str, Any]) -> Pool | WorkerPool:
     from es_engine.cluster.mpi.connection import MpiToMaster
     from es_engine.cluster.mpi.startup import join_job
 
     transport = join_job(comm)
     if transport is None:
         return _open_on_this_machine(1, isolate)
+    call = Call(arguments)
     if transport.rank != 0:
-        return WorkerPool(MpiToMaster(transport))
+        return WorkerPool(MpiToMaster(transport, call))
 
     from es_engine.cluster.master import MasterPool
 
-    return MasterPool(transport)
+    return MasterPool(transport, call=call)
 
 
 def _check_workers(workers: object) -> int:

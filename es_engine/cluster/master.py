@@ -5,6 +5,7 @@ import logging
 import pickle
 import signal
 import sys
+import warnings
 from collections.abc import Hashable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -12,6 +13,7 @@ from time import perf_counter
 from typing import Any
 
 from es_engine.cluster.callers import FutureCaller, WaitingCaller, outcome_of
+from es_engine.cluster.calls import Call
 from es_engine.cluster.chunk_sizes import CostEstimate
 from es_engine.cluster.chunks import Chunk, MapRun, MapSpec
 from es_engine.cluster.coordinator import Coordinator
@@ -22,6 +24,7 @@ from es_engine.cluster.local import InlineExecutor
 from es_engine.cluster.memory import make_job_ref
 from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction
 from es_engine.cluster.protocol import NO_SETUP, ClosePool, WorkerSetup, pack
+from es_engine.cluster.script_state import ScriptState
 from es_engine.cluster.shared import Recipe, release
 from es_engine.cluster.signals import ignore_stop_signals
 from es_engine.cluster.threads import OneThread, libraries_to_limit
@@ -38,7 +41,7 @@ _SWITCH_SECONDS = 50e-6  # How long a Python environment may keep the coordinato
 class MasterPool(Pool):
     """Divides each map between the calling thread and the workers."""
 
-    def __init__(self, transport: Transport, advice: str | None = None) -> None:
+    def __init__(self, transport: Transport, advice: str | None = None, call: Call | None = None) -> None:
         self.size = len(transport.placements)
         self.ranks_per_node = transport.ranks_per_node
         self.advice = advice
@@ -48,12 +51,16 @@ class MasterPool(Pool):
         self._inline = InlineExecutor()
         self._thread_limit: AbstractContextManager[None] = nullcontext()
         self._setup = NO_SETUP
+        self._warned: set[str] = set()
         self._unsent_work: WorkFunction | None = None
         self._offsets: dict[Recipe, int] = {}
         self._arrays: dict[Recipe, object] = {}  # These references keep the arrays alive.
         self._map_seconds = 0.0
         self._closed = False
         self._undo_at_close = ExitStack()
+        if call is not None:
+            self._setup = NO_SETUP._replace(call=call.hashes)
+            self._undo_at_close.callback(call.end)
         self._undo_at_close.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(_SWITCH_SECONDS)
         if self.usr1_means_fault and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
@@ -81,7 +88,11 @@ class MasterPool(Pool):
     def install(self, work: WorkFunction, send: bool = True) -> None:
         packed = pack(work, "the work function") if send or self._has_child_ranks else None
         self._unsent_work = work if packed is None else None
-        self._publish(self._setup._replace(installation=self._setup.installation + 1, work=packed))
+        script = None
+        if packed is not None:
+            self._coordinator.script = ScriptState()
+            script = pickle.dumps(self._coordinator.script.record)
+        self._publish(self._setup._replace(installation=self._setup.installation + 1, work=packed, script=script))
         self._inline.install(work)
         if self._has_child_ranks:
             # This process is the user's, so it is limited only during a map. Its items then give the children's bits.
@@ -122,11 +133,20 @@ class MasterPool(Pool):
             return outcome_of(run)
         finally:
             self._map_seconds += perf_counter() - began
+            self._warn_of_notices()
+
+    def _warn_of_notices(self) -> None:
+        while not self._coordinator.notices.empty():
+            text = self._coordinator.notices.get()
+            if text not in self._warned:
+                self._warned.add(text)
+                warnings.warn(text, RuntimeWarning, stacklevel=2)
 
     def submit(
         self, job: Any, count: int, *, grain: int = 1, kind: Hashable = None, isolation: Isolation | None = None
     ) -> Future[list[Any]]:
         self._inline.check_map(count, grain)
+        self._warn_of_notices()
         run = self._new_run(job, count, grain, self._inline.cost_of(job, kind), isolation)
 
         def pass_on_cancellation(future: Future[list[Any]]) -> None:
@@ -220,7 +240,7 @@ class MasterPool(Pool):
             self._shut_down(ClosePool(result, raised=False))
 
     def _shut_down(self, message: ClosePool) -> None:
-        self._coordinator.close(message)
+        self._coordinator.close(message._replace(call=self._setup.call))
         self._closed = True
         with self._undo_at_close:
             try:
@@ -228,6 +248,7 @@ class MasterPool(Pool):
                 self._inline.install(None)
             finally:
                 self._coordinator.join()
+        self._warn_of_notices()
 
 
 def _pack_error(error: BaseException) -> bytes:

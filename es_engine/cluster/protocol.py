@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from es_engine.cluster.calls import CallHashes
 from es_engine.errors import UsageError
 
 # From the master.
@@ -21,6 +22,8 @@ class WorkerSetup(NamedTuple):
     arrays: dict[int, bytes]  # the pickled recipes of the shared arrays, by their offset in the node's memory
     installation: int  # counts the calls of `Pool.install`
     work: bytes | None  # None if the worker has this installation already, or uses its own work function
+    script: bytes | None = None  # the pickled `ScriptRecord`, which goes with `work` to a child process
+    call: CallHashes | None = None  # the master's, for an MPI rank to compare with its own
 
 
 NO_SETUP = WorkerSetup(version=0, path=[], arrays={}, installation=0, work=None)
@@ -54,11 +57,18 @@ class JobData(NamedTuple):
     job: bytes | None  # None if the map has ended
 
 
+class ValueData(NamedTuple):
+    """The reply to `ValueMissing`."""
+
+    value: bytes | None  # None if it cannot be pickled
+
+
 class ClosePool(NamedTuple):
     """The master has left its `with` block."""
 
     outcome: bytes  # the pool's result, or the master's exception
     raised: bool
+    call: CallHashes | None = None  # for a rank that came too late for any setup
 
 
 class Finalize(NamedTuple):
@@ -97,6 +107,18 @@ class JobMissing(NamedTuple):
     """The job of the oldest assignment did not appear in the node's slot."""
 
 
+class ValueMissing(NamedTuple):
+    """The worker needs a large value that the script has set."""
+
+    number: int
+
+
+class Notice(NamedTuple):
+    """A warning for the user. The master gives it once, however many workers send it."""
+
+    text: str
+
+
 class Expired(NamedTuple):
     """The oldest assignment has passed its time limit. An `Answer` follows if the item can be interrupted."""
 
@@ -124,8 +146,8 @@ class Gone(NamedTuple):
     rank: int
 
 
-FromMaster = WorkerSetup | Assignment | JobData | ClosePool | Finalize
-ToMaster = Ready | Broken | Started | Answer | JobMissing | Expired | Left | Bye
+FromMaster = WorkerSetup | Assignment | JobData | ValueData | ClosePool | Finalize
+ToMaster = Ready | Broken | Started | Answer | JobMissing | ValueMissing | Notice | Expired | Left | Bye
 Message = FromMaster | ToMaster | Heartbeat | Gone
 
 

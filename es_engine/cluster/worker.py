@@ -9,10 +9,12 @@ import pickle
 import sys
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from es_engine.cluster.calls import Call, CallHashes
 from es_engine.cluster.failures import portable_error
 from es_engine.cluster.interrupts import Interrupt, InterruptScope, listen_for_interrupts
 from es_engine.cluster.memory import NodeMemory
@@ -29,11 +31,15 @@ from es_engine.cluster.protocol import (
     JobRef,
     Left,
     Message,
+    Notice,
     Ready,
     Started,
+    ValueData,
+    ValueMissing,
     WorkerSetup,
     pack,
 )
+from es_engine.cluster.script_replay import ScriptReplay
 from es_engine.cluster.shared import Recipe, release
 from es_engine.cluster.signals import hold_signals
 from es_engine.errors import UsageError
@@ -71,14 +77,20 @@ class MasterConnection(Protocol):
 class Worker:
     """Serves one master until it closes the pool. `own_work` is the work function for a setup that brings none."""
 
-    def __init__(self, master: MasterConnection, own_work: WorkFunction | None = None) -> None:
+    def __init__(
+        self, master: MasterConnection, own_work: WorkFunction | None = None, call: Call | None = None
+    ) -> None:
         self._master = master
         self._master_lock = threading.Lock()  # It is held to send and to receive.
         self._orders: deque[WorkerSetup | Assignment] = deque()
         self._job_data: JobData | None = None
+        self._value_data: ValueData | None = None
         self._closing: ClosePool | None = None
 
         self._own_work = own_work
+        self._call = call
+        self._is_call_compared = False
+        self._replay: ScriptReplay | None = None
         self._work: WorkFunction | None = None
         self._installation = 0
         self._recipes: dict[int, Recipe] = {}  # by offset
@@ -119,6 +131,19 @@ class Worker:
         finally:
             self._arrays.clear()
             self._send(Left())
+        if self._call is not None and self._closing is not None:
+            self._call.end()
+            self._compare_call(self._closing.call, lambda text: warnings.warn(text, RuntimeWarning, stacklevel=2))
+
+    def _compare_call(self, masters: CallHashes | None, warn: Callable[[str], None]) -> None:
+        if self._call is not None and masters is not None and not self._is_call_compared:
+            self._is_call_compared = True
+            text = self._call.difference(masters)
+            if text is not None:
+                warn(text)
+
+    def _send_notice(self, text: str) -> None:
+        self._send(Notice(text))
 
     def _send(self, message: Message) -> None:
         with self._master_lock:
@@ -140,6 +165,8 @@ class Worker:
                     self._orders.append(message)
                 case JobData():
                     self._job_data = message
+                case ValueData():
+                    self._value_data = message
                 case ClosePool():
                     self._closing = message
 
@@ -170,6 +197,10 @@ class Worker:
         _log.debug("applying setup %d", setup.version)
         self._watched_order = setup
         sys.path.extend(entry for entry in setup.path if entry not in sys.path)
+        self._compare_call(setup.call, self._send_notice)
+        if setup.script is not None:
+            self._replay = self._replay or ScriptReplay(self._ask_for_value, self._send_notice)
+            self._replay.apply(pickle.loads(setup.script))
         self._update_arrays(setup.arrays)
         if setup.installation != self._installation:
             work = self._own_work if setup.work is None else _unpickle(setup.work)
@@ -247,6 +278,14 @@ class Worker:
         reply = self._job_data
         self._job_data = None
         return None if reply is None else reply.job
+
+    def _ask_for_value(self, number: int) -> bytes | None:
+        self._value_data = None
+        self._send(ValueMissing(number))
+        self._wait_until(lambda: self._value_data is not None)
+        reply = self._value_data
+        self._value_data = None
+        return None if reply is None else reply.value
 
     def _watch(self, stopping: threading.Event) -> None:
         while not stopping.wait(TICK_SECONDS):

@@ -94,7 +94,13 @@ def minimize(
 
     # Without a checkpoint there is nothing to save, and a signal may as well take its usual course.
     signals = [] if store is None else unhandled_stop_signals()
-    with StopRequests(signals) as stop_requests, open_pool(workers, comm, isolate=faults.needs_isolation) as pool:
+    call = {"f": f, "x0": new.mean, "args": args, "algorithm": algorithm, "seed": seed, "target": target, **options}
+    call |= {"max_evaluations": max_evaluations, "max_generations": max_generations}
+    call |= {"batched": batched, "batch_size": batch_size, "out": out, "checkpoint": checkpoint}
+    with (
+        StopRequests(signals) as stop_requests,
+        open_pool(workers, comm, isolate=faults.needs_isolation, arguments=call) as pool,
+    ):
         if pool.is_master:
             stop_requests.set_time_limit(max_seconds)
             search = FunctionSearch(

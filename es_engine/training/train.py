@@ -44,7 +44,7 @@ def execute(
         pool = None
         # Under a launcher the pool opens first, so that only the master reads the settings and reports a mistake.
         if comm is not None or current_launch() is not None:
-            launched = open_pool(keywords.get("workers"), comm)
+            launched = open_pool(keywords.get("workers"), comm, arguments={"env": target, **keywords})
             stack.enter_context(launched)
             if not launched.is_master:
                 masters_run: Run = launched.serve()

@@ -2,6 +2,7 @@
 
 import logging
 
+from es_engine.cluster.calls import Call
 from es_engine.cluster.mpi.shutdown import abort
 from es_engine.cluster.mpi.transport import MpiTransport
 from es_engine.cluster.pool import WorkFunction
@@ -20,16 +21,17 @@ class MpiToMaster:
 
     is_child = False
 
-    def __init__(self, transport: MpiTransport) -> None:
+    def __init__(self, transport: MpiTransport, call: Call | None) -> None:
         self.rank = transport.rank
         self.size = transport.size
         self.memory = transport.memory
         self._transport = transport
+        self._call = call
         self._silent_ticks = 0
 
     def serve(self, work: WorkFunction | None, own_error: Exception | None) -> ClosePool:
         """Be a worker until the pool closes. With `own_error`, first tell the master that this rank has failed."""
-        worker = Worker(self, work)
+        worker = Worker(self, work, self._call)
         closing = worker.serve(Ready(0) if own_error is None else Broken(None, own_error))
         try:
             worker.leave()

@@ -45,7 +45,7 @@ def execute(target: Any, keywords: Mapping[str, Any], stop_requests: StopRequest
     if comm is None and current_launch() is None:
         return _tune_on_master(target, keywords, stop_requests, mpi_pool=None)
     # Under MPI the pool opens first, so that only the master reads files and imports Optuna.
-    with open_pool(keywords.get("workers"), comm) as pool:
+    with open_pool(keywords.get("workers"), comm, arguments={"env": target, **keywords}) as pool:
         if not pool.is_master:
             study: Study = pool.serve()
             return study
