@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from es_engine.cluster.digests import Digest, attributes
 from es_engine.cluster.script_state import ScriptRecord, Variable, names_process, parts_of
 from es_engine.errors import UsageError
+from es_engine.user_code import call_user_code
 
 _MISSING = object()
 
@@ -144,7 +145,7 @@ class ScriptReplay:
         if pickled is None:
             return _MISSING
         try:
-            return pickle.loads(pickled)
+            return call_user_code(lambda: "the import of your code", pickle.loads, pickled)
         except Exception:  # Unpickling runs the user's code.
             return _MISSING
 

@@ -13,16 +13,18 @@ from es_engine.search.callbacks import Callback
 from es_engine.search.checkpoints import CheckpointStore
 from es_engine.search.evolution import Evolution
 from es_engine.search.folder import RunFolder
+from es_engine.search.function_record import FunctionRecord
 from es_engine.search.limits import Ending, Limits, Result, Status, make_result
 from es_engine.search.loop import SearchLoop
-from es_engine.search.objective import Objective
 from es_engine.search.optimizer_checkpoint import checkpoint_tree
 from es_engine.search.progress import ProgressBar
+from es_engine.search.range_objective import RangeObjective
 from es_engine.search.run import RunState, SearchRun
 from es_engine.search.stopping import TIME_LIMIT, StopRequests
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
 from es_engine.storage.config_text import commented_toml_text
+from es_engine.user_code import call_user_code
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,14 @@ class FunctionProblem:
     """What `minimize` searches, and where the search stands."""
 
     optimizer: Optimizer  # new, or from the checkpoint
-    objective: Objective
+    objective: RangeObjective
     limits: Limits
     settings: Tree  # for config.toml
     origins: dict[str, str]  # where each setting came from, by its dotted key
     store: CheckpointStore | None
     checkpoint: Tree | None  # from which the search resumes
     x0_hash: str
+    record: FunctionRecord | None  # if there is a store
 
 
 class FunctionRun(SearchRun):
@@ -110,7 +113,10 @@ class FunctionSearch(SearchLoop):
 
     def _write_checkpoint(self) -> None:
         assert self._store is not None
-        self._store.save_checkpoint(checkpoint_tree(self._optimizer, self._problem.x0_hash, self._state.latest))
+        assert self._problem.record is not None
+        tree = checkpoint_tree(self._optimizer, self._problem.x0_hash, self._state.latest)
+        is_last = self._ending is not None or self._state.reason is not None or self._state.stop_wanted
+        self._store.save_checkpoint(tree | self._problem.record.entries(self._problem.objective.sample, is_last))
 
     def _config_text(self) -> str:
         comments = {"kind": "a record of es.minimize, which does not read it", **self._problem.origins}
@@ -144,7 +150,7 @@ class _SciPyCallback(Callback):
 
     def _call(self, run: FunctionRun) -> None:
         try:
-            answer = self._function(run.optimizer)
+            answer = call_user_code(None, self._function, run.optimizer)
         except StopIteration:
             answer = True
         if isinstance(answer, bool | np.bool_) and answer:  # not just any number, such as `file.write` returns

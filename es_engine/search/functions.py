@@ -1,5 +1,6 @@
 """A user's Python function as an objective."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,10 @@ from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
 from es_engine.optimizers import Plan
-from es_engine.search.range_objective import RangeObjective
+from es_engine.search.range_objective import RangeObjective, call_name
+from es_engine.user_code import call_user_code, map_user_code
+
+_SMALL_BATCH = 8  # Rows. With fewer, the calls of a cheap function would take a visible part of the time.
 
 
 class FunctionObjective(RangeObjective):
@@ -23,41 +27,45 @@ class FunctionObjective(RangeObjective):
     def values(self, plan: Plan, start: int, stop: int) -> Array:
         function = self._function
         args = self._args
-        values = []
-        for x in plan.each(start, stop):
+
+        def value_of(x: Array) -> float:
             value = function(x, *args)
-            values.append(value if isinstance(value, float) else _as_number(value))
-        return np.array(values)
+            return value if isinstance(value, float) else _as_number(value)
+
+        return np.array(map_user_code(call_name, value_of, plan.each(start, stop)))
 
 
 class BatchedFunctionObjective(RangeObjective):
     """Calls `function(matrix, *args)`, with one candidate in each of at most `batch_size` rows."""
 
+    is_batched = True
+
     def __init__(
         self, function: Callable[..., Any], args: tuple[Any, ...], batch_size: int | None, **options: Any
     ) -> None:
-        super().__init__(block=batch_size or 1, **options)
+        super().__init__(**options)
         self._function = function
         self._args = args
-        self._batch_size = batch_size
+        self.batch_size = batch_size
+
+    def block(self, population: int) -> int:
+        """By default there are about as many batches as rows in each: few calls for one rank, and work for many."""
+        if self.batch_size is not None:
+            return self.batch_size
+        batches = math.ceil(population / max(_SMALL_BATCH, math.sqrt(population)))
+        return 2 * math.ceil(population / batches / 2)  # An even number keeps a mirrored pair together.
 
     def values(self, plan: Plan, start: int, stop: int) -> Array:
-        size = self._batch_size or stop - start
-        batches = []
-        for first in range(start, stop, size):
-            matrix = plan.rows(first, min(first + size, stop))
-            batches.append(self._batch_values(matrix))
-        return np.concatenate(batches)
-
-    def _batch_values(self, matrix: Array) -> Array:
-        values = validation.real_array("what a batched f returns", self._function(matrix, *self._args))
-        if values.size != len(matrix):
-            raise UsageError(f"a batched f must return {len(matrix)} values, one a row, got shape {values.shape}")
+        matrix = plan.rows(start, stop)
+        returned = call_user_code(lambda: call_name(matrix), self._function, matrix, *self._args)
+        values = validation.real_values("what a batched f returns", returned)
+        if values.size != stop - start:
+            raise UsageError(f"a batched f must return {stop - start} values, one a row, got shape {values.shape}")
         return values.ravel()
 
 
 def _as_number(value: Any) -> float:
     try:
-        return float(validation.real_array("the value", value).item())
-    except ValueError:
+        return validation.real_number("the value", value)
+    except UsageError:
         raise UsageError(f"f must return one number (NaN for a failure), got {validation.shown(value)}") from None

@@ -1,7 +1,10 @@
 """`minimize`: from the caller's arguments to a search on a function, on whatever ranks there are."""
 
+import contextlib
+import functools
 import math
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +12,8 @@ from typing import Any, NamedTuple
 from numpy.typing import ArrayLike
 
 from es_engine import validation
-from es_engine.cluster import configure_logging, open_pool
+from es_engine.arrays import Array
+from es_engine.cluster import Interrupt, Pool, configure_logging, open_pool
 from es_engine.errors import UsageError
 from es_engine.optimizers import Optimizer, optimizer_class, option_names
 from es_engine.optimizers.options import unknown_option
@@ -19,12 +23,14 @@ from es_engine.search import optimizer_checkpoint
 from es_engine.search.callbacks import as_callbacks
 from es_engine.search.checkpoints import CheckpointStore
 from es_engine.search.folder import RunFolder
+from es_engine.search.function_record import FunctionRecord
 from es_engine.search.function_search import FunctionProblem, FunctionSearch
 from es_engine.search.functions import BatchedFunctionObjective, FunctionObjective
 from es_engine.search.limits import Limits, Result
 from es_engine.search.range_objective import FaultHandling, RangeObjective
 from es_engine.search.stopping import StopRequests, pass_on_signal, unhandled_stop_signals
 from es_engine.storage import Tree
+from es_engine.user_code import engine_block
 
 _DEFAULT_RESTARTS = 9
 _LARGEST_BATCH = 10**9
@@ -34,6 +40,8 @@ _LONGEST_TIMEOUT = 1e8  # seconds, which the system's timer can hold
 class _Arguments(NamedTuple):
     """What the caller passed, for those settings that are otherwise given a default."""
 
+    f: Callable[..., Any]
+    args: Any
     algorithm: object
     seed: int | None
     max_evaluations: int | None
@@ -84,13 +92,14 @@ def minimize(
     faults = _fault_handling(on_error, timeout)
     # Under a launcher, each rank has made this call with an `f` of its own.
     objective = _objective(f, args, batched, batch_size, faults=faults, send=workers is not None)
-    new = _new_optimizer(algorithm, x0, seed, options)
+    with engine_block():
+        new = _new_optimizer(algorithm, x0, seed, options)
     limits = Limits.checked(new, max_evaluations, max_generations, target)
     store = _store(out, checkpoint)
     checkpoint_seconds = duration("checkpoint_every", checkpoint_every)
     max_seconds = None if max_time is None else duration("max_time", max_time)
     listeners = as_callbacks(callbacks)
-    arguments = _Arguments(algorithm, seed, max_evaluations, options)
+    arguments = _Arguments(f, args, algorithm, seed, max_evaluations, options)
 
     # Without a checkpoint there is nothing to save, and a signal may as well take its usual course.
     signals = [] if store is None else unhandled_stop_signals()
@@ -98,13 +107,17 @@ def minimize(
     call |= {"max_evaluations": max_evaluations, "max_generations": max_generations}
     call |= {"batched": batched, "batch_size": batch_size, "out": out, "checkpoint": checkpoint}
     with (
+        engine_block(),
         StopRequests(signals) as stop_requests,
         open_pool(workers, comm, isolate=faults.needs_isolation, arguments=call) as pool,
     ):
         if pool.is_master:
             stop_requests.set_time_limit(max_seconds)
+            problem = _problem(objective, new, x0, arguments, limits, store)
+            if problem.checkpoint is not None:
+                _prepare_resume(problem, pool, stop_requests)
             search = FunctionSearch(
-                _problem(f, objective, new, x0, arguments, limits, store),
+                problem,
                 pool,
                 stop_requests,
                 checkpoint_every=checkpoint_seconds,
@@ -179,7 +192,6 @@ def _path(name: str, value: Any, kind: str) -> Path:
 
 
 def _problem(
-    f: Callable[..., Any],
     objective: RangeObjective,
     new: Optimizer,
     x0: ArrayLike,
@@ -191,15 +203,46 @@ def _problem(
     optimizer = new
     checkpoint = None
     x0_hash = ""
+    record = None
     if store is not None:
         x0_hash = optimizer_checkpoint.start_hash(new)
         checkpoint = store.load_checkpoint()
         if checkpoint is not None:
             given = list(arguments.options) if arguments.seed is None else [*arguments.options, "seed"]
             optimizer = optimizer_checkpoint.resumed_optimizer(checkpoint, new, x0, given, store.checkpoint_name)
-    settings = _settings(f, optimizer, limits)
+        record = FunctionRecord(arguments.f, arguments.args, checkpoint)
+    settings = _settings(arguments.f, optimizer, limits)
     origins = _origins(optimizer, new, arguments)
-    return FunctionProblem(optimizer, objective, limits, settings, origins, store, checkpoint, x0_hash)
+    return FunctionProblem(optimizer, objective, limits, settings, origins, store, checkpoint, x0_hash, record)
+
+
+def _prepare_resume(problem: FunctionProblem, pool: Pool, stop_requests: StopRequests) -> None:
+    """Check that the objective is the stored search's, before anything is written."""
+    assert problem.record is not None
+    assert problem.store is not None
+    objective = problem.objective
+    optimizer = problem.optimizer
+    if problem.record.has_whole_batches and isinstance(objective, BatchedFunctionObjective):
+        _keep_whole_batches(objective, pool)
+
+    def evaluate(x: Array) -> float:
+        start()
+        with stop_requests.interruptible:
+            return objective.value_at(pool, x, optimizer.population)
+
+    start = functools.cache(lambda: objective.start(pool))
+    best = None if optimizer.best is None else (optimizer.best, optimizer.best_fitness)
+    with contextlib.suppress(Interrupt):  # The search then stops before its first generation.
+        problem.record.confirm(best, evaluate, problem.store.checkpoint_name)
+
+
+def _keep_whole_batches(objective: BatchedFunctionObjective, pool: Pool) -> None:
+    if objective.batch_size is not None:
+        return
+    objective.batch_size = _LARGEST_BATCH
+    if pool.size > 1:
+        message = "the stored search gives f whole generations, so only one rank works; pass batch_size to divide them"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def _settings(f: Callable[..., Any], optimizer: Optimizer, limits: Limits) -> Tree:

@@ -1,4 +1,4 @@
-"""What the checkpoint of `minimize` holds: a saved optimizer, which `load_optimizer` reads, and two more entries."""
+"""What the checkpoint of `minimize` holds: a saved optimizer, which `load_optimizer` reads, and some more entries."""
 
 import hashlib
 from collections.abc import Iterable

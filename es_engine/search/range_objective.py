@@ -4,7 +4,7 @@ import math
 import warnings
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from es_engine.arrays import Array
 from es_engine.cluster import Isolation, Pool, naming_lost_item
 from es_engine.errors import UsageError
 from es_engine.optimizers import Plan
+from es_engine.optimizers.candidates import MatrixPlan
 from es_engine.search.objective import Objective, Results
 from es_engine.search.time_limit import GRACE_SECONDS, time_limit
 from es_engine.search.trainer import Metrics
@@ -43,12 +44,11 @@ class _RangeValues:
 class RangeObjective(Objective):
     """A subclass defines `values`. This class shares the candidates among the ranks, and handles faults."""
 
-    def __init__(self, *, block: int = 1, faults: FaultHandling | None = None, send: bool = True) -> None:
-        """`block` is how many candidates always go to a rank together, and fail together.
+    is_batched: ClassVar[bool] = False  # If true, `values` gets one block at a time.
 
-        With `send`, the master sends this object to the other ranks. Otherwise each rank has made its own.
-        """
-        self._block = block
+    def __init__(self, *, faults: FaultHandling | None = None, send: bool = True) -> None:
+        """With `send`, the master sends this object to the other ranks. Otherwise each rank has made its own."""
+        self.sample: tuple[Array, float] | None = None  # the first candidate that had a finite value, with that value
         self.faults = faults or FaultHandling()
         self._send = send
         self._has_warned = False
@@ -57,19 +57,35 @@ class RangeObjective(Objective):
     def values(self, plan: Plan, start: int, stop: int) -> Array:
         """The value of each of the candidates `start` to `stop` - 1, with NaN for a failure. Runs on any rank."""
 
+    def block(self, population: int) -> int:
+        """How many candidates always go to a rank together, and fail together."""
+        return 1
+
     def start(self, pool: Pool) -> None:
         pool.install(self, send=self._send)
 
     def evaluate(self, pool: Pool, plan: Plan, earlier: Results | None) -> Results:
+        values = self._evaluate(pool, _ValuesJob(plan, self.block(len(plan))))
+        if self.sample is None and np.isfinite(values).any():
+            index = int(np.isfinite(values).argmax())
+            self.sample = (plan.rows(index, index + 1)[0], float(values[index]))
+        return Results(values)
+
+    def value_at(self, pool: Pool, x: Array, population: int) -> float:
+        """Evaluate one point outside the search, in a block of the size that the search has."""
+        rows = min(self.block(population), population)
+        job = _ValuesJob(MatrixPlan(np.tile(x, (rows, 1))), rows)
+        return float(self._evaluate(pool, job)[0])
+
+    def _evaluate(self, pool: Pool, job: "_ValuesJob") -> Array:
+        blocks = math.ceil(len(job.plan) / job.block)
         if pool.size == 1 and not self.faults.needs_isolation:
             # Not through the pool, so that an exception reaches the caller as it is.
-            return Results(self.values(plan, 0, len(plan)))
-        blocks = math.ceil(len(plan) / self._block)
-        job = _ValuesJob(plan, self._block)
+            return job.values(self, 0, blocks)
         with naming_lost_item(job.item_name, _ADVICE_ON_LOST_CALL):
             parts: list[_RangeValues] = pool.map(job, blocks, isolation=self._isolation(job))
         self._warn_of_first_failure(parts)
-        return Results(np.concatenate([part.values for part in parts]))
+        return np.concatenate([part.values for part in parts])
 
     def metrics(self, results: Results) -> Metrics:
         failed = np.isnan(results.fitness)
@@ -103,6 +119,10 @@ class RangeObjective(Objective):
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
+def call_name(x: Array) -> str:
+    return f"the call for x = {np.array2string(x, separator=', ', floatmode='unique', threshold=20)}"
+
+
 @dataclass(frozen=True)
 class _ValuesJob:
     """The pool's job for one generation. An item is a block of candidates."""
@@ -112,23 +132,27 @@ class _ValuesJob:
 
     def run(self, objective: RangeObjective, start: int, stop: int) -> _RangeValues:
         if not objective.faults.needs_isolation:
-            return _RangeValues(objective.values(self.plan, *self._candidates(start, stop)))
+            return _RangeValues(self.values(objective, start, stop))
         parts = [self._run_guarded(objective, item) for item in range(start, stop)]
         failures = [part.failure for part in parts if part.failure is not None]
         return _RangeValues(np.concatenate([part.values for part in parts]), failures[0] if failures else None)
+
+    def values(self, objective: RangeObjective, start: int, stop: int) -> Array:
+        if objective.is_batched and stop - start > 1:
+            return np.concatenate([self.values(objective, item, item + 1) for item in range(start, stop)])
+        return objective.values(self.plan, *self._candidates(start, stop))
 
     def lost(self, item: int) -> _RangeValues:
         return self._failed(item, "it crashed or hung the process that ran it")
 
     def item_name(self, item: int) -> str:
         candidates = self.plan.rows(*self._candidates(item, item + 1))
-        shown = candidates[0] if len(candidates) == 1 else candidates
-        return f"the call for x = {np.array2string(shown, separator=', ', floatmode='unique', threshold=20)}"
+        return call_name(candidates[0] if len(candidates) == 1 else candidates)
 
     def _run_guarded(self, objective: RangeObjective, item: int) -> _RangeValues:
         try:
             with time_limit(objective.faults.timeout, "the call", "timeout"):
-                return _RangeValues(objective.values(self.plan, *self._candidates(item, item + 1)))
+                return _RangeValues(self.values(objective, item, item + 1))
         except UsageError:
             raise
         except (Exception, SystemExit) as error:  # some simulators call sys.exit when they fail

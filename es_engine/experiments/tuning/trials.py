@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from es_engine.experiments.tuning.config import StudyConfig
+from es_engine.storage.tags import untagged
 from es_engine.training.config.schema import Flat
 
 TrialStatus = Literal["running", "finished", "pruned", "failed"]
@@ -72,5 +73,7 @@ def best_trial(trials: list[Trial]) -> Trial | None:
 def searched_settings(config: StudyConfig, trial: Trial) -> Flat:
     """A trial's values of the settings in the search space. The baseline changes none, so it has the user's."""
     if trial.is_baseline:
-        return {key: config.first[key] for key in config.space if key in config.first}
-    return trial.changes
+        values = {key: config.first[key] for key in config.space if key in config.first}
+    else:
+        values = trial.changes
+    return dict(untagged(values))

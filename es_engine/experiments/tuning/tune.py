@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from es_engine.cluster import Pool, configure_logging, current_launch, open_master_pool, open_pool
 from es_engine.errors import require
 from es_engine.search.stopping import StopRequests, pass_on_signal
+from es_engine.user_code import engine_block
 
 if TYPE_CHECKING:
     from es_engine.experiments.tuning.study import Study
@@ -34,7 +35,7 @@ def tune(
     """
     configure_logging(log_level)
     keywords = settings | {"space": space, "trials": trials, "seeds": seeds, "finalists": finalists, "prune": prune}
-    with StopRequests() as stop_requests:
+    with engine_block(), StopRequests() as stop_requests:
         study = execute(env, keywords, stop_requests, comm)
     pass_on_signal(stop_requests)
     return study
