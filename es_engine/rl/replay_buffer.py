@@ -151,4 +151,4 @@ def _empty_ring(capacity: int, observation_size: int, action_size: int) -> Trans
         return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
     except MemoryError:
         gigabytes = 4e-9 * capacity * (2 * observation_size + action_size + 2)
-        raise UsageError(f"a buffer_size of {capacity:,} needs {gigabytes:,.0f} GB; lower it") from None
+        raise UsageError(f"a buffer_size of {capacity:,} needs {gigabytes:,.2f} GB of memory; lower it") from None
