@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from es_engine.cluster import configure_logging, open_pool
+from es_engine.references import forget_edited_modules
 
 if TYPE_CHECKING:
     from es_engine.experiments.saved import EvaluationReport
@@ -42,14 +43,17 @@ def execute(
     comm: Any = None,
 ) -> "EvaluationReport":
     """What `evaluate` and `es-eval` share. Under MPI, every rank calls this and gets the report."""
+    forget_edited_modules()
     with open_pool(workers, comm) as pool:
         if not pool.is_master:
             report: EvaluationReport = pool.serve()
             return report
         # This import is slow, so it comes after the workers have been started.
         from es_engine.experiments.saved import evaluate_saved, load_problem
+        from es_engine.experiments.video_encoding import video_path
 
+        film = None if video is None else video_path(video).absolute()  # before the user's code can change the folder
         problem = load_problem(run, env, env_args)
-        report = evaluate_saved(pool, problem, episodes, seed, video)
+        report = evaluate_saved(pool, problem, episodes, seed, film)
         pool.result = report
     return report

@@ -11,11 +11,10 @@ import numpy as np
 from es_engine import validation
 from es_engine.cluster import Pool
 from es_engine.errors import UsageError
-from es_engine.experiments.video_encoding import video_path
 from es_engine.experiments.video_recording import record_video
 from es_engine.policies.files import read_policy_file
 from es_engine.policies.policy_set import PolicySet
-from es_engine.references import reference_to
+from es_engine.references import forget_edited_modules, reference_to
 from es_engine.rollouts.evaluation import Evaluation, evaluate
 from es_engine.rollouts.worker import RolloutWorker
 from es_engine.search.folder import CONFIG_FILE, POLICY_FILE
@@ -23,7 +22,8 @@ from es_engine.storage import Tree, keys
 from es_engine.training.config.files import read_toml, require_training_config
 from es_engine.training.config.schema import Settings, flatten
 from es_engine.training.config.validate import validate
-from es_engine.training.problem import Problem, env_factory_of, problem_for
+from es_engine.training.problem import Problem, problem_for
+from es_engine.training.run_code import ENV, CodePlace, own_place, run_folder_of, warn_if_env_changed
 
 MOST_EPISODES = 1_000_000
 _HIGHEST_SEED = 2**62  # the episodes' seeds count up from it, and must fit in 64 bits
@@ -72,6 +72,8 @@ class EvaluationReport:
 
 def load_problem(path: str | os.PathLike[str], env: Any = None, env_args: dict[str, Any] | None = None) -> Problem:
     """The policy in a run folder or file, with its own environment or with `env`, and with any further `env_args`."""
+    forget_edited_modules()
+    full_path = Path(path).expanduser().absolute()  # the user's code may change the current folder
     _refuse_minimize_folder(Path(path).expanduser())
     tree = read_policy_file(path)
     settings = validate(flatten(tree["settings"]))
@@ -81,9 +83,16 @@ def load_problem(path: str | os.PathLike[str], env: Any = None, env_args: dict[s
         env = reference_to(make_env)
     elif not isinstance(env, str | None):
         raise UsageError(f"env must be a name or a function that makes the environment, got a {type(env).__name__}")
-    settings = _with_env(settings, env or settings.env, env_args or {})
-    env_factory = env_factory_of(settings, tuple(tree["folders"]), make_env)
-    return problem_for(PolicySet.from_tree(tree[keys.POLICIES]), settings, env_factory)
+    here = CodePlace((os.getcwd(),))
+    place = own_place(tree, run_folder_of(full_path), [ENV], quiet=env is not None)
+    place = place.before(here.folders) if env is None else here.before(place.folders)
+    is_own_env = env in (None, settings.env)
+    settings = _with_env(settings, env or settings.env, here.with_paths(env_args or {}))
+    env_factory = place.env_factory(settings, make_env)
+    problem = problem_for(PolicySet.from_tree(tree[keys.POLICIES]), settings, env_factory)
+    if is_own_env:
+        warn_if_env_changed(tree, full_path, settings, env_factory)
+    return problem
 
 
 def _refuse_minimize_folder(folder: Path) -> None:
@@ -100,12 +109,14 @@ def _with_env(settings: Settings, env: str, env_args: dict[str, Any]) -> Setting
     return dataclasses.replace(settings, env=env, env_args=env_args)
 
 
-def evaluate_saved(pool: Pool, problem: Problem, episodes: int, seed: int, video: Any = None) -> EvaluationReport:
+def evaluate_saved(
+    pool: Pool, problem: Problem, episodes: int, seed: int, video: Path | None = None
+) -> EvaluationReport:
     """The episodes begin with `reset(seed=seed)`, `reset(seed=seed + 1)` and so on. `video` shows the first."""
     episodes = validation.whole("episodes", episodes, 1, MOST_EPISODES)
     seed = validation.whole("seed", seed, 0, _HIGHEST_SEED)
     if video is not None:
-        record_video(problem, seed, video_path(video))
+        record_video(problem, seed, video)
     runner_spec = problem.runner_spec
     pool.install(RolloutWorker(runner_spec))
     evaluation = evaluate(pool, runner_spec, problem.runner, problem.policies, episodes, problem.limit, seed, None)

@@ -1,13 +1,30 @@
 """A search's checkpoint file, with its lock and, in a run folder, the checkpoint before it."""
 
 import contextlib
+import itertools
+import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 from es_engine.errors import UsageError
+from es_engine.search import set_aside
 from es_engine.search.lock import RunLock
 from es_engine.storage import DamagedFileError, Tree, load_tree, save_tree
+
+_JOB_KEY = "job"  # the batch job that wrote the checkpoint
+
+
+def shown_path(name: Path, path: Path) -> Path:
+    """`name` is as the user wrote it, and `path` absolute. The name is no use once the current folder has changed."""
+    return name if os.path.realpath(path) == _real_path(name) else path
+
+
+def _real_path(name: Path) -> str | None:
+    try:
+        return os.path.realpath(name)
+    except FileNotFoundError:  # the current folder has been removed
+        return None
 
 
 class CheckpointStore:
@@ -18,7 +35,7 @@ class CheckpointStore:
 
     def __init__(self, file: Path, kind: str, *, previous: Path | None = None, lock: RunLock | None = None) -> None:
         """`kind` is that of the stored tree. Each checkpoint moves the one before it to `previous`, if given."""
-        self.checkpoint_name = file  # as the user wrote it, for messages
+        self._name = file
         self._file = file.absolute()  # the user's code may change the current folder
         self._previous = None if previous is None else previous.absolute()
         self._kind = kind
@@ -26,9 +43,29 @@ class CheckpointStore:
         self._is_damaged = False
         self._first_modified = self._modified()
         self._created: list[Path] = []  # what to remove if the search is refused before its first checkpoint
+        self.place = self._file.parent
+        self.is_overwriting = False
+        self.replaced: Path | None = None  # where `overwrite` has put the earlier search
 
-    def load_checkpoint(self) -> Tree | None:
-        """The newest intact checkpoint, or None if there is none yet."""
+    @property
+    def checkpoint_name(self) -> Path:
+        """For messages."""
+        return shown_path(self._name, self._file)
+
+    def load_checkpoint(self, overwrite: bool = False) -> Tree | None:
+        """The newest intact checkpoint, or None if there is none yet.
+
+        With `overwrite` it is None too, and `locked` sets the present search aside. A requeued job does that only once.
+        """
+        if not overwrite:
+            return self._newest_intact()
+        checkpoint = self._newest_intact() if set_aside.is_requeued() else None
+        if checkpoint is not None and set_aside.was_done_before_requeue(checkpoint.get(_JOB_KEY)):
+            return checkpoint
+        self.is_overwriting = True
+        return None
+
+    def _newest_intact(self) -> Tree | None:
         damage = []
         for file in (self._file, self._previous):
             if file is None or not file.exists():
@@ -56,8 +93,9 @@ class CheckpointStore:
                     raise UsageError(
                         f"another job wrote to {self.checkpoint_name} as this one started; give the command again"
                     )
-                self._created = self._prepare_folder() + new_folders
-                yield
+                with self._replacing():
+                    self._created = self._prepare_folder() + new_folders
+                    yield
         except UsageError:  # some faults of an environment show only in its first episode
             self._remove_created()
             raise
@@ -68,9 +106,45 @@ class CheckpointStore:
     def save_checkpoint(self, tree: Tree) -> None:
         self.check_lock()
         previous = None if self._is_damaged else self._previous  # a damaged file must not replace an intact one
+        if job := set_aside.this_job():
+            tree = tree | {_JOB_KEY: job}
         save_tree(self._file, tree, kind=self._kind, previous=previous)
         self._is_damaged = False
         self._created = []
+
+    def copy_aside(self) -> Path:
+        """Keep the search as it stands, and return where. Call with the lock held."""
+        names = (f"{self._file.stem}.{set_aside.SET_ASIDE_FOLDER}-{n}{self._file.suffix}" for n in itertools.count(1))
+        target = set_aside.first_free(map(self._file.with_name, names))
+        try:
+            set_aside.copy_file(self._file, target)
+        except OSError as error:
+            raise set_aside.cannot_set_aside(self.checkpoint_name, error) from error
+        return target
+
+    @contextlib.contextmanager
+    def _replacing(self) -> Iterator[None]:
+        """Set the earlier search aside. It comes back if the new one is refused before its first checkpoint."""
+        if self.is_overwriting and self._holds_search():
+            self.replaced = self.copy_aside()
+            self._remove_search()
+        try:
+            yield
+        except UsageError:
+            if self.replaced is not None and not self._file.exists():
+                self._created = []
+                with contextlib.suppress(OSError):
+                    self._bring_back(self.replaced)
+            raise
+
+    def _holds_search(self) -> bool:
+        return self._file.is_file()
+
+    def _remove_search(self) -> None:
+        self._file.unlink()
+
+    def _bring_back(self, copy: Path) -> None:
+        copy.rename(self._file)
 
     def _prepare_folder(self) -> list[Path]:
         """Called once the lock is held. Return the files that this search is about to create."""

@@ -1,9 +1,13 @@
 """The run folder: the checkpoints, the config, the metrics and the policy of one search."""
 
+import filecmp
+import shutil
 from pathlib import Path
 
 from es_engine.errors import UsageError
-from es_engine.search.checkpoints import CheckpointStore
+from es_engine.search import set_aside
+from es_engine.search.checkpoints import CheckpointStore, shown_path
+from es_engine.search.code_record import CODE_FOLDER, VERSION_DIGITS
 from es_engine.search.lock import RunLock
 from es_engine.storage import PARTIAL_FILES, Tree, atomic_write, load_tree, save_tree
 
@@ -14,6 +18,8 @@ CHECKPOINT_FILE = "checkpoint.h5"
 PREVIOUS_FILE = "checkpoint.previous.h5"
 POLICY_FILE = "policy.h5"
 STOP_FILE = "STOP"
+_TENSORBOARD_FILES = "tensorboard/events.*.es-engine"
+_CODE_VERSIONS = f"{CODE_FOLDER}/{'[0-9a-f]' * VERSION_DIGITS}"
 _OUR_CONFIG = b"format_version "  # how every config.toml that the engine writes begins
 
 
@@ -21,15 +27,20 @@ class RunFolder(CheckpointStore):
     """Reads and writes the files of a run folder. Making one touches nothing on the disk."""
 
     def __init__(self, path: Path, kind: str = "checkpoint") -> None:
-        self.name = path  # as the user wrote it, for messages
+        self.given_name = path
         self.path = path.absolute()  # the user's code may change the current folder
         super().__init__(path / CHECKPOINT_FILE, kind, previous=path / PREVIOUS_FILE, lock=RunLock(self.path))
 
-    def load_checkpoint(self) -> Tree | None:
+    @property
+    def name(self) -> Path:
+        """For messages."""
+        return shown_path(self.given_name, self.path)
+
+    def load_checkpoint(self, overwrite: bool = False) -> Tree | None:
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"{self.name} is a file; --out needs a folder")
-        checkpoint = super().load_checkpoint()
-        if checkpoint is None and (self.path / POLICY_FILE).exists():
+        checkpoint = super().load_checkpoint(overwrite)
+        if checkpoint is None and not overwrite and (self.path / POLICY_FILE).exists():
             raise self._cannot_resume(f"{self.name} has a {POLICY_FILE} but no {CHECKPOINT_FILE}")
         return checkpoint
 
@@ -54,6 +65,34 @@ class RunFolder(CheckpointStore):
         except UsageError:
             return None
 
+    def copy_aside(self) -> Path:
+        """A run that has not moved on since it was last copied is not copied again."""
+        for earlier in self.path.glob(f"{set_aside.SET_ASIDE_FOLDER}/[0-9]*/{CHECKPOINT_FILE}"):
+            if not self.is_overwriting and self._file.exists() and filecmp.cmp(earlier, self._file, shallow=False):
+                return earlier.parent
+        return set_aside.copy_aside(self.path, self._own_files())
+
+    def _own_files(self) -> list[Path]:
+        """What the engine wrote. Removing any number of them from the front leaves a run that resumes, or none."""
+        patterns = [POLICY_FILE, PREVIOUS_FILE, CHECKPOINT_FILE, METRICS_FILE, _TENSORBOARD_FILES, _CODE_VERSIONS]
+        files = [file for pattern in patterns for file in self.path.glob(pattern)]
+        config = self.path / CONFIG_FILE
+        is_our_config = config.is_file() and config.read_bytes().startswith(_OUR_CONFIG)
+        return [*files, config] if is_our_config else files
+
+    def _holds_search(self) -> bool:
+        return any((self.path / name).exists() for name in (CHECKPOINT_FILE, PREVIOUS_FILE, POLICY_FILE))
+
+    def _remove_search(self) -> None:
+        for path in self._own_files():
+            if not path.is_dir():  # a copy of the code stays, because the new run may be running it
+                path.unlink()
+
+    def _bring_back(self, copy: Path) -> None:
+        shutil.copytree(copy, self.path, copy_function=set_aside.copy_file, dirs_exist_ok=True)
+        shutil.rmtree(copy)
+        copy.parent.rmdir()
+
     def _prepare_folder(self) -> list[Path]:
         for partial in self.path.glob(PARTIAL_FILES):
             partial.unlink(missing_ok=True)
@@ -61,7 +100,7 @@ class RunFolder(CheckpointStore):
         return [file for file in files if not file.exists()]
 
     def _cannot_resume(self, problem: str) -> UsageError:
-        return UsageError(f"{problem}. The run cannot resume; give another --out, or remove the folder")
+        return UsageError(f"{problem}. The run cannot resume; give --overwrite to set it aside, or another --out")
 
     def _cannot_create(self, error: OSError) -> UsageError:
         return UsageError(f"cannot create the run folder {self.name}: {error.strerror}; give another --out")

@@ -55,6 +55,9 @@ class Display(Callback):
         self._first_generation = run.generation
         self._printed_generation = run.generation
         say(summary(self._prepared, self._pool, run.generation))
+        folder = self._prepared.folder
+        if folder.replaced is not None:
+            say(f"The earlier run is now in {folder.name / folder.replaced.relative_to(folder.path)}.")
         if sys.stdout.isatty() and current_launch() is None:
             from rich.live import Live
 
@@ -101,10 +104,16 @@ class Display(Callback):
     def _show_result(self, run: Run) -> None:
         elapsed = clock(run.latest.get("wall_time", 0.0))
         if not run.finished:
-            say(f"Saved generation {run.generation:,}: {run.reason}. The same command resumes the run.")
+            command = (
+                "The same command without --overwrite" if self._prepared.folder.is_overwriting else "The same command"
+            )
+            say(f"Saved generation {run.generation:,}: {run.reason}. {command} resumes the run.")
+        elif run.generation == self._first_generation and self._prepared.code.changes:
+            say(f"Nothing was trained: this run {run.reason}, and {self._prepared.code.changes_text()} since.")
+            say("To train on the changed code, give --overwrite or another --out.")
         elif run.generation == self._first_generation:
             say(f"This run has finished already: it {run.reason} in {elapsed}.")
-            say("To extend it, give a higher --timesteps or --generations. To restart it, give another --out.")
+            say("To extend it, give a higher --timesteps or --generations. To restart it, give --overwrite.")
         else:
             say(f"Finished: {run.reason} in {elapsed}.")
         if run.closing is not None:

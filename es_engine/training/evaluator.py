@@ -1,6 +1,6 @@
 """When the policy is evaluated during training, and which one is the best so far."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from es_engine.cluster import Pool
 from es_engine.policies.policy_set import PolicySet
@@ -72,6 +72,11 @@ class PolicyEvaluator:
     def evaluate_best_again(self, pool: Pool) -> None:
         assert self.best is not None
         self.best = self.evaluate(pool, self.best.policies, self.best.generation)
+
+    def forget_confirmation(self) -> None:
+        """For a run whose environment has changed since."""
+        if self._confirmation is not None:
+            self._confirmation = replace(self._confirmation, generation=-1)
 
     def has_reached(self, target: float | None) -> bool:
         """Whether the best policy has reached the target. In the SIMD simulator, Gymnasium must have confirmed it."""

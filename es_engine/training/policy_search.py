@@ -1,17 +1,21 @@
 """The search loop as `train` runs it: with evaluations, a best policy and the file policy.h5."""
 
+import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import ClassVar
 
 from es_engine.cluster import Pool
 from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.evaluation import Evaluation
 from es_engine.rollouts.worker import RolloutWorker
 from es_engine.search.callbacks import Callback
+from es_engine.search.code_record import CODE_KEY, CodeRecord
 from es_engine.search.loop import SearchLoop
 from es_engine.search.stopping import StopRequests
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree, keys
+from es_engine.storage.tags import as_lists, untagged
 from es_engine.training.config.files import with_added_settings
 from es_engine.training.config.resolve import ORIGINS_KEY
 from es_engine.training.evaluator import EvaluatedPolicy, PolicyEvaluator
@@ -64,15 +68,17 @@ class PolicySearch(SearchLoop):
         self._rewind: Callable[[], None] | None = None  # takes the trainer back to the start of this generation
 
         checkpoint = prepared.checkpoint
+        self._code_tree: Tree | None = None if checkpoint is None else checkpoint.get(CODE_KEY)
         latest = {} if checkpoint is None else self._resume(checkpoint)
         state = PolicyRunState(generation=latest.get("generation", 0), latest=latest, best=self._best_policies())
+        self._first_generation = state.generation
         self._latest_policies = _LatestPolicies(prepared.trainer)
         if self._settings.tensorboard:
             callbacks = [TensorBoardLog(self._folder.path), *callbacks]
         super().__init__(
             prepared.trainer,
             state,
-            Run(self._folder.name, self._settings.tree(), self._latest_policies, state),
+            Run(self._folder.name, untagged(self._settings.tree()), self._latest_policies, state),
             pool=pool,
             stop_requests=stop_requests,
             store=self._folder,
@@ -110,6 +116,8 @@ class PolicySearch(SearchLoop):
         return stop_reached(self._settings, self._state.latest, self._evaluator)
 
     def _before_generation(self) -> None:
+        if self._is_of_other_code():
+            self._adopt_changed_code()
         self._is_evaluation_due = self._evaluator.is_due(self._state.latest)
         self._rewind = self._trainer.mark() if self._is_evaluation_due else None
 
@@ -123,13 +131,20 @@ class PolicySearch(SearchLoop):
         metrics = {"eval_return": evaluation.mean, "eval_failed_episodes": evaluation.failed}
         return metrics | {f"eval_return/{name}": mean for name, mean in evaluation.by_policy.items()}
 
+    def _line_of_metrics(self, metrics: Metrics, evaluation: Metrics | None) -> Metrics:
+        if self._prepared.code.changes and self._state.generation == self._first_generation + 1:
+            metrics["code_changed"] = ", ".join(self._prepared.code.changes)
+        return super()._line_of_metrics(metrics, evaluation)
+
     def _after_generation(self) -> None:
         self._confirm_target()
 
     def _after_search(self) -> None:
         saved = self._folder.load_policy() or {}
         generation = self._state.generation
-        if saved.get(keys.FINAL_GENERATION) == generation and self._has_these_settings(saved):
+        if self._is_of_other_code():
+            self._evaluate_with_changed_code(saved)
+        elif saved.get(keys.FINAL_GENERATION) == generation and self._has_these_settings(saved):
             self._state.best = PolicySet.from_tree(saved[keys.POLICIES])
             self._state.final_evaluation = Evaluation.from_tree(saved[keys.FINAL_EVALUATION])
         elif self._evaluator.enabled:
@@ -138,6 +153,8 @@ class PolicySearch(SearchLoop):
             self._save_policy()
 
     def _write_checkpoint(self) -> None:
+        has_run = self._state.generation > self._first_generation
+        self._code_tree = self._prepared.code.tree(self._folder.path, has_run=has_run, copy=True)
         checkpoint = self._header(self._trainer.policies, self._state.generation)
         checkpoint["problem"] = self._problem.tree()
         checkpoint["trainer"] = self._trainer.state()
@@ -150,6 +167,50 @@ class PolicySearch(SearchLoop):
 
     def _config_text(self) -> str:
         return self._prepared.config_text()
+
+    # Edited code. It is never refused, because an edit may be the fix of a crash.
+
+    def _is_of_other_code(self) -> bool:
+        """Whether the user's code has changed since the checkpoint, and no generation has run on it yet."""
+        return bool(self._prepared.code.changes) and self._state.generation == self._first_generation
+
+    def _adopt_changed_code(self) -> None:
+        kept = self._shown(self._folder.copy_aside())
+        self._warn_of_changed_code(
+            f"The run goes on with the changed code, so its returns before and after generation "
+            f"{self._first_generation:,} may not be comparable. The run as it was, with its files, is in {kept}"
+        )
+        self._evaluator.forget_confirmation()
+        if self._best_policies() is not None:
+            with self._stop_requests.interruptible:
+                self._evaluator.evaluate_best_again(self._pool)
+
+    def _evaluate_with_changed_code(self, saved: Tree) -> None:
+        """The result is not saved, because the run's files describe the code that trained it."""
+        record = CodeRecord.of(self._prepared.checkpoint)
+        assert record is not None
+        copy = record.copy_in(self._folder.path)
+        restore = f". To undo the change, restore your files from {self._shown(copy)}" if copy.is_dir() else ""
+        self._warn_of_changed_code(f"Its policy was trained on the earlier code, and nothing is trained now{restore}")
+        if not self._evaluator.enabled:
+            return
+        if saved.get(keys.FINAL_GENERATION) == self._state.generation:
+            self._state.best = PolicySet.from_tree(saved[keys.POLICIES])
+        policies = self._state.best or self._trainer.policies
+        self._evaluator.forget_confirmation()
+        with self._stop_requests.interruptible:
+            chosen = self._evaluator.evaluate(self._pool, policies, self._state.generation)
+            self._state.final_evaluation = self._evaluator.final_evaluation(self._pool, chosen)
+
+    def _warn_of_changed_code(self, consequence: str) -> None:
+        message = (
+            f"{self._prepared.code.changes_text()} since {self._folder.name} was saved. {consequence}. "
+            "To train from the start, give --overwrite (overwrite=True) or another --out"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def _shown(self, path: Path) -> Path:
+        return self._folder.name / path.relative_to(self._folder.path)
 
     # Evaluation.
 
@@ -205,7 +266,8 @@ class PolicySearch(SearchLoop):
 
     def _header(self, policies: PolicySet, generation: int) -> Tree:
         """The entries that a policy file and a checkpoint both have."""
-        return {
+        code = {} if self._code_tree is None else {CODE_KEY: self._code_tree}
+        return code | {
             keys.POLICIES: policies.tree(),
             "generation": generation,
             "settings": self._settings.tree(),
@@ -214,7 +276,7 @@ class PolicySearch(SearchLoop):
         }
 
     def _has_these_settings(self, file: Tree) -> bool:
-        return bool(_as_stored(self._settings.tree()) == with_added_settings(file["settings"]))
+        return bool(as_lists(self._settings.tree()) == as_lists(with_added_settings(file["settings"])))
 
 
 class _LatestPolicies:
@@ -229,12 +291,3 @@ class _LatestPolicies:
     def freeze(self) -> None:
         """Let go of the trainer, so that the finished run is small and can be sent to the other ranks."""
         self._source = self()
-
-
-def _as_stored(node: Any) -> Any:
-    """A file gives tuples back as lists."""
-    if isinstance(node, dict):
-        return {key: _as_stored(value) for key, value in node.items()}
-    if isinstance(node, list | tuple):
-        return [_as_stored(each) for each in node]
-    return node

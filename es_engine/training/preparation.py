@@ -1,23 +1,35 @@
 """Builds all that a run needs before it writes anything, so that bad settings leave no files behind."""
 
+import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from es_engine.cluster import current_launch
+from es_engine.errors import UsageError
+from es_engine.policies.files import read_policy_file
+from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.simd.choice import announce_on_stderr
+from es_engine.search.checkpoints import shown_path
+from es_engine.search.code_record import CodeRecord
+from es_engine.search.code_watch import CodeWatch
 from es_engine.search.folder import RunFolder
 from es_engine.storage import Tree, keys
 from es_engine.storage.config_text import commented_toml_text
+from es_engine.training import run_code
 from es_engine.training.algorithms import Algorithm
 from es_engine.training.config.layers import Origin
 from es_engine.training.config.naming import default_folder
 from es_engine.training.config.parse import Request
-from es_engine.training.config.resolve import resolve_new, resolve_stored, with_choices
+from es_engine.training.config.resolve import Resolved, resolve_new, resolve_stored, with_choices
 from es_engine.training.config.schema import Settings
 from es_engine.training.evolution import PolicyEvolution
-from es_engine.training.problem import Problem, env_factory_of, new_problem, stored_problem
+from es_engine.training.problem import Problem, new_problem, stored_problem
+from es_engine.training.run_code import CodePlace
 from es_engine.training.stops import passed_stops_note, without_passed_stops
 from es_engine.training.trainer import PolicyTrainer
+from es_engine.training.warm_start import warm_start_path
+from es_engine.user_modules import users_modules
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,8 @@ class Prepared:
     """The checkpoint from which the run resumes. None for a new run."""
     raw_options: Tree
     """The optimizer's options as they were first given. A resume compares the user's options with these too."""
+    code: CodeWatch
+    """The user's files and objects, and which of them have changed since the checkpoint."""
 
     def config_text(self) -> str:
         """The text of config.toml."""
@@ -48,17 +62,28 @@ class Prepared:
 
 def prepare(request: Request) -> Prepared:
     """Resume the run in the request's folder, or else set up a new one."""
-    folder = RunFolder(request.out or default_folder(request, resolve_new(request).settings))
-    checkpoint = folder.load_checkpoint()
+    folder = _run_folder(request)
+    checkpoint = folder.load_checkpoint(request.overwrite)
     if checkpoint is None:
-        resolved = resolve_new(request)
+        resolved, place = _resolve_new(request, folder)
         raw_options = resolved.settings.optimizer
     else:
-        resolved = resolve_stored(request, checkpoint, folder.name)
+        place = _stored_place(request, checkpoint, folder.path)
+        resolved = resolve_stored(request, checkpoint | {"folders": place.folders}, folder.name)
         raw_options = checkpoint.get(keys.RAW_OPTIONS, {})
 
-    problem = _build_problem(request, resolved.settings, resolved.folders, checkpoint)
+    code = run_code.watch_arguments(resolved.settings, place)
+    modules_before = users_modules()
+    env_factory = place.env_factory(resolved.settings, request.objects.get("env"))
+    problem = _build_problem(request, resolved.settings, env_factory, checkpoint)
     trainer = _build_trainer(resolved.algorithm, problem, resolved.settings)
+    imported = [file for name, file in users_modules().items() if name not in modules_before]
+    run_code.watch_search(code, resolved.settings, resolved.algorithm.cls, request.objects.get("policy"))
+    run_code.watch_env(code, resolved.settings, env_factory, imported)
+    code.compare(CodeRecord.of(checkpoint))
+    if checkpoint is None and (warm_start := _inherited_from(request, resolved)):
+        run_code.warn_if_env_changed(read_policy_file(warm_start), warm_start, resolved.settings, env_factory)
+
     requested = resolved.settings
     if checkpoint is not None:
         trainer.load_state(checkpoint["trainer"])
@@ -66,6 +91,8 @@ def prepare(request: Request) -> Prepared:
 
     resolved = with_choices(resolved, trainer.options, problem.physics)
     notes = resolved.notes() + passed_stops_note(requested, resolved.settings) + _ignored_workers_note(request)
+    if request.overwrite and checkpoint is not None:
+        notes.append("overwrite: the run resumes, because this job has been requeued")
     return Prepared(
         settings=resolved.settings,
         origins=resolved.origins,
@@ -75,13 +102,63 @@ def prepare(request: Request) -> Prepared:
         trainer=trainer,
         checkpoint=checkpoint,
         raw_options=raw_options,
+        code=code,
     )
 
 
-def _build_problem(request: Request, settings: Settings, folders: tuple[str, ...], checkpoint: Tree | None) -> Problem:
-    env_factory = env_factory_of(settings, folders, request.objects.get("env"))
+def _run_folder(request: Request) -> RunFolder:
+    if request.out is not None:
+        return RunFolder(request.out)
+    start = Path.cwd()  # importing the user's optimizer may change it
+    name = default_folder(request, resolve_new(request).settings)
+    return RunFolder(shown_path(name, start / name))
+
+
+def _resolve_new(request: Request, folder: RunFolder) -> tuple[Resolved, CodePlace]:
+    """An environment that comes from a stored run, through `overwrite` or a warm start, is that run's own."""
+    place = CodePlace(request.folders)
+    if request.overwrite and not _names_env(request):
+        with contextlib.suppress(UsageError):  # the earlier run may be missing or damaged
+            place = _edited_place(read_policy_file(folder.path), folder.path).before(request.folders)
+    resolved = resolve_new(replace(request, folders=place.folders))
+    if warm_start := _inherited_from(request, resolved):
+        place = run_code.own_place(read_policy_file(warm_start), run_code.run_folder_of(warm_start), [run_code.ENV])
+    return resolved, place.before(resolved.folders)
+
+
+def _edited_place(file: Tree, run_folder: Path) -> CodePlace:
+    """A new start is for the user's files as they are today. The copy serves only if they are gone."""
+    record = CodeRecord.of(file)
+    beside_run = [] if record is None else record.folders_under(record.root_beside(run_folder))
+    own = run_code.own_place(file, run_folder, [run_code.ENV, run_code.ALGORITHM], quiet=True)
+    return CodePlace(tuple(beside_run)).before([*file["folders"], *own.folders])
+
+
+def _stored_place(request: Request, checkpoint: Tree, run_folder: Path) -> CodePlace:
+    """A command that names the environment means the files where it is given. One that names the run means its own."""
+    roles = [run_code.ENV, run_code.ALGORITHM]
+    if _names_env(request) or CodeRecord.of(checkpoint) is None:
+        own = run_code.own_place(checkpoint, run_folder, roles, quiet=True)
+        return CodePlace(request.folders).before(own.folders)
+    return run_code.own_place(checkpoint, run_folder, roles).before(request.folders)
+
+
+def _names_env(request: Request) -> bool:
+    return "env" in request.flags or ("env" in request.file and not request.complete)
+
+
+def _inherited_from(request: Request, resolved: Resolved) -> Path | None:
+    """The warm start, if the environment is taken from there."""
+    if not resolved.settings.warm_start or "env" in request.flags or "env" in request.file:
+        return None
+    return warm_start_path(resolved.settings.warm_start, request.folders).absolute()
+
+
+def _build_problem(request: Request, settings: Settings, env_factory: EnvFactory, checkpoint: Tree | None) -> Problem:
     announce = None if request.quiet else announce_on_stderr
     if checkpoint is None:
+        if settings.warm_start:
+            settings = replace(settings, warm_start=str(warm_start_path(settings.warm_start, request.folders)))
         return new_problem(settings, env_factory, request.objects.get("policy"), announce)
     return stored_problem(settings, env_factory, checkpoint["problem"], announce)
 

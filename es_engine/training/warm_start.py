@@ -1,5 +1,7 @@
 """Starting a search from a saved policy."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from es_engine.errors import UsageError
@@ -9,18 +11,25 @@ from es_engine.policies.files import read_policy_file
 from es_engine.policies.observations import ObservationCodec
 from es_engine.policies.policy import Policy
 from es_engine.policies.policy_set import PolicySet
-from es_engine.references import search_in
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.info import EnvInfo
 from es_engine.rollouts.envs.policy_specs import PolicySpec
+from es_engine.search.checkpoints import shown_path
 from es_engine.storage import keys
 from es_engine.training.config.schema import Settings
+
+
+def warm_start_path(name: str, folders: Sequence[str]) -> Path:
+    """The path of the saved policy, in the first of `folders` that has it."""
+    given = Path(name).expanduser()
+    paths = [folder / given for folder in map(Path, folders)]
+    return shown_path(given, next((path for path in paths if path.exists()), given))
 
 
 def saved_policies(settings: Settings, env_factory: EnvFactory, env_info: EnvInfo) -> PolicySet:
     """The networks, weights and filters of `warm_start`. A single saved policy is used for all of the new ones."""
     path = settings.warm_start
-    file = search_in(env_factory.folders, read_policy_file, path)
+    file = read_policy_file(path)
     saved = PolicySet.from_tree(file[keys.POLICIES])
     needed = list(env_info.policy_specs)
     if len(saved) > 1 and set(needed) - set(saved):

@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 
 from es_engine.quantities import count
+from es_engine.storage.tags import as_lists
 from es_engine.training.config.merge import overlay
 from es_engine.training.config.parse import Request
 from es_engine.training.config.schema import MUTABLE_ON_RESUME, Settings
@@ -29,7 +30,7 @@ def _hash(request: Request, settings: Settings) -> str:
     keys = {*overlay(request.file, request.flags), "env", "algorithm", "seed"} - MUTABLE_ON_RESUME
     hashed = {}
     for key in keys:
-        value = flat.get(key)
+        value = as_lists(flat.get(key))
         hashed[key] = count(value) if key.startswith("optimizer.") else value  # An option of 1.0 is the same as 1.
     text = json.dumps(hashed, sort_keys=True) + request.fingerprint()
     return hashlib.sha256(text.encode()).hexdigest()[:_HASH_LENGTH]

@@ -1,0 +1,119 @@
+"""The user's files other than modules, such as a MuJoCo model with its meshes: finding them, and hashing them."""
+
+import ast
+import hashlib
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from es_engine.user_modules import MOST_FILES, is_users, syntax_of
+
+LARGEST_FILE = 16 * 2**20  # bytes; of a larger file, only the size and this much of the start are hashed
+_MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf")
+_INPUT_SUFFIXES = (*_MODEL_SUFFIXES, ".json", ".yaml", ".yml", ".npy", ".npz", ".keras")
+_ASSET_FOLDERS = ("assetdir", "meshdir", "texturedir")  # attributes of MuJoCo's element `compiler`
+_USUAL_SUBFOLDERS = ("assets", "models", "xml", "xmls", "data")
+_COMMENT = re.compile("<!--.*?-->", re.DOTALL)  # MuJoCo allows two hyphens inside one, and XML does not
+_LONGEST_PATH = 1000
+
+
+def find_file(name: str, folders: Sequence[str]) -> Path | None:
+    """The user's file that a text names, if any. A relative name is tried in each of the folders."""
+    if len(name) > _LONGEST_PATH or "\0" in name:
+        return None
+    for folder in folders:
+        path = Path(os.path.normpath(os.path.join(folder, os.path.expanduser(name))))
+        if os.path.isfile(path) and is_users(path):
+            return path
+    return None
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """The strings and paths in nested arguments."""
+    if isinstance(value, str | Path):
+        yield str(value)
+    elif isinstance(value, Mapping):
+        yield from texts_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value[:MOST_FILES]:
+            yield from texts_in(item)
+
+
+def named_in_code(texts: Iterable[str], folders: Sequence[str]) -> list[Path]:
+    """The models and parameter files among the strings of some code. Any other file there is more likely an output."""
+    files = []
+    for text in texts:
+        if text.endswith(_INPUT_SUFFIXES):
+            file = find_file(text, folders) or find_file(text.lstrip("/"), folders)  # as in `HERE + "/robot.xml"`
+            files.append(file or _model_in_subfolder(text, folders))
+    return [file for file in files if file is not None]
+
+
+def named_in_module(module: Path, folders: Sequence[str]) -> list[Path]:
+    """As `named_in_code`, for a Python file."""
+    constants = [node.value for node in ast.walk(syntax_of(module)) if isinstance(node, ast.Constant)]
+    texts = [constant for constant in constants if isinstance(constant, str)]
+    return named_in_code(texts, [str(module.parent), *folders])
+
+
+def with_assets(file: Path) -> list[Path]:
+    """A file and, if it is a model, the files that it includes and its meshes and textures."""
+    models = [file]
+    folders = [str(file.parent)]
+    names: list[str] = []
+    for model in models:
+        folders.append(str(model.parent))
+        for element in _elements(model):
+            folders += [str(file.parent / element.attrib[key]) for key in _ASSET_FOLDERS if key in element.attrib]
+            own_names = [value for key, value in element.attrib.items() if key.startswith("file")]
+            names += own_names
+            for name in own_names:
+                found = find_file(name, folders)
+                if found and found.suffix in _MODEL_SUFFIXES and found not in models and len(models) < MOST_FILES:
+                    models.append(found)
+    assets = [find_file(name, folders) for name in names]  # an included file may have named their folder
+    return list(dict.fromkeys([*models, *filter(None, assets)]))
+
+
+def data_digest(file: Path) -> str:
+    """A hash that is blind to line endings, to comments and layout in a model, and to the date in a Keras file."""
+    try:
+        with open(file, "rb") as stream:
+            content = stream.read(LARGEST_FILE)
+        if len(content) == LARGEST_FILE:
+            content += b"%d" % file.stat().st_size
+        return hashlib.sha256(_essence(file, content)).hexdigest()
+    except OSError:
+        return ""
+
+
+def _essence(file: Path, content: bytes) -> bytes:
+    if elements := _elements(file):
+        outline = [(each.tag, sorted(each.attrib.items()), (each.text or "").strip(), len(each)) for each in elements]
+        return repr(outline).encode()
+    if file.suffix == ".keras" and zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            return repr([member.CRC for member in archive.infolist() if member.filename != "metadata.json"]).encode()
+    is_binary = b"\0" in content
+    return content if is_binary else content.replace(b"\r\n", b"\n")
+
+
+def _elements(file: Path) -> list[ElementTree.Element]:
+    """Empty for a file that is no model, or is not well formed."""
+    try:
+        if file.suffix not in _MODEL_SUFFIXES or file.stat().st_size > LARGEST_FILE:
+            return []
+        text = file.read_text(errors="replace")
+        return list(ElementTree.fromstring(_COMMENT.sub("", text).strip()).iter())
+    except (OSError, ElementTree.ParseError):
+        return []
+
+
+def _model_in_subfolder(name: str, folders: Sequence[str]) -> Path | None:
+    """Code often joins the parts of a path, as in `HERE / "assets" / "robot.xml"`."""
+    if not name.endswith(_MODEL_SUFFIXES) or not folders:
+        return None
+    return find_file(name, [os.path.join(folders[0], subfolder) for subfolder in _USUAL_SUBFOLDERS])

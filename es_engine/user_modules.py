@@ -1,0 +1,191 @@
+"""The user's own Python files, as opposed to libraries: which they are, what they import, and whether they changed."""
+
+import ast
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import es_native
+
+MOST_FILES = 200
+SEARCH_KEYWORDS = frozenset(
+    {"generations", "timesteps", "target_return", "max_generations", "max_evaluations", "max_time"}
+    | {"eval_every", "eval_episodes", "checkpoint_every", "tensorboard", "out", "overwrite", "workers", "quiet"}
+)
+"""These say how long and where a search runs. A new value for one is no change to the user's code."""
+
+_INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+_LIBRARY_FOLDERS = [
+    Path(sysconfig.get_path("stdlib")).resolve(),
+    Path(__file__).resolve().parent,
+    Path(es_native.__file__).resolve().parent,
+]
+_first_seen: dict[str, tuple[object, str]] = {}  # each module's spec and digest, by its name
+
+
+def is_users(path: Path) -> bool:
+    """Whether a file or folder belongs neither to Python, nor to an installed library, nor to the engine."""
+    real = Path(os.path.realpath(path))
+    if _INSTALL_FOLDERS.intersection(path.parts + real.parts):
+        return False
+    return not any(real.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
+
+
+def file_of(module: object) -> Path | None:
+    """The source file of one of the user's modules. None for any other."""
+    if type(module) is not ModuleType:  # a lazy module would load itself to answer
+        return None
+    return _users_source(vars(module).get("__file__"))
+
+
+def users_modules() -> dict[str, Path]:
+    """The files of the user's modules that this process has imported, by name. The script is not among them."""
+    files = {name: file_of(module) for name, module in sys.modules.copy().items()}
+    return {name: file for name, file in files.items() if file is not None and not name.startswith("__")}
+
+
+def module_files(name: str, folders: Sequence[str]) -> list[Path]:
+    """The user's files that `import name` runs: those of its packages, and its own. This imports nothing."""
+    files = []
+    search_path = [*folders, *sys.path]
+    parts = name.split(".")
+    for depth, part in enumerate(parts, 1):
+        module = sys.modules.get(".".join(parts[:depth]))
+        if module is not None:
+            file = file_of(module)
+            search_path = list(vars(module).get("__path__", []))
+        elif spec := PathFinder.find_spec(part, search_path):
+            file = _users_source(spec.origin)
+            search_path = [os.path.join(folder, part) for folder in search_path]
+        else:
+            break
+        if file is not None and not part.startswith("__"):
+            files.append(file)
+    return files
+
+
+def with_imports(files: Iterable[Path]) -> list[Path]:
+    """These files, and the user's files that they import, directly or not. The nearest `MOST_FILES` are returned."""
+    found = list(dict.fromkeys(files))
+    for file in found:
+        if len(found) >= MOST_FILES:
+            break
+        found += [each for each in dict.fromkeys(_imported_by(file)) if each not in found]
+    return found[:MOST_FILES]
+
+
+def import_folder(file: Path) -> Path:
+    """The folder that must be on `sys.path` for this file to be imported with its packages."""
+    folder = file.parent
+    while folder != folder.parent and os.path.isfile(folder / "__init__.py"):
+        folder = folder.parent
+    return folder
+
+
+def syntax_of(file: Path) -> ast.Module:
+    """What runs when the file is imported. It is empty for a file that cannot be read or parsed."""
+    try:
+        return _parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])
+
+
+def source_digest(file: Path) -> str:
+    """A hash that is blind to comments, docstrings, layout, and the block under `if __name__ == "__main__"`."""
+    outline = [_outline(node) for node in ast.walk(syntax_of(file))]
+    return hashlib.sha256(repr(outline).encode()).hexdigest()
+
+
+def is_edited(name: str) -> bool:
+    """Whether an imported module's file has changed since this was first asked about that import."""
+    module = sys.modules.get(name)
+    file = file_of(module)
+    if module is None or file is None:
+        return False
+    digest = source_digest(file)
+    if name not in _first_seen or _first_seen[name][0] is not module.__spec__:  # a reload makes a new spec
+        _first_seen[name] = (module.__spec__, digest)
+    return _first_seen[name][1] != digest
+
+
+def discard_old_bytecode(files: Iterable[Path]) -> None:
+    """Python trusts a .pyc file if the source has the same size and second as before, and so misses a quick edit."""
+    for file in files:
+        bytecode = Path(importlib.util.cache_from_source(str(file)))
+        with contextlib.suppress(OSError):
+            if bytecode.stat().st_mtime_ns <= file.stat().st_ctime_ns:
+                bytecode.unlink()
+
+
+def _users_source(file: object) -> Path | None:
+    if not isinstance(file, str) or not file.endswith(".py"):
+        return None
+    return _users_path(os.path.abspath(file))
+
+
+@functools.cache
+def _users_path(file: str) -> Path | None:
+    is_installed = "/site-packages/" in file  # thousands of modules are, and this test is quick
+    return None if is_installed or not is_users(Path(file)) else Path(file)
+
+
+def _imported_by(file: Path) -> Iterator[Path]:
+    folders = [str(import_folder(file))]
+    for node in ast.walk(syntax_of(file)):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield from module_files(alias.name, folders)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:  # each may be a submodule
+                name = f"{node.module}.{alias.name}" if node.module else alias.name
+                yield from _relative_files(file, node.level, name) if node.level else module_files(name, folders)
+
+
+def _relative_files(file: Path, level: int, name: str) -> list[Path]:
+    place = Path(os.path.normpath(file.joinpath(*[".."] * level)))
+    candidates = [place / "__init__.py"]
+    for part in name.split("."):
+        candidates += [place / f"{part}.py", place / part / "__init__.py"]
+        place /= part
+    return [candidate for candidate in candidates if os.path.isfile(candidate)]
+
+
+@functools.lru_cache(MOST_FILES)
+def _parse(source: bytes) -> ast.Module:
+    module: ast.Module = _Simplifier().visit(ast.parse(source))
+    return module
+
+
+class _Simplifier(ast.NodeTransformer):
+    """Removes from a syntax tree what cannot change an environment or an objective."""
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
+
+    def visit_If(self, node: ast.If) -> Any:
+        is_main_block = ast.unparse(node.test) == "__name__ == '__main__'"
+        return None if is_main_block and not node.orelse else self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        if isinstance(node.func, ast.Attribute) and node.func.attr in ("train", "minimize", "tune"):
+            node.keywords = [keyword for keyword in node.keywords if keyword.arg not in SEARCH_KEYWORDS]
+        return self.generic_visit(node)
+
+
+def _outline(node: ast.AST) -> object:
+    """One node without its children. Empty fields are left out, because each version of Python adds some."""
+    fields = []
+    for name, value in ast.iter_fields(node):
+        items = value if isinstance(value, list) else [value]
+        if items and value is not None:
+            fields.append((name, [... if isinstance(item, ast.AST) else item for item in items]))
+    return type(node).__name__, fields
