@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from es_engine.errors import UsageError, unknown
+from es_engine.user_code import call_user_code
 from es_engine.user_modules import (
     discard_old_bytecode,
     file_of,
@@ -47,6 +48,11 @@ def load_reference(reference: str) -> Any:
 
 def load_module(location: str) -> ModuleType:
     """Import a dotted module name or a Python file."""
+    module: ModuleType = call_user_code(lambda: f"the import of {location}", _import, location)
+    return module
+
+
+def _import(location: str) -> ModuleType:
     if location.endswith(".py"):
         return _load_file(Path(location).expanduser().resolve())
     if not all(part.isidentifier() for part in location.split(".")):
@@ -89,7 +95,7 @@ def search_in(
 
 
 def forget_edited_modules() -> None:
-    """Have the next use import a module again if its file has been edited, as it may be between two cells of a notebook.
+    """Have a module imported again if its file has been edited, as it may be between two cells of a notebook.
 
     Call this only as a command or a function of the API begins: a run keeps the code with which it started.
     """

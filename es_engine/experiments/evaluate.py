@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from es_engine.cluster import configure_logging, open_pool
 from es_engine.references import forget_edited_modules
+from es_engine.user_code import engine_block
 
 if TYPE_CHECKING:
     from es_engine.experiments.saved import EvaluationReport
@@ -28,7 +29,8 @@ def evaluate(
     function that made the run's own. This imports any module of yours that the run's settings name.
     """
     configure_logging(log_level)
-    report = execute(run, episodes, seed, video, env, env_args, workers, comm)
+    with engine_block():
+        report = execute(run, episodes, seed, video, env, env_args, workers, comm)
     return report.tree()
 
 

@@ -1,6 +1,6 @@
 """When the policy is evaluated during training, and which one is the best so far."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from es_engine.cluster import Pool
 from es_engine.policies.policy_set import PolicySet
@@ -75,8 +75,7 @@ class PolicyEvaluator:
 
     def forget_confirmation(self) -> None:
         """For a run whose environment has changed since."""
-        if self._confirmation is not None:
-            self._confirmation = replace(self._confirmation, generation=-1)
+        self._confirmation = None
 
     def has_reached(self, target: float | None) -> bool:
         """Whether the best policy has reached the target. In the SIMD simulator, Gymnasium must have confirmed it."""

@@ -49,7 +49,7 @@ class CodePlace:
         return _map_texts(self.path, arguments)
 
     def path(self, text: str) -> str:
-        """The absolute path of the file that a text names, where the text might miss it. Any other text is unchanged."""
+        """The absolute path of the file that a text names, if the text might miss it. Otherwise the text."""
         location, colon, name = text.rpartition(":")
         if location.endswith(".py"):
             return self.moved.get(location, location) + colon + name
