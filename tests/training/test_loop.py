@@ -68,11 +68,11 @@ def test_the_config_repeats_the_run(outcome):
 
 def test_a_resume_refuses_other_settings_by_name_and_changes_nothing():
     train(generations=2)
-    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    before = {path: path.read_bytes() for path in Path("run").rglob("*.*")}
     with pytest.raises(es.UsageError, match=r"seed is 0, not 1, optimizer\.sigma is 0\.05, not 0\.2"):
         train(generations=4, seed=1, sigma=0.2)
     assert train(generations=2, sigma=0.05, max_time=0).finished
-    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+    assert {path: path.read_bytes() for path in Path("run").rglob("*.*")} == before
 
 
 def test_lines_after_the_checkpoint_are_dropped():
@@ -155,9 +155,9 @@ def test_the_same_command_resumes_with_options_that_the_optimizer_resolves():
 
 def test_a_stop_that_has_been_passed_leaves_a_config_that_repeats_the_run():
     train(timesteps=600)
-    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    before = {path: path.read_bytes() for path in Path("run").rglob("*.*")}
     assert train(generations=1).reason == "reached 600 steps"
-    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+    assert {path: path.read_bytes() for path in Path("run").rglob("*.*")} == before
     train(generations=9, callbacks=lambda run: run.stop())
     assert train(generations=2).generation == es.train("run/config.toml", out="again", quiet=True).generation == 5
 
