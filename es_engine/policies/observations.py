@@ -1,19 +1,19 @@
 """From an observation to a vector: arrays are flattened, and categories become one-hot."""
 
-import functools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
 from es_engine.policies.spaces import Leaf, LeafPath, Space, categories, describe, leaves, value_at
 
 LARGEST_OBSERVATION = 10_000_000  # numbers
+_NUMBER_KINDS = "fiub"  # NumPy's letters for floats, integers and booleans
 
 Writer = Callable[[Any], None]  # copies an observation into the vector that it was made for
 
@@ -32,7 +32,7 @@ class ObservationCodec:
     def writer(self, vector: Array) -> Writer:
         """A function that copies an observation into `vector`, or a batch of them into its rows.
 
-        The function runs at every step, so it does not check shapes: `check` does that.
+        It refuses a value that does not hold the space's numbers. It lets leading axes of length 1 pass.
         """
         pieces = np.split(vector, np.cumsum(self.sizes)[:-1], axis=-1)
         is_nested = self.leaves[0].path != ()
@@ -43,27 +43,24 @@ class ObservationCodec:
 
         def write(observation: Any) -> None:
             for path, write_leaf in writers.items():
-                write_leaf(value_at(observation, path))
+                write_leaf(_value_at(observation, path))
 
         return write
 
-    def check(self, observation: Any, batch: tuple[int, ...] = (), loose: bool = False) -> None:
-        """Refuse an observation that does not have the structure and the shapes of the space.
+    def check(self, observation: Any, batch: tuple[int, ...] = ()) -> None:
+        """Refuse an observation that does not have exactly the shapes of the space.
 
-        `batch` is the leading shape of a batch of observations. If `loose`, any shape of the right size passes.
+        `batch` is the leading shape of a batch of observations.
         """
         for leaf in self.leaves:
-            expected = batch + leaf.space.shape
-            found = _shape_at(observation, leaf.path)
-            if found == expected:
-                continue
-            if found is None:
-                problem = "is missing, or is not an array"
-            elif loose and math.prod(found) == math.prod(expected):
-                continue
-            else:
-                problem = f"has shape {found}"
-            raise UsageError(f"{describe('observation', leaf.path)} {problem}; its space has shape {expected}")
+            value = _value_at(observation, leaf.path) if leaf.path else observation  # saves a call at each step
+            check_shape(leaf, value, batch + leaf.space.shape)
+
+
+def check_shape(leaf: Leaf, value: Any, shape: tuple[int, ...]) -> None:
+    """Refuse a leaf's value unless it has exactly this shape."""
+    if _shape_of(value) != shape:
+        raise _wrong_shape(leaf, value, shape)
 
 
 def is_one_hot(space: Space) -> bool:
@@ -78,40 +75,85 @@ def _encoded_size(space: Any) -> int:
     return int(math.prod(space.shape))
 
 
-def _shape_at(observation: Any, path: LeafPath) -> tuple[int, ...] | None:
-    """The shape of a leaf's value, or None if the value is missing or is not an array."""
+def _value_at(observation: Any, path: LeafPath) -> Any:
     try:
-        value = value_at(observation, path) if path else observation  # saves a call at each step
+        return value_at(observation, path)
+    except (LookupError, TypeError, ValueError):
+        raise UsageError(f"{describe('observation', path)} is missing from {validation.shown(observation)}") from None
+
+
+def _shape_of(value: Any) -> tuple[int, ...] | None:
+    """None if the value is not an array."""
+    try:
         # The attribute is several times faster than `np.shape`.
         shape: tuple[int, ...] = value.shape if isinstance(value, np.ndarray) else np.shape(value)
-    except (LookupError, TypeError, ValueError):
+    except (TypeError, ValueError):
         return None
+    return shape
+
+
+def _as_array(leaf: Leaf, value: Any, shape: tuple[int, ...]) -> Array:
+    """The value as an array of numbers. NumPy alone would repeat a single number, and convert None and text."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError):
+        raise _wrong_shape(leaf, value, shape) from None
+    if array.shape != shape:
+        if _without_leading_ones(array.shape) != _without_leading_ones(shape):
+            raise _wrong_shape(leaf, value, shape)
+        array = array.reshape(shape)
+    if array.dtype.kind in _NUMBER_KINDS:
+        return array
+    try:
+        return validation.real_array("observation", array)
+    except UsageError:
+        name = describe("observation", leaf.path)
+        raise UsageError(f"{name} must hold numbers, got {validation.shown(value)}") from None
+
+
+def _without_leading_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
+    while shape[:1] == (1,):
+        shape = shape[1:]
     return shape
 
 
 def _leaf_writer(leaf: Leaf, piece: Array) -> Writer:
     """`piece` is the leaf's part of the vector. For a batch, it has a row for each observation."""
-    batch = piece.shape[:-1]
     if not is_one_hot(leaf.space):
-        view = piece.reshape(batch + leaf.space.shape)
-        return functools.partial(operator.setitem, view, ...)  # `view[...] = value`, without a Python frame
-    if batch:
+        return _array_writer(leaf, piece)
+    if piece.ndim > 1:
         return _one_hot_batch_writer(leaf, piece)
     return _one_hot_writer(leaf, piece)
+
+
+def _array_writer(leaf: Leaf, piece: Array) -> Writer:
+    shape = piece.shape[:-1] + leaf.space.shape
+    view = piece.reshape(shape)
+    array_type = np.ndarray
+
+    def write(value: Any) -> None:
+        if value.__class__ is not array_type or value.shape != shape or value.dtype.kind not in _NUMBER_KINDS:
+            value = _as_array(leaf, value, shape)
+        view[...] = value
+
+    return write
 
 
 def _one_hot_writer(leaf: Leaf, piece: Array) -> Writer:
     starts, counts = categories(leaf.space)
     offsets = np.cumsum([0, *counts[:-1]]).tolist()  # where the inputs of each entry begin
-    is_scalar = isinstance(leaf.space, spaces.Discrete)
+    shape = leaf.space.shape
 
     def write(observation: Any) -> None:
+        if observation.__class__ is int and not shape:
+            values = [observation]
+        else:
+            values = _as_array(leaf, observation, shape).ravel().tolist()
         piece.fill(0.0)
-        values = [observation] if is_scalar else np.ravel(observation)
         for value, start, count, offset in zip(values, starts, counts, offsets, strict=True):
             if value != value:  # NaN is passed on, so that it fails the episode as it does in a Box
                 piece[offset] = value
-            elif start <= value < start + count:
+            elif start <= value < start + count and value % 1 == 0:
                 piece[offset + int(value) - start] = 1.0
             else:
                 raise _outside_space(leaf, observation)
@@ -123,10 +165,14 @@ def _one_hot_batch_writer(leaf: Leaf, piece: Array) -> Writer:
     starts, counts = np.array(categories(leaf.space), np.int64)
     offsets = np.cumsum(counts) - counts  # where the inputs of each entry begin
     rows = np.arange(len(piece))[:, None]
+    shape = (len(piece), *leaf.space.shape)
 
-    def write(batch: Any) -> None:
-        indices = np.reshape(batch, (len(piece), len(counts))) - starts
+    def write(value: Any) -> None:
+        batch = _as_array(leaf, value, shape)
+        indices = batch.reshape(len(piece), len(counts)) - starts
         is_outside = (indices < 0) | (indices >= counts)
+        if batch.dtype.kind == "f":
+            is_outside |= indices > np.floor(indices)
         if is_outside.any():
             first_bad_row = is_outside.any(axis=1).argmax()
             raise _outside_space(leaf, batch[first_bad_row])
@@ -136,6 +182,15 @@ def _one_hot_batch_writer(leaf: Leaf, piece: Array) -> Writer:
         piece[rows, columns] = np.where(is_nan, np.nan, 1.0)
 
     return write
+
+
+def _wrong_shape(leaf: Leaf, value: Any, expected: tuple[int, ...]) -> UsageError:
+    found = _shape_of(value)
+    problem = "is not an array" if found is None else f"has shape {found}"
+    message = f"{describe('observation', leaf.path)} {problem}; its space has shape {expected}"
+    if not isinstance(value, np.ndarray):
+        message += f". It is {validation.shown(value)}"
+    return UsageError(message)
 
 
 def _outside_space(leaf: Leaf, value: Any) -> UsageError:

@@ -8,7 +8,6 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
 from es_engine.policies.agent_actors import AgentActor
@@ -111,12 +110,7 @@ class TrajectoryCollector(AgentActor):
     def encode(self, observation: Any) -> Array:
         """Write the observation into the lane, and return it as a flat row of the type that a batch has."""
         self.actor.architecture.observations.check(observation)
-        try:
-            self.actor.write[0](observation)
-        except UsageError:
-            raise
-        except (TypeError, ValueError):
-            raise UsageError(f"the observation must hold numbers, got {validation.shown(observation)}") from None
+        self.actor.write[0](observation)
         return self._observation_row()
 
     def add_reward(self, reward: float) -> None:
@@ -171,8 +165,6 @@ class TrajectoryCollector(AgentActor):
     def _suspend(self, observation: Any) -> None:
         """Close the lane, and save what a later unroll needs to go on."""
         self._state.memory = self.actor.get_memory(0)
-        if observation is not None:  # Writing copies a single number to all entries without an error.
-            self.actor.architecture.observations.check(observation, loose=True)
         self.end_episode(observation)
         self._state.last_observation = self._observation_row()
 

@@ -19,6 +19,7 @@ from es_engine.rl.sampling.exploration import Exploration
 from es_engine.rollouts.envs.interface import begin_episode
 from es_engine.rollouts.envs.mujoco_faults import FaultGuard
 from es_engine.rollouts.envs.properties import has_agents
+from es_engine.rollouts.envs.step_checks import check_by_agent
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_engine.rollouts.runners.base import EnvOwner, RunnerSpec, Weights
 from es_engine.rollouts.runners.multi_agent import AgentsStep, EpisodeRewards, record_episode, step_agents
@@ -99,6 +100,8 @@ class _SingleAgentAdapter:
 
     def step(self, actions: dict[str, Any]) -> tuple[Any, ...]:
         observation, reward, terminated, truncated, info = self._env.step(actions[_ONLY_AGENT])
+        if observation is None:  # Among several agents, None would mean that this one has left.
+            raise UsageError("the observation is None; see what step() returns")
         agent = _ONLY_AGENT
         return {agent: observation}, {agent: reward}, {agent: terminated}, {agent: truncated}, info
 
@@ -162,6 +165,8 @@ class SamplingRunner(EnvOwner):
 
     def _reset(self, seed: int) -> None:
         first = begin_episode(self.env, seed, self.runner_spec.env_factory.name)
+        if self._is_multi_agent:
+            check_by_agent("observations", first, self._collectors.policy_of, expected=self.env.agents)
         self._observations = first if self._is_multi_agent else {_ONLY_AGENT: first}
 
     def _check_replay(self, state: EpisodeState) -> None:
@@ -231,8 +236,8 @@ class SamplingRunner(EnvOwner):
         """Give each agent its reward. One that leaves the episode ends its unroll, and is removed from `active`."""
         for agent, collector in list(active.items()):
             collector.add_reward(step.rewards.get(str(agent), 0.0))
-            terminated = bool(step.terminated.get(agent))
-            truncated = bool(step.truncated.get(agent))
+            terminated = step.terminated.get(agent, False)
+            truncated = step.truncated.get(agent, False)
             if fragment.needs_reset or terminated or truncated or agent not in remaining_agents:
                 # An agent that leaves without terminating was cut short.
                 self._end_unroll(agent, request, fragment, terminated, truncated or not terminated)

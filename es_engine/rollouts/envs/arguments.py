@@ -4,7 +4,7 @@ import copy
 import dis
 import inspect
 from collections.abc import Mapping
-from types import TracebackType
+from types import FrameType
 from typing import Any
 
 import gymnasium
@@ -83,6 +83,16 @@ def accepted_keywords(creator: Any) -> set[str] | None:
     return None
 
 
+def failed_instruction(error: BaseException) -> tuple[FrameType, dis.Instruction | None]:
+    """Where the error arose: the last frame of its traceback, and the instruction if that frame is Python's."""
+    entry = error.__traceback__
+    assert entry is not None
+    while entry.tb_next is not None:
+        entry = entry.tb_next
+    by_offset = {each.offset: each for each in dis.get_instructions(entry.tb_frame.f_code)}
+    return entry.tb_frame, by_offset.get(entry.tb_lasti)
+
+
 def _refusal(
     signature: inspect.Signature, name: str, keywords: Mapping[str, Any], positional_count: int, error: TypeError
 ) -> UsageError:
@@ -107,17 +117,7 @@ def _arose_in_passing_on(error: BaseException) -> bool:
     Python raises the error for a wrong keyword in the caller, so this is how it looks when a factory passes a wrong
     keyword on. Any other `TypeError` is a fault in the user's code, and keeps its traceback.
     """
-    place = _place_of(error)
-    if place.tb_frame.f_code is gymnasium.make.__code__ and error.__context__ is not None:
-        place = _place_of(error.__context__)  # `gymnasium.make` catches the error and raises a copy.
-    operation = place.tb_frame.f_code.co_code[place.tb_lasti]
-    return dis.opname[operation] == _CALL_WITH_UNPACKING
-
-
-def _place_of(error: BaseException) -> TracebackType:
-    """The last entry of the error's traceback."""
-    entry = error.__traceback__
-    assert entry is not None
-    while entry.tb_next is not None:
-        entry = entry.tb_next
-    return entry
+    frame, instruction = failed_instruction(error)
+    if frame.f_code is gymnasium.make.__code__ and error.__context__ is not None:
+        _, instruction = failed_instruction(error.__context__)  # `gymnasium.make` catches the error and raises a copy.
+    return instruction is not None and instruction.opname == _CALL_WITH_UNPACKING

@@ -7,7 +7,6 @@ from typing import Any
 from gymnasium.vector import AsyncVectorEnv
 from gymnasium.vector.async_vector_env import AsyncState
 
-from es_engine.errors import EngineError
 from es_engine.rollouts.envs.old_gym import OLD_STEP_LENGTH, is_observation_and_info, old_interface_error
 from es_engine.rollouts.envs.properties import has_agents, has_env_per_slot, unwrapped, wrappers_of
 
@@ -18,16 +17,6 @@ def begin_episode(env: Any, seed: Any, name: str) -> Any:
     if not is_observation_and_info(start):
         raise old_interface_error(name)
     return start[0]
-
-
-def as_number(reward: Any) -> float:
-    """A copy of the reward, which may be an array of one number that the environment reuses."""
-    try:
-        if getattr(reward, "ndim", 0):
-            return float(reward.item())
-        return float(reward)
-    except (TypeError, ValueError):
-        raise EngineError(f"a reward must be one number, got {reward!r:.80}; see what step() returns") from None
 
 
 def close_env(env: Any) -> None:

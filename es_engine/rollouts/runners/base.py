@@ -14,6 +14,7 @@ from es_engine.policies.architecture import Architecture
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.interface import has_old_interface
 from es_engine.rollouts.envs.old_gym import old_interface_error
+from es_engine.rollouts.envs.step_checks import unpacking_error
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_engine.rollouts.settings import RolloutSettings
 from es_engine.search.time_limit import TimeLimitError, time_limit
@@ -82,7 +83,7 @@ class EnvOwner:
             try:
                 result = function(*arguments)
             except (TypeError, ValueError) as error:
-                self._check_for_old_interface(error)
+                self._check_interface(error)
                 raise
         env_factory.shared.needs_replacing = False
         return result
@@ -103,16 +104,20 @@ class EnvOwner:
     def _use_env(self, env: Any) -> None:
         self.env = env
 
-    def _check_for_old_interface(self, error: Exception) -> None:
-        """The old Gym interface shows as a `TypeError` or a `ValueError`, often from inside a wrapper.
+    def _check_interface(self, error: Exception) -> None:
+        """A result of the wrong length shows as a `TypeError` or a `ValueError`, often from inside a wrapper.
 
-        The check steps the environment, so it waits for the first such error, when the episode is lost anyway.
+        The check for the old Gym interface steps the environment, so it waits for the first such error, when the
+        episode is lost anyway.
         """
-        if isinstance(error, UsageError) or self._has_checked_interface:
+        if isinstance(error, UsageError):
             return
-        if has_old_interface(self.env):
+        if not self._has_checked_interface and has_old_interface(self.env):
             raise old_interface_error(self.runner_spec.env_factory.name) from error
         self._has_checked_interface = True
+        slip = unpacking_error(error)
+        if slip is not None:
+            raise slip from error
 
 
 class Runner(EnvOwner, ABC):

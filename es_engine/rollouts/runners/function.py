@@ -5,7 +5,7 @@ from typing import Any
 
 from es_engine.errors import EngineError, UsageError
 from es_engine.policies.agent_actors import AgentActor
-from es_engine.rollouts.envs.interface import as_number
+from es_engine.rollouts.envs.step_checks import as_number
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_engine.rollouts.runners.base import RunnerSpec, Weights
 from es_engine.rollouts.runners.serial import SerialRunner
@@ -55,7 +55,7 @@ class FunctionRunner(SerialRunner):
     def _checked_return(self, returned: Any) -> float:
         try:
             return as_number(returned)
-        except EngineError:
+        except UsageError:
             name = self.runner_spec.env_factory.name
             raise UsageError(f"{name} must return one number, got {returned!r:.80}") from None
 

@@ -5,8 +5,9 @@ from typing import Any
 from gymnasium import spaces
 
 from es_engine.policies.actor import Actor
-from es_engine.rollouts.envs.interface import as_number, begin_episode
+from es_engine.rollouts.envs.interface import begin_episode
 from es_engine.rollouts.envs.mujoco_faults import FaultGuard
+from es_engine.rollouts.envs.step_checks import as_flag, as_number
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_engine.rollouts.runners.base import RunnerSpec, Weights
 from es_engine.rollouts.runners.serial import SerialRunner
@@ -56,13 +57,12 @@ class GymnasiumRunner(SerialRunner):
         address = self._actor.address
         write_observation = self._actor.write[0]
         read_action = self._actor.read[0]
-        check_observation = self._actor.architecture.observations.check
         is_discrete = self._is_discrete
         env_step = self.env.step
         append_reward = rewards.append
 
         observation = begin_episode(self.env, seed, self.runner_spec.env_factory.name)
-        check_observation(observation)
+        self._actor.architecture.observations.check(observation)
         write_observation(observation)
         # The kernel returns None if the observation is not finite. For a Discrete space it returns the action.
         choice = kernel(address, 1, BEGIN | STEP)
@@ -71,14 +71,11 @@ class GymnasiumRunner(SerialRunner):
                 break
             observation, reward, terminated, truncated, _ = env_step(choice if is_discrete else read_action())
             append_reward(reward if reward.__class__ is float else as_number(reward))
-            try:
-                write_observation(observation)
-            except (LookupError, TypeError, ValueError):
-                check_observation(observation)  # It raises an error that says what is wrong with the shape.
-                raise
-            if terminated or truncated or not steps_left:
+            write_observation(observation)
+            if terminated is not False and as_flag("terminated", terminated):
+                break
+            if (truncated is not False and as_flag("truncated", truncated)) or not steps_left:
                 break
             choice = kernel(address, 1, STEP)
-        check_observation(observation, loose=True)  # Writing copies a single number to all entries without an error.
         kernel(address, 1, FINISH)
         return observation

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from es_engine.errors import EngineError
 from es_engine.policies.agent_actors import AgentActors
-from es_engine.rollouts.envs.interface import as_number
+from es_engine.rollouts.envs.step_checks import as_flag, as_number, check_by_agent
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_native.failure import Failure
 
@@ -38,8 +37,8 @@ class AgentsStep(NamedTuple):
 
     observations: Mapping[Any, Any]
     rewards: dict[str, float]  # by the text of the agent's id
-    terminated: Mapping[Any, Any]
-    truncated: Mapping[Any, Any]
+    terminated: dict[Any, bool]
+    truncated: dict[Any, bool]
     all_done: bool
 
 
@@ -48,14 +47,15 @@ def step_agents(
 ) -> AgentsStep:
     """Step the environment, check what it gives, and add its rewards to `episode_rewards`."""
     observations, given_rewards, terminated, truncated, _ = env.step(actions)
-    rewards = _checked_rewards(given_rewards, actors.policy_of)
+    known = actors.policy_of
+    check_by_agent("observations", observations, known, expected=env.agents)
+    check_by_agent("rewards", given_rewards, known, expected=actions)
+    rewards = {str(agent): as_number(reward) for agent, reward in given_rewards.items()}
+    terminated = _checked_flags("terminated", terminated, known)
+    truncated = _checked_flags("truncated", truncated, known)
     episode_rewards.add_step(rewards, actors.policy_of)
     # Some environments never remove finished agents from their list.
     all_done = all(terminated.get(agent) or truncated.get(agent) for agent in env.agents)
-    if not all_done:
-        for agent in env.agents:
-            if agent in observations:
-                actors[agent].actor.architecture.observations.check(observations[agent], loose=True)
     return AgentsStep(observations, rewards, terminated, truncated, all_done)
 
 
@@ -84,9 +84,6 @@ def record_episode(
         moments[row] = actors.moments(policy)
 
 
-def _checked_rewards(given: Any, policy_of: Mapping[str, int]) -> dict[str, float]:
-    """Refuse rewards that name none of the agents, because the run would train on zeros."""
-    is_by_agent = isinstance(given, Mapping) and (not given or any(str(agent) in policy_of for agent in given))
-    if not is_by_agent:
-        raise EngineError(f"step() must give rewards as a dict by agent ({list(policy_of)!r:.80}), got {given!r:.80}")
-    return {str(agent): as_number(reward) for agent, reward in given.items()}
+def _checked_flags(name: str, given: Any, known: Mapping[str, int]) -> dict[Any, bool]:
+    check_by_agent(name, given, known)
+    return {agent: flag is not False and as_flag(name, flag) for agent, flag in given.items()}

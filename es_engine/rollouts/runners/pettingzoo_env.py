@@ -6,6 +6,7 @@ import numpy as np
 
 from es_engine.policies.agent_actors import AgentActor, AgentActors
 from es_engine.rollouts.envs.interface import begin_episode
+from es_engine.rollouts.envs.step_checks import check_by_agent
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_engine.rollouts.runners.base import RunnerSpec, Weights
 from es_engine.rollouts.runners.multi_agent import EpisodeRewards, record_episode, step_agents
@@ -28,6 +29,7 @@ class PettingZooRunner(SerialRunner):
         actors = self._actors
         actors.load(weights, options.filters, options.noise, noise_key)
         observations = begin_episode(env, seed, self.runner_spec.env_factory.name)
+        check_by_agent("observations", observations, actors.policy_of, expected=env.agents)
         rewards = EpisodeRewards()
         all_done = not env.agents
         while not all_done and len(rewards.by_step) < options.limit:

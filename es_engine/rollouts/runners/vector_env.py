@@ -14,6 +14,7 @@ from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.envs.interface import begin_episode
 from es_engine.rollouts.envs.mujoco_faults import SlotFaults
 from es_engine.rollouts.envs.properties import has_env_per_slot
+from es_engine.rollouts.envs.step_checks import check_slots, slot_flags, slot_rewards
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_engine.rollouts.runners.base import EpisodeTable, Runner, RunnerSpec, Weights, failure_of
 from es_native.acting import BEGIN, FINISH, STEP
@@ -86,6 +87,7 @@ class VectorRunner(Runner):
 
     def _use_env(self, env: Any) -> None:
         super()._use_env(env)
+        check_slots(env)
         self._faults = SlotFaults(env)
 
     def _run_group(
@@ -141,27 +143,25 @@ class VectorRunner(Runner):
         env = self.env
         width = self.width
         address = self._actor.address
-        check_observations = self._actor.architecture.observations.check
         wanted_live = self._live[block.wanted.start : block.wanted.stop]
 
         observations = begin_episode(env, block.seed, self.runner_spec.env_factory.name)
-        check_observations(observations, (width,))
+        self._actor.architecture.observations.check(observations, (width,))
         self._write_observations(observations)
         self._kernel(address, width, BEGIN | STEP)
         rewards: list[Array] = []
         while np.count_nonzero(wanted_live):  # For a short array, this is much quicker than `any`.
             observations, step_rewards, terminated, truncated, info = env.step(self._read_actions())
-            rewards.append(np.array(step_rewards, np.float64).reshape(width))
+            rewards.append(slot_rewards(step_rewards, width))
             self._lengths += self._live
             self._write_observations(observations)
-            done = np.logical_or(terminated, truncated).reshape(width)
+            done = slot_flags("terminated", terminated, width) | slot_flags("truncated", truncated, width)
             is_at_limit = len(rewards) == limit
             if is_at_limit or np.count_nonzero(done):
                 self._end_episodes(done, is_at_limit, info)
                 if self._mode is AutoresetMode.DISABLED and np.count_nonzero(wanted_live):
                     env.reset(options={"reset_mask": done})  # The environment refuses to step a finished slot.
             self._kernel(address, width, STEP)
-        check_observations(observations, (width,), loose=True)
         return np.array(rewards).reshape(-1, width).T
 
     def _end_episodes(self, done: NDArray[np.bool_], is_at_limit: bool, info: dict[str, Any]) -> None:
