@@ -1,14 +1,17 @@
 """The unit of a study's work: one seed of one trial, trained on one rank up to a fraction of its budget."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from es_engine.cluster import LocalPool, launcher_rank, portable_error
 from es_engine.errors import EngineError
 from es_engine.experiments.scores import final_score
+from es_engine.experiments.tuning.run_copies import copy_run, is_locked
 from es_engine.search.callbacks import Callback
 from es_engine.search.stopping import NestedStopRequests, StopRequests
 from es_engine.search.trainer import Metrics
@@ -33,6 +36,7 @@ class StageResult(NamedTuple):
     score: float
     failure: str | None = None
     seconds: float = 0.0
+    copy: Path | None = None  # where it ran, if another attempt held the run's folder
 
 
 def work(stage: Stage, start: int, stop: int) -> StageResult:
@@ -43,25 +47,46 @@ def work(stage: Stage, start: int, stop: int) -> StageResult:
 def run_stage(stage: Stage, stop_requests: StopRequests, go_on: Callable[[], bool]) -> StageResult:
     """`go_on` is asked after each generation. If it or a stop request cuts the stage short, ignore the result."""
     began = time.monotonic()
+    run = stage.request.out
+    assert run is not None
+    result = None
+    if not is_locked(run):
+        with contextlib.suppress(_FolderRefusedError):
+            result = _train(stage, stop_requests, go_on)
+    if result is None:
+        copy = copy_run(run)
+        try:
+            result = _train(replace(stage, request=replace(stage.request, out=copy)), stop_requests, go_on)
+        except _FolderRefusedError as error:
+            raise EngineError(str(error)) from None
+        result = result._replace(copy=copy)
+    return result._replace(seconds=time.monotonic() - began)
+
+
+class _FolderRefusedError(Exception):
+    """The run could not start in its folder, as a rule because another attempt at the stage is using it."""
+
+
+def _train(stage: Stage, stop_requests: StopRequests, go_on: Callable[[], bool]) -> StageResult:
     pause = _PauseAtBudget(stage.budget_fraction, go_on)
     search = None
     try:
         with LocalPool() as pool:
-            search = PolicySearch(prepare(stage.request), pool, NestedStopRequests(stop_requests), [pause])
+            prepared = prepare(stage.request)
+            search = PolicySearch(prepared, pool, NestedStopRequests(stop_requests), [pause])
+            if is_locked(prepared.folder.path):  # Making the environment may have taken long.
+                raise EngineError(f"{prepared.folder.path} is in use")
             search.run()
-            score, failure = _score(search.result())
+            return StageResult(*_score(search.result()))
     except EngineError as error:
         # A full disk or a locked folder says nothing about the trial's settings, and would fail every other trial too.
-        is_disk_fault = isinstance(error.__cause__, OSError)
-        is_folder_refused = search is not None and not pause.started
-        if is_disk_fault or is_folder_refused:
+        if search is not None and not pause.started:
+            raise _FolderRefusedError(str(error)) from error
+        if isinstance(error.__cause__, OSError):
             raise
-        score = -math.inf
-        failure = str(error)
+        return StageResult(-math.inf, str(error))
     except (Exception, SystemExit) as error:
-        score = -math.inf
-        failure = str(portable_error(error, launcher_rank()))
-    return StageResult(score, failure, time.monotonic() - began)
+        return StageResult(-math.inf, str(portable_error(error, launcher_rank())))
 
 
 def _score(run: Run) -> tuple[float, str | None]:

@@ -9,7 +9,8 @@ from typing import Any
 from es_engine.cluster import Pool
 from es_engine.errors import EngineError, UsageError
 from es_engine.experiments.tuning import report
-from es_engine.experiments.tuning.config import BEST_FILE, StudyConfig
+from es_engine.experiments.tuning.config import BEST_FILE, TRIALS_FOLDER, StudyConfig
+from es_engine.experiments.tuning.run_copies import remove_copies_and_locks
 from es_engine.experiments.tuning.study_plot import save_study_plot
 from es_engine.experiments.tuning.trial_scheduler import ERROR_FILE, TrialScheduler
 from es_engine.experiments.tuning.trial_store import TrialStore
@@ -43,7 +44,10 @@ def run_study(config: StudyConfig, pool: Pool, stop_requests: StopRequests) -> S
         store = TrialStore(config)
         _show(config, report.header(config, store.trials, pool.size))
         on_trial_end = functools.partial(_on_trial_end, config, store)
+        remove_copies_and_locks(config.folder / TRIALS_FOLDER)  # those of a job that was killed
         busy_fraction = TrialScheduler(config, store, pool, stop_requests, on_trial_end).run()
+        if store.finished:
+            remove_copies_and_locks(config.folder / TRIALS_FOLDER)
         best = best_trial(store.trials)
         if best is not None:
             _save_best_settings(config, best)

@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from es_engine.cluster import Isolation, Pool
 from es_engine.experiments.tuning.config import StudyConfig
+from es_engine.experiments.tuning.run_copies import adopt_copy
 from es_engine.experiments.tuning.stages import Stage, StageResult, run_stage, work
 from es_engine.experiments.tuning.trial_store import TrialStore
 from es_engine.experiments.tuning.trials import Trial
@@ -134,6 +135,8 @@ class TrialScheduler:
 
     def _record(self, stage: Stage, result: StageResult) -> None:
         self._busy_seconds += result.seconds
+        if result.copy is not None and stage.request.out is not None:
+            adopt_copy(result.copy, stage.request.out)
         if not self._is_running(stage.trial):  # another of its seeds has failed
             return
         if result.failure is not None:
