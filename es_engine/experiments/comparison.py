@@ -13,7 +13,7 @@ _HIGHEST_CONFIDENCE_SHOWN = 0.99  # rounding must not promise 100%
 
 
 def comparison_table(groups_by_env: GroupsByEnv, metric: str) -> str:
-    """A row for each group, and notes below that say which simulator the figures come from."""
+    """A row for each group, and notes below on what else differs and on which simulator the figures come from."""
     runs = runs_of(all_groups(groups_by_env))
     simd_runs = [run for run in runs if run.settings["physics"] == "simd"]
     # A return in the SIMD simulator is not one in the user's environment, but a run's final evaluation is.
@@ -28,6 +28,8 @@ def comparison_table(groups_by_env: GroupsByEnv, metric: str) -> str:
         rows += [_row(env, group, scores) for group in groups]
     lines = [text_table(header, rows, word_columns=2)]
 
+    for env, groups in groups_by_env.items():
+        lines += [f"{group.label} on {env} also has {group.unlabelled}." for group in groups if group.unlabelled]
     if uses_final_evaluations:
         lines.append("A run's final return is that of its best policy, in Gymnasium.")
     unconfirmed = [run for run in simd_runs if run not in final_returns]

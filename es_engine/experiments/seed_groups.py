@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from es_engine.experiments.run_logs import RunLog
@@ -14,6 +14,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 _FIRST_IN_LABEL = ("policy", "preset", "optimizer.sigma", "optimizer.learning_rate", "optimizer.population")
 _DERIVED = ("optimizer.top", "optimizer.table_size")  # these usually follow from other settings
 _MOST_IN_LABEL = 4  # if more settings differ, a label names only those that it needs to tell the groups apart
+_OF_THE_TASK = ("env_args.", "wrappers", "rollout.max_steps")  # returns cannot be compared across these
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class SeedGroup:
 
     label: str
     runs: list[RunLog]
+    unlabelled: str = ""  # the settings that differ from another group's, and that the label leaves out
 
 
 GroupsByEnv = dict[str, list[SeedGroup]]
@@ -47,18 +49,37 @@ def runs_of(groups: list[SeedGroup]) -> list[RunLog]:
 
 
 def _groups_of_env(runs: list[RunLog], always_shown: list[str]) -> list[SeedGroup]:
-    keys = _grouping_keys(runs)
+    differing = [key for key in _grouping_keys(runs) if _differs(runs, key)]
     runs_by_algorithm = _partition(runs, lambda run: str(run.settings["algorithm"]))
+    if len(runs_by_algorithm) > 1:
+        always_shown = always_shown + _keys_across_algorithms(differing, always_shown)
     groups = []
     for algorithm in sorted(runs_by_algorithm):
-        groups += _groups_of_algorithm(runs_by_algorithm[algorithm], keys, always_shown)
+        groups += _groups_of_algorithm(runs_by_algorithm[algorithm], differing, always_shown)
     return _with_unique_labels(groups)
+
+
+def _differs(runs: list[RunLog], key: str) -> bool:
+    return _count_distinct([run for run in runs if _applies(key, run)], [key]) > 1
+
+
+def _applies(key: str, run: RunLog) -> bool:
+    """False for an option that the run's algorithm does not have."""
+    return key in run.settings or not key.startswith("optimizer.")
+
+
+def _keys_across_algorithms(differing: list[str], shown: list[str]) -> list[str]:
+    """The first few settings that mean the same for all algorithms. A sigma or a learning rate does not."""
+    common = [key for key in differing if key == "optimizer.population" or not key.startswith("optimizer.")]
+    keys = [key for key in common if key not in shown]
+    keys.sort(key=lambda key: not key.startswith(_OF_THE_TASK))
+    return keys[:_MOST_IN_LABEL]
 
 
 def _grouping_keys(runs: list[RunLog]) -> list[str]:
     """The settings that can change the weights, without the seed, in the order in which a label names them."""
     keys = {key for run in runs for key in run.settings}
-    return sorted(keys - MUTABLE_ON_RESUME - {"seed"}, key=_place_in_label)
+    return sorted(keys - MUTABLE_ON_RESUME - {"seed", "algorithm"}, key=_place_in_label)
 
 
 def _place_in_label(key: str) -> tuple[int, str]:
@@ -70,19 +91,23 @@ def _place_in_label(key: str) -> tuple[int, str]:
 
 
 def _groups_of_algorithm(runs: list[RunLog], keys: list[str], always_shown: list[str]) -> list[SeedGroup]:
+    """`keys` are the settings that differ anywhere in the environment's panel."""
+    keys = [key for key in keys if any(_applies(key, run) for run in runs)]
     differing = [key for key in keys if _count_distinct(runs, [key]) > 1]
-    shown = [key for key in always_shown if key in keys]
+    shown = [key for key in always_shown if any(_applies(key, run) for run in runs)]
     shown += [key for key in _keys_to_show(runs, differing) if key not in shown]
-    hides_a_difference = any(key not in shown and key not in _DERIVED for key in differing)
+    left_out = [key for key in keys if key not in shown and key not in _DERIVED]
+    hides_a_difference = any(key in differing or not key.startswith("optimizer.") for key in left_out)
 
     parts = _split_by_settings(runs, keys)
     parts.sort(key=lambda part: _sortable_values(part[0], shown))
     groups = []
     for part in parts:
-        label = _label(part[0], shown)
+        words = [setting_text(part[0].settings["algorithm"]), *_setting_words(part[0], shown)]
         if hides_a_difference:
-            label += ", ..."
-        groups += _split_repeated_seeds(label, part)
+            words.append("...")
+        unlabelled = ", ".join(_setting_words(part[0], left_out))
+        groups += _split_repeated_seeds(SeedGroup(", ".join(words), part, unlabelled))
     return groups
 
 
@@ -109,27 +134,28 @@ def _sortable_values(run: RunLog, keys: list[str]) -> list[tuple[float, str]]:
     return sortable
 
 
-def _label(run: RunLog, keys: list[str]) -> str:
-    """Such as `ars, linear, sigma=0.1`."""
-    words = [setting_text(run.settings["algorithm"])]
+def _setting_words(run: RunLog, keys: list[str]) -> list[str]:
+    """Such as `linear` and `sigma=0.1`."""
+    words = []
     for key in keys:
         value = setting_text(run.settings.get(key, "default"))
         words.append(value if key == "policy" else f"{setting_name(key)}={value}")
-    return ", ".join(words)
+    return words
 
 
-def _split_repeated_seeds(label: str, runs: list[RunLog]) -> list[SeedGroup]:
+def _split_repeated_seeds(group: SeedGroup) -> list[SeedGroup]:
     """Two runs with one seed are not two samples, so they go to separate groups, labelled by their folders.
 
     Such runs usually compare something that is not a setting, such as the number of ranks.
     """
+    runs = group.runs
     if not _repeats_a_seed(runs):
-        return [SeedGroup(label, runs)]
+        return [group]
     parts = _partition(runs, lambda run: run.folder.parent)
     one_run_each = len(parts) == len(runs)
     if one_run_each or any(_repeats_a_seed(part) for part in parts.values()):
         parts = _partition(runs, lambda run: run.folder)
-    return [SeedGroup(f"{label}, {setting_text(folder)}", part) for folder, part in parts.items()]
+    return [replace(group, label=f"{group.label}, {setting_text(folder)}", runs=part) for folder, part in parts.items()]
 
 
 def _repeats_a_seed(runs: list[RunLog]) -> bool:
@@ -144,7 +170,7 @@ def _with_unique_labels(groups: list[SeedGroup]) -> list[SeedGroup]:
         label = group.label
         if uses[label] > 1:
             label += f", {setting_text(group.runs[0].folder)}"
-        unique.append(SeedGroup(label, group.runs))
+        unique.append(replace(group, label=label))
     return unique
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from es_engine.storage.tags import untagged
+
 _LONGEST_SETTING = 40  # characters
 
 
@@ -24,7 +26,7 @@ def setting_text(value: object) -> str:
         return str(value).lower()
     if isinstance(value, float):
         return f"{value:.4g}"
-    text = " ".join(str(value).split())
+    text = " ".join(str(untagged(value)).split())
     if len(text) > _LONGEST_SETTING:
         return f"{text[:18]}...{text[-19:]}"
     return text

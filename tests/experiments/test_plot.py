@@ -81,6 +81,23 @@ def test_groups_are_named_by_what_differs_and_environments_get_panels():
     assert figure.axes[0].lines[-1].get_color() == figure.axes[1].lines[-1].get_color()
 
 
+def test_no_setting_that_differs_between_algorithms_is_left_out(capsys):
+    write_run("runs/a", [1, 2], env_args={"g": 1}, optimizer={"sigma": 0.1, "population": 8, "step_rule": "adam"})
+    write_run("runs/b", [1, 2], algorithm="cma", env_args={"g": 9}, optimizer={"sigma": 0.5, "population": 64})
+    assert legend(es.plot("runs")) == ["ars, g=1, population=8", "cma, g=9, population=64"]
+    assert capsys.readouterr().out.splitlines()[-2:] == [
+        "ars, g=1, population=8 on Toy-v0 also has sigma=0.1.",
+        "cma, g=9, population=64 on Toy-v0 also has sigma=0.5.",
+    ]
+
+
+def test_a_label_that_has_no_room_for_a_setting_says_so(capsys):
+    write_run("runs/a", [1, 2], env_args=dict.fromkeys("abcde", 1))
+    write_run("runs/b", [1, 2], algorithm="cma")
+    assert legend(es.plot("runs"))[0] == "ars, a=1, b=1, c=1, d=1, ..."
+    assert "also has e=1." in capsys.readouterr().out
+
+
 def test_settings_that_differ_only_past_their_shown_digits_keep_their_own_curves():
     for name, sigma in {"a": 0.100001, "b": 0.100002}.items():
         write_run(f"runs/{name}", [1, 2], optimizer={"sigma": sigma})
