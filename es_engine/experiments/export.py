@@ -22,6 +22,7 @@ from es_engine.policies.policy_set import DEFAULT_POLICY, PolicySet
 from es_engine.policies.spaces import Space
 from es_engine.rollouts.observing import collect_observations
 from es_engine.training.run import Run
+from es_engine.user_code import engine_block
 
 # The check takes as many observations as these limits allow.
 _FEWEST_OBSERVATIONS = 2
@@ -42,6 +43,7 @@ class Export:
         return self.text
 
 
+@engine_block()
 def export(source: Any, path: str | os.PathLike[str], *, policy: str | None = None, env: str | None = None) -> Export:
     """Write `source` as policy.py, policy.keras, policy.onnx, or a folder with a SavedModel, and check the result.
 
@@ -56,9 +58,10 @@ def export(source: Any, path: str | os.PathLike[str], *, policy: str | None = No
 
     target = _checked_target(path)
     export_format = format_for(os.fspath(path), chosen.architecture.network)
-    with _draft_folder(target, export_format) as folder:
+    absolute_target = target.absolute()  # the environment may change the current folder
+    with _draft_folder(absolute_target, export_format) as folder:
         observations, origin = _observations_for_check(source, env, policies, name)
-        comparison = _write_checked(chosen, export_format, observations, Path(folder), target)
+        comparison = _write_checked(chosen, export_format, observations, Path(folder), absolute_target)
 
     lines = [f"Wrote {target}, {export_format.name}."]
     if export_format is not PYTHON:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import onnx
 import pytest
 from gymnasium import spaces
 
@@ -249,7 +250,22 @@ def test_an_export_replaces_nothing_else(target):
     assert len(list(Path().rglob("*"))) == 3
 
 
-@pytest.mark.parametrize("target", ["policy.py", "policy"])
+@pytest.mark.parametrize("target", ["model.keras", "model", "model.onnx", "broken.keras"])
+def test_an_export_does_not_replace_the_users_own_model(target):
+    keras = tensorflow_loader.keras()
+    observation = keras.Input((4,), name="observation")
+    model = keras.Model(observation, keras.layers.Dense(2, name="action")(observation), name="policy")
+    model.save("model.keras")
+    model.export("model", verbose=False)
+    onnx.save(onnx.ModelProto(ir_version=8, producer_name="pytorch"), "model.onnx")
+    Path("broken.keras").write_text("no archive")
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    with pytest.raises(es.UsageError, match="not an earlier export"):
+        es.export(random_policy("linear", spaces.Discrete(2), spaces.Discrete(2)), target)
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize("target", ["policy.py", "policy", "policy.keras", "policy.onnx"])
 def test_an_export_replaces_an_earlier_export(target):
     es.export(random_policy("linear", spaces.Discrete(2), spaces.Discrete(2)), target)
     policy = random_policy("mlp:3", spaces.Discrete(3), spaces.Box(-1, 1, (2,)))

@@ -25,8 +25,8 @@ class ExportFormat:
 
 
 PYTHON = ExportFormat("a Python file", "policy.py", python_file.write, python_file.load, python_file.is_replaceable)
-KERAS_FILE = ExportFormat("a Keras file", "policy.keras", keras_file.write, keras_file.load, Path.is_file)
-ONNX = ExportFormat("an ONNX file", "policy.onnx", onnx_file.write, onnx_file.load, Path.is_file)
+KERAS_FILE = ExportFormat("a Keras file", "policy.keras", keras_file.write, keras_file.load, keras_file.is_replaceable)
+ONNX = ExportFormat("an ONNX file", "policy.onnx", onnx_file.write, onnx_file.load, onnx_file.is_replaceable)
 SAVED_MODEL = ExportFormat("a SavedModel", "policy/", saved_model.write, saved_model.load, saved_model.is_replaceable)
 _BY_SUFFIX = {".py": PYTHON, ".keras": KERAS_FILE, ".onnx": ONNX, "": SAVED_MODEL}
 
@@ -40,9 +40,11 @@ def format_for(target: str, network: Network) -> ExportFormat:
 
 
 def check_replaceable(path: Path, export_format: ExportFormat) -> None:
-    """Refuse to overwrite anything but an export of the same format."""
-    if path.exists() and not export_format.is_replaceable(path):
-        raise UsageError(f"{path} exists and is not {export_format.name} of a policy; give another name, or remove it")
+    """Refuse to overwrite anything but an empty file or an export of the same format."""
+    if not path.exists() or (path.is_file() and path.stat().st_size == 0):
+        return
+    if not export_format.is_replaceable(path):
+        raise UsageError(f"{path} exists and is not an earlier export; give another name, or remove it")
 
 
 def _format_of(target: str) -> ExportFormat:

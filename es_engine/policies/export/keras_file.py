@@ -1,6 +1,8 @@
 """The export as a .keras file. It has only Keras's own layers and operations, so it loads in safe mode."""
 
 import functools
+import json
+import zipfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,8 @@ from es_engine.policies.networks import split
 from es_engine.policies.policy import Policy
 from es_engine.tensorflow_loader import keras, tensorflow
 
+_MODEL_NAME = "policy"
+
 
 def write(policy: Policy, path: Path) -> None:
     build_model(policy).save(path)
@@ -33,6 +37,17 @@ def load(policy: Policy, path: Path) -> GraphPolicy:
     return GraphPolicy(policy, tensorflow().function(run, autograph=False))
 
 
+def is_replaceable(path: Path) -> bool:
+    """Whether `path` is an earlier export: a model of our name that casts an input `observation` to float64."""
+    try:
+        model = json.loads(zipfile.Path(path, "config.json").read_bytes())["config"]
+        is_named_as_ours = model["name"] == _MODEL_NAME and model["layers"][0]["name"].startswith("observation")
+        cast_dtypes = [layer["config"]["dtype"] for layer in model["layers"] if layer["class_name"] == "Cast"]
+    except (OSError, zipfile.BadZipFile, ValueError, LookupError, TypeError):
+        return False
+    return is_named_as_ours and "float64" in cast_dtypes
+
+
 def build_model(policy: Policy) -> Any:
     """The policy as a Keras model. The model takes a dict if it has several inputs, and likewise for its outputs."""
     parts = parts_of(policy)
@@ -45,7 +60,7 @@ def build_model(policy: Policy) -> Any:
         outputs = step(KerasOperations(), parts, inputs, functools.partial(_call_users_model, policy, network))
     else:
         outputs = step(KerasOperations(), parts, inputs)
-    return keras().Model(_unwrap_single(inputs), _unwrap_single(outputs), name="policy")
+    return keras().Model(_unwrap_single(inputs), _unwrap_single(outputs), name=_MODEL_NAME)
 
 
 def call_by_name(model: Any, inputs: Tensors, output_names: Collection[str]) -> Tensors:

@@ -16,6 +16,7 @@ from es_engine.policies.policy import Policy
 
 _OPSET = 17
 _IR_VERSION = 8
+_PRODUCER = "es-engine"
 _OPERATORS = {
     "add": "Add",
     "subtract": "Sub",
@@ -36,7 +37,7 @@ def write(policy: Policy, path: Path) -> None:
         _build_graph(onnx, policy),
         opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
-        producer_name="es-engine",
+        producer_name=_PRODUCER,
         producer_version=es_engine.__version__,
     )
     onnx.checker.check_model(model)
@@ -55,6 +56,13 @@ def load(policy: Policy, path: Path) -> GraphPolicy:
         return dict(zip(output_names, outputs, strict=True))
 
     return GraphPolicy(policy, run)
+
+
+def is_replaceable(path: Path) -> bool:
+    """Whether `path` is an earlier export. Such a file begins with its IR version and its producer."""
+    onnx = require("onnx", "onnx")
+    beginning = onnx.ModelProto(ir_version=_IR_VERSION, producer_name=_PRODUCER).SerializeToString()
+    return path.is_file() and path.read_bytes().startswith(beginning)
 
 
 def _build_graph(onnx: Any, policy: Policy) -> Any:

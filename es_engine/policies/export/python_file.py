@@ -53,11 +53,8 @@ def load(policy: Policy, path: Path) -> Any:
 
 
 def is_replaceable(path: Path) -> bool:
-    """Whether `path` is an empty file or an earlier export."""
-    if not path.is_file():
-        return False
-    content = path.read_bytes()
-    return not content or content.startswith(FIRST_LINE.encode())
+    """Whether `path` is an earlier export."""
+    return path.is_file() and path.read_bytes().startswith(FIRST_LINE.encode())
 
 
 def _description(policy: Policy) -> Tree:

@@ -15,6 +15,7 @@ from es_engine.tensorflow_loader import tensorflow
 
 _MAIN_FILE = "saved_model.pb"
 _CONTENTS = {_MAIN_FILE, "fingerprint.pb", "variables", "assets"}
+_NAMES_IN_AN_EXPORT = (b"__inference_act_", b"serving_default_observation", b"DstT")  # the last is that of a cast
 
 
 def write(policy: Policy, path: Path) -> None:
@@ -50,13 +51,16 @@ def load(policy: Policy, path: Path) -> GraphPolicy:
 
 
 def is_replaceable(path: Path) -> bool:
-    """Whether `path` is an empty folder, or a folder with a SavedModel and nothing else."""
+    """Whether `path` is an empty folder, or a folder with an earlier export and nothing else."""
     if not path.is_dir():
         return False
     names = {entry.name for entry in path.iterdir()}
     if not names:
         return True
-    return _MAIN_FILE in names and names <= _CONTENTS
+    if _MAIN_FILE not in names or not names <= _CONTENTS:
+        return False
+    graph = (path / _MAIN_FILE).read_bytes()
+    return all(name in graph for name in _NAMES_IN_AN_EXPORT)
 
 
 def _act_with_model(model: Any, parts: PolicyParts) -> Callable[..., Tensors]:

@@ -12,6 +12,7 @@ from es_engine.policies.keras.safety import load_model_file
 from es_engine.policies.network_names import KERAS
 from es_engine.policies.spaces import Space
 from es_engine.references import is_loadable, load_reference, search_in
+from es_engine.user_code import call_user_code
 
 _FILE_SUFFIXES = (".keras", ".h5", ".hdf5")
 
@@ -28,9 +29,9 @@ def get_model(name: str, given: Any, folders: Sequence[str], observation_space: 
         return given
 
     if _accepts(given):
-        model = given()
+        model = call_user_code(lambda: f"policy {name}", given)
     elif _accepts(given, observation_space, action_space):
-        model = given(observation_space, action_space)
+        model = call_user_code(lambda: f"policy {name}", given, observation_space, action_space)
     else:
         raise UsageError(
             f"policy {name} must be a keras.Model, or a function of () or (observation_space, action_space)"
