@@ -2,8 +2,9 @@
 
 import contextlib
 import json
+import os
 import sys
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 from es_engine.cli.command import FAILED, Parser, is_first_rank, run_command
 from es_engine.cli.flags import add_rank_flags, assignments, start_logging
@@ -23,25 +24,35 @@ def _evaluate() -> int:
     arguments = _parser().parse()
     start_logging(arguments)
     env_args = assignments("--env-arg", arguments.env_arg)
-    # An environment may print, which would spoil the JSON.
-    with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):
-        report = execute(
-            arguments.run,
-            arguments.episodes,
-            arguments.seed,
-            arguments.video,
-            arguments.env,
-            env_args,
-            arguments.workers,
-        )
+    json_output = _take_stdout() if arguments.json else None
+    report = execute(
+        arguments.run,
+        arguments.episodes,
+        arguments.seed,
+        arguments.video,
+        arguments.env,
+        env_args,
+        arguments.workers,
+    )
     if is_first_rank():
-        if arguments.json:
-            print(json.dumps(report.tree(), allow_nan=False))
+        if json_output is not None:
+            with contextlib.suppress(BrokenPipeError), json_output:
+                print(json.dumps(report.tree(), allow_nan=False), file=json_output)
         else:
             print(report)
             if arguments.video is not None:
                 print(f"Wrote {arguments.video}: the episode with seed {report.seed}")
     return 0 if report.evaluation.returns else FAILED
+
+
+def _take_stdout() -> TextIO:
+    """Return standard output, and send all else that is printed to standard error: by Python, C code or a child.
+
+    This lasts until the process ends, because C may write out its buffer only then.
+    """
+    taken = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    return taken
 
 
 def _parser() -> Parser:

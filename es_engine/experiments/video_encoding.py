@@ -10,7 +10,6 @@ from typing import IO
 
 from es_engine.arrays import Array
 from es_engine.errors import EngineError, UsageError, require
-from es_engine.storage import atomic_path
 
 FrameWriter = Callable[[Array], None]  # takes an RGB image: uint8, (height, width, 3)
 
@@ -24,25 +23,18 @@ _LONGEST_MESSAGE = 500  # bytes of FFmpeg's own output in an error
 
 
 def video_path(video: object) -> Path:
-    """The user's `video` as a path, if a video can be written under that name and FFmpeg is installed."""
+    """The user's `video` as an absolute path, if a video can be written under that name and FFmpeg is installed."""
     path = Path(video).expanduser() if isinstance(video, str | os.PathLike) else None
     if path is None or path.suffix.lower() not in _OUTPUT_OPTIONS or os.path.isdir(path):
         raise UsageError(f"video must be a file that ends in .mp4 or .gif, got {str(video)!r}")
     require("imageio_ffmpeg", "video")
-    return path
+    return path.absolute()
 
 
 @contextlib.contextmanager
-def open_video(path: Path, frame_shape: tuple[int, ...], fps: float) -> Iterator[FrameWriter]:
-    """Give the function that adds a frame. An existing file is replaced only once the new video is complete."""
-    # The path is absolute because an environment may change the current folder.
-    with atomic_path(path.absolute()) as partial, tempfile.TemporaryFile() as log:
-        try:
-            partial.parent.mkdir(parents=True, exist_ok=True)
-            partial.touch()  # find a folder that cannot be written now, and not after a whole episode
-        except OSError as error:
-            raise EngineError(f"cannot write {path}: {error.strerror}") from error
-
+def open_video(path: Path, partial: Path, frame_shape: tuple[int, ...], fps: float) -> Iterator[FrameWriter]:
+    """Give the function that adds a frame to the file `partial`, which will become `path`."""
+    with tempfile.TemporaryFile() as log:
         command = _ffmpeg_command(partial, path.suffix.lower(), frame_shape, fps)
         with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=log, stderr=log) as ffmpeg:
 

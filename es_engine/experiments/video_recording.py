@@ -1,87 +1,165 @@
-"""Recording one episode of a policy as a video. The episode runs on the same runner that measures the policy."""
+"""Recording one episode of a policy as a video. The episode runs on the same runner that measures the policy.
+
+A child process renders, because Mesa's software drivers can crash a process that also loads TensorFlow.
+"""
 
 import contextlib
+import copy
 import dataclasses
+import functools
 import itertools
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from es_engine.arrays import Array
-from es_engine.cluster import LocalPool
-from es_engine.errors import UsageError, missing_extra
+from es_engine.cluster import Isolation, LocalPool, naming_lost_item, open_master_pool
+from es_engine.errors import EngineError, UsageError, missing_extra
 from es_engine.experiments import opengl
 from es_engine.experiments.video_encoding import open_video
+from es_engine.policies.keras.graph_network import GraphNetwork
 from es_engine.rollouts.envs import mujoco_library
+from es_engine.rollouts.envs.factory import EnvFactory
+from es_engine.rollouts.envs.interface import close_env
 from es_engine.rollouts.evaluation import evaluate
 from es_engine.rollouts.worker import RolloutWorker
+from es_engine.storage import atomic_path
 from es_engine.training.problem import Problem
 
 _RENDER_MODE = "rgb_array"
 _DEFAULT_FPS = 30
 _HIGHEST_FPS = 50  # viewers slow a faster GIF down
 _LARGEST_SHADOW_MAP = 1024  # pixels a side
+_ADVICE_ON_CRASH = "If the environment's file imports TensorFlow or Keras, move that import to another file"
 _HEADLESS_PYGAME = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
 
 
+class _Call(NamedTuple):
+    """A call of an environment's `reset` or `step`."""
+
+    method: str
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+
 def record_video(problem: Problem, seed: int, path: Path) -> None:
-    """The video plays in the environment's own time. If that has over 50 steps a second, some steps get no frame."""
-    env_name = problem.runner_spec.env_factory.name
-    with contextlib.ExitStack() as stack:
-        unset = {name: value for name, value in _HEADLESS_PYGAME.items() if name not in os.environ}
-        stack.enter_context(_environment_variables(unset))
-        worker = _rendering_worker(problem)
-        pool = stack.enter_context(LocalPool())
-        pool.install(worker)
-        env = worker.runner(problem.runner).env
+    """Write the video to an absolute path. An existing file is replaced only once the new video is complete."""
+    variables = {name: value for name, value in _HEADLESS_PYGAME.items() if name not in os.environ}
+    calls = None
+    if problem.env_info.is_robot:
+        variables[opengl.BACKEND_VARIABLE] = opengl.opengl_backend()
+        if any(isinstance(each.network, GraphNetwork) for each in problem.policies.architectures.values()):
+            calls = _calls_of_episode(problem, seed)  # This policy needs TensorFlow, so it must act here.
+
+    with atomic_path(path) as partial:
+        try:
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            partial.touch()  # find a folder that cannot be written now, and not after a whole episode
+        except OSError as error:
+            raise EngineError(f"cannot write {path}: {error.strerror}") from error
+        _run_in_child(_Recording(problem, seed, calls, path, partial, variables))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recording:
+    """The child's work function."""
+
+    problem: Problem
+    seed: int
+    calls: list[_Call] | None  # If given, the child repeats them, and does not run the policy.
+    path: Path
+    partial: Path  # the file that it writes
+    variables: dict[str, str]  # for its os.environ
+
+    def __call__(self, job: None, start: int, stop: int) -> str | None:
+        """Return the message of an `EngineError`, to which the pool would add a traceback."""
+        os.environ.update(self.variables)
+        try:
+            self._record(_rendering_env(self.problem.runner_spec.env_factory))
+        except UsageError:
+            raise
+        except EngineError as error:
+            return str(error)
+        return None
+
+    def _record(self, env: Any) -> None:
+        """The video plays in the environment's own time. If that has over 50 steps a second, some get no frame."""
+        env_name = self.problem.runner_spec.env_factory.name
         if not hasattr(env, "render"):
             raise _cannot_render(env_name, "it has no render()")
         if mujoco_library.is_robot(env):
-            stack.enter_context(_environment_variables({opengl.BACKEND_VARIABLE: opengl.opengl_backend()}))
             _lower_quality(env)
 
-        env.reset(seed=seed)
+        env.reset(seed=self.seed)
         frame_shape = _render(env, env_name).shape
         steps_per_second = _steps_per_second(env)
         steps_per_frame = math.ceil(steps_per_second / _HIGHEST_FPS)
-        write_frame = stack.enter_context(open_video(path, frame_shape, steps_per_second / steps_per_frame))
         steps = itertools.count()
+        with open_video(self.path, self.partial, frame_shape, steps_per_second / steps_per_frame) as write_frame:
 
-        def capture() -> None:
-            if next(steps) % steps_per_frame == 0:
-                write_frame(_render(env, env_name))
+            def capture(_: _Call) -> None:
+                if next(steps) % steps_per_frame == 0:
+                    write_frame(_render(env, env_name))
 
-        # The methods are replaced because no single wrapper class fits Gymnasium, vector and PettingZoo environments.
-        env.reset = _followed_by(env.reset, capture)
-        env.step = _followed_by(env.step, capture)
-        evaluate(pool, worker.runner_spec, problem.runner, problem.policies, 1, problem.limit, seed, None)
+            _after_each_call(env, capture)
+            if self.calls is None:
+                _run_episode(self.problem, env, self.seed)
+            else:
+                for call in self.calls:
+                    getattr(env, call.method)(*call.arguments, **call.keywords)
+                close_env(env)
 
 
-def _rendering_worker(problem: Problem) -> RolloutWorker:
-    """A worker whose environment renders to arrays. Rendering is slow, so its episode has no time limit."""
-    settings = dataclasses.replace(problem.runner_spec.settings, timeout=0.0, on_error="stop")
-    runner_spec = dataclasses.replace(problem.runner_spec, settings=settings)
-    arguments = runner_spec.env_factory.arguments | {"render_mode": _RENDER_MODE}
-    rendering_factory = dataclasses.replace(runner_spec.env_factory, arguments=arguments)
+def _run_in_child(recording: _Recording) -> None:
+    with open_master_pool(isolate=True) as pool:
+        try:
+            pool.install(recording)
+        except UsageError:  # The user's factory cannot be pickled, so the child must be a fork.
+            pool.install(recording, send=False)
+        with naming_lost_item(lambda _: f"rendering the episode with seed {recording.seed}", _ADVICE_ON_CRASH):
+            (error_message,) = pool.map(None, 1, isolation=Isolation())
+    if error_message is not None:
+        raise EngineError(error_message)
+
+
+def _calls_of_episode(problem: Problem, seed: int) -> list[_Call]:
+    calls: list[_Call] = []
+    env = problem.runner_spec.env_factory.make()
+    _after_each_call(env, lambda call: calls.append(copy.deepcopy(call)))
+    _run_episode(problem, env, seed)
+    return calls
+
+
+def _run_episode(problem: Problem, env: Any, seed: int) -> None:
+    """Run the policy in this very environment, and close it. Rendering is slow, so the episode has no time limit."""
+    spec = problem.runner_spec
+    env_factory = dataclasses.replace(spec.env_factory, factory=lambda: env, arguments={}, wrappers=())
+    settings = dataclasses.replace(spec.settings, timeout=0.0, on_error="stop")
+    spec = dataclasses.replace(spec, env_factory=env_factory, settings=settings)
+    with LocalPool() as pool:
+        pool.install(RolloutWorker(spec))
+        evaluate(pool, spec, problem.runner, problem.policies, 1, problem.limit, seed, None)
+
+
+def _rendering_env(env_factory: EnvFactory) -> Any:
+    """An environment that renders to arrays."""
     try:
-        worker = RolloutWorker(dataclasses.replace(runner_spec, env_factory=rendering_factory))
         # Gymnasium warns of a render mode that the environment lacks. The first frame gives a better message.
         with warnings.catch_warnings(action="ignore"):
-            worker.runner(problem.runner)
+            return env_factory.make(render_mode=_RENDER_MODE)
     except UsageError:
         # The environment takes no `render_mode` argument. Most read the attribute only when they render.
-        worker = RolloutWorker(runner_spec)
-        env = worker.runner(problem.runner).env
+        env = env_factory.make()
         inner_env = getattr(env, "unwrapped", env)
         with contextlib.suppress(AttributeError):
             inner_env.render_mode = _RENDER_MODE
-    return worker
+        return env
 
 
 def _lower_quality(robot_env: Any) -> None:
@@ -96,13 +174,16 @@ def _steps_per_second(env: Any) -> float:
     return float(metadata.get("render_fps") or _DEFAULT_FPS)
 
 
-def _followed_by(method: Callable[..., Any], action: Callable[[], None]) -> Callable[..., Any]:
-    def call(*arguments: Any, **keywords: Any) -> Any:
+def _after_each_call(env: Any, listener: Callable[[_Call], None]) -> None:
+    """Replace `reset` and `step`, because no one wrapper class fits Gymnasium, vector and PettingZoo environments."""
+
+    def call(name: str, method: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         result = method(*arguments, **keywords)
-        action()
+        listener(_Call(name, arguments, keywords))
         return result
 
-    return call
+    env.reset = functools.partial(call, "reset", env.reset)
+    env.step = functools.partial(call, "step", env.step)
 
 
 def _render(env: Any, env_name: str) -> Array:
@@ -138,16 +219,3 @@ def _cannot_render(env_name: str, reason: str) -> UsageError:
         f"there can be no video of {env_name}: {reason}. With render_mode={_RENDER_MODE!r}, render() must return "
         "an array of bytes of shape (height, width, 3)"
     )
-
-
-@contextlib.contextmanager
-def _environment_variables(values: dict[str, str]) -> Iterator[None]:
-    """Set these variables inside the block only."""
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)

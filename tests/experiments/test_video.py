@@ -2,8 +2,7 @@
 
 import json
 import os
-import subprocess
-import sys
+import threading
 from pathlib import Path
 
 import gymnasium
@@ -13,13 +12,26 @@ import pytest
 
 import es_engine as es
 from es_engine.experiments.opengl import opengl_backend
+from es_engine.tensorflow_loader import keras
 
 TINY = {"algorithm": "ars", "policy": "linear", "population": 2, "generations": 1, "eval_every": 0, "quiet": True}
-RECORD_ROBOT = """
-import os, es_engine as es
-before = dict(os.environ)
-es.evaluate("run", episodes=1, video="robot.mp4")
-assert os.environ.get("MUJOCO_GL") == before.get("MUJOCO_GL")
+CRASHES_IN_RENDER = """
+import ctypes
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Crashing(CartPoleEnv):
+    def render(self):
+        ctypes.string_at(0)
+"""
+PRINTS_EVERYWHERE = """
+import ctypes, os, time, gymnasium
+
+def make(seconds=0):
+    print("from Python")
+    ctypes.CDLL(None).puts(b"from C")
+    os.system("echo from a child")
+    env = gymnasium.make("CartPole-v1", max_episode_steps=1)
+    return gymnasium.wrappers.TransformReward(env, lambda reward: time.sleep(seconds) or reward)
 """
 
 
@@ -71,36 +83,69 @@ def test_an_impossible_video_is_refused_and_the_old_file_stays(dials, name, mess
     assert Path(name).read_text() == "old"
 
 
-def test_mujoco_is_recorded_in_its_own_time_or_the_missing_library_is_named(monkeypatch):
+def test_a_missing_opengl_driver_is_named(monkeypatch):
     es.train("InvertedPendulum-v5", **TINY, compile=False, rollout={"max_steps": 3}, out="run")
-    with monkeypatch.context() as patch:
-        patch.setenv("MUJOCO_GL", "egl")
-        patch.setenv("__EGL_VENDOR_LIBRARY_FILENAMES", "none.json")  # as on a machine without a driver
-        with pytest.raises(es.EngineError, match=r"needs libEGL\.so and a driver \(apt install libegl1"):
-            es.evaluate("run", video="robot.mp4")
+    monkeypatch.setenv("MUJOCO_GL", "egl")
+    monkeypatch.setenv("__EGL_VENDOR_LIBRARY_FILENAMES", "none.json")  # as on a machine without a driver
+    with pytest.raises(es.EngineError, match=r"needs libEGL\.so and a driver \(apt install libegl1"):
+        es.evaluate("run", video="robot.mp4")
+
+
+@pytest.mark.filterwarnings("ignore:TensorFlow has started")
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_mujoco_is_recorded_in_its_own_time_after_tensorflow_has_loaded(is_traced):
     try:
         opengl_backend()
     except es.EngineError as error:
         if os.environ.get("ES_ENGINE_TEST_OPENGL"):
             raise
         pytest.skip(str(error))
-    subprocess.run([sys.executable, "-c", RECORD_ROBOT], check=True)  # a software driver can crash beside TensorFlow
+    layers = keras().layers
+    model = keras().Sequential([keras().Input((4,)), layers.Dense(1), layers.Lambda(keras().ops.cos)])
+    settings = TINY | {"policy": model if is_traced else "linear"}
+    es.train("InvertedPendulum-v5", **settings, compile=False, rollout={"max_steps": 3}, out="run")
+    backend = os.environ.get("MUJOCO_GL")
+    es.evaluate("run", episodes=1, video="robot.mp4", env_args={"width": 128, "height": 96})
+    assert os.environ.get("MUJOCO_GL") == backend
     fps, frames = read_video("robot.mp4")
     assert fps == 25
     assert len(frames) == 4
     assert frames[0].std() > 5  # the frame is not blank
+    assert (frames[0] != frames[-1]).any()
 
 
-def test_a_missing_pygame_names_the_extra_that_brings_it(monkeypatch):
+def test_a_crash_in_render_is_an_error_and_leaves_no_file():
+    Path("crashing.py").write_text(CRASHES_IN_RENDER)
+    es.train("crashing.py:Crashing", **TINY, out="run")
+    with pytest.raises(es.EngineError, match="rendering the episode with seed 5"):
+        es.evaluate("run", seed=5, video="videos/crash.mp4")
+    assert os.listdir("videos") == []
+
+
+def test_a_missing_pygame_names_the_extra_that_brings_it(monkeypatch, tmp_path):
     es.train("CartPole-v1", **TINY, out="run")
-    monkeypatch.setitem(sys.modules, "pygame", None)  # Python then refuses to import it
+    Path("pygame.py").write_text("raise ModuleNotFoundError(name='pygame')")
+    monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(es.UsageError, match=r"needs pygame.*es-engine\[video\]"):
         es.evaluate("run", video="cartpole.mp4")
 
 
 def test_a_run_on_a_local_function_is_evaluated_when_given_the_function():
+    lock = threading.Lock()  # It cannot be pickled.
+
     def make():
-        return gymnasium.make("CartPole-v1", max_episode_steps=5)
+        with lock:
+            return gymnasium.make("CartPole-v1", max_episode_steps=5)
 
     es.train(make, **TINY, out="run")
-    assert es.evaluate("run", env=make, episodes=3)["returns"] == [5, 5, 5]
+    assert es.evaluate("run", env=make, episodes=3, video="local.gif")["returns"] == [5, 5, 5]
+    assert len(read_video("local.gif")[1]) == 6
+
+
+@pytest.mark.parametrize(("flags", "ranks"), [([], None), (["--workers", 2], None), ([], 2)])
+def test_json_is_alone_on_standard_output(cli, flags, ranks):
+    Path("printing.py").write_text(PRINTS_EVERYWHERE)
+    es.train("printing.py:make", **TINY, out="run")
+    done = cli("es-eval", "run", "--json", "--env-arg", "seconds=0.02", *flags, ranks=ranks)
+    assert json.loads(done.stdout)["return_mean"] == 1
+    assert {"from Python", "from C", "from a child"} <= set(done.stderr.splitlines())
