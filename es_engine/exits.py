@@ -121,4 +121,4 @@ def _report_exit(how: str, may_be_script: bool) -> bool:
 
 
 def _unnamed() -> str:
-    return "your code"
+    return "your code or a library"

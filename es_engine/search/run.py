@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from es_engine.errors import UsageError
+from es_engine.search.checkpoints import shown_path
 from es_engine.search.metrics_reader import MetricsReader
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
@@ -29,10 +30,15 @@ class SearchRun:
     """What the runs of `train` and of `minimize` have in common."""
 
     def __init__(self, folder: Path | None, settings: Tree, state: RunState) -> None:
-        self.folder = folder  # as the user wrote it
+        self._folder = None if folder is None else (folder, folder.absolute())
         self.settings = settings  # nested as in config.toml
         self._state = state
         self._reader = None if folder is None else MetricsReader(folder.absolute())
+
+    @property
+    def folder(self) -> Any:
+        """The path as it was given, or the absolute one once the current folder has changed. None without `out`."""
+        return None if self._folder is None else shown_path(*self._folder)
 
     @property
     def generation(self) -> int:

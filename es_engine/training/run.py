@@ -22,7 +22,6 @@ class PolicyRunState(RunState):
 class Run(SearchRun):
     """What was trained, and how it went. It also stands for its folder wherever a path is taken."""
 
-    folder: Path
     _state: PolicyRunState
 
     def __init__(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from es_engine.cluster import configure_logging, current_launch, open_master_pool, open_pool
 from es_engine.errors import UsageError
 from es_engine.quantities import counted
+from es_engine.references import forget_edited_modules
 from es_engine.search.callbacks import as_callbacks
 from es_engine.search.stopping import StopRequests, pass_on_signal
 from es_engine.user_code import engine_block
@@ -40,6 +41,7 @@ def execute(
     target: Any, keywords: Mapping[str, Any], stop_requests: StopRequests, callbacks: Any = None, comm: Any = None
 ) -> "Run":
     """The part of `train` that the command shares."""
+    forget_edited_modules()
     with contextlib.ExitStack() as stack:
         pool = None
         # Under a launcher the pool opens first, so that only the master reads the settings and reports a mistake.
