@@ -87,7 +87,7 @@ def load_problem(path: str | os.PathLike[str], env: Any = None, env_args: dict[s
     place = own_place(tree, run_folder_of(full_path), [ENV], quiet=env is not None)
     place = place.before(here.folders) if env is None else here.before(place.folders)
     is_own_env = env in (None, settings.env)
-    settings = _with_env(settings, env or settings.env, here.with_paths(env_args or {}))
+    settings = _with_env(settings, env or settings.env, place.given_here(env_args or {}))
     env_factory = place.env_factory(settings, make_env)
     problem = problem_for(PolicySet.from_tree(tree[keys.POLICIES]), settings, env_factory)
     if is_own_env:

@@ -15,6 +15,11 @@ from es_engine.storage import DamagedFileError, Tree, load_tree, save_tree
 _JOB_KEY = "job"  # the batch job that wrote the checkpoint
 
 
+def is_from_before_requeue(checkpoint: Tree) -> bool:
+    """Whether this very job may have written the checkpoint, and has been requeued since."""
+    return set_aside.was_done_before_requeue(checkpoint.get(_JOB_KEY))
+
+
 def shown_path(name: Path, path: Path) -> Path:
     """`name` is as the user wrote it, and `path` absolute. The name is no use once the current folder has changed."""
     return name if os.path.realpath(path) == _real_path(name) else path
@@ -60,7 +65,7 @@ class CheckpointStore:
         if not overwrite:
             return self._newest_intact()
         checkpoint = self._newest_intact() if set_aside.is_requeued() else None
-        if checkpoint is not None and set_aside.was_done_before_requeue(checkpoint.get(_JOB_KEY)):
+        if checkpoint is not None and is_from_before_requeue(checkpoint):
             return checkpoint
         self.is_overwriting = True
         return None

@@ -49,9 +49,6 @@ class CodeRecord:
         """Where `root` is if it has moved with the run."""
         return Path(os.path.normpath(run_folder.resolve() / self.root_from_run))
 
-    def folders_under(self, root: Path) -> list[str]:
-        return [os.path.normpath(root / folder) for folder in self.folders]
-
     def files_of(self, roles: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(name for role in roles for name in self.roles.get(role, [])))
 

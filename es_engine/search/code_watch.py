@@ -80,7 +80,8 @@ class CodeWatch:
         self._used_folders += map(import_folder, sources)
         named += named_in_code(walked.texts, self._folders)
         named += [file for source in sources for file in named_in_module(source, self._folders)]
-        self._used_folders += [Path(each) for each in self._folders if any(f.is_relative_to(each) for f in named)]
+        for file in named:
+            self._used_folders += [Path(folder) for folder in self._folders if file.is_relative_to(folder)][:1]
         data = [asset for file in named if file.suffix not in _OUTPUT_SUFFIXES for asset in with_assets(file)]
         for file in dict.fromkeys([*sources, *data]):
             self._add_file(role, file)
@@ -100,6 +101,11 @@ class CodeWatch:
         """Such as `reward.py and robot.xml have changed`."""
         return f"{listed(self.changes)} {'has' if len(self.changes) == 1 else 'have'} changed"
 
+    def edited_files(self) -> list[str]:
+        """The Python files that have changed since this start."""
+        sources = {file: digest for file, digest in self._digests.items() if file.suffix == ".py"}
+        return [file.name for file, digest in sources.items() if file_digest(file) != digest]
+
     def tree(self, place: Path, *, has_run: bool, copy: bool = False) -> Tree:
         """The record to store under `CODE_KEY`, in a file in the folder `place`. With `copy`, the files go there too.
 
@@ -110,6 +116,8 @@ class CodeWatch:
         if has_run:
             self._drop_outputs()
         record = self._record(place)
+        if self._stored is not None and not self.changes and _is_copy(record, self._stored, place):
+            return self._stored.tree()  # a run on its copy still knows where the originals are
         if copy:
             self._write_copy(record, place)
         return record.tree()
@@ -228,6 +236,10 @@ def listed(names: Sequence[str]) -> str:
     if len(names) > len(shown):
         shown.append(f"{len(names) - len(shown)} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def _is_copy(record: CodeRecord, stored: CodeRecord, place: Path) -> bool:
+    return Path(record.root).resolve().is_relative_to(stored.copy_in(place).resolve())
 
 
 def _stamp(file: Path) -> object:

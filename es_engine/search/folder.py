@@ -85,7 +85,8 @@ class RunFolder(CheckpointStore):
 
     def _remove_search(self) -> None:
         for path in self._own_files():
-            if not path.is_dir():  # a copy of the code stays, because the new run may be running it
+            # The config is replaced next, and a second attempt may need it. The new run may be running the copied code.
+            if path.name != CONFIG_FILE and not path.is_dir():
                 path.unlink()
 
     def _bring_back(self, copy: Path) -> None:

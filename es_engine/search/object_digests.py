@@ -46,11 +46,13 @@ class ObjectDigests:
             self._add(label, thing)
 
     def _add(self, label: str, thing: Any) -> None:
-        """Give a variable a digest of its own. Two variables of one name get two."""
-        while label in self.digests:
+        """Give a variable a digest of its own, so that a message can name it."""
+        self._store(label, self._outline(label, thing))
+
+    def _store(self, label: str, outline: object) -> None:
+        while label in self.digests:  # two things may have one name
             label += "'"
-        self.digests[label] = ""
-        self.digests[label] = _digest(self._outline(label, thing))
+        self.digests[label] = _digest(outline)
 
     def _outline(self, label: str, thing: Any) -> object:
         """Something whose `repr` is the same in any process."""
@@ -108,18 +110,20 @@ class ObjectDigests:
     def _function_outline(self, label: str, function: types.FunctionType) -> object:
         if self._is_importable(function):
             return function.__qualname__
-        is_wrapper = "__wrapped__" in vars(function)
-        if is_wrapper and not is_users(Path(function.__globals__.get("__file__") or "")):  # a library's decorator
+        home = function.__globals__.get("__file__")
+        if "__wrapped__" in vars(function) and home and not is_users(Path(home)):  # a library's decorator made it
             return self._outline(label, vars(function))
-        for name, value in dict(_variables_read(function)).items():
-            self._add(name, value)
+        for variable, value in dict(_variables_read(function)).items():
+            self._add(variable, value)
         for code in _nested(function.__code__):
             self.texts += [constant for constant in code.co_consts if isinstance(constant, str)]
             for instruction in dis.get_instructions(code):
                 if instruction.opname == "IMPORT_NAME":
                     self.modules += module_files(instruction.argval, [])
         defaults = self._outline(label, (function.__defaults__, function.__kwdefaults__))
-        return code_outline(function.__code__), defaults
+        name = function.__qualname__.rpartition("<locals>.")[2]
+        self._store(name, (code_outline(function.__code__), defaults))
+        return name
 
     def _class_outline(self, label: str, cls: type) -> object:
         if self._is_importable(cls):

@@ -11,6 +11,7 @@ from es_engine.rollouts.evaluation import Evaluation
 from es_engine.rollouts.worker import RolloutWorker
 from es_engine.search.callbacks import Callback
 from es_engine.search.code_record import CODE_KEY, CodeRecord
+from es_engine.search.code_watch import listed
 from es_engine.search.loop import SearchLoop
 from es_engine.search.stopping import StopRequests
 from es_engine.search.trainer import Metrics
@@ -72,6 +73,7 @@ class PolicySearch(SearchLoop):
         latest = {} if checkpoint is None else self._resume(checkpoint)
         state = PolicyRunState(generation=latest.get("generation", 0), latest=latest, best=self._best_policies())
         self._first_generation = state.generation
+        self._checked_replacements = 0
         self._latest_policies = _LatestPolicies(prepared.trainer)
         if self._settings.tensorboard:
             callbacks = [TensorBoardLog(self._folder.path), *callbacks]
@@ -137,6 +139,8 @@ class PolicySearch(SearchLoop):
         return super()._line_of_metrics(metrics, evaluation)
 
     def _after_generation(self) -> None:
+        if self._pool.size > 1:
+            self._warn_of_workers_with_other_code()
         self._confirm_target()
 
     def _after_search(self) -> None:
@@ -201,6 +205,18 @@ class PolicySearch(SearchLoop):
         with self._stop_requests.interruptible:
             chosen = self._evaluator.evaluate(self._pool, policies, self._state.generation)
             self._state.final_evaluation = self._evaluator.final_evaluation(self._pool, chosen)
+
+    def _warn_of_workers_with_other_code(self) -> None:
+        replaced = self._pool.usage().ranks_replaced
+        if replaced == self._checked_replacements:
+            return
+        self._checked_replacements = replaced
+        if edited := self._prepared.code.edited_files():
+            message = (
+                f"{listed(edited)} changed during this run, and a worker that was replaced may run the new code while "
+                "the others run the old. Stop the run and resume it, to have one version on all"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def _warn_of_changed_code(self, consequence: str) -> None:
         message = (

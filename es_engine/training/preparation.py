@@ -1,6 +1,7 @@
 """Builds all that a run needs before it writes anything, so that bad settings leave no files behind."""
 
 import contextlib
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,9 +11,9 @@ from es_engine.errors import UsageError
 from es_engine.policies.files import read_policy_file
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.simd.choice import announce_on_stderr
-from es_engine.search.checkpoints import shown_path
+from es_engine.search.checkpoints import is_from_before_requeue, shown_path
 from es_engine.search.code_record import CodeRecord
-from es_engine.search.code_watch import CodeWatch
+from es_engine.search.code_watch import CodeWatch, listed
 from es_engine.search.folder import RunFolder
 from es_engine.storage import Tree, keys
 from es_engine.storage.config_text import commented_toml_text
@@ -65,13 +66,37 @@ def prepare(request: Request) -> Prepared:
     folder = _run_folder(request)
     checkpoint = folder.load_checkpoint(request.overwrite)
     if checkpoint is None:
-        resolved, place = _resolve_new(request, folder)
-        raw_options = resolved.settings.optimizer
-    else:
-        place = _stored_place(request, checkpoint, folder.path)
-        resolved = resolve_stored(request, checkpoint | {"folders": place.folders}, folder.name)
-        raw_options = checkpoint.get(keys.RAW_OPTIONS, {})
+        return _prepare(request, folder, None, *_resolve_new(request))
+    if is_from_before_requeue(checkpoint) and (prepared := _resume_on_copy(request, folder, checkpoint)):
+        return prepared
+    return _resume(request, folder, checkpoint, _stored_place(request, checkpoint, folder.path))
 
+
+def _resume(request: Request, folder: RunFolder, checkpoint: Tree, place: CodePlace) -> Prepared:
+    resolved = resolve_stored(request, checkpoint | {"folders": place.folders}, folder.name)
+    return _prepare(request, folder, checkpoint, resolved, place)
+
+
+def _resume_on_copy(request: Request, folder: RunFolder, checkpoint: Tree) -> Prepared | None:
+    """A requeued job keeps the code with which it began, because an edit meanwhile was not meant for it."""
+    found = None if "env" in request.objects else run_code.copy_if_edited(checkpoint, folder.path)
+    if found is None:
+        return None
+    copy, edited = found
+    try:
+        prepared = _resume(request, folder, checkpoint, copy.before(request.folders))
+    except Exception:  # the user's code may need a file that the copy lacks, and fail in any way
+        return None
+    if not prepared.code.changes:
+        message = f"{listed(edited)} changed while this job was requeued, so it goes on with the run's copy"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return prepared
+
+
+def _prepare(
+    request: Request, folder: RunFolder, checkpoint: Tree | None, resolved: Resolved, place: CodePlace
+) -> Prepared:
+    raw_options = resolved.settings.optimizer if checkpoint is None else checkpoint.get(keys.RAW_OPTIONS, {})
     code = run_code.watch_arguments(resolved.settings, place)
     modules_before = users_modules()
     env_factory = place.env_factory(resolved.settings, request.objects.get("env"))
@@ -114,24 +139,17 @@ def _run_folder(request: Request) -> RunFolder:
     return RunFolder(shown_path(name, start / name))
 
 
-def _resolve_new(request: Request, folder: RunFolder) -> tuple[Resolved, CodePlace]:
-    """An environment that comes from a stored run, through `overwrite` or a warm start, is that run's own."""
+def _resolve_new(request: Request) -> tuple[Resolved, CodePlace]:
+    """An environment that comes from a stored run, through its config.toml or a warm start, is that run's own."""
     place = CodePlace(request.folders)
-    if request.overwrite and not _names_env(request):
-        with contextlib.suppress(UsageError):  # the earlier run may be missing or damaged
-            place = _edited_place(read_policy_file(folder.path), folder.path).before(request.folders)
+    if request.complete and not _names_env(request):
+        beside_config = Path(request.folders[-1])
+        with contextlib.suppress(UsageError):  # the run may be damaged, or the file a copy without its run
+            place = run_code.present_place(read_policy_file(beside_config), beside_config).before(request.folders)
     resolved = resolve_new(replace(request, folders=place.folders))
     if warm_start := _inherited_from(request, resolved):
         place = run_code.own_place(read_policy_file(warm_start), run_code.run_folder_of(warm_start), [run_code.ENV])
     return resolved, place.before(resolved.folders)
-
-
-def _edited_place(file: Tree, run_folder: Path) -> CodePlace:
-    """A new start is for the user's files as they are today. The copy serves only if they are gone."""
-    record = CodeRecord.of(file)
-    beside_run = [] if record is None else record.folders_under(record.root_beside(run_folder))
-    own = run_code.own_place(file, run_folder, [run_code.ENV, run_code.ALGORITHM], quiet=True)
-    return CodePlace(tuple(beside_run)).before([*file["folders"], *own.folders])
 
 
 def _stored_place(request: Request, checkpoint: Tree, run_folder: Path) -> CodePlace:
@@ -151,7 +169,7 @@ def _inherited_from(request: Request, resolved: Resolved) -> Path | None:
     """The warm start, if the environment is taken from there."""
     if not resolved.settings.warm_start or "env" in request.flags or "env" in request.file:
         return None
-    return warm_start_path(resolved.settings.warm_start, request.folders).absolute()
+    return warm_start_path(resolved.settings.warm_start, request.folders)
 
 
 def _build_problem(request: Request, settings: Settings, env_factory: EnvFactory, checkpoint: Tree | None) -> Problem:

@@ -14,7 +14,7 @@ from es_engine.policies.network_names import KERAS
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.search.code_record import CodeRecord
 from es_engine.search.code_watch import CodeWatch, listed
-from es_engine.search.data_files import find_file
+from es_engine.search.data_files import find_file, texts_in
 from es_engine.search.set_aside import SET_ASIDE_FOLDER
 from es_engine.storage import Tree
 from es_engine.training.config.schema import Settings
@@ -37,7 +37,8 @@ class CodePlace:
 
     def env_factory(self, settings: Settings, factory: Any = None) -> EnvFactory:
         """The settings' environment, with paths that do not depend on the current folder."""
-        env_factory = env_factory_of(dataclasses.replace(settings, env=self.path(settings.env)), self.folders, factory)
+        env_factory = env_factory_of(settings, self.folders, factory)
+        env_factory = dataclasses.replace(env_factory, name=self.path(settings.env))
         is_registered = env_factory.find_factory() is None  # the import may change the current folder
         arguments = self.with_paths(env_factory.arguments)
         model = env_factory.arguments.get("xml_file")
@@ -48,13 +49,20 @@ class CodePlace:
     def with_paths(self, arguments: Any) -> Any:
         return _map_texts(self.path, arguments)
 
+    def given_here(self, arguments: Any) -> Any:
+        """For arguments that the user has just given: their paths start in the current folder, and not in these."""
+        here = [os.getcwd()]
+        if list(self.folders[:1]) == here:
+            return arguments
+        return _map_texts(lambda text: str(find_file(text, here) or text) if "." in text else text, arguments)
+
     def path(self, text: str) -> str:
         """The absolute path of the file that a text names, if the text might miss it. Otherwise the text."""
         location, colon, name = text.rpartition(":")
         if location.endswith(".py"):
             return self.moved.get(location, location) + colon + name
-        if os.path.isabs(text) or text.startswith("~"):
-            return self.moved.get(os.path.expanduser(text), text)
+        if text.startswith(("/", "~")):
+            return self.moved.get(text, text)
         file = find_file(text, self.folders)
         if file is None:
             return text
@@ -78,9 +86,29 @@ def own_place(file: Tree, run_folder: Path, roles: Sequence[str], *, quiet: bool
     root = _own_root(record, run_folder, names)
     if not quiet:
         _warn_of_passed_over(record, run_folder, names, root)
-    folders = tuple(record.folders_under(root))
-    moved = {os.path.join(record.root, name): str(root / name) for name in record.files if (root / name).exists()}
-    return CodePlace(folders, moved).before(file["folders"])
+    return _place_under(file, record, root).before(file["folders"])
+
+
+def present_place(file: Tree, run_folder: Path) -> CodePlace:
+    """For a new run with the settings of a stored one: its files as they are today, or its copy if they are gone."""
+    record = CodeRecord.of(file)
+    if record is None:
+        return CodePlace(())
+    roots = [record.root_beside(run_folder), Path(record.root), record.copy_in(run_folder)]
+    return _place_under(file, record, _with_most_files(roots, list(record.files)))
+
+
+def copy_if_edited(checkpoint: Tree, run_folder: Path) -> tuple[CodePlace, list[str]] | None:
+    """The run's copy, and the names of the files that have changed. None if none has, or if the copy is incomplete."""
+    record = CodeRecord.of(checkpoint)
+    if record is None:
+        return None
+    names = record.files_of([ENV, ALGORITHM])
+    edited = record.differing(_with_most_files([record.root_beside(run_folder), Path(record.root)], names), names)
+    copy = record.copy_in(run_folder)
+    if not edited or record.differing(copy, names):
+        return None
+    return _place_under(checkpoint, record, copy), edited
 
 
 def watch_arguments(settings: Settings, place: CodePlace) -> CodeWatch:
@@ -149,8 +177,23 @@ def _own_root(record: CodeRecord, run_folder: Path, names: list[str]) -> Path:
         return original
     if not record.differing(copy, names):
         return copy
-    candidates = [original, beside_run, Path.cwd(), copy]
-    return max(candidates, key=lambda root: sum((root / name).is_file() for name in names))
+    return _with_most_files([original, beside_run, Path.cwd(), copy], names)
+
+
+def _with_most_files(roots: list[Path], names: list[str]) -> Path:
+    return max(roots, key=lambda root: sum((root / name).is_file() for name in names))
+
+
+def _place_under(file: Tree, record: CodeRecord, root: Path) -> CodePlace:
+    folders = tuple(os.path.normpath(root / folder) for folder in record.folders)
+    moved = {}
+    for text in texts_in(file["settings"]):
+        path = text.rpartition(":")[0] if ".py:" in text else text
+        full_path = os.path.expanduser(path)
+        names = [name for name in record.files if full_path.endswith(f"/{name}") and (root / name).exists()]
+        if names and os.path.isabs(full_path):
+            moved[path] = str(root / max(names, key=len))
+    return CodePlace(folders, moved)
 
 
 def _warn_of_passed_over(record: CodeRecord, run_folder: Path, names: list[str], root: Path) -> None:

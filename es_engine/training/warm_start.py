@@ -14,16 +14,14 @@ from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.info import EnvInfo
 from es_engine.rollouts.envs.policy_specs import PolicySpec
-from es_engine.search.checkpoints import shown_path
 from es_engine.storage import keys
 from es_engine.training.config.schema import Settings
 
 
 def warm_start_path(name: str, folders: Sequence[str]) -> Path:
-    """The path of the saved policy, in the first of `folders` that has it."""
-    given = Path(name).expanduser()
-    paths = [folder / given for folder in map(Path, folders)]
-    return shown_path(given, next((path for path in paths if path.exists()), given))
+    """The absolute path of the saved policy, in the first of `folders` that has it."""
+    paths = [Path(folder, Path(name).expanduser()) for folder in folders]
+    return next((path for path in paths if path.exists()), paths[0])
 
 
 def saved_policies(settings: Settings, env_factory: EnvFactory, env_info: EnvInfo) -> PolicySet:
