@@ -126,6 +126,6 @@ def test_the_workers_end_with_the_master_although_its_children_live(start, how):
 @slow
 @pytest.mark.parametrize("how", ["workers", "tolerant"])
 def test_a_workers_death_is_noticed_although_its_child_lives(start, how):
-    job = start("es-train", how, "server", "init", generations=10**6, flags=["--log-level=debug"], pause=0.005)
+    job = start("es-train", how, "server", "init", generations=10**6, flags=["--log-level=info"], pause=0.005)
     os.kill(rank_pid(job, 1), signal.SIGKILL)
-    job.wait_until(lambda: re.search(r"rank 1.*dead", job.output))
+    job.wait_until(lambda: "rank 1 has died" in job.output)
