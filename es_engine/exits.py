@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from types import FrameType
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from es_engine.errors import EngineError
 
@@ -23,9 +23,20 @@ Subject = Callable[[], str]
 
 subjects: dict[int, Subject | None] = {}  # what each thread is running; None is the script's own code, which may exit
 
-_watching: list[tuple[int, int]] = []  # the process and the thread of each open `watch_exits`
 _real_exit = os._exit
 _STDERR = 2  # the file descriptor
+_ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+
+
+class _Watch(NamedTuple):
+    """An open block of `watch_exits`."""
+
+    pid: int
+    thread: int
+    script_handlers: list[object]  # the code of the signal handlers that were set before the block
+
+
+_watches: list[_Watch] = []
 
 
 class UserExitError(EngineError, SystemExit):
@@ -39,21 +50,22 @@ class UserExitError(EngineError, SystemExit):
 @contextmanager
 def watch_exits() -> Iterator[None]:
     """In this block, C's `exit` and `os._exit` say what was running, and cannot give the status 0 or 75."""
-    watcher = (os.getpid(), threading.get_ident())
+    handlers = [getattr(signal.getsignal(number), "__code__", None) for number in _ENDING_SIGNALS]
+    watch = _Watch(os.getpid(), threading.get_ident(), handlers)
     _register_c_handler()
-    _watching.append(watcher)
+    _watches.append(watch)
     os._exit = _checked_exit
     try:
         yield
     finally:
-        _watching.remove(watcher)
-        if not _watching:
+        _watches.remove(watch)
+        if not _watches:
             os._exit = _real_exit
 
 
-def is_in_signal_handler(stack: Iterable[tuple[FrameType, int]]) -> bool:
-    """A script's own handler may exit in the middle of a simulator's call, and has then chosen its status."""
-    handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
+def is_in_scripts_handler(stack: Iterable[tuple[FrameType, int]]) -> bool:
+    """A script's own signal handler may exit in the middle of a simulator's call, and has then chosen its status."""
+    handlers = [code for watch in _watches for code in watch.script_handlers]
     return any(frame.f_code in handlers for frame, _ in stack)
 
 
@@ -100,19 +112,19 @@ def _register_c_handler() -> object:
     # Unlike `atexit`, this pair can take a handler back. It must not outlive the interpreter that runs it.
     getattr(libc, "__cxa_atexit")(handler, None, handler)
     atexit.register(getattr(libc, "__cxa_finalize"), handler)
-    atexit.register(_watching.clear)  # This runs first. A daemon thread may still be inside a block.
+    atexit.register(_watches.clear)  # This runs first. A daemon thread may still be inside a block.
     return handler
 
 
 def _report_exit(how: str, may_be_script: bool) -> bool:
     """Say which code ends the process, and return true, unless this exit is none of a run's business."""
     this_thread = threading.get_ident()
-    threads = [thread for pid, thread in _watching if pid == os.getpid()]
+    threads = [watch.thread for watch in _watches if watch.pid == os.getpid()]
     if this_thread not in threads and (not threads or threading.current_thread() is threading.main_thread()):
         return False
     # Any other thread may be the simulator's own.
     subject = subjects.get(this_thread if this_thread in threads else threads[-1], _unnamed)
-    if may_be_script and (subject is None or is_in_signal_handler(traceback.walk_stack(sys._getframe()))):
+    if may_be_script and (subject is None or is_in_scripts_handler(traceback.walk_stack(sys._getframe()))):
         return False
     flush_output()
     with suppress(OSError):  # Not through `sys.stderr`, which a progress display may have replaced.

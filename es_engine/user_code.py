@@ -146,4 +146,4 @@ def _call_on_user_side(subject: exits.Subject | None, function: Callable[..., T]
 def _is_simulators_exit(error: BaseException) -> bool:
     if not isinstance(error, SystemExit) or isinstance(error, exits.UserExitError):
         return False
-    return not exits.is_in_signal_handler(traceback.walk_tb(error.__traceback__))
+    return not exits.is_in_scripts_handler(traceback.walk_tb(error.__traceback__))

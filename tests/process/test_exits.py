@@ -72,6 +72,18 @@ def test_the_script_itself_may_exit_as_it_likes(call):
     assert (done.returncode, done.stderr) == (75, "")
 
 
+def test_a_simulators_own_watchdog_cannot_end_the_script_quietly():
+    def f(x):
+        previous = signal.signal(signal.SIGUSR2, lambda *_: sys.exit(0))
+        try:
+            signal.raise_signal(signal.SIGUSR2)
+        finally:
+            signal.signal(signal.SIGUSR2, previous)
+
+    with pytest.raises(es.EngineError, match="tried to end the process"):
+        es.minimize(f, [0.0])
+
+
 @pytest.mark.parametrize("caught", [SystemExit, es.EngineError])
 def test_a_script_can_catch_a_simulators_exit(caught):
     with pytest.raises(caught, match=r"x = .* tried to end the process, by SystemExit\(0\)"):
