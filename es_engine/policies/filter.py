@@ -29,11 +29,11 @@ class FilterSettings:
     """A smaller variance is raised to this value."""
     clip: Annotated[float, Gt(0)] = 10.0
     """The largest magnitude of a normalised input. `inf` turns clipping off."""
-    cutoff: Annotated[float, Interval(ge=0, le=1e300)] = 1e-7
-    """An input whose std is below this value becomes 0."""
+    cutoff: Annotated[float, Interval(ge=0, le=1e300)] = 0.0
+    """An input whose std is below this value, in the input's own unit, becomes 0."""
     share: Annotated[float, Interval(gt=0, le=1)] = 1.0
     """The fraction of training episodes that update the filter."""
-    robust: bool = False
+    robust: bool = True
     """Whether absurd observations are left out of the statistics, and an input that varies only by rounding is 0."""
 
 

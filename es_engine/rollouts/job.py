@@ -1,7 +1,9 @@
 """The job that scores candidates: it runs whole episodes, and keeps no transitions."""
 
+import dataclasses
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 
 from es_engine.cluster import Pool, naming_lost_item
 from es_engine.rollouts.episode_job import EpisodeJob
+from es_engine.rollouts.moment_table import moment_budget
 from es_engine.rollouts.results import EpisodeResults
 from es_engine.rollouts.runners.base import EpisodeTable, Runner, RunnerSpec, episode_table
 from es_engine.rollouts.runners.choice import RUNNERS
@@ -16,6 +19,7 @@ from es_engine.rollouts.worker import RolloutWorker
 from es_native.arrays import FLOAT32_BYTES
 from es_native.episodes import ROW, SEED
 
+_LEAST_BLOCKS_PER_RANK = 4  # in a map, so that the ranks do not mostly wait for the slowest
 _ADVICE_ON_LOST_EPISODE = 'With rollout.on_error = "fail", a run goes on without such an episode'
 
 
@@ -34,23 +38,35 @@ class RolloutJob(EpisodeJob[EpisodeResults]):
 
     def map(self, pool: Pool, runner_spec: RunnerSpec) -> EpisodeResults:
         """Run all episodes. The pool must have a `RolloutWorker` for this `runner_spec`."""
-        runner_class = RUNNERS[self.runner]
-        blocks = math.ceil((self._episode_count - self.first) / runner_class.block(runner_spec))
+        return EpisodeResults.join(list(self.map_in_parts(pool, runner_spec)))
+
+    def map_in_parts(self, pool: Pool, runner_spec: RunnerSpec) -> Iterator[EpisodeResults]:
+        """Run all episodes in order, in as few maps as keep the moments of each within `moment_budget`."""
+        block = RUNNERS[self.runner].block(runner_spec)
+        blocks = math.ceil((self._episode_count - self.first) / block)
+        blocks_per_map = blocks
+        if self.filter_fraction:
+            block_bytes = block * self.filter_fraction * self.options.moment_bytes
+            blocks_that_fit = int(min(moment_budget(pool.size) / block_bytes, blocks))
+            blocks_per_map = max(blocks_that_fit, _LEAST_BLOCKS_PER_RANK * pool.size)
+        yield self._map_blocks(pool, runner_spec, min(blocks_per_map, blocks))
+        for start in range(blocks_per_map, blocks, blocks_per_map):
+            rest = dataclasses.replace(self, first=self.first + start * block)
+            yield rest._map_blocks(pool, runner_spec, min(blocks_per_map, blocks - start))
+
+    def run(self, worker: RolloutWorker, start: int, stop: int) -> EpisodeResults:
+        return self._run_in_groups(self._runner(worker), self._episode_ids(worker.runner_spec, start, stop))
+
+    def _map_blocks(self, pool: Pool, runner_spec: RunnerSpec, blocks: int) -> EpisodeResults:
         with naming_lost_item(functools.partial(self._item_name, runner_spec), _ADVICE_ON_LOST_EPISODE):
             parts = pool.map(
                 self,
                 blocks,
-                grain=runner_class.grain(blocks, pool.working_ranks()),
+                grain=RUNNERS[self.runner].grain(blocks, pool.working_ranks()),
                 kind=(self.runner, self.purpose),
                 isolation=self.isolation(runner_spec),
             )
         return EpisodeResults.join(parts)
-
-    def run(self, worker: RolloutWorker, start: int, stop: int) -> EpisodeResults:
-        episode_ids = self._episode_ids(worker.runner_spec, start, stop)
-        results = self._run_in_groups(self._runner(worker), self._table(episode_ids))
-        self._keep_moments_for_filter(results, episode_ids)
-        return results
 
     def _runner(self, worker: RolloutWorker) -> Runner:
         return worker.runner(self.runner)
@@ -86,10 +102,13 @@ class RolloutJob(EpisodeJob[EpisodeResults]):
         noise_keys = self._noise_keys(episode_ids) if self.options.noise else 0
         return episode_table(candidates, seeds, noise_keys)
 
-    def _run_in_groups(self, runner: Runner, episodes: EpisodeTable) -> EpisodeResults:
+    def _run_in_groups(self, runner: Runner, episode_ids: NDArray[np.int64]) -> EpisodeResults:
         """Build the weights of a few candidates at a time, so that they stay in the processor's cache."""
+        episodes = self._table(episode_ids)
         group_candidates = _candidates_per_group(runner)
-        group_episodes = group_candidates * self.repeats
+        # A runner gives the moments of every episode, also of those that do not feed the filter.
+        widths_that_fit = max(1, moment_budget(ranks=1) // (self.options.moment_bytes * runner.width))
+        group_episodes = min(group_candidates * self.repeats, widths_that_fit * runner.width)
         candidate_span = episodes[-1, ROW] - episodes[0, ROW]
         # A group that begins among a candidate's repeats reaches into one more candidate.
         most_rows = min(group_candidates, candidate_span) + 1
@@ -100,7 +119,9 @@ class RolloutJob(EpisodeJob[EpisodeResults]):
             low, high = int(group[0, ROW]), int(group[-1, ROW]) + 1
             self.plan.fill(low, high, weights[: high - low])
             group[:, ROW] -= low  # Now the column points into `weights`, and no longer into the plan.
-            parts.append(runner.run(weights, group, self.options))
+            results = runner.run(weights, group, self.options)
+            self._keep_moments_for_filter(results, episode_ids[begin : begin + group_episodes])
+            parts.append(results)
         return EpisodeResults.join(parts)
 
     def _keep_moments_for_filter(self, results: EpisodeResults, episode_ids: NDArray[np.int64]) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from es_engine.arrays import Array
 from es_engine.policies.filter import ObservationFilter
 from es_engine.rollouts.settings import NO_CLIP
+from es_native.arrays import FLOAT64_BYTES
 from es_native.episodes import FAILURE, FITNESS, LENGTH, RETURN
 from es_native.failure import Failure
 
@@ -36,6 +37,16 @@ class EpisodeOptions:
     noise: float = 0.0  # the std of the action noise
     behaviours: bool = False  # whether the results should have behaviours, as novelty search needs
 
+    @property
+    def moment_columns(self) -> list[int]:
+        """The length of an episode's row of moments, for each policy. Without a filter, it has only the count."""
+        return [len(each.moments) if each.settings.enabled else 1 for each in self.filters]
+
+    @property
+    def moment_bytes(self) -> int:
+        """The size of an episode's moments, for all policies."""
+        return FLOAT64_BYTES * sum(self.moment_columns)
+
 
 @dataclass
 class EpisodeResults:
@@ -59,10 +70,7 @@ class EpisodeResults:
         filters = options.filters
         policy_columns = len(filters) if len(filters) > 1 else 0
         scores = np.zeros((count, _COMMON_COLUMNS + policy_columns))
-        moments = []
-        for observation_filter in filters:
-            columns = len(observation_filter.moments) if observation_filter.settings.enabled else 1  # only the count
-            moments.append(np.zeros((count, columns)))
+        moments = [np.zeros((count, columns)) for columns in options.moment_columns]
         behaviour_size = len(filters[0].mean) if options.behaviours else 0
         return cls(scores, moments, np.zeros((count, behaviour_size)))
 
@@ -134,7 +142,7 @@ class EpisodeResults:
 
     def drop_moments(self) -> None:
         """Keep these episodes from feeding the filter."""
-        self.moments = [rows[:0] for rows in self.moments]
+        self.moments = [rows[:0].copy() for rows in self.moments]  # A view would keep all rows in memory.
 
     def drop_scores(self) -> None:
         """Keep only the moments, for episodes that have not ended yet."""

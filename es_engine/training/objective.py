@@ -9,6 +9,7 @@ from es_engine.cluster import Pool
 from es_engine.errors import EngineError
 from es_engine.optimizers import Plan
 from es_engine.rollouts.job import RolloutJob
+from es_engine.rollouts.moment_table import MomentTable, moment_budget
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults, episode_metrics
 from es_engine.rollouts.seeds import Purpose
 from es_engine.search.objective import Objective, Results
@@ -25,7 +26,8 @@ MOST_BATCHES = 64  # of a population that grows
 class CandidateEpisodes(Results):
     """Each candidate's fitness, and the episodes that it comes from."""
 
-    episodes: EpisodeResults
+    episodes: EpisodeResults  # without their moments
+    moments: list[MomentTable]  # one for each policy
 
 
 class EpisodeObjective(Objective):
@@ -49,11 +51,19 @@ class EpisodeObjective(Objective):
 
     def evaluate(self, pool: Pool, plan: Plan, earlier: Results | None) -> CandidateEpisodes:
         if earlier is None:
-            episodes = self._run_episodes(pool, plan, first=0)
+            parts = []
+            tables = [MomentTable(moment_budget(pool.size)) for _ in self.filters]
         else:
-            done = _episodes_of(earlier)
-            episodes = EpisodeResults.join([done, self._run_episodes(pool, plan, first=len(done))])
-        return CandidateEpisodes(self._fitness(episodes), self._behaviours(episodes), episodes=episodes)
+            parts = [_episodes_of(earlier)]
+            tables = _moments_of(earlier)
+        job = self._job(plan, first=sum(map(len, parts)))
+        for part in job.map_in_parts(pool, self._problem.runner_spec):
+            for table, rows in zip(tables, part.moments, strict=True):
+                table.add(rows)
+            part.drop_moments()
+            parts.append(part)
+        episodes = EpisodeResults.join(parts)
+        return CandidateEpisodes(self._fitness(episodes), self._behaviours(episodes), episodes=episodes, moments=tables)
 
     def wants_more(self, results: Results) -> bool:
         episodes = _episodes_of(results)
@@ -72,8 +82,8 @@ class EpisodeObjective(Objective):
                 )
             return False
         self.failed_generations = 0
-        pairs = zip(self.filters, episodes.moments, strict=True)
-        self.filters = tuple(old.merged(moments) for old, moments in pairs)
+        pairs = zip(self.filters, _moments_of(results), strict=True)
+        self.filters = tuple(table.merged_into(old) for old, table in pairs)
         return True
 
     def metrics(self, results: Results) -> Metrics:
@@ -89,8 +99,8 @@ class EpisodeObjective(Objective):
         pairs = zip(self.filters, tree["moments"], strict=True)
         self.filters = tuple(old.with_moments(moments) for old, moments in pairs)
 
-    def _run_episodes(self, pool: Pool, plan: Plan, first: int) -> EpisodeResults:
-        """Run the plan's episodes from number `first` on."""
+    def _job(self, plan: Plan, first: int) -> RolloutJob:
+        """The job for the plan's episodes from number `first` on."""
         settings = self._settings
         options = EpisodeOptions(
             filters=self.filters,
@@ -100,7 +110,7 @@ class EpisodeObjective(Objective):
             noise=settings.actions.noise,
             behaviours=self._wants_behaviours,
         )
-        job = RolloutJob(
+        return RolloutJob(
             runner=self._problem.runner,
             plan=plan,
             repeats=settings.rollout.episodes,
@@ -112,7 +122,6 @@ class EpisodeObjective(Objective):
             shared_seed=settings.rollout.shared_seed,
             filter_fraction=settings.filter.share,
         )
-        return job.map(pool, self._problem.runner_spec)
 
     def _fitness(self, episodes: EpisodeResults) -> Array:
         """A candidate's fitness is NaN if any of its episodes failed."""
@@ -137,3 +146,8 @@ class EpisodeObjective(Objective):
 def _episodes_of(results: Results) -> EpisodeResults:
     assert isinstance(results, CandidateEpisodes)
     return results.episodes
+
+
+def _moments_of(results: Results) -> list[MomentTable]:
+    assert isinstance(results, CandidateEpisodes)
+    return results.moments

@@ -162,6 +162,8 @@ def test_a_batch_opens_whole_and_is_stored_alike(name):
 def test_a_settings_file_gives_the_same_run(name, path):
     released = recorded("others")[name]
     del released["config"]["format_version"]
+    if name == "settings":  # The file leaves it to the default, which must not silence inputs in small units.
+        del released["config"]["filter"]["cutoff"]
     run = es.train(FILES / path, out="run", quiet=True)
     assert_holds(cases.config(run.folder), released["config"])
     assert_holds(cases.folder_facts(run.folder), released["policies"], FLOAT32)

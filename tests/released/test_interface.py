@@ -75,6 +75,7 @@ def test_the_presets_are_listed(cli):
 def test_every_setting_has_its_default(algorithm):
     released = recorded("defaults")[algorithm]
     del released["format_version"]
+    del released["filter"]["cutoff"]  # It silenced inputs in small units. Stored runs keep it.
     assert_holds(cases.default_config(algorithm), released)
 
 
