@@ -36,7 +36,9 @@ def test_a_strict_module_keeps_its_state_and_breaks_nothing(start, entry, how, w
 @pytest.mark.parametrize("options", [{"workers": 2, "timeout": 60}, {"on_error": "fail"}], ids=["program", "fork"])
 def test_a_child_process_has_the_scripts_state(options):
     def f(x):
-        return float(np.geterr()["over"] == "raise") + 2 * (warnings.filters[0][2] is EncodingWarning)
+        return float(np.geterr()["over"] == "raise") + 2 * (
+            ("error", None, EncodingWarning, None, 0) in warnings.filters
+        )
 
     with np.errstate(over="raise"), warnings.catch_warnings(action="error", category=EncodingWarning):
         assert es.minimize(f, [0.0], max_generations=1, **options).fun == 3
