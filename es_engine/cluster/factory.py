@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 from es_engine.cluster.calls import Call
 from es_engine.cluster.failures import print_on_master_only
 from es_engine.cluster.local import LocalPool
-from es_engine.cluster.mpi.launchers import current_launch, launcher_rank
+from es_engine.cluster.mpi.launchers import current_launch, hide_launcher, launcher_rank
 from es_engine.cluster.mpi.worker_pool import WorkerPool
 from es_engine.cluster.pool import Pool
 from es_engine.errors import UsageError
@@ -34,6 +34,7 @@ def open_pool(
     launch = current_launch()
     has_other_ranks = launch is not None and launch.size != 1
     if comm is None and not has_other_ranks:
+        hide_launcher()
         return open_master_pool(workers, isolate=isolate)
     try:
         if workers is not None:
@@ -68,6 +69,7 @@ def _open_mpi_pool(comm: Any, isolate: bool, arguments: Mapping[str, Any]) -> Po
     from es_engine.cluster.mpi.startup import join_job
 
     transport = join_job(comm)
+    hide_launcher()
     if transport is None:
         return _open_on_this_machine(1, isolate)
     call = Call(arguments)

@@ -3,7 +3,7 @@
 import logging
 
 from es_engine.cluster.calls import Call
-from es_engine.cluster.mpi.shutdown import abort
+from es_engine.cluster.mpi.shutdown import end_as_orphan
 from es_engine.cluster.mpi.transport import MpiTransport
 from es_engine.cluster.pool import WorkFunction
 from es_engine.cluster.protocol import Broken, ClosePool, Heartbeat, Message, Ready
@@ -48,7 +48,7 @@ class MpiToMaster:
             self._silent_ticks = 0
         if 0 in self._transport.gone:
             _log.error("the master has died")
-            abort(self._transport, 1)
+            end_as_orphan(self._transport)
         return messages
 
     def wait(self) -> None:
@@ -63,4 +63,4 @@ class MpiToMaster:
             self.send(Heartbeat(wants_reply=True))
         elif self._silent_ticks > _TICKS_BEFORE_ABORTING:
             _log.error("the master has not answered for %.0f s", self._silent_ticks * TICK_SECONDS)
-            abort(self._transport, 1)
+            end_as_orphan(self._transport)

@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from es_engine.cluster.mpi.launchers import current_launch, launcher_rank
-from es_engine.cluster.processes import ForkedProcess, flush_output, fork
+from es_engine.cluster.processes import ForkedProcess, fork
 from es_engine.cluster.signals import ignore_stop_signals
+from es_engine.exits import flush_output
 
 # MPICH 5.0 and Open MPI 5.0: a probe that finds nothing may have brought a message in, which the next one finds.
 PROBES_BEFORE_SLEEP = 2
@@ -74,8 +75,11 @@ def survives_abort() -> bool:
 def before_init() -> None:
     """Apply the workarounds that must come before MPI_Init."""
     _spare_small_shm()
-    if announces_deaths() and launcher_rank():
-        _hide_death_from_launcher()
+    if announces_deaths():
+        _survive_sends_to_dead_ranks()
+        _keep_announcements_from_children()
+        if launcher_rank():
+            _hide_death_from_launcher()
     if survives_abort():
         _skip_barrier_in_finalize()
 
@@ -92,6 +96,25 @@ def _spare_small_shm() -> None:
             os.environ.setdefault("UCX_TLS", "^posix")  # System V memory then serves.
             os.environ.setdefault("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_CELL_SIZE", "2048")
             os.environ.setdefault("OMPI_MCA_btl_sm_backing_directory", tempfile.gettempdir())
+
+
+def _survive_sends_to_dead_ranks() -> None:
+    """MPICH 5.0 with UCX 1.20: a send that fails at once, as one to a dead rank of another node does, is a SIGSEGV.
+
+    One kind of send never fails at once: a synchronous one, that UCX's older protocols copy and send eagerly. It waits
+    for the receiver's answer whatever has happened. These variables choose that protocol for `sends_synchronously`.
+    """
+    os.environ.setdefault("UCX_PROTO_ENABLE", "n")
+    os.environ.setdefault("UCX_RNDV_THRESH", "inf")
+    os.environ.setdefault("UCX_ZCOPY_THRESH", "inf")
+
+
+def _keep_announcements_from_children() -> None:
+    """MPICH 5.0, `-disable-auto-cleanup`: SIGUSR1 also goes to the programs that a rank has started, and kills them.
+
+    They inherit this mask.
+    """
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 
 
 def _hide_death_from_launcher() -> None:
@@ -131,6 +154,11 @@ def let_rank_0_report_first() -> None:
 
 
 # While the job runs.
+
+
+def sends_synchronously() -> bool:
+    """Whether a message to another node needs MPI_Issend. `_survive_sends_to_dead_ranks` says why."""
+    return announces_deaths()
 
 
 def acknowledge_failures(mpi: Any, comm: Any) -> list[int]:

@@ -16,9 +16,9 @@ from typing import NoReturn
 
 from es_engine.cluster.mpi import quirks
 from es_engine.cluster.mpi.transport import MpiTransport
-from es_engine.cluster.processes import flush_output
 from es_engine.cluster.protocol import Bye, Finalize, Heartbeat, Ready
 from es_engine.cluster.signals import STOP_SIGNALS
+from es_engine.exits import flush_output
 
 _log = logging.getLogger(__name__)
 
@@ -44,6 +44,15 @@ def abort(transport: MpiTransport, status: int) -> NoReturn:
     else:
         transport.mpi.COMM_WORLD.Abort(status)
     os._exit(status)
+
+
+def end_as_orphan(transport: MpiTransport) -> NoReturn:
+    """End a worker that has lost the master, and the job with it unless that may be running on."""
+    may_be_cut_off = 0 not in transport.neighbours
+    if may_be_cut_off and quirks.announces_deaths():
+        flush_output()
+        os._exit(0)  # The job's status is the master's.
+    abort(transport, 1)
 
 
 def _shut_down(transport: MpiTransport, pid: int, exit_status: quirks.ExitStatusRecorder) -> None:
@@ -78,7 +87,7 @@ def _shut_down_worker(transport: MpiTransport) -> None:
         if any(isinstance(message, Finalize) for _, message in transport.receive()):
             return
         if is_orphan:
-            abort(transport, 1)
+            end_as_orphan(transport)
         transport.wait()
 
 

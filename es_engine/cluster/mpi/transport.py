@@ -68,6 +68,7 @@ class MpiTransport(Transport):
         else:
             self._every_sender_wakes = 0 in self.neighbours
 
+        self._send_to_other_node = self.comm.Issend if quirks.sends_synchronously() else self.comm.Isend
         self._pool_number = 0
         self._inbox: list[tuple[int, Message]] = []
         self._for_later_pools: list[tuple[int, int, Message]] = []  # each with its sender and tag
@@ -106,8 +107,9 @@ class MpiTransport(Transport):
         if rank in self.gone and rank not in self.finished:
             return
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        start_send = self.comm.Isend if rank in self.neighbours else self._send_to_other_node
         try:
-            request = self.comm.Isend(data, rank, self._pool_number % _TAGS)
+            request = start_send(data, rank, self._pool_number % _TAGS)
         except self.mpi.Exception:
             self._mark_gone(rank)
             return
