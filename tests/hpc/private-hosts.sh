@@ -28,7 +28,9 @@ for number in 1 2 3; do
   "$folder/ssh" $host "set -e
     hostname $host
     mount --bind '$folder/$host.boot' /proc/sys/kernel/random/boot_id
-    mount -t sysfs none /sys
+    mount -t sysfs none /dev/shm # to show the host's own network cards in /sys, whose other mounts Slurm needs
+    mount --bind /dev/shm/class/net /sys/class/net
+    mount --bind /dev/shm/devices/virtual/net /sys/devices/virtual/net
     mount -t tmpfs none /dev/shm
     ip address add 10.9.0.$number/24 dev eth0
     ip link set eth0 up
