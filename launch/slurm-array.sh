@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # One run for each seed of the array, through the slurm.sh beside this file. The arguments are those of es-train:
-#   sbatch --array=0-9 --ntasks=16 launch/slurm-array.sh Hopper-v5 --out runs/hopper
-# Seed 3 then trains in runs/hopper/seed-3.
+#   sbatch --array=0-9 --ntasks-per-node=16 launch/slurm-array.sh Hopper-v5 --out runs/hopper
+# Seed 3 then trains in runs/hopper/seed-3. Load your modules in slurm.sh.
 #SBATCH --job-name=es-train
 #SBATCH --array=0-4
-#SBATCH --ntasks=8
+#SBATCH --ntasks-per-node=8
+#SBATCH --cpus-per-task=1
 #SBATCH --time=1:00:00
 #SBATCH --signal=B:USR1@90
 #SBATCH --requeue
@@ -23,6 +24,14 @@ for word; do
 done
 
 # $0 is a copy that Slurm made, so ask Slurm where the script was submitted from.
-submitted=$(squeue --noheader --jobs="${SLURM_ARRAY_JOB_ID}_$seed" --format=%o)
+about_job() { squeue --noheader --jobs="${SLURM_ARRAY_JOB_ID}_$seed" --format="$1"; }
+submitted=$(about_job '%o|') # The bar keeps a newline at the end of the last argument.
+submitted=${submitted%|}
 submitted=${submitted%" $*"} # Some versions of Slurm add the arguments.
-exec bash "${submitted%/*}/slurm.sh" "${arguments[@]}" --seed "$seed"
+folder=${submitted%/*}/
+# Slurm joins a relative path to the job's folder, which under --chdir is not the one that the path was meant for.
+meant=$SLURM_SUBMIT_DIR/${folder#"$(about_job %Z)/"}
+if [[ -f ${meant}slurm.sh ]]; then
+  folder=$meant
+fi
+exec bash "${folder}slurm.sh" "${arguments[@]}" --seed "$seed"

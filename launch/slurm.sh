@@ -1,67 +1,86 @@
 #!/usr/bin/env bash
 # Trains to the end, over as many time slots as that takes. The arguments are those of es-train:
-#   sbatch --ntasks=256 --time=4:00:00 launch/slurm.sh Humanoid-v5 --preset openai-paper --out runs/h
-# Submit it from a shell in which es-train is on PATH. For Open MPI, export ES_LAUNCHER="srun --mpi=pmix".
+#   sbatch --nodes=4 --ntasks-per-node=64 --time=4:00:00 launch/slurm.sh Humanoid-v5 --preset openai-paper --out runs/h
+# There is one rank for each task. Set --ntasks-per-node to the cores of your nodes, and add --nodes, here or as above.
 #SBATCH --job-name=es-train
-#SBATCH --ntasks=8
+#SBATCH --ntasks-per-node=8
+#SBATCH --cpus-per-task=1
 #SBATCH --time=1:00:00
 #SBATCH --signal=B:USR1@90
 #SBATCH --requeue
 #SBATCH --open-mode=append
-set -u
-
-readonly STOPPED_EARLY=75 # es-train has saved the run, and can resume it
-readonly NOT_FOUND=127
-readonly MOST_QUICK_DEATHS=3 # in a row
-readonly QUICK_SECONDS=600
-
-read -ra launcher <<<"${ES_LAUNCHER:-srun --mpi=pmi2}"
-stop_signal=USR1
-if [[ ${launcher[*]} == *disable-auto-cleanup* ]]; then
-  stop_signal=TERM # With that flag, USR1 announces a dead rank.
-fi
-job=$SLURM_JOB_ID
-if [[ -n ${SLURM_ARRAY_JOB_ID:-} ]]; then
-  job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
-fi
 
 time_is_up=''
-launcher_pid=''
-trap 'time_is_up=1; kill -s $stop_signal $launcher_pid 2>/dev/null' USR1
+trap 'time_is_up=1; kill -s "${stop_signal-}" "${launcher_pid-}" 2>/dev/null' USR1
 trap : TERM # Slurm sends it to the ranks too. This script must stay while they save.
 
-job_is_running() {
-  [[ $(squeue --noheader --jobs="$job" --format=%T) != @(COMPLETING|CANCELLED|PENDING) ]]
-}
+# Put es-train and your MPI on PATH here, unless the shell that you submit from has them:
+# module load openmpi
+# source ~/es-engine/.venv/bin/activate
 
-# This many seconds after it loses a rank, srun ends the others. The loop below then starts all afresh.
-export SLURM_WAIT=${SLURM_WAIT:-120}
-quick_deaths=0
-while ((quick_deaths < MOST_QUICK_DEATHS)); do
-  began=$SECONDS
-  "${launcher[@]}" es-train "$@" &
+set -u
+readonly STOPPED_EARLY=75 # es-train has saved the run, and can resume it
+readonly MOST_STALLS=3    # starts in a row that save no new generation
+
+# ES_LAUNCHER replaces the launcher that fits the MPI library.
+case $(python3 -m mpi4py --mpi-lib-version 2>/dev/null) in
+  'Open MPI'*) fitting='srun --mpi=pmix' ;;
+  *) fitting='srun --mpi=pmi2' ;;
+esac
+read -ra launcher <<<"${ES_LAUNCHER:-$fitting}"
+mpiexec=$(command -v "${launcher[0]}" | sed 's/mpirun$/mpiexec/') # Intel's mpirun is a script, which USR1 would kill.
+[[ -x $mpiexec ]] && launcher[0]=$mpiexec
+stop_signal=USR1
+[[ ${launcher[*]} == *disable-auto-cleanup* ]] && stop_signal=TERM # With that flag, USR1 announces a dead rank.
+export SLURM_WAIT=${SLURM_WAIT:-120} # This many seconds after it loses a rank, srun ends the others.
+
+job=$SLURM_JOB_ID
+[[ ${SLURM_ARRAY_JOB_ID:-} ]] && job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+about_job() { squeue --noheader --jobs="$job" --Format="$1"; }
+
+stalls=0
+stalls_file=.slurm-$job.stalls # It carries the count over a requeue.
+[[ ${SLURM_RESTART_COUNT:-} && -f $stalls_file ]] && stalls=$(<"$stalls_file")
+rm -f "$stalls_file"
+
+# es-train writes "progress" and "exit N" here. The launcher's status is not enough: after a kill for memory it is 1.
+report=$(mktemp) || exit
+trap 'rm -f "$report"' EXIT
+
+until [[ $time_is_up ]]; do
+  : >"$report"
+  ES_ENGINE_REPORT=$report "${launcher[@]}" es-train "$@" &
   launcher_pid=$!
   while kill -0 $launcher_pid 2>/dev/null; do
     wait $launcher_pid # A trapped signal ends a wait early.
   done
   wait $launcher_pid
   status=$?
+  reported=$(sed -n 's/^exit //p' "$report")
+  status=${reported:-$status}
 
-  if ((status <= 2 || status == NOT_FOUND)); then
-    exit $status # The run has finished, or has a failure that would come again.
-  elif ! job_is_running; then
-    exit $status # Requeueing would revive a cancelled job.
-  elif [[ $time_is_up ]]; then
-    exec scontrol requeue "$job"
-  elif ((status == STOPPED_EARLY)); then
-    exit $status # Its owner stopped it.
+  if [[ $status == @(0|2|126|127) || $reported == 1 ]]; then
+    exit "$status" # The run has finished, or has a failure that would come again.
+  elif [[ $(about_job State) == @(COMPLETING|CANCELLED|PENDING)* ]]; then
+    exit "$status" # Requeueing would revive a cancelled job.
+  elif [[ $(about_job PreemptTime) == *[0-9]* ]]; then
+    break # Slurm does not requeue a job that ends within its grace time.
+  elif [[ $status == "$STOPPED_EARLY" && ! $time_is_up ]]; then
+    exit "$status" # Its owner stopped it.
   fi
 
-  echo "es-train was killed (status $status)" >&2
-  if ((SECONDS - began > QUICK_SECONDS)); then
-    quick_deaths=0
-  else
-    quick_deaths=$((quick_deaths + 1))
+  [[ $status == "$STOPPED_EARLY" ]] || echo "es-train was killed, or could not start (status $status)" >&2
+  if grep -q progress "$report"; then
+    stalls=0
+  elif ((++stalls >= MOST_STALLS)); then
+    echo "giving up: $stalls starts in a row saved no new generation. Does the job need more memory or time?" >&2
+    exit "$status"
   fi
+  for word; do # The next start must resume the run.
+    shift
+    [[ $word == --overwrite ]] || set -- "$@" "$word"
+  done
 done
-exit "$status"
+((stalls == 0)) || echo "$stalls" >"$stalls_file"
+rm -f "$report"
+exec scontrol requeue "$job"

@@ -34,6 +34,13 @@ _CONNECTIONS = ("PMI_FD", "PMI_PORT", "PMIX_RANK")
 _JOINING = ("PMI_FD", "PMI_PORT", "PMI_ID", "PMI_JOBID", "PMIX_", "HYDI_", "SLURM_STEP", *_OPEN_MPI_JOB)
 _DESCRIBING = ("PMI_", "OMPI_COMM_WORLD_", "SLURM_PROCID", "MPI_LOCAL")
 _USERS_SETTINGS = ("PMIX_MCA_", "PMIX_PREFIX", "PMIX_INSTALL_PREFIX")
+# Without these, an mpirun that a rank starts asks the scheduler for the job's cores, and waits for them for ever.
+_MPIRUN_ON_THIS_NODE = {
+    "HYDRA_RMK": "user",
+    "I_MPI_HYDRA_BOOTSTRAP": "ssh",
+    "PRTE_MCA_ras": "^slurm,pbs",
+    "PRTE_MCA_plm": "^slurm,tm",
+}
 _HIDDEN = "ES_ENGINE_LAUNCHER_HIDDEN"  # The variables that describe a rank are inherited from one.
 
 _hidden_launch: Launch | None = None
@@ -104,6 +111,9 @@ def hide_launcher() -> None:
     for name in _launcher_variables(_JOINING):
         del os.environ[name]
     os.environ[_HIDDEN] = "1"
+    if _hidden_launch.size != 1:
+        for name, value in _MPIRUN_ON_THIS_NODE.items():
+            os.environ.setdefault(name, value)
 
 
 def environment_without_launcher() -> dict[str, str]:
