@@ -15,6 +15,7 @@ from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.envs.episode_function import EpisodeFunction
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.info import EnvInfo
+from es_engine.rollouts.envs.interface import episode_subject
 from es_engine.rollouts.envs.mujoco_faults import FaultGuard
 from es_engine.rollouts.envs.old_gym import old_interface_error
 from es_engine.rollouts.envs.policy_specs import PolicySpec, assign_policies
@@ -26,6 +27,7 @@ from es_engine.rollouts.runners.pettingzoo_env import PettingZooRunner
 from es_engine.rollouts.runners.vector_env import VectorRunner, autoreset_mode
 from es_engine.rollouts.tasks import NotCompiled, compiled_task
 from es_engine.rollouts.tasks.custom import TaskEnv
+from es_engine.user_code import call_user_code
 
 # These wrappers keep statistics across episodes. Each has the reason why a run does not need it.
 _WRAPPERS_WITH_STATISTICS = {
@@ -98,7 +100,7 @@ def _inspect_gymnasium(env_factory: EnvFactory, env: Any) -> EnvInfo:
     is_robot = mujoco_library.is_robot(env)
     inner = unwrapped(env)
     if env_factory.arguments and type(inner).__module__.startswith("gymnasium.envs."):
-        _try_one_step(env_factory, env, is_robot)
+        call_user_code(episode_subject(0), _try_one_step, env_factory, env, is_robot)
     if is_robot:
         _check_actuators(env_factory.name, env.action_space)
     if isinstance(inner, TaskEnv):

@@ -17,6 +17,7 @@ from es_engine.rl.sampling.exploration import Exploration, Stochastic
 from es_engine.rl.sampling.job import SampleResult
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults, episode_metrics
 from es_engine.rollouts.settings import MOST_STEPS
+from es_engine.user_code import call_user_code
 
 T = TypeVar("T")
 Postprocess = Callable[[Batch], Any]  # from an unroll to a batch, a list of batches, or None after a change in place
@@ -193,7 +194,7 @@ def _postprocessed(batch: Batch, hook: Postprocess) -> Batch:
 
 
 def _call_hook(hook: Postprocess, unroll: Batch) -> list[Batch]:
-    result = hook(unroll)
+    result = call_user_code(None, hook, unroll)
     if result is None:
         return [unroll]
     batches = list(result) if isinstance(result, list | tuple) else [result]

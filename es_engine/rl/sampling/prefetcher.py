@@ -1,5 +1,6 @@
 """A thread that produces results before its caller asks for them."""
 
+import contextvars
 import queue
 import threading
 from collections.abc import Callable
@@ -17,7 +18,8 @@ class Prefetcher(Generic[T]):
         self._free_places = threading.Semaphore(ahead)
         self._error: BaseException | None = None
         self._is_closing = False
-        self._thread = threading.Thread(target=self._run, args=[produce], name="es-engine sampler", daemon=True)
+        run = contextvars.copy_context().run  # The thread then has the caller's NumPy error state.
+        self._thread = threading.Thread(target=run, args=[self._run, produce], name="es-engine sampler", daemon=True)
         self._thread.start()
 
     def take(self) -> T:

@@ -21,7 +21,7 @@ from es_engine.training.config.keys import dotted
 from es_engine.training.config.schema import Flat, Settings
 from es_engine.training.config.validate import validate
 from es_engine.training.init_policies import init_policies
-from es_engine.training.problem import env_factory_of
+from es_engine.training.run_code import CodePlace
 
 
 def prepare_sampling(
@@ -36,7 +36,7 @@ def prepare_sampling(
         env_args=_as_dict("env_args", env_args),
         agents=_as_dict("agents", agents) or _agents_of(policy),
     )
-    env_factory = env_factory_of(settings, (os.getcwd(),), env if callable(env) else None)
+    env_factory = CodePlace((os.getcwd(),)).env_factory(settings, env if callable(env) else None)
     env_info = inspect_env(env_factory)
     check_steppable(env_factory.name, env_info)
 

@@ -133,7 +133,7 @@ class SamplingRunner(EnvOwner):
     def run_fragment(self, request: FragmentRequest) -> Fragment:
         fragment = Fragment(EpisodeResults.blank(1, request.options))
         try:
-            self.attempt(self._fill_fragment, request, fragment)
+            self.attempt(request.state.seed, self._fill_fragment, request, fragment)
         except Exception as error:
             self.fail_episode(error, request.state.seed, fragment.results, row=0)
         return fragment

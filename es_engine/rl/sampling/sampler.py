@@ -18,6 +18,7 @@ from es_engine.rl.sampling.preparation import prepare_sampling
 from es_engine.rollouts.runners.base import RunnerSpec
 from es_engine.rollouts.settings import MOST_STEPS, RolloutSettings
 from es_engine.rollouts.worker import RolloutWorker
+from es_engine.user_code import engine_block
 
 _MOST_ENVS = 100_000
 _LARGEST_BATCH = 10**9
@@ -31,6 +32,7 @@ class Sampler(SamplerBase):
     then find `is_master` false.
     """
 
+    @engine_block()
     def __init__(
         self,
         env: Any,
@@ -92,6 +94,7 @@ class Sampler(SamplerBase):
             self._resources = resources.pop_all()
             self._is_open = True
 
+    @engine_block()
     def sample(self) -> Any:
         """The next `Batch`, or for a PettingZoo environment a dict with one for each policy."""
         if not self.is_master:
@@ -102,6 +105,7 @@ class Sampler(SamplerBase):
             self._pending += self._prefetcher.take() if self._prefetcher else self._collect()
         return self._deliver()
 
+    @engine_block()
     def close(self) -> None:
         """Close the environments, and let the workers go."""
         self._is_open = False
@@ -110,6 +114,7 @@ class Sampler(SamplerBase):
     def __enter__(self) -> Self:
         return self
 
+    @engine_block()
     def __exit__(self, *error: Any) -> None:
         self._is_open = False
         self._resources.__exit__(*error)  # The pool passes an error on to the other ranks.
@@ -124,6 +129,7 @@ class Sampler(SamplerBase):
             atexit.register(self.close)
             resources.callback(atexit.unregister, self.close)
 
+    @engine_block()
     def _collect(self) -> list[SampleResult]:
         """Sample the steps of one batch, with the weights and filters that the policies have now."""
         job = SamplingJob(

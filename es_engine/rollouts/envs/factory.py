@@ -16,6 +16,7 @@ from es_engine.rollouts.envs.episode_function import EpisodeFunction, bind_argum
 from es_engine.rollouts.envs.interface import close_env
 from es_engine.rollouts.envs.registry import make_registered
 from es_engine.rollouts.envs.shared import SharedEnv
+from es_engine.user_code import call_user_code
 
 _STEP_LIMIT = "max_episode_steps"
 _ATARI_WRAPPER = "AtariPreprocessing"
@@ -40,7 +41,10 @@ class EnvFactory:
 
     def make(self, **more: Any) -> Any:
         """A new environment inside its wrappers. `more` are further keyword arguments for the environment."""
-        arguments = copied(self.arguments | more)
+        return call_user_code(lambda: f"the constructor of {self.name}", self._make, more)
+
+    def _make(self, more: dict[str, Any]) -> Any:
+        arguments = self.arguments | more
         wrappers = copied(list(self.wrappers))
         self._move_atari_limit(arguments, wrappers)
         env = self._make_unwrapped(arguments)
@@ -96,15 +100,18 @@ class EnvFactory:
     def _make_unwrapped(self, arguments: dict[str, Any]) -> Any:
         factory = self.find_factory()
         if factory is None:
-            # An argument may be a relative path, such as ./robot.xml, which lies in one of the folders.
-            return search_in(self.folders, functools.partial(make_registered, self.name), arguments)
+            return self._in_own_folder(functools.partial(make_registered, self.name), arguments)
         if is_episode_function(factory):
             check_arguments(factory, self.name, arguments, "policy", "seed")
             return bind_arguments(factory, arguments)
-        env = call_with_arguments(factory, self.name, arguments)
+        env = self._in_own_folder(functools.partial(call_with_arguments, factory, self.name), arguments)
         if is_episode_function(env):
             return bind_arguments(env, {})
         return env
+
+    def _in_own_folder(self, make: Callable[[Any], Any], arguments: dict[str, Any]) -> Any:
+        """The user's code may open a file by a relative path. MuJoCo reports a missing one as a `ValueError`."""
+        return search_in(self.folders, lambda given: make(copied(given)), arguments, not_found=(OSError, ValueError))
 
     def _wrap(self, env: Any, name: str, arguments: dict[str, Any]) -> Any:
         if isinstance(env, EpisodeFunction):

@@ -2,18 +2,27 @@
 
 import contextlib
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv
 from gymnasium.vector.async_vector_env import AsyncState
 
+from es_engine.cluster import reclaim_contested_signals
 from es_engine.rollouts.envs.old_gym import OLD_STEP_LENGTH, is_observation_and_info, old_interface_error
 from es_engine.rollouts.envs.properties import has_agents, has_env_per_slot, unwrapped, wrappers_of
+from es_engine.user_code import call_user_code
+
+
+def episode_subject(seed: object) -> Callable[[], str]:
+    """How `call_user_code` names an episode that tries to end the process."""
+    return lambda: f"the episode with seed {seed}"
 
 
 def begin_episode(env: Any, seed: Any, name: str) -> Any:
     """Reset, and return the first observation. Errors call the environment `name`."""
     start = env.reset(seed=seed)
+    reclaim_contested_signals()
     if not is_observation_and_info(start):
         raise old_interface_error(name)
     return start[0]
@@ -26,7 +35,7 @@ def close_env(env: Any) -> None:
         # Gymnasium has no public way to ask whether a call is pending.
         if isinstance(inner, AsyncVectorEnv) and inner._state is not AsyncState.DEFAULT:
             _kill_slots(inner)
-        env.close()
+        call_user_code(lambda: "close()", env.close)
 
 
 def has_old_interface(env: Any) -> bool:
@@ -47,7 +56,7 @@ def has_old_interface(env: Any) -> bool:
 
 
 def _kill_slots(env: AsyncVectorEnv) -> None:
-    """The environment's own `close` would wait for the pending call, and its processes inherit a SIGTERM handler."""
+    """The environment's own `close` would wait for the pending call."""
     env.closed = True
     for process in env.processes:
         process.kill()

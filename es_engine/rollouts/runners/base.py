@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 from es_engine.errors import UsageError
 from es_engine.policies.architecture import Architecture
 from es_engine.rollouts.envs.factory import EnvFactory
-from es_engine.rollouts.envs.interface import has_old_interface
+from es_engine.rollouts.envs.interface import episode_subject, has_old_interface
 from es_engine.rollouts.envs.old_gym import old_interface_error
 from es_engine.rollouts.envs.step_checks import unpacking_error
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_engine.rollouts.settings import RolloutSettings
 from es_engine.search.time_limit import TimeLimitError, time_limit
+from es_engine.user_code import call_user_code
 from es_native.episodes import NOISE_KEY, ROW, SEED
 from es_native.failure import Failure
 
@@ -68,8 +69,8 @@ class EnvOwner:
     def close(self) -> None:
         self.runner_spec.env_factory.shared.close()
 
-    def attempt(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Call a function that uses `self.env`, within `rollout.timeout`.
+    def attempt(self, seed: object, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function that uses `self.env` for the episode with that seed, within `rollout.timeout`.
 
         If the last attempt did not return, the environment is replaced first. So a fault cannot reach later episodes.
         """
@@ -78,10 +79,11 @@ class EnvOwner:
         if env is not self.env:
             self._use_env(env)
         env_factory.shared.needs_replacing = True
+        subject = episode_subject(seed)
         seconds = self.runner_spec.settings.timeout
         with time_limit(seconds, "the episode", "rollout.timeout") if seconds else _NO_TIME_LIMIT:
             try:
-                result = function(*arguments)
+                result = call_user_code(subject, function, *arguments)
             except (TypeError, ValueError) as error:
                 self._check_interface(error)
                 raise
@@ -112,7 +114,7 @@ class EnvOwner:
         """
         if isinstance(error, UsageError):
             return
-        if not self._has_checked_interface and has_old_interface(self.env):
+        if not self._has_checked_interface and call_user_code(episode_subject(0), has_old_interface, self.env):
             raise old_interface_error(self.runner_spec.env_factory.name) from error
         self._has_checked_interface = True
         slip = unpacking_error(error)

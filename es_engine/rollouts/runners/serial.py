@@ -22,10 +22,10 @@ class SerialRunner(Runner):
         for row, (candidate, seed, noise_key) in enumerate(episodes.tolist()):
             try:
                 last_observation = self.attempt(
-                    self.run_episode, weights[candidate], seed, noise_key, options, results, row
+                    seed, self.run_episode, weights[candidate], seed, noise_key, options, results, row
                 )
                 if behaviour_of and not results.scores[row, FAILURE]:
-                    behaviour = self.attempt(behaviour_of, self.env, last_observation)
+                    behaviour = self.attempt(seed, behaviour_of, self.env, last_observation)
                     behaviours[row] = np.array(behaviour, np.float64).ravel()
             except Exception as error:
                 self.fail_episode(error, seed, results, row)

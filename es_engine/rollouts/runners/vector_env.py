@@ -8,6 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from numpy.typing import NDArray
 
 from es_engine.arrays import Array
+from es_engine.cluster import reclaim_contested_signals
 from es_engine.errors import UsageError
 from es_engine.policies.actor import Actor
 from es_engine.rollouts.envs import mujoco_library
@@ -116,7 +117,7 @@ class VectorRunner(Runner):
     ) -> Exception | None:
         """Run the block, and return the error that ended it, if the run may go on after that."""
         try:
-            self.attempt(self._run_block, weights, block, options, results)
+            self.attempt(block.seed, self._run_block, weights, block, options, results)
         except Exception as error:
             if not mujoco_library.is_fatal(error):
                 self.raise_unless_tolerated(error, block.seed)
@@ -161,6 +162,7 @@ class VectorRunner(Runner):
                 self._end_episodes(done, is_at_limit, info)
                 if self._mode is AutoresetMode.DISABLED and np.count_nonzero(wanted_live):
                     env.reset(options={"reset_mask": done})  # The environment refuses to step a finished slot.
+                    reclaim_contested_signals()
             self._kernel(address, width, STEP)
         return np.array(rewards).reshape(-1, width).T
 
