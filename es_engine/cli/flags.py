@@ -82,7 +82,7 @@ def _add_running_flags(parser: Parser) -> None:
     add("--checkpoint-every", metavar="TIME", help="default: 60s; there is always one at the end")
     add("--tensorboard", action="store_true", default=None, help="also write the metrics for TensorBoard")
     add("--out", metavar="FOLDER", help="the run folder (default: under runs/, named from the settings)")
-    add("--overwrite", action="store_true", default=None, help="discard the run in that folder and start again")
+    add("--overwrite", action="store_true", default=None, help="set the run in that folder aside; begin again")
     add_rank_flags(add)
     add("--quiet", action="store_true", default=None, help="print only warnings and errors")
 

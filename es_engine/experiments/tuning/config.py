@@ -21,7 +21,7 @@ from es_engine.training.config.layers import EMPTY, FILE, STUDY, ConfigLayer
 from es_engine.training.config.merge import merge, overlay
 from es_engine.training.config.naming import default_folder
 from es_engine.training.config.parse import Request
-from es_engine.training.config.resolve import goes_on_with_lists, resolve_new
+from es_engine.training.config.resolve import fits_stored, resolve_new
 from es_engine.training.config.schema import Flat, Settings
 from es_engine.training.preparation import Prepared, prepare
 
@@ -195,7 +195,7 @@ def _resumed_start(folder: Path, start: Request, stored: Tree, given: Mapping[st
         folders=tuple(dict.fromkeys([*stored["folders"], *start.folders])),
     )
     changed = [key for key, value in given.items() if key not in _MUTABLE_OPTIONS and value != stored[key]]
-    if "space" in changed and goes_on_with_lists("the space", stored["space"], given["space"], folder):
+    if "space" in changed and fits_stored("the space", stored["space"], given["space"], folder):
         changed.remove("space")
     changed += _changed_settings(folder, stored_start, start.flags)
     if changed:
@@ -215,9 +215,8 @@ def _changed_settings(folder: Path, stored_start: Request, given: ConfigLayer) -
     requested_start = dataclasses.replace(stored_start, flags=stored_start.flags | given)
     before = resolve_new(stored_start).settings.flat()
     after = resolve_new(requested_start).settings.flat()
-    # Comparing the texts makes NaN the same as NaN.
-    changed = [key for key in given.without(_MUTABLE_SETTINGS) if repr(before.get(key)) != repr(after.get(key))]
-    return [key for key in changed if not goes_on_with_lists(key, before.get(key), after.get(key), folder)]
+    fixed = given.without(_MUTABLE_SETTINGS)
+    return [key for key in fixed if not fits_stored(key, before.get(key), after.get(key), folder)]
 
 
 def _checked_config(folder: Path, start: Request, options: Mapping[str, Any]) -> StudyConfig:

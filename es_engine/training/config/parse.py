@@ -107,7 +107,7 @@ def _read_file(path: Path | None) -> tuple[ConfigLayer, bool]:
     complete = tree.pop(VERSION_KEY, None) is not None
     file = ConfigLayer.of(dotted(tree), FILE)
     if "overwrite" in file:
-        raise UsageError(f"{path} sets overwrite, which would discard the run at every resume; give --overwrite once")
+        raise UsageError(f"{path} sets overwrite, which would begin again at every resume; give --overwrite once")
     if not complete:
         return file, False
     return ADDED_LAYER | file, True

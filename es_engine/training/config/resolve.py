@@ -149,28 +149,28 @@ def _refuse_changes(
     changes = []
     for key in given:
         value = wanted.get(key)
-        if _same(key, stored.get(key), value):
+        if fits_stored(key, stored.get(key), value, folder):
             continue
         if key in raw_options and _same(key, raw_options[key], value):
-            continue
-        if goes_on_with_lists(key, stored.get(key), value, folder):
             continue
         changes.append(f"{key} is {_value_text(stored.get(key))}, not {_value_text(value)}")
     if changes:
         raise UsageError(
             f"{folder} holds a run with other settings: {', '.join(changes)}. "
-            "Leave them out to resume it, or give another --out"
+            "Leave them out to resume it, or give --overwrite or another --out"
         )
 
 
-def goes_on_with_lists(key: str, stored: Any, given: Any, folder: Path) -> bool:
-    """Whether a stored value has lists for the given tuples and arrays, as in release 0.1.0. This warns if so."""
+def fits_stored(key: str, stored: Any, given: Any, folder: Path) -> bool:
+    """Whether the two are the same. With a warning, a stored list fits a tuple or an array: 0.1.0 stored them so."""
+    if _same(key, stored, given):
+        return True
     stored = list(stored) if isinstance(stored, tuple) else stored  # The wrappers themselves are always a tuple.
     if not _same(key, stored, as_lists(given)):
         return False
     warnings.warn(
         f"{folder} was started with lists in {key}, and goes on with them; "
-        "to have your tuples or arrays, start again with another --out",
+        "to have your tuples or arrays, begin again with --overwrite or another --out",
         RuntimeWarning,
         stacklevel=2,
     )

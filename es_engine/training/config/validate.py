@@ -110,7 +110,9 @@ def _wrappers(value: Any) -> tuple[dict[str, Any], ...]:
     wrappers = []
     for written in value if isinstance(value, list | tuple) else [value]:
         wrapper = dict(written) if isinstance(written, dict) else {"name": written}
-        if not isinstance(wrapper.get("name"), str):
-            raise UsageError(f'a wrapper is a name, or a table such as {{name = "ClipAction"}}, got {written!r:.200}')
+        name = wrapper.get("name")
+        if not isinstance(name, str) or name.startswith(("[", "{")):  # A flag that is not valid TOML stays text.
+            example = '{name = "ResizeObservation", shape = [84, 84]}'
+            raise UsageError(f"a wrapper is a name, or a table such as {example}, got {written!r:.200}")
         wrappers.append(wrapper)
     return tuple(wrappers)
