@@ -131,7 +131,8 @@ def _with_marks_read(key: str, value: Any) -> Any:
     is_count = kind is int or (kind is None and key.endswith(("_size", "_steps")))
     if re.fullmatch(_DOUBTFUL_COUNT if is_count else _DOUBTFUL_NUMBER, text):
         _warn(f"{key} = {value} is read as {number}; write a decimal mark as a point, and do not group the digits")
-    return number if kind is float and "," in text else value  # A duration's own reader takes no commas.
+    # The reader of durations takes no commas, and its `m` is not a million.
+    return number if kind is float and "," in text and text[-1].isdigit() else value
 
 
 def _warn(message: str) -> None:
