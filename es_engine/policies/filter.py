@@ -15,6 +15,7 @@ from es_native.moments import merge_moments
 
 _SMALLEST_STD = 1e-300  # its inverse is still finite
 _LARGEST_CLIP = 1e30  # finite in float32
+_LEAST_STEPS_IN_STD = 100  # A type that has fewer numbers within one std loses too much of the signal.
 # A simulator computes in float64, where the errors of many operations add up. A narrower type is rounded only once.
 _FLOAT64_ROUNDING = 16 * sys.float_info.epsilon
 
@@ -91,6 +92,17 @@ class ObservationFilter:
         if not self.settings.enabled:
             return _LARGEST_CLIP
         return min(self.settings.clip, _LARGEST_CLIP)
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether some input's signal would be lost in float32, for its offset or its unit. Only if `robust`."""
+        float32 = np.finfo(np.float32)
+        with np.errstate(over="ignore"):
+            step = np.maximum(np.abs(self.mean) * float(float32.eps), float(float32.tiny))
+            is_too_fine = self.std < _LEAST_STEPS_IN_STD * step
+            is_too_large = np.abs(self.mean) + self.std > float(float32.max)
+        is_lost = (is_too_fine | is_too_large) & (self.gain > 0) & (self.rounding < float32.eps)
+        return self.settings.robust and self.count > 0 and bool(is_lost.any())
 
     def apply(self, observations: Array) -> NDArray[np.float32]:
         """The network's inputs for many observations at once, as flat rows."""

@@ -96,6 +96,9 @@ class OffPolicyLearner(Learner[ActorCriticOptionsT, OffPolicyStateT]):
     def _begin_generation(self, state: OffPolicyStateT) -> int:
         """Put the pending transitions into the buffer, and return the number of gradient steps that are due."""
         self._buffer.restore_index(state.buffer_index)  # an abandoned generation may have changed it
+        (observation_filter,) = self._filters(state)  # It has seen the pending transitions.
+        if observation_filter.needs_float64:
+            self._buffer.use_float64()
         if state.pending_transitions is not None:
             self._buffer.add(state.pending_transitions)
         if self._acts_at_random(state):

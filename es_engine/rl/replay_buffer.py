@@ -10,6 +10,7 @@ from es_native.sum_tree import add_up, assign, find
 
 Transitions = dict[str, Array]  # columns by name, with a row for each transition. Checkpoints hold the names.
 
+_OBSERVATIONS = ("observation", "next_observation")
 _LEAST_ERROR = 1e-6  # so that every transition can be drawn
 
 
@@ -26,13 +27,16 @@ def n_step_transitions(batch: Batch, n_step: int, gamma: float) -> Transitions:
         rewards += discounts * batch["reward"][np.minimum(steps + ahead, last)]
 
     columns = {
-        "observation": batch["observation"].reshape(len(batch), -1),
         "action": np.tanh(batch["draw"]),
         "reward": rewards,
         "discount": np.where(batch["terminated"][last], 0.0, gamma ** (last - steps + 1.0)),
-        "next_observation": batch["next_observation"][last].reshape(len(batch), -1),
     }
-    return {name: column.astype(np.float32) for name, column in columns.items()}
+    transitions = {name: column.astype(np.float32) for name, column in columns.items()}
+    # The buffer decides how finely to keep the observations.
+    exact = np.promote_types(batch["observation"].dtype, np.float32)
+    transitions["observation"] = batch["observation"].reshape(len(batch), -1).astype(exact)
+    transitions["next_observation"] = batch["next_observation"][last].reshape(len(batch), -1).astype(exact)
+    return transitions
 
 
 class ReplayBuffer:
@@ -66,7 +70,18 @@ class ReplayBuffer:
         """A view of the part of the ring that this index covers."""
         return {name: column[: index["added"]] for name, column in self._ring.items()}
 
+    def use_float64(self) -> None:
+        """Keep observations as float64 from now on. That takes twice the memory."""
+        for name in _OBSERVATIONS:
+            old = self._ring[name]
+            if old.dtype != np.float64:
+                new = np.zeros(old.shape)  # Unlike `astype`, this takes no memory for the slots that are still empty.
+                new[: len(self)] = old[: len(self)]
+                self._ring[name] = new
+
     def load_contents(self, transitions: Transitions) -> None:
+        if transitions["observation"].dtype == np.float64:
+            self.use_float64()
         for name, column in self._ring.items():
             column[: len(transitions[name])] = transitions[name]
 
@@ -76,7 +91,8 @@ class ReplayBuffer:
         newest = slice(max(0, count - self._capacity), count)  # those that fit
         slots = (self._added + np.arange(count)[newest]) % self._capacity
         for name, column in self._ring.items():
-            column[slots] = transitions[name][newest]
+            largest = np.finfo(column.dtype).max  # An infinity would give NaN in the filter.
+            column[slots] = transitions[name][newest].clip(-largest, largest)
         earlier_priorities = self._priorities()
         self._added += count
         if not self._is_prioritised:
