@@ -4,11 +4,11 @@ from es_engine.optimizers.ars import ARS
 from es_engine.optimizers.base import Optimizer
 from es_engine.optimizers.candidates import Candidates, Plan
 from es_engine.optimizers.cma import CMAES
-from es_engine.optimizers.convergence import came_to_rest
 from es_engine.optimizers.novelty import NSES, NSRES
 from es_engine.optimizers.openai import OpenAIES
 from es_engine.optimizers.options import option_names
 from es_engine.optimizers.pgpe import PGPE
+from es_engine.optimizers.reasons import came_to_rest, has_converged
 from es_engine.optimizers.registry import ALGORITHMS, load_optimizer, optimizer_class
 from es_engine.optimizers.sep_cma import SepCMAES
 from es_engine.optimizers.snes import SNES
@@ -27,6 +27,7 @@ __all__ = [
     "Plan",
     "SepCMAES",
     "came_to_rest",
+    "has_converged",
     "load_optimizer",
     "optimizer_class",
     "option_names",

@@ -15,15 +15,20 @@ from numpy.typing import ArrayLike
 
 from es_engine import validation
 from es_engine.arrays import Array
-from es_engine.optimizers.base import LARGEST_POPULATION, Optimizer
+from es_engine.optimizers.base import LARGEST_POPULATION, Optimizer, allows_underflow
 from es_engine.optimizers.candidates import Candidates
-from es_engine.optimizers.convergence import SMALLEST_STD, Convergence, came_to_rest
+from es_engine.optimizers.convergence import SMALLEST_STD, Convergence
 from es_engine.optimizers.options import forwards_options
+from es_engine.optimizers.progress import neglected_parameters, stds_by_size
+from es_engine.optimizers.reasons import StallReason, came_to_rest, has_converged
 from es_engine.optimizers.restarts import restart
 from es_engine.storage import Tree
 from es_engine.storage.records import Stored
 from es_engine.validation import LARGEST
 from es_native.ranking import by_ranking
+
+SMALLEST_VARIANCE_RATIO = 1e-200  # of one parameter's variance to the largest, so that none reaches zero
+_LARGEST_ORDINARY_POPULATION = 64  # up to here, the tutorial's damping keeps σ under control
 
 # IPOP keeps these stored attributes. The others belong to one descent, and take their first values again.
 _OUTLAST_A_RESTART = {
@@ -34,6 +39,9 @@ _OUTLAST_A_RESTART = {
     "_failed_generations",
     "restarted",
     "_start",
+    "revision",
+    "converged_before",
+    "last_stall",
 }
 
 
@@ -54,9 +62,11 @@ class CovarianceAdaptation(Optimizer):
     """The base of full and separable CMA-ES.
 
     Candidates are centre + σy, with y = C^½ z for a standard normal z. A subclass holds the covariance C.
+    The paths, y and C leave out the parameters that the bounds fix.
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {"sigma": 0.1}
+    _adapts_each_std = True
     stored: ClassVar[Stored] = {
         "restarted": "restarted",
         "_start": "_start",
@@ -64,35 +74,42 @@ class CovarianceAdaptation(Optimizer):
         "_path_sigma": "_path_sigma",
         "_widest": "_largest_std",
         "_convergence": "_convergence",
+        "converged_before": "converged_before",
+        "last_stall": "last_stall",
+        "first_stds": "_first_stds",
     }
 
     @forwards_options
+    @allows_underflow
     def __init__(self, x0: ArrayLike, *, restarts: int = 0, **options: Any) -> None:
         super().__init__(x0, **options)
         self._check_size()
         self.restarts = validation.whole("restarts", restarts, 0, 10**9)
         self.restarted = 0
+        self.converged_before = False  # in a descent before this one
+        self.last_stall = ""  # why the latest of those descents that did not converge ended
         if self.bounds is not None:  # the search runs in unbounded space, and `fold` maps that onto the box
             self.centre = self.bounds.unfold(self.centre)
         self._start = self.centre.copy()
-        self._first_sigma = self.sigma
         self._constants = self._derive_constants()
-        self._path_c = np.zeros(self.dimension)
-        self._path_sigma = np.zeros(self.dimension)
+        self._path_c = np.zeros(self._free_dimension)
+        self._path_sigma = np.zeros(self._free_dimension)
         self._init_covariance()
+        if isinstance(self._first_stds, np.ndarray):
+            self._stretch(np.maximum(self._first_stds[self._free] / self.sigma, math.sqrt(SMALLEST_VARIANCE_RATIO)))
         self._keep_in_range()
-        self._convergence = Convergence(self.dimension, self.sigma)
+        self._convergence = Convergence(self.centre[self._free], self.sigma)
 
     def update(self, candidates: Candidates, scores: Array) -> None:
         if not self._convergence.record(scores):
             return
         candidates = self._with_plan(candidates)
-        n = self.dimension
+        n = self._free_dimension
         c = self._constants
         recombination = by_ranking(scores, c.recombination)
         mu_eff = 1 / float(recombination @ recombination)  # from this generation's weights, which ties even out
         z, y = self._recombine(candidates, recombination)
-        self.centre += self.sigma * y  # (42)
+        self.centre[self._free] += self.sigma * y  # (42)
 
         self._path_sigma *= 1 - c.c_sigma
         self._path_sigma += math.sqrt(c.c_sigma * (2 - c.c_sigma) * mu_eff) * z  # (43)
@@ -110,12 +127,14 @@ class CovarianceAdaptation(Optimizer):
         weights = by_ranking(scores, c.weights)
         lost_variance = 0.0 if h_sigma else c.c_c * (2 - c.c_c)
         decay = 1 + c.c_1 * lost_variance - c.c_1 - c.c_mu * float(weights.sum())
-        np.divide(n * weights, self._squared_lengths(candidates) + 1e-20, out=weights, where=weights < 0)  # (46)
+        lengths = self._squared_lengths(candidates) + 1e-20
+        np.divide(self._noise_dimension() * weights, lengths, out=weights, where=weights < 0)  # (46)
         self._adapt(candidates, decay, c.c_1, c.c_mu * weights)  # (47)
         self._keep_in_range()
 
     def load_state(self, tree: Tree) -> None:
-        super().load_state(tree)
+        added = {"converged_before": tree.get("restarted", 0) > 0, "last_stall": "", "first_stds": self._first_stds}
+        super().load_state(added | tree)  # release 0.1.0 lacks these
         self._constants = self._derive_constants()  # restarts may have changed the population
 
     @abstractmethod
@@ -146,6 +165,10 @@ class CovarianceAdaptation(Optimizer):
     def _stretch(self, factors: Array) -> None:
         """Multiply each coordinate of y by its factor."""
 
+    def _noise_dimension(self) -> int:
+        """The length of the z that `_squared_lengths` measures."""
+        return self._free_dimension
+
     def _check_size(self) -> None:
         """Refuse a problem that is too large, before anything is allocated."""
 
@@ -153,10 +176,9 @@ class CovarianceAdaptation(Optimizer):
         return LARGEST_POPULATION
 
     def _default_population(self) -> int:
-        return 4 + int(3 * math.log(self.dimension))  # (48)
+        return 4 + int(3 * math.log(self._free_dimension))  # (48)
 
     def _derive_constants(self) -> StrategyParameters:
-        n = self.dimension
         raw_weights = np.log((self.population + 1) / 2 / np.arange(self.population, 0, -1))  # (49)
         positive = raw_weights.clip(min=0)
         negative = raw_weights.clip(max=0)
@@ -166,22 +188,43 @@ class CovarianceAdaptation(Optimizer):
         negative_total = min(
             1 + c_1 / c_mu,  # (50)
             1 + 2 * _effective_count(negative) / (mu_eff + 2),  # (51)
-            (1 - c_1 - c_mu) / (n * c_mu),  # (52)
+            (1 - c_1 - c_mu) / (self._noise_dimension() * c_mu),  # (52)
         )
-        c_sigma = (mu_eff + 2) / (n + mu_eff + 5)
-        d_sigma = 1 + 2 * max(0, math.sqrt((mu_eff - 1) / (n + 1)) - 1) + c_sigma  # (55)
+        c_sigma, d_sigma = self._step_size_rates(mu_eff)
         recombination = positive / positive.sum()
         weights = recombination - negative_total * negative / negative.sum()
         return StrategyParameters(recombination, weights, c_c, c_1, c_mu, c_sigma, d_sigma)
 
+    def _step_size_rates(self, mu_eff: float) -> tuple[float, float]:
+        """c_σ and d_σ.
+
+        The path of σ grows with √μ_eff, so in a large population a slight, steady drift of the centre makes it long.
+        On a lopsided function, larger steps cause more of that drift, and σ runs away while the fitness gets worse.
+        Large populations therefore get pycma's rates: a longer memory, and up to three times the damping.
+        """
+        n = self._free_dimension
+        c_sigma = (mu_eff + 2) / (n + mu_eff + 5)
+        drift = math.sqrt((mu_eff - 1) / (n + 1))
+        if self.population > _LARGEST_ORDINARY_POPULATION and self.revision > 1:
+            c_sigma = min(c_sigma, 0.5)
+            drift *= max(1, 3 * (1 - 0.5 ** (n / 9)))
+        return c_sigma, 1 + 2 * max(0, drift - 1) + c_sigma  # (55)
+
+    def _stds(self) -> Array:
+        """The standard deviation of each parameter, with 0 for a fixed one."""
+        stds = np.zeros(self.dimension)
+        stds[self._free] = self.sigma * np.sqrt(self._variances())
+        return stds
+
     def _keep_in_range(self) -> None:
         """Stop the candidates from wrapping around the box, and σ and C from leaving the range of floats."""
-        if self.bounds is not None:
-            self._fit_into(self.bounds.width)
+        if self.bounds is not None and not self._is_fixed:
+            widths = self.bounds.width
+            self._fit_into(widths[self._free] if widths.ndim else widths)
         variances = self._variances()
         largest_scale = math.sqrt(variances[variances.argmax()])  # argmax is faster than max on a short array
         if not 1e-10 < largest_scale < 1e10:  # move the scale from C into σ
-            self._rescale(np.full(self.dimension, 1 / largest_scale))
+            self._rescale(np.full(self._free_dimension, 1 / largest_scale))
             self.sigma *= largest_scale
             largest_scale = 1.0
         self.sigma = min(max(self.sigma, SMALLEST_STD), LARGEST / largest_scale)
@@ -207,7 +250,14 @@ class CovarianceAdaptation(Optimizer):
 
     def _end_generation(self) -> None:
         super()._end_generation()
-        if self.restarted < self.restarts and came_to_rest(self.stop()):
+        if self.restarted >= self.restarts or self._is_fixed:
+            return
+        reasons = self.stop()
+        if came_to_rest(reasons):
+            if has_converged(reasons):
+                self.converged_before = True
+            else:
+                self.last_stall = "; ".join(reasons)
             self._restart_with_larger_population()
 
     def _restart_with_larger_population(self) -> None:
@@ -215,22 +265,45 @@ class CovarianceAdaptation(Optimizer):
 
         The constructor of a user's subclass does not run again, and all of that subclass's attributes are kept.
         """
+        x0 = self._x0()
+        stds = self._first_stds
+        if len(self._neglected_parameters()) and self.revision > 1:
+            stds = stds_by_size(x0, self.mean, stds, self._stds())
         constructor = functools.partial(
             CovarianceAdaptation.__init__,
-            sigma=self._first_sigma,
+            sigma=stds,
             population=min(2 * self.population, self._largest_population()),
-            bounds=None if self.bounds is None else (self.bounds.lower, self.bounds.upper),
+            bounds=None if self.bounds is None else {"lb": self.bounds.lower, "ub": self.bounds.upper},
         )
         of_this_descent = {"_constants", *self._declared_as_stored().values()} - _OUTLAST_A_RESTART
         keep = vars(self).keys() - of_this_descent
-        # A saved state holds `_start` and not x0, so the constructor gets only the length and the type of x0.
-        restart(self, np.zeros(self.dimension, self.dtype), self.seed, keep, constructor)
-        self.centre = self._start.copy()
+        restart(self, x0.astype(self.dtype), self.seed, keep, constructor)
+        self.centre = self._start.copy()  # folding and unfolding may have changed its last bits
+        self._constants = self._derive_constants()  # for the revision that was kept
         self.restarted += 1
+
+    def _x0(self) -> Array:
+        x0 = self._start.copy()
+        if self.bounds is not None:
+            self.bounds.fold(x0)
+        return x0
+
+    def _neglected_parameters(self) -> Array:
+        return neglected_parameters(self._x0(), self.mean, self._first_stds, self._stds())
+
+    def _qualified(self, reasons: list[str]) -> list[str]:
+        reasons = super()._qualified(reasons)
+        neglected = self._neglected_parameters()
+        if len(neglected):
+            doubt = f"scales: the steps of parameter {neglected[0]} may have been too small to matter"
+            reasons.append(StallReason(f"{doubt}; give a sigma for each parameter"))
+        return reasons
 
     def _stop_reasons(self) -> Iterator[str]:
         yield from super()._stop_reasons()
-        yield from self._convergence.reasons(self._largest_std)
+        yield from self._convergence.reasons(
+            self.centre[self._free], self._largest_std, lambda: self._stds()[self._free]
+        )
 
 
 def _effective_count(weights: Array) -> float:

@@ -5,7 +5,7 @@ import os
 import secrets
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -16,20 +16,27 @@ from es_engine.arrays import Array
 from es_engine.cluster import Recipe, one_thread
 from es_engine.errors import UsageError
 from es_engine.optimizers.bounds import Bounds
+from es_engine.optimizers.bounds_forms import Box, read_bounds
 from es_engine.optimizers.candidates import Candidates, MatrixPlan
-from es_engine.optimizers.convergence import FailureReason
 from es_engine.optimizers.noise import ParallelMap
 from es_engine.optimizers.options import forwards_options, option_names, options_of_call, plain, unknown_option
-from es_engine.optimizers.results import ordered_results
+from es_engine.optimizers.progress import Progress
+from es_engine.optimizers.reasons import FailureReason, StallReason, came_to_rest
+from es_engine.optimizers.results import whole_results, with_part
 from es_engine.optimizers.shaping import finite_scores
+from es_engine.optimizers.start import first_stds, is_float32, starting_point
 from es_engine.optimizers.stateful import Stateful
 from es_engine.optimizers.streams import generator
 from es_engine.storage import Tree, save_tree
 from es_engine.storage.records import Stored
-from es_engine.validation import LARGEST
 
 LARGEST_POPULATION = 10_000_000
 _PATIENCE = 10  # flat or failed generations in a row before `stop` reports them
+_NO_GAIN = "the fitness is much as it was at the start; try a larger sigma, another x0, or less offset in the fitness"
+_REVISION = 2  # of the updates' arithmetic. A search keeps the one that it began with, and release 0.1.0 has 1.
+
+# Tiny numbers may round to zero anywhere, whatever the caller has told NumPy.
+allows_underflow = np.errstate(under="ignore")
 
 
 class StoredClass(NamedTuple):
@@ -51,6 +58,7 @@ class Optimizer(Stateful, ABC):
     can_grow: ClassVar[bool] = False  # `update` copes with any number of batches of `population`
     uses_behaviour: ClassVar[bool] = False  # `update` reads `behaviours`
     mirrored: ClassVar[bool] = False  # candidates 2k and 2k + 1 lie opposite each other
+    _adapts_each_std: ClassVar[bool] = False  # so `sigma` may have an entry for each parameter
 
     stored: ClassVar[Stored] = {
         "centre": "centre",
@@ -63,6 +71,9 @@ class Optimizer(Stateful, ABC):
         "_batches": "_pending_batches",
         "_flat": "_flat_generations",
         "_failed": "_failed_generations",
+        "_told": "_told",
+        "_progress": "_progress",
+        "_revision": "revision",
     }
     stored_as: ClassVar[StoredClass]  # declared by each built-in algorithm, and not inherited: see `stored_class`
     _options: dict[str, Any]
@@ -74,11 +85,12 @@ class Optimizer(Stateful, ABC):
         return optimizer
 
     @forwards_options
+    @allows_underflow
     def __init__(
         self,
         x0: ArrayLike,
         *,
-        sigma: float = 0.1,
+        sigma: ArrayLike = 0.1,
         population: int | None = None,
         seed: int | None = 0,
         direction: str = "min",
@@ -88,19 +100,26 @@ class Optimizer(Stateful, ABC):
         if others:
             known = [*option_names(type(self)), "seed", "direction"]
             raise unknown_option(f"option of {type(self).__name__}", next(iter(others)), known)
-        self.centre = _starting_point(x0)  # float64, whatever the type of the candidates
+        self.centre = starting_point(x0)  # float64, whatever the type of the candidates
         self.dimension = len(self.centre)
-        self.dtype = np.dtype(np.float32 if _is_float32(x0) else np.float64)
-        self.sigma = validation.positive("sigma", sigma)
+        self.dtype = np.dtype(np.float32 if is_float32(x0) else np.float64)
+        self.bounds = None if bounds is None else Bounds(read_bounds(bounds, self.centre), self.dtype)
+        if self.bounds is not None:
+            self.bounds.clip(self.centre)
+            self._record_options(bounds=Box(self.bounds.lower, self.bounds.upper).as_option())
+        widths = self._widths()
+        self._is_fixed = not widths.any()  # every parameter is
+        self._free = slice(None) if widths.all() or self._is_fixed else np.flatnonzero(widths)  # those to search
+        self._free_dimension = len(widths[self._free])
+        given_sigma = self._checked_sigma(sigma)
+        self._first_stds = first_stds(given_sigma, self.centre, widths) if self._adapts_each_std else given_sigma
+        self.sigma = float(np.max(self._first_stds))
         self.population = self._checked_population(population)
         self.seed = secrets.randbits(63) if seed is None else validation.whole("seed", seed, 0, 2**64 - 1)
         self.direction = validation.choice("direction", direction, ("min", "max"))
-        self.bounds = None if bounds is None else Bounds(bounds, self.dimension, self.dtype)
-        self._record_options(sigma=self.sigma, population=self.population)
-        if self.bounds is not None:
-            self.bounds.clip(self.centre)
-            self._record_options(bounds=[self.bounds.lower, self.bounds.upper])
+        self._record_options(sigma=given_sigma, population=self.population)
 
+        self.revision = _REVISION
         self.generation = 0
         self.evaluations = 0
         self.best_fitness = math.inf if self.direction == "min" else -math.inf
@@ -111,6 +130,8 @@ class Optimizer(Stateful, ABC):
         self._pending_batches = 0  # of `population` candidates each, asked for and not yet told
         self._flat_generations = 0  # in a row, in which all candidates tied
         self._failed_generations = 0  # in a row, in which all candidates failed
+        self._told: Tree = {}  # the parts of the pending generation's results
+        self._progress = Progress(self.centre.astype(self.dtype), self._first_stds, is_free=widths > 0)
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Draw `population` candidates, one in each row, from `rng` alone and without changing the state."""
@@ -121,6 +142,7 @@ class Optimizer(Stateful, ABC):
         """Move towards the higher scores. They are finite, and higher is better in either direction."""
 
     @property
+    @allows_underflow
     def mean(self) -> Array:
         """A copy of the centre of the search, in the type of the candidates."""
         mean = self.centre.astype(self.dtype)
@@ -144,8 +166,13 @@ class Optimizer(Stateful, ABC):
         """The large arrays that the plans read, for a pool to share."""
         return []
 
+    @property
+    def has_gained(self) -> bool:
+        """Whether the latest generation did better than the first one."""
+        return self._progress.has_gained
+
     def ask(self) -> Candidates:
-        """This generation's candidates: the same ones until `tell` is called."""
+        """This generation's candidates: the same ones until `tell` has all their results."""
         if self._candidates is None:
             return self._ask_for_batches(max(1, self._pending_batches))  # a loaded state may have several pending
         return self._candidates
@@ -161,40 +188,48 @@ class Optimizer(Stateful, ABC):
     def tell(
         self, fitness: ArrayLike, indices: ArrayLike | None = None, *, behaviours: ArrayLike | None = None
     ) -> None:
-        """Take a step from every candidate's fitness, NaN for a failure. `fitness[k]` is that of `indices[k]`."""
-        candidates = self._pending_candidates("tell")
-        if self.uses_behaviour and behaviours is None:
-            raise UsageError(f"{type(self).__name__} needs tell(fitness, behaviours=...), with a row a candidate")
-        values, rows = ordered_results(len(candidates), fitness, indices, behaviours if self.uses_behaviour else None)
-        if math.isnan(values[0]) and np.isnan(values).all():  # the first test is fast, and usually enough
-            warnings.warn("every fitness is NaN, so this generation takes no step", RuntimeWarning, stacklevel=2)
-            self.skip()
-            return
-        scores = finite_scores(-values if self.direction == "min" else values)
-        if rows is not None:
-            self.behaviours = np.where(np.isnan(values)[:, None], np.nan, rows)
-        leader = int(scores.argmax())
-        all_tied = scores[leader] == scores[scores.argmin()]  # argmin is faster than min on a short array
-        with one_thread:
-            self.update(candidates, scores)
-        self._keep_centre_inside()
-        self._remember_if_best(candidates, leader, float(values[leader]))
-        self._failed_generations = 0
-        if all_tied and not self.uses_behaviour:
-            self._flat_generations += 1
-        else:
-            self._flat_generations = 0
-        self._end_generation()
+        """Take a step from every candidate's fitness, NaN for a failure.
 
+        With `indices`, `fitness[k]` is that of `indices[k]`. They may come in parts, and the last one takes the step.
+        """
+        candidates = self._pending_candidates("tell")
+        count = len(candidates)
+        if not self.uses_behaviour:
+            behaviours = None
+        elif behaviours is None:
+            raise UsageError(f"{type(self).__name__} needs tell(fitness, behaviours=...), with a row a candidate")
+        if indices is not None:
+            told = with_part(self._told, count, fitness, indices, behaviours)
+            if len(told.get("indices", ())) < count:
+                self._told = told
+                return
+            values, rows = told["fitness"], told.get("behaviours")
+        elif self._told:
+            raise UsageError("a part of this generation has been told, so tell() needs the indices of the rest")
+        else:
+            values, rows = whole_results(count, fitness, behaviours)
+        if math.isnan(values[0]) and np.isnan(values).all():  # the first test is fast, and usually enough
+            self.skip()
+            warnings.warn("every fitness is NaN, so this generation takes no step", RuntimeWarning, stacklevel=2)
+        else:
+            self._take_step(candidates, values, rows)
+
+    @allows_underflow
     def skip(self) -> None:
         """End the generation without a step. The next one has new candidates."""
         self._pending_candidates("skip")
         self._failed_generations += 1
         self._end_generation()
 
+    @allows_underflow
     def stop(self) -> list[str]:
         """The reasons to stop, each as "name: explanation". Empty while the search should go on."""
-        return list(self._stop_reasons())
+        if self._is_fixed and math.isfinite(self.best_fitness):
+            return ["fixed: the bounds leave no parameter free"]
+        reasons = list(self._stop_reasons())
+        if came_to_rest(reasons):
+            reasons = self._qualified(reasons)
+        return reasons
 
     def state(self) -> Tree:
         return {"algorithm": self._algorithm_in_state(), **super().state()}
@@ -207,7 +242,8 @@ class Optimizer(Stateful, ABC):
                 f"the saved state is that of {algorithm} with {dimension:,} parameters; "
                 f"expected {self._algorithm_in_state()} with {self.dimension:,} parameters"
             )
-        super().load_state(tree)
+        progress = Progress.assumed_state(has_gained=tree.get("_flat", 0) < tree.get("generation", 0))
+        super().load_state({"_told": {}, "_progress": progress, "_revision": 1} | tree)  # release 0.1.0 lacks these
         self._candidates = None  # `ask` draws them again, from the same seed
 
     def description(self) -> Tree:
@@ -242,6 +278,26 @@ class Optimizer(Stateful, ABC):
     def _default_population(self) -> int:
         return 64
 
+    def _widths(self) -> Array:
+        """Of the bounds, for each parameter."""
+        return np.broadcast_to(np.inf if self.bounds is None else self.bounds.width, self.dimension)
+
+    def _checked_sigma(self, sigma: Any) -> float | Array:
+        if not isinstance(sigma, Sized) or getattr(sigma, "ndim", 1) == 0 or isinstance(sigma, str):
+            return validation.positive("sigma", sigma)
+        if not self._adapts_each_std:
+            raise UsageError(
+                f"sigma must be one number for {type(self).__name__}, got {validation.shown(sigma)}; rescale the "
+                "parameters, or use cma, sep-cma or snes, which take one for each parameter"
+            )
+        stds = validation.real_array("sigma", sigma)
+        if stds.shape != (self.dimension,):
+            raise UsageError(f"sigma must be one number or {self.dimension}, got shape {stds.shape}")
+        searched = stds[self._free]  # the entry of a fixed parameter may well be zero
+        validation.positive("each entry of sigma", searched.max())
+        validation.positive("each entry of sigma", searched.min())
+        return stds
+
     def _checked_population(self, population: int | None) -> int:
         if population is None:
             population = self._default_population()
@@ -269,6 +325,7 @@ class Optimizer(Stateful, ABC):
         if self.bounds is not None:
             self.bounds.clip(self.centre)
 
+    @allows_underflow
     def _ask_for_batches(self, batches: int) -> Candidates:
         rngs = [generator(self.seed, self.generation, f"batch {batch}") for batch in range(batches)]
         with one_thread:
@@ -289,6 +346,26 @@ class Optimizer(Stateful, ABC):
             raise UsageError("update() needs the candidates that ask() returned")
         return self._candidates
 
+    @allows_underflow
+    def _take_step(self, candidates: Candidates, fitness: Array, behaviours: Array | None) -> None:
+        signed = -fitness if self.direction == "min" else fitness
+        scores = finite_scores(signed)
+        if behaviours is not None:
+            self.behaviours = np.where(np.isnan(fitness)[:, None], np.nan, behaviours)
+        leader = int(scores.argmax())
+        all_tied = scores[leader] == scores[scores.argmin()]  # argmin is faster than min on a short array
+        with one_thread:
+            self.update(candidates, scores)
+        self._keep_centre_inside()
+        self._remember_if_best(candidates, leader, float(fitness[leader]))
+        self._progress.record(signed, float(signed[leader]))
+        self._failed_generations = 0
+        if all_tied and not self.uses_behaviour:
+            self._flat_generations += 1
+        else:
+            self._flat_generations = 0
+        self._end_generation()
+
     def _remember_if_best(self, candidates: Candidates, index: int, fitness: float) -> None:
         is_better = fitness < self.best_fitness if self.direction == "min" else fitness > self.best_fitness
         if is_better or self._best is None:
@@ -300,6 +377,7 @@ class Optimizer(Stateful, ABC):
         self.generation += 1
         self._candidates = None
         self._pending_batches = 0
+        self._told = {}
 
     def _stop_reasons(self) -> Iterator[str]:
         flat = self._flat_generations
@@ -309,26 +387,18 @@ class Optimizer(Stateful, ABC):
         if failed >= _PATIENCE:
             yield FailureReason(f"failed: every fitness was NaN for {failed} generations; check the objective and x0")
 
+    def _qualified(self, reasons: list[str]) -> list[str]:
+        """The reasons of a search that came to rest, with any sign that it is not at an optimum."""
+        if math.isinf(self.best_fitness):
+            doubt = f"infinite: the best fitness is {self.best_fitness}; check the objective and x0"
+            return [*reasons, StallReason(doubt)]
+        if not self.has_gained:
+            reasons = [StallReason(f"{reason} ({_NO_GAIN})") for reason in reasons]
+        return [*reasons, *self._progress.rounding_reasons(self.mean)]
+
 
 def stored_class(cls: type[Optimizer]) -> StoredClass:
     """The names that the class itself declares in `stored_as`, or else those that it has in Python."""
     if "stored_as" in vars(cls):
         return cls.stored_as
     return StoredClass(cls.__module__, cls.__qualname__)
-
-
-def _starting_point(x0: ArrayLike) -> Array:
-    centre = validation.real_array("x0", x0)
-    if centre.ndim != 1 or not len(centre):
-        raise UsageError(f"x0 must be a vector of at least one number, got shape {centre.shape}; np.ravel makes one")
-    in_range = np.abs(centre) <= LARGEST  # false for NaN
-    if not in_range.all():
-        raise UsageError(f"x0 must be finite and within ±{LARGEST:g}, got {centre[~in_range][0]}")
-    return centre
-
-
-def _is_float32(x0: ArrayLike) -> bool:
-    try:
-        return bool(np.asarray(x0).dtype == np.float32)
-    except (TypeError, RuntimeError):  # from a tensor that only `real_array` can read
-        return False

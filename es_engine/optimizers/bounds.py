@@ -1,13 +1,11 @@
 """A box for the candidates, and two ways of keeping them in it."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import DTypeLike
 
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.validation import real_array, shown
+from es_engine.optimizers.bounds_forms import Box
 
 _MARGINS_PER_SIZE = 20  # a margin is a twentieth of the box's width, or of 1 + |bound| if that is less
 
@@ -16,21 +14,21 @@ class Bounds:
     """The box in which the candidates must lie.
 
     `lower` and `upper` are float64, each one number or one for each parameter, and exact in the candidates' type.
+    Where they are equal, the parameter is fixed.
     """
 
-    def __init__(self, bounds: Any, size: int, dtype: DTypeLike) -> None:
-        is_sequence = isinstance(bounds, list | tuple) or (isinstance(bounds, np.ndarray) and bounds.ndim > 0)
-        if not is_sequence or len(bounds) != 2:
-            raise _refusal(", each a number, an array or None", bounds)
-        lower, upper = bounds
-        self.lower = _side("lower", lower, -np.inf, size, dtype)
-        self.upper = _side("upper", upper, np.inf, size, dtype)
-        if not (self.lower < self.upper).all():
-            raise _refusal(" with lower < upper everywhere", bounds)
-        if size == 2 and self._is_also_valid_for_scipy(bounds):
-            raise _refusal(" as a tuple, where a list of two pairs is ambiguous", bounds)
-        with np.errstate(over="ignore"):
-            self.width = self.upper - self.lower
+    @np.errstate(all="ignore")  # a side may be open, or beyond the range of float32
+    def __init__(self, box: Box, dtype: DTypeLike) -> None:
+        self.lower = _rounded_inwards(box.lower, -np.inf, dtype)
+        self.upper = _rounded_inwards(box.upper, np.inf, dtype)
+        is_fixed = box.lower == box.upper
+        if is_fixed.any():
+            nearest = box.lower.astype(dtype)
+            self.lower = np.where(is_fixed, nearest, self.lower)
+            self.upper = np.where(is_fixed, nearest, self.upper)
+        if not Box(self.lower, self.upper).is_valid:
+            raise UsageError(f"bounds leave a parameter no {np.dtype(dtype)} value; widen them, or make x0 float64")
+        self.width = self.upper - self.lower
         self._lower_margin = self._margin(self.lower)
         self._upper_margin = self._margin(self.upper)
 
@@ -45,7 +43,7 @@ class Bounds:
         optimum on the boundary then looks like an ordinary smooth one, where clipping would make a plateau.
         """
         below, above = self._lower_margin, self._upper_margin
-        with np.errstate(invalid="ignore", over="ignore"):  # an open side gives NaN in branches that are not taken
+        with np.errstate(all="ignore"):  # an open side gives NaN in branches that are not taken
             low, high = self.lower - below, self.upper + above
             x = _reflect(points.astype(np.float64), low, high)
             folded = np.where(x < self.lower + below, self.lower + (x - low) ** 2 / (4 * below), x)
@@ -55,22 +53,16 @@ class Bounds:
     def unfold(self, point: Array) -> Array:
         """A point that `fold` maps to this point of the box."""
         below, above = self._lower_margin, self._upper_margin
-        with np.errstate(invalid="ignore", over="ignore"):
+        with np.errstate(all="ignore"):
             near_lower = self.lower - below + 2 * np.sqrt(below * (point - self.lower))
             near_upper = self.upper + above - 2 * np.sqrt(above * (self.upper - point))
         unfolded = np.where(point > self.upper - above, near_upper, point)
         return np.where(point < self.lower + below, near_lower, unfolded)
 
-    def _is_also_valid_for_scipy(self, bounds: Any) -> bool:
-        """Whether the bounds of two parameters could as well mean SciPy's [(low, high), (low, high)]."""
-        if not (isinstance(bounds, list) and all(isinstance(side, tuple) for side in bounds)):
-            return False
-        return bool(self.lower[0] < self.lower[1] and self.upper[0] < self.upper[1])
-
     def _margin(self, side: Array) -> Array:
         size = 1 + np.where(np.isfinite(side), np.abs(side), 0)
-        margin: Array = np.minimum(self.width, size) / _MARGINS_PER_SIZE
-        return margin
+        margin = np.minimum(self.width, size) / _MARGINS_PER_SIZE
+        return np.where(margin > 0, margin, size)  # for a fixed parameter, any margin will do that is not zero
 
 
 def _reflect(x: Array, low: Array, high: Array) -> Array:
@@ -82,18 +74,8 @@ def _reflect(x: Array, low: Array, high: Array) -> Array:
     return np.where(x > high, 2 * high - x, reflected)
 
 
-def _refusal(expected: str, bounds: Any) -> UsageError:
-    return UsageError(
-        f"bounds must be (lower, upper){expected}, got {shown(bounds)}; for SciPy's pairs, pass np.transpose(pairs)"
-    )
-
-
-def _side(name: str, value: Any, outward: float, size: int, dtype: DTypeLike) -> Array:
-    """One side of the box, rounded inwards to the candidates' type. `outward` is the infinity on that side."""
-    side = real_array(f"the {name} side of bounds", outward if value is None else value)
-    if side.shape not in ((), (size,)):
-        raise UsageError(f"the {name} side of bounds must be one number or {size}, got shape {side.shape}")
-    with np.errstate(over="ignore"):
-        rounded = side.astype(dtype)
+def _rounded_inwards(side: Array, outward: float, dtype: DTypeLike) -> Array:
+    """One side of the box, exact in the candidates' type. `outward` is the infinity on that side."""
+    rounded = side.astype(dtype)
     outside = rounded < side if outward < 0 else rounded > side
     return np.where(outside, np.nextafter(rounded, -outward), rounded).astype(np.float64)

@@ -8,18 +8,20 @@ import numpy as np
 from es_engine.arrays import Array
 from es_engine.cluster import one_thread
 from es_engine.errors import UsageError
-from es_engine.optimizers.adaptation import CovarianceAdaptation
+from es_engine.optimizers.adaptation import SMALLEST_VARIANCE_RATIO, CovarianceAdaptation
 from es_engine.optimizers.base import StoredClass
 from es_engine.optimizers.candidates import Candidates, Plan
+from es_engine.optimizers.reasons import StallReason
 from es_engine.storage.records import Stored
 
 _LARGEST_DIMENSION = 4096  # C and its root then take 270 MB, and a decomposition some seconds
 _LARGEST_MATRIX = 1 << 25  # population × parameters
 _WORST_CONDITION = 1e15
+_ILL_CONDITIONED = _WORST_CONDITION / 10
 
 
 class _Steps(NamedTuple):
-    """The random part of the candidates centre + σy. Both have the shape (population, parameters)."""
+    """The random part of the candidates centre + σy. Both have the shape (population, free parameters)."""
 
     z: Array  # standard normal
     y: Array  # C^½ z
@@ -46,11 +48,15 @@ class CMAES(CovarianceAdaptation):
     _sampled_steps: list[_Steps] | None = None  # a list only while `_draw` runs
 
     def sample(self, rng: np.random.Generator) -> Array:
-        z = rng.standard_normal((self.population, self.dimension))
+        z = rng.standard_normal((self.population, self._free_dimension))
         y = z @ self._root
         if self._sampled_steps is not None:
             self._sampled_steps.append(_Steps(z, y))
-        return self.centre + self.sigma * y
+        if self._free_dimension == self.dimension:
+            return self.centre + self.sigma * y
+        candidates = np.tile(self.centre, (self.population, 1))
+        candidates[:, self._free] += self.sigma * y
+        return candidates
 
     def _draw(self, rngs: list[np.random.Generator]) -> Candidates:
         """A subclass may wrap `sample`, which returns only a matrix. So `sample` hands its steps over in a list."""
@@ -65,15 +71,15 @@ class CMAES(CovarianceAdaptation):
         return _GaussianCandidates(candidates.plan, sampled[-1])
 
     def _learning_rates(self, mu_eff: float) -> tuple[float, float, float]:
-        n = self.dimension
+        n = self._free_dimension
         c_c = (4 + mu_eff / n) / (n + 4 + 2 * mu_eff / n)  # (56)
         c_1 = 2 / ((n + 1.3) ** 2 + mu_eff)  # (57)
         c_mu = 2 * (0.25 + mu_eff + 1 / mu_eff - 2) / ((n + 2) ** 2 + mu_eff)  # (58)
         return c_c, c_1, c_mu
 
     def _init_covariance(self) -> None:
-        self.covariance = np.eye(self.dimension)
-        self._root = np.eye(self.dimension)  # the symmetric C^½, as of the last decomposition
+        self.covariance = np.eye(self._free_dimension)
+        self._root = np.eye(self._free_dimension)  # a C^½, as of the last decomposition
         self._staleness = 0.0  # the fraction of C that has been replaced since then
         self._condition = 1.0
 
@@ -95,7 +101,7 @@ class CMAES(CovarianceAdaptation):
         self.covariance *= decay
         self.covariance += (rows.T * row_weights) @ rows
         self._staleness += c_1 + self._constants.c_mu
-        if self._staleness * self.dimension > 0.5:  # below 1, the negative weights cannot make C indefinite
+        if self._staleness * self._free_dimension > 0.5:  # below 1, the negative weights cannot make C indefinite
             self._decompose()
 
     def _variances(self) -> Array:
@@ -108,11 +114,18 @@ class CMAES(CovarianceAdaptation):
 
     def _decompose(self) -> None:
         values, vectors = np.linalg.eigh(self.covariance)
+        stds = np.ones(self._free_dimension)
+        if values[-1] > _ILL_CONDITIONED * values[0] and self.revision > 1:
+            # The cause may be no more than the parameters' units. The correlation matrix is free of them.
+            variances = self._variances()
+            np.fill_diagonal(self.covariance, np.maximum(variances, SMALLEST_VARIANCE_RATIO * variances.max()))
+            stds = np.sqrt(self._variances())
+            values, vectors = np.linalg.eigh(self.covariance / np.outer(stds, stds))
         shortfall = values[-1] / _WORST_CONDITION - values[0]
         if shortfall > 0:  # rounding must not make C indefinite
-            self.covariance[np.diag_indices(self.dimension)] += shortfall
+            self.covariance[np.diag_indices(self._free_dimension)] += shortfall * stds**2
             values += shortfall
-        self._root = (vectors * np.sqrt(values)) @ vectors.T
+        self._root = (vectors * np.sqrt(values)) @ vectors.T * stds
         self._condition = float(values[-1] / values[0])
         self._staleness = 0.0
 
@@ -134,8 +147,11 @@ class CMAES(CovarianceAdaptation):
 
     def _stop_reasons(self) -> Iterator[str]:
         yield from super()._stop_reasons()
-        if self._condition > _WORST_CONDITION / 10:
-            yield f"ill-conditioned: the covariance has condition {self._condition:.0e}; rescale the parameters"
+        if self._condition > _ILL_CONDITIONED:
+            yield StallReason(
+                f"ill-conditioned: the covariance has condition {self._condition:.0e}, so some combination of the "
+                "parameters has almost no effect; fix a redundant one with equal bounds, or choose other parameters"
+            )
 
 
 def _steps_of(candidates: Candidates) -> _Steps:

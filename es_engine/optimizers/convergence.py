@@ -3,35 +3,28 @@
 All criteria are relative, so that the units of the fitness and of the parameters do not matter.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from statistics import median
 from typing import ClassVar
 
+import numpy as np
+
 from es_engine.arrays import Array
+from es_engine.optimizers.reasons import FailureReason, StallReason
 from es_engine.optimizers.stateful import Stateful
+from es_engine.storage import Tree
 from es_engine.storage.records import Stored
 from es_engine.validation import LARGEST
 
 SMALLEST_STD = 1e-200  # so that a search that goes on after its end stays finite
+FITNESS_TOLERANCE = 1e-13  # of the fitness
+_GAIN_TOLERANCE = 1e-11  # of the descent's gain, which an offset in the fitness does not change
+_STEP_TOLERANCE = 1e-12  # of the first sigma
+_PARAMETER_TOLERANCE = 1e-9  # of a parameter's size
+_LAST_STEP_TOLERANCE = 1e-30  # of the first sigma, for a search from zero to zero, which shows no size
 _LONGEST_WINDOW = 2000  # generations
-_FITNESS_TOLERANCE = 1e-13
 _STAGNATION_INTERVAL = 10  # generations between two tests for stagnation, whose medians are slow
-
-
-class FailureReason(str):
-    """A reason to stop that says that the search broke down. Any other reason says that it has finished."""
-
-    __slots__ = ()
-
-
-def came_to_rest(reasons: list[str]) -> bool:
-    """Whether `stop()` gave at least one reason, and none of them is a failure."""
-    return bool(reasons) and not any(map(_is_failure, reasons))
-
-
-def _is_failure(reason: str) -> bool:
-    """A user's own `stop()` gives plain strings, in the documented form "name: explanation"."""
-    return isinstance(reason, FailureReason) or reason.partition(":")[0] in ("failed", "divergence")
 
 
 class Convergence(Stateful):
@@ -43,16 +36,23 @@ class Convergence(Stateful):
         "_medians": "_median_scores",
         "_settled": "_converged_generations",
         "_stagnant": "_stagnant_generations",
+        "start_size": "_start_size",
+        "first_sigma": "_first_sigma",
     }
 
-    def __init__(self, dimension: int, sigma: float) -> None:
+    def __init__(self, start: Array, sigma: float) -> None:
         self.age = 0  # generations that took a step
-        self._dimension = dimension
+        self._dimension = len(start)
+        self._start_size = float(np.abs(start).max())
         self._first_sigma = sigma
         self._best_scores: list[float] = []  # one for each generation
         self._median_scores: list[float] = []
         self._converged_generations = 0
         self._stagnant_generations = 0
+
+    def load_state(self, tree: Tree) -> None:
+        added = {"start_size": self._first_sigma, "first_sigma": self._first_sigma}
+        super().load_state(added | tree)  # release 0.1.0 lacks these
 
     def record(self, scores: Array) -> bool:
         """Record one generation, unless all its scores are equal. Return whether they differ."""
@@ -76,14 +76,16 @@ class Convergence(Stateful):
             self._stagnant_generations = long_window if gain <= 0 else 0
         return True
 
-    def reasons(self, largest_std: float) -> Iterator[str]:
-        """The reasons to stop, given the largest standard deviation of the candidates."""
+    def reasons(self, centre: Array, largest_std: float, stds: Callable[[], Array]) -> Iterator[str]:
+        """The reasons to stop. `stds` computes the candidates' standard deviations, which are seldom needed."""
         if self._converged_generations:
             yield f"fitness converged: it has been the same to 13 digits for {self._converged_generations} generations"
-        if largest_std < 1e-12 * self._first_sigma:
+        if largest_std < _STEP_TOLERANCE * self._first_sigma and self._has_fixed_digits(centre, stds()):
             yield f"steps converged: they have shrunk to {largest_std:.1e}, from sigma {self._first_sigma:g}"
         if self._stagnant_generations:
-            yield (
+            is_only_noise = self.age <= _LONGEST_WINDOW and self._median_scores[-1] < self._best_scores[0]
+            kind = StallReason if is_only_noise else str
+            yield kind(
                 f"stagnation: no gain over {self._stagnant_generations} generations; "
                 "for noisy fitness, raise the population"
             )
@@ -92,13 +94,25 @@ class Convergence(Stateful):
                 f"divergence: steps have grown to {largest_std:.1e}; check the direction, and that an optimum exists"
             )
 
+    def _has_fixed_digits(self, centre: Array, stds: Array) -> bool:
+        """Whether the steps are small for the parameters too. The first sigma may have been far too large for them."""
+        if stds.max() < _LAST_STEP_TOLERANCE * self._first_sigma:
+            return True
+        sizes = np.abs(centre)
+        is_precise = stds <= _PARAMETER_TOLERANCE * sizes
+        may_be_zero = sizes < 10 * math.sqrt(self._dimension) * stds
+        has_size = stds.max() < _PARAMETER_TOLERANCE * max(sizes.max(), self._start_size)
+        return bool(has_size and np.all(is_precise | may_be_zero))
+
     def _has_converged(self, worst: float, best: float, window: int) -> bool:
         """Whether this generation's scores, and the best scores of the last `window` generations, are all alike."""
-        tolerance = _FITNESS_TOLERANCE * abs(best)
+        tolerance = FITNESS_TOLERANCE * abs(best)
         if self.age < window or best - worst >= tolerance:
             return False
+        gain = best - self._median_scores[0]
+        tolerance = min(tolerance, max(_GAIN_TOLERANCE * gain, 4 * math.ulp(best)))
         recent = self._best_scores[-window:]
-        return max(recent) - min(recent) < tolerance
+        return max(best - worst, max(recent) - min(recent)) < tolerance
 
 
 def _gain(history: list[float]) -> float:

@@ -16,6 +16,7 @@ from es_engine.optimizers.table import TableOptimizer
 from es_engine.storage.records import Stored
 
 _DEFAULT_SPEED_RATIO = 2.0  # ClipUp's speed limit, divided by its learning rate
+_WIDTH_PER_SIGMA = 10  # in a box that is narrower than the given sigma
 
 
 class GradientOptimizer(TableOptimizer):
@@ -42,6 +43,8 @@ class GradientOptimizer(TableOptimizer):
         **options: Any,
     ) -> None:
         super().__init__(x0, **options)
+        if self.bounds is not None and 0 < self.bounds.width.max() < self.sigma:  # candidates would lie in the corners
+            self.sigma = float(self.bounds.width.max()) / _WIDTH_PER_SIGMA
         shaping = validation.choice("shaping", shaping, SHAPINGS)
         step_rule = validation.choice("step_rule", step_rule, ("adam", "sgd", "clipup"))
         momentum = validation.between("momentum", momentum, 0, 0.9999)
@@ -91,13 +94,17 @@ class GradientOptimizer(TableOptimizer):
 
     def _ascend(self, gradient: Array) -> None:
         """Take one step of the rule. `gradient` is overwritten."""
-        if self.weight_decay:
+        # Ties give a zero gradient. Decay alone would wipe out the weights, as Adam and ClipUp ignore its small size.
+        if self.weight_decay and (_is_nonzero(gradient) or self.revision == 1):
             gradient -= self.weight_decay * self.centre
-        # Equal scores give a zero gradient. The first entry usually decides, which saves a pass over the rest.
-        if gradient[0] or gradient.any():
+        if _is_nonzero(gradient):
             self.centre += self._rule.step(gradient, self.learning_rate)
 
     def _end_generation(self) -> None:
         super()._end_generation()
         for name, schedule in self._schedules.items():
             setattr(self, name, schedule.at(self.generation))
+
+
+def _is_nonzero(vector: Array) -> bool:
+    return bool(vector[0] or vector.any())  # the first entry usually decides, which saves a pass over the rest

@@ -11,6 +11,7 @@ from es_engine import validation
 from es_engine.errors import UsageError
 from es_engine.optimizers.ars import ARS
 from es_engine.optimizers.base import Optimizer, stored_class
+from es_engine.optimizers.bounds_forms import with_named_sides
 from es_engine.optimizers.cma import CMAES
 from es_engine.optimizers.novelty import NSES, NSRES
 from es_engine.optimizers.openai import OpenAIES
@@ -49,7 +50,7 @@ def load_optimizer(path: str | os.PathLike[str]) -> Optimizer:
     """Read what `save` or `minimize` wrote. Imports nothing: a class of your own must be imported first."""
     tree = load_tree(path, kind="optimizer")
     x0 = np.zeros(len(tree["state"]["centre"]), tree["dtype"])  # only its length and type last: the state has the rest
-    optimizer = _known_class(tree)(x0, **tree["arguments"])
+    optimizer = _known_class(tree)(x0, **with_named_sides(tree["arguments"]))
     optimizer.load_state(tree["state"])
     return optimizer
 

@@ -12,6 +12,7 @@ from annotated_types import Gt, Interval
 from numpy.typing import ArrayLike
 
 from es_engine.optimizers.base import Optimizer
+from es_engine.optimizers.bounds_forms import with_named_sides
 from es_engine.optimizers.stateful import Stateful
 from es_engine.storage.records import Stored
 
@@ -31,7 +32,7 @@ def restart(
     `__init__` with its options bound, to run instead of that of the optimizer's class.
     """
     cls = type(optimizer)
-    options = optimizer.options
+    options = with_named_sides(optimizer.options)
     direction = optimizer.direction
     kept = {name: getattr(optimizer, name) for name in keep}
 

@@ -1,4 +1,4 @@
-"""Checks what a user tells, and puts it in the order of the candidates."""
+"""Checks what a user tells, at once or in parts, and puts it in the order of the candidates."""
 
 from typing import Any
 
@@ -6,38 +6,71 @@ import numpy as np
 
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
+from es_engine.storage import Tree
 from es_engine.validation import real_array, real_values, shown
 
 
-def ordered_results(count: int, fitness: Any, indices: Any, behaviours: Any) -> tuple[Array, Array | None]:
+def whole_results(count: int, fitness: Any, behaviours: Any) -> tuple[Array, Array | None]:
     """The fitness, of shape (count,), and the behaviours, of shape (count, k) or None. Both are new arrays."""
     values = real_values("fitness", fitness)
     if values.shape not in ((count,), (count, 1)):
         got = f"length {len(values)}" if values.ndim == 1 else f"shape {values.shape}"
-        raise UsageError(f"tell() expected {count} fitness values, one a candidate, got {got}; use NaN for a failure")
-    order = slice(None) if indices is None else _positions(count, indices)
-    values = values.reshape(count)[order]
-    if behaviours is None:
-        return values, None
+        raise UsageError(
+            f"tell() expected {count} fitness values, one a candidate, got {got}; "
+            "use NaN for a failure, or give indices to tell a part"
+        )
+    return values.reshape(count), None if behaviours is None else _rows(count, behaviours)
+
+
+def with_part(earlier: Tree, count: int, fitness: Any, indices: Any, behaviours: Any) -> Tree:
+    """The results so far, in the order of their indices: `indices`, `fitness` and perhaps `behaviours`.
+
+    `earlier` is what this function returned for the generation's last part, or empty. It is not changed.
+    """
+    values = real_values("fitness", fitness)
+    if values.shape not in ((), (values.size,), (values.size, 1)):
+        raise UsageError(f"tell() expected one fitness value for each index, got shape {values.shape}")
+    part = {"indices": _indices(count, values.size, indices), "fitness": values.ravel()}
+    if not values.size:
+        return earlier
+    if behaviours is not None:
+        part["behaviours"] = _rows(values.size, behaviours if values.ndim else [behaviours])
+    if earlier:
+        part = {key: _joined(key, earlier[key], array) for key, array in part.items()}
+    _refuse_repeats(count, part["indices"])
+    order = part["indices"].argsort()
+    return {key: array[order] for key, array in part.items()}
+
+
+def _rows(count: int, behaviours: Any) -> Array:
     rows = real_array("behaviours", behaviours)
     if rows.ndim not in (1, 2) or len(rows) != count or not rows.size:
         raise UsageError(f"behaviours must have one row for each of the {count} candidates, got shape {rows.shape}")
-    return values, rows.reshape(count, -1)[order]
+    return rows.reshape(count, -1)
 
 
-def _positions(count: int, indices: Any) -> Array:
-    """For each candidate, the position of its result among those that were told."""
-    given = real_values("indices", indices)
-    if given.shape != (count,):
-        raise UsageError(f"tell() expected indices of length {count}, one a fitness value, got shape {given.shape}")
+def _indices(count: int, length: int, indices: Any) -> Array:
+    given = np.atleast_1d(real_values("indices", indices))
+    if given.shape != (length,):
+        raise UsageError(f"tell() expected indices of length {length}, one a fitness value, got shape {given.shape}")
     valid = (given >= 0) & (given < count) & (given == np.floor(given))
     if not valid.all():
         raise UsageError(f"indices must be whole numbers in the range 0 to {count - 1}, got {given[~valid][0]:g}")
-    times_named = np.bincount(given.astype(np.intp), minlength=count)
+    return given.astype(np.intp)
+
+
+def _joined(name: str, earlier: Array, later: Array) -> Array:
+    if earlier.shape[1:] != later.shape[1:]:
+        raise UsageError(f"{name} must keep their length of {earlier.shape[1]}, got {later.shape[1]}")
+    return np.concatenate([earlier, later])
+
+
+def _refuse_repeats(count: int, indices: Array) -> None:
+    times_named = np.bincount(indices, minlength=count)
     if times_named.max() > 1:
         repeated = np.flatnonzero(times_named > 1).tolist()
         missing = np.flatnonzero(times_named == 0).tolist()
         raise UsageError(
-            f"indices must name each candidate once; repeated: {shown(repeated)}, missing: {shown(missing)}"
+            f"a generation's indices must name each candidate once; repeated: {shown(repeated)}, "
+            f"missing: {shown(missing)}; tell NaN for a failure"
         )
-    return given.argsort()

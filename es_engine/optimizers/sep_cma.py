@@ -7,7 +7,7 @@ import numpy as np
 
 from es_engine.arrays import Array
 from es_engine.cluster import shared_array
-from es_engine.optimizers.adaptation import CovarianceAdaptation
+from es_engine.optimizers.adaptation import SMALLEST_VARIANCE_RATIO, CovarianceAdaptation
 from es_engine.optimizers.base import StoredClass
 from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.table import TableOptimizer, table_offsets
@@ -23,7 +23,7 @@ class SepCMAES(CovarianceAdaptation, TableOptimizer):
 
     def _learning_rates(self, mu_eff: float) -> tuple[float, float, float]:
         """With n unknowns instead of n², C can be learnt about n times as fast. These are pycma's rates."""
-        n = self.dimension
+        n = self._free_dimension
         root = math.sqrt(n)
         c_c = (1 + (1 + mu_eff) / n) / (root + (1 + 2 * mu_eff) / n)
         c_1 = 1 / (n + 2 * root + mu_eff / n)
@@ -31,14 +31,17 @@ class SepCMAES(CovarianceAdaptation, TableOptimizer):
         return c_c, c_1, c_mu
 
     def _init_covariance(self) -> None:
-        self.variances = np.ones(self.dimension)
+        self.variances = np.ones(self._free_dimension)
 
     def _scale(self) -> Array:
-        return self.sigma * np.sqrt(self.variances)
+        return self._stds()
 
     def _recombine(self, candidates: Candidates, weights: Array) -> tuple[Array, Array]:
-        z = self._weighted_sum(candidates, weights)
+        z = self._weighted_sum(candidates, weights)[self._free]
         return z, np.sqrt(self.variances) * z
+
+    def _noise_dimension(self) -> int:
+        return self.dimension  # a window of the table covers the fixed parameters too
 
     def _squared_lengths(self, candidates: Candidates) -> Array:
         offsets = table_offsets(candidates)
@@ -47,9 +50,9 @@ class SepCMAES(CovarianceAdaptation, TableOptimizer):
         return lengths
 
     def _adapt(self, candidates: Candidates, decay: float, c_1: float, weights: Array) -> None:
-        self.variances *= decay + self._weighted_sum(candidates, weights, squared=True)
+        self.variances *= decay + self._weighted_sum(candidates, weights, squared=True)[self._free]
         self.variances += c_1 * self._path_c**2
-        np.maximum(self.variances, 1e-60 * self.variances.max(), out=self.variances)  # none may reach zero
+        np.maximum(self.variances, SMALLEST_VARIANCE_RATIO * self.variances.max(), out=self.variances)
 
     def _variances(self) -> Array:
         return self.variances

@@ -40,6 +40,7 @@ class SNES(TableOptimizer):
 
     training_defaults: ClassVar[dict[str, Any]] = {"population": 32, "sigma": 0.1}
     can_grow = True
+    _adapts_each_std = True
     stored_as = StoredClass("es_engine.optimizers.snes", "SNES")
     stored: ClassVar[Stored] = {"sigmas": "sigmas", "_convergence": "_convergence"}
 
@@ -55,13 +56,15 @@ class SNES(TableOptimizer):
     ) -> None:
         super().__init__(x0, **options)
         if sigma_learning_rate is None:
-            sigma_learning_rate = (3 + math.log(self.dimension)) / (5 * math.sqrt(self.dimension))
+            sigma_learning_rate = (3 + math.log(self._free_dimension)) / (5 * math.sqrt(self._free_dimension))
         self.learning_rate = validation.positive("learning_rate", learning_rate)
         self.sigma_learning_rate = validation.between("sigma_learning_rate", sigma_learning_rate, 0, validation.LARGEST)
         self._shape = _SHAPINGS[validation.choice("shaping", shaping, _SHAPINGS)]
         self._record_options(sigma_learning_rate=self.sigma_learning_rate)
-        self.sigmas = np.full(self.dimension, self.sigma)
-        self._convergence = Convergence(self.dimension, self.sigma)
+        self.sigmas = np.full(self.dimension, self._first_stds)
+        self._convergence = Convergence(self.centre[self._free], self.sigma)
+        if np.ndim(self._first_stds):
+            self.sigma = float(self.sigmas.mean())
 
     def update(self, candidates: Candidates, scores: Array) -> None:
         if not self._convergence.record(scores):
@@ -75,11 +78,13 @@ class SNES(TableOptimizer):
         self.sigma = self._clip_sigmas(self.sigmas)
 
     def _default_population(self) -> int:
-        return 4 + int(3 * math.log(self.dimension))
+        return 4 + int(3 * math.log(self._free_dimension))
 
     def _scale(self) -> Array:
         return self.sigmas
 
     def _stop_reasons(self) -> Iterator[str]:
         yield from super()._stop_reasons()
-        yield from self._convergence.reasons(self.sigmas.max())
+        yield from self._convergence.reasons(
+            self.centre[self._free], self.sigmas.max(), lambda: self.sigmas[self._free]
+        )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from es_engine import validation
-from es_engine.optimizers import Optimizer, came_to_rest
+from es_engine.optimizers import Optimizer, came_to_rest, has_converged
 from es_engine.quantities import counted
 
 _DEFAULT_EVALUATIONS_PER_PARAMETER = 10_000
@@ -17,10 +17,10 @@ _LARGEST_COUNT = 10**18
 class Status(enum.IntEnum):
     """The result's `status`."""
 
-    FINISHED = 0  # it reached the target or, without one, came to rest
+    FINISHED = 0  # it reached the target or, without one, converged
     BUDGET_SPENT = 1  # of evaluations, generations or time
     STOPPED = 2  # by a callback or the STOP file
-    FELL_SHORT = 3  # it came to rest short of the target, failed or diverged
+    FELL_SHORT = 3  # it converged short of the target, stalled, failed or diverged
 
 
 class Ending(NamedTuple):
@@ -67,13 +67,18 @@ class Limits:
     def has_reached_target(self, optimizer: Optimizer) -> bool:
         return self.target is not None and optimizer.best_fitness <= self.target and optimizer.best is not None
 
+    def is_satisfied(self, optimizer: Optimizer, reasons: list[str]) -> bool:
+        """Whether there is no target, and this descent or an earlier one has converged on a finite value."""
+        converged = has_converged(reasons) or getattr(optimizer, "converged_before", False)
+        return self.target is None and converged and math.isfinite(optimizer.best_fitness)
+
     def ending(self, optimizer: Optimizer) -> Ending | None:
         """None if the search should go on."""
         if self.has_reached_target(optimizer):
             return Ending(Status.FINISHED, f"reached the target {self.target:g}")
         reasons = optimizer.stop()
         if reasons:
-            is_finished = self.target is None and came_to_rest(reasons)
+            is_finished = came_to_rest(reasons) and self.is_satisfied(optimizer, reasons)
             return Ending(Status.FINISHED if is_finished else Status.FELL_SHORT, "; ".join(reasons))
         if optimizer.generation >= self.generations:
             return Ending(Status.BUDGET_SPENT, f"reached max_generations ({self.generations:,})")
@@ -89,18 +94,37 @@ class Limits:
 
 def make_result(optimizer: Optimizer, limits: Limits, ending: Ending) -> Result:
     best = optimizer.best
+    is_out_of_budget = ending.status == Status.BUDGET_SPENT
+    success = (
+        ending.status == Status.FINISHED
+        or limits.has_reached_target(optimizer)
+        or (is_out_of_budget and limits.is_satisfied(optimizer, reasons=[]))
+    )
+    message = ending.message
     restarts = getattr(optimizer, "restarted", 0)
-    message = f"{ending.message}, after {counted(restarts, 'restart')}" if restarts else ending.message
-    # A restart means that an earlier descent came to rest.
-    came_to_rest_earlier = ending.status == Status.BUDGET_SPENT and limits.target is None and restarts > 0
-    found_minimum = optimizer.best_fitness < math.inf and (ending.status == Status.FINISHED or came_to_rest_earlier)
+    if restarts:
+        message += f", after {counted(restarts, 'restart')}"
+    if is_out_of_budget and not success:
+        message += _hint(optimizer)
     return Result(
         x=optimizer.mean if best is None else best,
         fun=math.nan if best is None else optimizer.best_fitness,
         nfev=optimizer.evaluations,
         nit=optimizer.generation,
-        success=limits.has_reached_target(optimizer) or found_minimum,
+        success=success,
         status=int(ending.status),
         message=message,
         mean=optimizer.mean,
     )
+
+
+def _hint(optimizer: Optimizer) -> str:
+    """What, apart from its budget, held a search back."""
+    stall = getattr(optimizer, "last_stall", "")
+    if stall:
+        return f"; an earlier descent ended with {stall}"
+    if optimizer.generation == 0 or optimizer.has_gained:
+        return ""
+    if not math.isfinite(optimizer.best_fitness):
+        return "; the best value is NaN or infinite, so check f and x0"
+    return "; the values are no better than at the start, so f may be flat there: try another sigma or x0"

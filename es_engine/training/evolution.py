@@ -1,5 +1,10 @@
 """Evolution on a policy's weights: the trainer for every ask/tell optimizer in `train`."""
 
+import warnings
+
+import numpy as np
+
+from es_engine.arrays import Array
 from es_engine.cluster import Pool
 from es_engine.errors import UsageError
 from es_engine.optimizers import Optimizer
@@ -15,6 +20,8 @@ from es_engine.training.config.schema import Settings
 from es_engine.training.objective import EpisodeObjective
 from es_engine.training.problem import Problem
 from es_engine.training.trainer import PolicyTrainer
+
+_TIED_GENERATIONS = 5  # in a row, before the warning
 
 
 class PolicyEvolution(Evolution, PolicyTrainer):
@@ -33,6 +40,8 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         self._settings = settings
         self._stall_detector = StallDetector(settings.restart)
         self._restarts = 0
+        self._tied_generations = 0
+        self._has_warned_of_ties = False
 
     @property
     def policies(self) -> PolicySet:
@@ -41,6 +50,7 @@ class PolicyEvolution(Evolution, PolicyTrainer):
     def update(self, pool: Pool, collected: Results) -> Metrics:
         step_limit = self._episodes.step_limit  # of this generation, before the update moves it on
         metrics = super().update(pool, collected)
+        self._warn_of_ties(collected.fitness)
         if self._settings.restart.patience:
             if not self._episodes.failed_generations and self._has_stalled(metrics, step_limit):
                 self._restart(self._restarts + 1)
@@ -62,9 +72,26 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         seed = self._settings.seed
         if number > 0:
             seed = int(keys(seed, Purpose.RESTART, number, [0])[0])
-        restart(self.optimizer, self._problem.policies.weights, seed)
+        restart(self.optimizer, self._problem.policies.weights, seed, keep=["revision"])
         self._stall_detector = StallDetector(self._settings.restart)
         self._restarts = number
+
+    def _warn_of_ties(self, fitness: Array) -> None:
+        """Ties are no fault where the search has worked its way up to them, as on a task that it has solved."""
+        optimizer = self.optimizer
+        rivals = fitness.reshape(-1, 2 if optimizer.mirrored else len(fitness))  # only these are compared
+        is_tied = not optimizer.uses_behaviour and np.all(rivals == rivals[:, :1])
+        self._tied_generations = self._tied_generations + 1 if is_tied else 0
+        # If the return depends only on the seed, a lucky generation looks like a gain.
+        has_learnt = optimizer.has_gained and self._tied_generations < optimizer.generation
+        if self._tied_generations >= _TIED_GENERATIONS and not has_learnt and not self._has_warned_of_ties:
+            self._has_warned_of_ties = True
+            warnings.warn(
+                f"the candidates have tied for {self._tied_generations} generations, and equal returns give the "
+                "search no direction; check that the reward depends on the actions, raise sigma, or try nsr-es",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     def _has_stalled(self, metrics: Metrics, step_limit: int) -> bool:
         mean_return = metrics["return_mean"]

@@ -341,11 +341,9 @@ def test_every_option_refuses_nonsense_by_name(cls):
     for x0 in ([], 1.0, [[1, 2]], [1, [2]], [np.nan], [np.inf], ["1"], None, [1j]):
         with pytest.raises(es.UsageError, match="x0"):
             cls(x0)
-    for bounds in [(1, 0), (1, 1), (np.nan, 1), ([0, 0], 1), [(0, 1)] * 6]:
+    for bounds in [(1, 0), (np.inf, np.inf), (np.nan, 1), ([0, 0], 1), [(0, 1)] * 5, [(1, 0)] * 6]:
         with pytest.raises(es.UsageError, match="bounds"):
             cls(X0, bounds=bounds)
-    with pytest.raises(es.UsageError, match="ambiguous"):
-        cls([0, 5], bounds=[(0, 1), (2, 9)])
     assert cls(X0, bounds=np.transpose([(0, 1)] * 6)).options["bounds"] == [[0] * 6, [1] * 6]
 
 

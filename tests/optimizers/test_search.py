@@ -71,7 +71,8 @@ def test_a_search_has_come_to_rest_if_it_finished_and_did_not_break_down(advance
 
 
 def test_cma_says_when_its_covariance_is_ill_conditioned(advance):
-    assert until_stop(advance, es.CMAES(np.zeros(2)), lambda x: ellipsoid(x, 1e20)) == ["ill-conditioned"]
+    tilted = until_stop(advance, es.CMAES(np.zeros(2)), lambda x: ellipsoid(x @ [[1, 1], [1, -1]], 1e20))
+    assert tilted == ["ill-conditioned"]
 
 
 @pytest.mark.parametrize("cls", ADAPTIVE)

@@ -50,12 +50,6 @@ def test_openai_with_momentum_and_each_shaping(shaping, shape):
         assert_allclose(optimizer.mean, theta, atol=1e-6)
 
 
-def test_equal_fitness_leaves_only_weight_decay():
-    optimizer = es.OpenAIES(X0, learning_rate=0.5, step_rule="sgd", momentum=0, weight_decay=0.1)
-    optimizer.tell([7.0] * len(optimizer.ask()))
-    assert_allclose(optimizer.mean, 0.95 * X0)
-
-
 @pytest.mark.parametrize(("top", "batches"), [(6, 1), (2, 1), (2, 2)])
 def test_ars(top, batches):
     optimizer = es.ARS(X0, sigma=0.03, learning_rate=0.02, population=12, top=top, direction="max")

@@ -1,0 +1,47 @@
+"""Where a search starts, and with what steps."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from es_engine import validation
+from es_engine.arrays import Array
+from es_engine.errors import UsageError
+from es_engine.validation import LARGEST
+
+_LEAST_STD_PER_RANGE = 1e-6
+_NO_BOUND = 1e19  # a range as wide as this stands for infinity, as it does in many solvers
+
+
+def starting_point(x0: ArrayLike) -> Array:
+    centre = validation.real_array("x0", x0)
+    if centre.ndim != 1 or not len(centre):
+        raise UsageError(f"x0 must be a vector of at least one number, got shape {centre.shape}; np.ravel makes one")
+    in_range = np.abs(centre) <= LARGEST  # false for NaN
+    if not in_range.all():
+        raise UsageError(f"x0 must be finite and within ±{LARGEST:g}, with no masked entry, got {centre[~in_range][0]}")
+    return centre
+
+
+def is_float32(x0: ArrayLike) -> bool:
+    try:
+        return bool(np.asarray(x0).dtype == np.float32)
+    except (TypeError, RuntimeError):  # from a tensor that only `real_array` can read
+        return False
+
+
+def first_stds(sigma: float | Array, x0: Array, widths: Array) -> float | Array:
+    """The candidates' first standard deviation: one number, or one for each parameter, with 0 for a fixed one.
+
+    One `sigma` may suit some parameters and be next to nothing for others. Their effect on the fitness would then be
+    lost in rounding before the search could learn their scale, so they get larger steps. A sigma that is too small
+    for all alike needs no help.
+    """
+    is_free = widths > 0
+    if not is_free.any():
+        return float(np.max(sigma))
+    if isinstance(sigma, np.ndarray):
+        return np.where(is_free, sigma, 0)
+    ranges = np.where(widths < _NO_BOUND, widths, np.abs(x0))
+    stds = np.maximum(sigma, _LEAST_STD_PER_RANGE * ranges)
+    smallest = stds[is_free].min()
+    return sigma if stds[is_free].max() == smallest else np.where(is_free, stds * (sigma / smallest), 0)
