@@ -39,7 +39,7 @@ read -ra launcher <<<"${ES_LAUNCHER:-mpiexec}"
 walltime=$(qstat -f "${PBS_JOBID:-}" 2>/dev/null | sed -n 's/^ *Resource_List.walltime = //p')
 limit=${walltime:-${PBS_WALLTIME:-$(sed -n 's/^#PBS .*walltime=\([0-9:]*\).*/\1/p' "$0")}}
 limit=$(awk -F: '{ for (i = 1; i <= NF; i++) seconds = 60 * seconds + $i; print seconds }' <<<"$limit")
-seconds=${ES_SECONDS:-$((limit > 1200 ? limit - 300 - SECONDS : limit * 3 / 4 - SECONDS))}
+seconds=${ES_SECONDS:-$((limit > 1200 ? limit - 300 : limit * 3 / 4))}
 
 cd "$PBS_O_WORKDIR" || exit 1
 report=$(mktemp) || exit # es-train writes "progress" here once it has saved a new generation.

@@ -76,10 +76,7 @@ until [[ $time_is_up ]]; do
     echo "giving up: $stalls starts in a row saved no new generation. Does the job need more memory or time?" >&2
     exit "$status"
   fi
-  for word; do # The next start must resume the run.
-    shift
-    [[ $word == --overwrite ]] || set -- "$@" "$word"
-  done
+  export SLURM_RESTART_COUNT=1 # As after a requeue, es-train then does not repeat --overwrite.
 done
 ((stalls == 0)) || echo "$stalls" >"$stalls_file"
 rm -f "$report"

@@ -5,7 +5,7 @@ import signal
 import warnings
 
 from es_engine.cluster.signals import STOP_SIGNALS, is_handled
-from es_engine.exits import flush_output as flush_output
+from es_engine.exits import flush_output
 
 
 def fork() -> int:
