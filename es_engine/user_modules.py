@@ -62,7 +62,7 @@ def module_files(name: str, folders: Sequence[str]) -> list[Path]:
         module = sys.modules.get(".".join(parts[:depth]))
         if module is not None:
             file = file_of(module)
-            search_path = list(vars(module).get("__path__", []))
+            search_path = list(getattr(module, "__dict__", {}).get("__path__", []))
         elif spec := PathFinder.find_spec(part, search_path):
             file = _users_source(spec.origin)
             search_path = [os.path.join(folder, part) for folder in search_path]

@@ -15,6 +15,7 @@ from es_engine.search.data_files import (
     find_file,
     named_in_code,
     named_in_module,
+    open_for_writing,
     texts_in,
     with_assets,
 )
@@ -33,6 +34,7 @@ from es_engine.user_modules import (
 LARGEST_COPY = 64 * 2**20  # bytes in all
 _MOST_NAMES_SHOWN = 5
 _OUTPUT_SUFFIXES = (".log", ".out", ".err")
+_SCRIPT = "script"  # the role of a file that is copied but not compared, as it also holds the call of the search
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _UNKNOWN = "unknown"  # the digest of a module that this process imported before its file was edited
 
@@ -85,15 +87,21 @@ class CodeWatch:
         data = [asset for file in named if file.suffix not in _OUTPUT_SUFFIXES for asset in with_assets(file)]
         for file in dict.fromkeys([*sources, *data]):
             self._add_file(role, file)
+        if walked.script is not None:
+            self._add_file(_SCRIPT, walked.script)
 
     def compare(self, stored: CodeRecord | None) -> list[str]:
         """Call once the user's modules are imported. Set `changes` and return them. A new search has no `stored`."""
         self._stored = stored
         self._modules = {name: file for name, file in users_modules().items() if file in self._digests}
+        self._used_folders += [_folder_of(name, file) for name, file in self._modules.items()]
         self._warn_of_old_imports()
         self._values = self._present_values()
         if stored is not None:
-            changed_files = [name for name in stored.files if self._has_changed(stored, name)]
+            compared = stored.files_of(stored.roles.keys() - {_SCRIPT})
+            changed_files = [name for name in stored.files if name in compared and self._has_changed(stored, name)]
+            inputs = {Path(name).name for name in stored.files if name not in changed_files}
+            self._stamps = {file: stamp for file, stamp in self._stamps.items() if file.name not in inputs}
             self.changes = changed_files + self._changed_values(stored, changed_files)
         return self.changes
 
@@ -188,8 +196,9 @@ class CodeWatch:
 
     def _drop_outputs(self) -> None:
         """Files are tested only once, because a later change is more likely the user's, and must be noticed."""
+        being_written = open_for_writing() if self._stamps else set()
         for file, stamp in self._stamps.items():
-            if _stamp(file) != stamp:
+            if _stamp(file) != stamp or os.path.realpath(file) in being_written:
                 del self._digests[file]
         self._stamps = {}
         present = self._present_values()
@@ -203,7 +212,8 @@ class CodeWatch:
             digests = {file: digest for file, digest in digests.items() if file.name in known or file.suffix == ".py"}
             if self._stored.python == _PYTHON:
                 values = {label: digest for label, digest in values.items() if label in self._stored.values}
-        folders = list(dict.fromkeys(self._used_folders)) if digests else []
+        searched_first = [folder for folder in map(Path, self._folders) if folder in self._used_folders]
+        folders = list(dict.fromkeys([*searched_first, *self._used_folders])) if digests else []
         root = Path(os.path.commonpath([*folders, *(file.parent for file in digests)] or [place]))
         names = {file: str(file.relative_to(root)) for file in digests}
         return CodeRecord(
@@ -236,6 +246,12 @@ def listed(names: Sequence[str]) -> str:
     if len(names) > len(shown):
         shown.append(f"{len(names) - len(shown)} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def _folder_of(module_name: str, file: Path) -> Path:
+    """The entry of `sys.path` that a module came from. Its packages may have no `__init__.py` to show that."""
+    depth = module_name.count(".") + (file.name == "__init__.py")
+    return file.parents[min(depth, len(file.parents) - 1)]
 
 
 def _is_copy(record: CodeRecord, stored: CodeRecord, place: Path) -> bool:

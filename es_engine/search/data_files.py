@@ -1,9 +1,11 @@
 """The user's files other than modules, such as a MuJoCo model with its meshes: finding them, and hashing them."""
 
 import ast
+import contextlib
 import hashlib
 import os
 import re
+import stat
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,6 +19,8 @@ _INPUT_SUFFIXES = (*_MODEL_SUFFIXES, ".json", ".yaml", ".yml", ".npy", ".npz", "
 _ASSET_FOLDERS = ("assetdir", "meshdir", "texturedir")  # attributes of MuJoCo's element `compiler`
 _USUAL_SUBFOLDERS = ("assets", "models", "xml", "xmls", "data")
 _COMMENT = re.compile("<!--.*?-->", re.DOTALL)  # MuJoCo allows two hyphens inside one, and XML does not
+_OUTPUT_NAME = re.compile(r"(^|_)(log|out|output|save|dump|write)(file|path|z)?(_|$)")  # of an argument or function
+_WRITE_MODES = {"w", "wb", "w+", "a", "ab", "a+"}
 _LONGEST_PATH = 1000
 
 
@@ -32,11 +36,11 @@ def find_file(name: str, folders: Sequence[str]) -> Path | None:
 
 
 def texts_in(value: object) -> Iterator[str]:
-    """The strings and paths in nested arguments."""
+    """The strings and paths in nested arguments, but for those under a name such as `log_file`."""
     if isinstance(value, str | Path):
         yield str(value)
     elif isinstance(value, Mapping):
-        yield from texts_in(list(value.values()))
+        yield from texts_in([item for key, item in value.items() if not _OUTPUT_NAME.search(str(key))])
     elif isinstance(value, list | tuple):
         for item in value[:MOST_FILES]:
             yield from texts_in(item)
@@ -54,8 +58,9 @@ def named_in_code(texts: Iterable[str], folders: Sequence[str]) -> list[Path]:
 
 def named_in_module(module: Path, folders: Sequence[str]) -> list[Path]:
     """As `named_in_code`, for a Python file."""
-    constants = [node.value for node in ast.walk(syntax_of(module)) if isinstance(node, ast.Constant)]
-    texts = [constant for constant in constants if isinstance(constant, str)]
+    syntax = syntax_of(module)
+    written = {text for node in ast.walk(syntax) if _is_write(node) for text in _strings_under(node)}
+    texts = [text for text in _strings_under(syntax) if text not in written]
     return named_in_code(texts, [str(module.parent), *folders])
 
 
@@ -88,6 +93,31 @@ def data_digest(file: Path) -> str:
         return hashlib.sha256(_essence(file, content)).hexdigest()
     except OSError:
         return ""
+
+
+def open_for_writing() -> set[str]:
+    """The real paths of the files that this process is writing. Empty on a system without /proc."""
+    files = set()
+    for link in Path("/proc/self/fd").glob("*"):
+        with contextlib.suppress(OSError):
+            if link.lstat().st_mode & stat.S_IWUSR:
+                files.add(os.readlink(link))
+    return files
+
+
+def _strings_under(syntax: ast.AST) -> list[str]:
+    constants = [node.value for node in ast.walk(syntax) if isinstance(node, ast.Constant)]
+    return [constant for constant in constants if isinstance(constant, str)]
+
+
+def _is_write(node: ast.AST) -> bool:
+    """Such as `open("stats.json", "w")` or `np.save("path.npy", path)`."""
+    if not isinstance(node, ast.Call):
+        return False
+    name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+    if name == "open":
+        return not _WRITE_MODES.isdisjoint(_strings_under(node))
+    return bool(_OUTPUT_NAME.search(name))
 
 
 def _essence(file: Path, content: bytes) -> bytes:

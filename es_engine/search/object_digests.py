@@ -33,11 +33,12 @@ _WRITES = ("STORE_GLOBAL", "STORE_DEREF")
 
 
 class ObjectDigests:
-    """Walks through objects. It runs none of the user's code, and does not look inside a library's objects."""
+    """Walks through objects. It calls none of them, and takes only the arrays of a library's object."""
 
     def __init__(self, objects: Mapping[str, Any]) -> None:
         self.digests: dict[str, str] = {}  # of each function, class and variable, by its name in the user's code
         self.modules: list[Path] = []  # the user's importable modules that the objects use
+        self.script: Path | None = None  # the file of `__main__`, if it defines one of them
         self.texts: list[str] = []  # their strings, some of which may name files
         self._outlines: dict[int, tuple[object, Any]] = {}  # by id; holding the object keeps its id taken
         self._values_left = _MOST_VALUES
@@ -67,6 +68,8 @@ class ObjectDigests:
         self._depth += 1
         try:
             return self._outline_of_object(label, thing)
+        except Exception:  # a user's object can fail in any way, and that must not end the search
+            return type(thing).__name__
         finally:
             self._depth -= 1
 
@@ -147,15 +150,20 @@ class ObjectDigests:
                     self._add(f"{label}.{name}", value)
         elif cls.__module__.startswith("pandas") and hasattr(cls, "to_numpy"):
             return self._outline(label, thing.to_numpy())
+        else:  # such as a sparse matrix or an interpolator
+            for name, value in list(attributes.items()):
+                if isinstance(value, np.ndarray):
+                    self._add(f"{label}.{name}", value)
         return self._outline(label, cls)
 
     def _is_importable(self, thing: Any) -> bool:
         """Whether a library or one of the user's modules defines it. Such a module is then hashed as a file."""
         if _is_librarys(thing):
             return True
-        if thing.__module__ == "__main__" or not _is_exported(thing):
+        if thing.__module__ == "__main__":
+            self.script = file_of(sys.modules["__main__"])
             return False
-        return self._note_module(sys.modules[thing.__module__])
+        return _is_exported(thing) and self._note_module(sys.modules[thing.__module__])
 
     def _note_module(self, module: types.ModuleType) -> bool:
         file = None if module.__name__ == "__main__" else file_of(module)
@@ -235,7 +243,9 @@ def _attributes(thing: object) -> Mapping[str, Any]:
     try:
         attributes: Mapping[str, Any] = object.__getattribute__(thing, "__dict__")
     except AttributeError:
-        return {}
+        slots = [each for each in vars(type(thing)).values() if isinstance(each, types.MemberDescriptorType)]
+        has_slots = "__slots__" in vars(type(thing))
+        return {slot.__name__: getattr(thing, slot.__name__, None) for slot in slots} if has_slots else {}
     return attributes
 
 

@@ -283,11 +283,12 @@ class PolicySearch(SearchLoop):
     def _header(self, policies: PolicySet, generation: int) -> Tree:
         """The entries that a policy file and a checkpoint both have."""
         code = {} if self._code_tree is None else {CODE_KEY: self._code_tree}
+        folders = self._problem.runner_spec.env_factory.folders
         return code | {
             keys.POLICIES: policies.tree(),
             "generation": generation,
             "settings": self._settings.tree(),
-            "folders": self._problem.runner_spec.env_factory.folders,
+            "folders": [folder for folder in folders if not self._folder.is_copy_of_code(folder)],
             "versions": library_versions(),
         }
 

@@ -86,7 +86,10 @@ def own_place(file: Tree, run_folder: Path, roles: Sequence[str], *, quiet: bool
     root = _own_root(record, run_folder, names)
     if not quiet:
         _warn_of_passed_over(record, run_folder, names, root)
-    return _place_under(file, record, root).before(file["folders"])
+    place = _place_under(file, record, root)
+    if root == Path(record.root):  # nothing has moved, so the folder in which the run began comes first again
+        return CodePlace(tuple(file["folders"]), place.moved).before(place.folders)
+    return place.before(file["folders"])
 
 
 def present_place(file: Tree, run_folder: Path) -> CodePlace:

@@ -23,9 +23,9 @@ from reward import reward
 class Env(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
 
-    def __init__(self, table=None, log=None):
+    def __init__(self, table=None, history=None):
         self.table = table
-        self.log = log
+        self.history = history
 
     def reset(self, *, seed=None, options=None):
         self.steps = 0
@@ -34,8 +34,8 @@ class Env(gymnasium.Env):
     def step(self, action):
         self.steps += 1
         bonus = float(open(self.table).read()) if self.table else 0.0
-        if self.log:
-            print(action, file=open(self.log, "a"))
+        if self.history:
+            print(action, file=open(self.history, "a"))
         value = reward() + bonus + 0.001 * float(action[0])
         return np.ones(1, np.float32), value / 2, self.steps == 2, False, {}
 
@@ -128,18 +128,49 @@ def test_a_run_goes_on_after_an_edit_and_keeps_its_earlier_state(outcome):
 def test_changes_without_an_effect_are_no_alarm(tmp_path, outcome):
     Path("notes.py").write_text("x = 1\n")
     Path("steps.csv").write_text("action\n")
-    arguments = {"env_args": {"log": "steps.csv"}}
+    arguments = {"env_args": {"history": "steps.csv"}}
     train(out=tmp_path / "unedited", generations=3, **arguments)
     train(**arguments)
     edit("mine.py", "An environment", "A task")
     edit("mine.py", "generations = 2", "generations = 3")
-    edit("mine.py", "        self.log = log", "\n        self.log = (log)  # a path")
+    edit("mine.py", "        self.history = history", "\n        self.history = (history)  # a path")
     Path("reward.py").write_bytes(Path("reward.py").read_bytes().replace(b"\n", b"\r\n"))
     Path("notes.py").write_text("x = 2\n")
     (tmp_path / "project").rename(tmp_path / "moved")
     train(generations=3, **arguments)
     assert outcome("run") == outcome(tmp_path / "unedited")
     assert sorted(path.name for path in Path("run/code").glob("*/*.*")) == ["mine.py", "reward.py"]
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        "    def close(self):\n        open('stats.json', 'a').write('1')\n",
+        "    def __init__(self, history):\n        self.table = self.history = None\n"
+        "        self.file = open(history, 'a', buffering=10**6)\n        self.file.write('1')\n"
+        "    def close(self):\n        self.file.close()\n",
+    ],
+    ids=["at the close", "buffered"],
+)
+def test_a_file_that_the_environment_writes_late_is_no_alarm(addition):
+    edit("mine.py", "    def reset(", f"{addition}    def reset(")
+    Path("stats.json").write_text("1")
+    arguments = {"env_args": {"history": "stats.json" if "history" in addition else None}}
+    train(**arguments)
+    train(generations=3, **arguments)
+    assert Path("stats.json").read_text() != "1"
+
+
+def test_a_package_without_init_files_runs_from_the_copy(tmp_path):
+    Path("lab/envs").mkdir(parents=True)
+    Path("lab/envs/mine.py").write_text(ENV.replace("from reward", "from ..reward"))
+    set_reward(40, Path("lab"))
+    train("lab.envs.mine:Env", out=tmp_path / "run")
+    os.chdir(tmp_path)
+    shutil.rmtree("project")
+    for name in ["lab", "lab.envs", "lab.envs.mine", "lab.reward"]:
+        del sys.modules[name]
+    assert score("run") == 40
 
 
 def test_a_file_that_an_argument_names_is_watched():
@@ -301,7 +332,7 @@ def test_a_run_that_lands_in_another_project_uses_its_copy_and_says_so(tmp_path)
         assert score("run") == 10
 
 
-@pytest.mark.parametrize("place", ["import gymnasium", "        self.log = log", "        self.steps += 1"])
+@pytest.mark.parametrize("place", ["import gymnasium", "        self.history = history", "        self.steps += 1"])
 def test_paths_hold_when_the_users_code_changes_folder(place, tmp_path):
     project = Path.cwd()
     scratch = tmp_path / "scratch"
@@ -397,6 +428,41 @@ def test_a_requeued_job_keeps_the_code_with_which_it_began(env, monkeypatch, out
     assert outcome("run") == outcome("unedited")
     monkeypatch.delenv("SLURM_RESTART_COUNT")
     assert round(es.train("run", overwrite=True, quiet=True).eval_return) == 20
+
+
+def test_a_script_is_copied_into_the_run(cli):
+    Path("script.py").write_text(f"SMALL = {SMALL}{SCRIPT}")
+    cli("python", "script.py")
+    (copy,) = Path("run/code").glob("*/script.py")
+    assert copy.read_text() == Path("script.py").read_text()
+    edit("script.py", '"length": 2', '"length": 3')
+    assert cli("python", "script.py").stderr == ""
+    assert len(es.load_metrics("run")) == 3
+
+
+def test_a_kill_at_any_step_of_overwrite_loses_nothing(outcome):
+    """The folder is copied before each change to the disk, as a kill at that moment would leave it."""
+    train()
+    before = outcome("run")
+    states = []
+
+    def keep_state(frame, event, function):
+        if event == "c_call" and function in (os.rename, os.replace, os.unlink):
+            states.append(shutil.copytree("run", f"killed/{len(states)}", ignore=shutil.ignore_patterns(".claim")))
+
+    class Begun(es.Callback):
+        def on_start(self, run):
+            sys.setprofile(None)
+
+    sys.setprofile(keep_state)
+    try:
+        train(overwrite=True, seed=1, callbacks=[Begun()])
+    finally:
+        sys.setprofile(None)
+    assert len(states) > 10
+    for state in map(Path, states):
+        assert outcome(state / "set-aside/1" if (state / "set-aside/1").exists() else state) == before
+        assert train(out=state, overwrite=True, seed=1, generations=1, eval_every=0).finished
 
 
 def test_the_command_does_not_call_an_edited_run_finished(cli):
