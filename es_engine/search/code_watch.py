@@ -174,7 +174,7 @@ class CodeWatch:
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def _present_values(self) -> dict[str, str]:
-        constants = {}
+        constants: dict[str, object] = {}
         for name, file in self._modules.items():
             if name in sys.modules:
                 constants |= {f"{file.stem}.{key}": v for key, v in constants_of(sys.modules[name], file).items()}

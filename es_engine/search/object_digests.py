@@ -176,7 +176,7 @@ def code_outline(code: types.CodeType) -> object:
     """What a function does, without its name, its docstring, and the file and lines where it was typed."""
     instructions = list(dis.get_instructions(code))
     positions = {}  # for each offset, how many instructions with an effect come before it
-    kept = []
+    kept: list[dis.Instruction] = []
     for instruction in instructions:
         positions[instruction.offset] = len(kept)
         if instruction.opname not in _WITHOUT_EFFECT:
