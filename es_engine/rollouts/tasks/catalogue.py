@@ -1,8 +1,8 @@
 """Finds the compiled form of an environment."""
 
+from collections.abc import Collection
 from typing import Any
 
-import gymnasium
 from gymnasium import wrappers
 
 from es_engine.rollouts.tasks.base import CompiledTask, NotCompiled
@@ -10,6 +10,7 @@ from es_engine.rollouts.tasks.custom import CustomTask, TaskEnv
 from es_engine.rollouts.tasks.equations import EQUATIONS, EquationTask
 from es_engine.rollouts.tasks.robot import RobotTask
 from es_engine.rollouts.tasks.robots import ROBOTS
+from es_engine.rollouts.tasks.variants import changed_member, stock_class
 
 # `gymnasium.make` adds these. They change no step, and the fused loop has a step limit of its own.
 _HARMLESS_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
@@ -22,9 +23,13 @@ def compiled_task(env: Any) -> CompiledTask:
     is_users_task = type(inner) is TaskEnv
     if not (is_users_task or class_name in EQUATIONS or class_name in ROBOTS):
         raise NotCompiled("this environment has no compiled form")
-    _check_wrappers(env)
+    _check_wrappers(env, inner)
     if inner.render_mode == "human":
         raise NotCompiled("the environment draws each step")
+    if class_name in EQUATIONS:  # Their kernels have the constants built in. A robot's are read from the environment.
+        _check_unchanged(inner, stock_class(type(inner))(), EQUATIONS[class_name].arguments)
+    else:
+        _check_unchanged(inner, stock_class(type(inner)))
     try:
         if is_users_task:
             return CustomTask(inner.task)
@@ -41,8 +46,15 @@ def _class_name(env: Any) -> str:
     return f"{module}.{type(env).__name__}"
 
 
-def _check_wrappers(env: Any) -> None:
-    while isinstance(env, gymnasium.Wrapper):
+def _check_wrappers(env: Any, inner: Any) -> None:
+    while env is not inner:
         if type(env) not in _HARMLESS_WRAPPERS:
             raise NotCompiled(f"the wrapper {type(env).__name__} has no compiled form")
+        _check_unchanged(env, stock_class(type(env)))
         env = env.env
+
+
+def _check_unchanged(env: Any, original: Any, arguments: Collection[str] = ()) -> None:
+    name = changed_member(env, original, arguments)
+    if name is not None:
+        raise NotCompiled(f"the compiled task disagrees with this {type(env).__name__}, whose {name} was changed")

@@ -20,6 +20,7 @@ class Equations(NamedTuple):
 
     dynamics: Dynamics
     state_of: Callable[[Any], list[float]]  # the state includes the task's constants
+    arguments: tuple[str, ...] = ()  # the attributes that `state_of` reads those constants from
 
 
 class EquationTask(CompiledTask):
@@ -63,11 +64,11 @@ def _mountain_car_state(env: Any) -> list[float]:
 
 # By the name of the environment's class below `gymnasium.envs`.
 EQUATIONS = {
-    "classic_control.cartpole.CartPoleEnv": Equations(CARTPOLE, _cartpole_state),
-    "classic_control.pendulum.PendulumEnv": Equations(PENDULUM, _pendulum_state),
+    "classic_control.cartpole.CartPoleEnv": Equations(CARTPOLE, _cartpole_state, ("_sutton_barto_reward",)),
+    "classic_control.pendulum.PendulumEnv": Equations(PENDULUM, _pendulum_state, ("g",)),
     "classic_control.acrobot.AcrobotEnv": Equations(ACROBOT, _acrobot_state),
-    "classic_control.mountain_car.MountainCarEnv": Equations(MOUNTAIN_CAR, _mountain_car_state),
+    "classic_control.mountain_car.MountainCarEnv": Equations(MOUNTAIN_CAR, _mountain_car_state, ("goal_velocity",)),
     "classic_control.continuous_mountain_car.Continuous_MountainCarEnv": Equations(
-        MOUNTAIN_CAR_CONTINUOUS, _mountain_car_state
+        MOUNTAIN_CAR_CONTINUOUS, _mountain_car_state, ("goal_velocity",)
     ),
 }
