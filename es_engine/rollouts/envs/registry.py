@@ -12,21 +12,24 @@ from gymnasium.error import DependencyNotInstalled
 from es_engine.errors import UsageError, missing_extra, require, unknown
 from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.envs.arguments import accepted_keywords
+from es_engine.rollouts.envs.packages import is_installed, registration_advice
 
 _EXTRAS = ("mujoco", "box2d")  # Each is the name of an extra, of its library and of a package in gymnasium.envs.
 _KEYWORDS_OF_MAKE = {"max_episode_steps", "disable_env_checker"}  # `gymnasium.make` does not pass these on.
 
 
 def registered_id(name: str) -> str:
-    """The id with its version, or an error that suggests one. A name without a version means the newest."""
-    if name.lower().startswith("ale/") or "NoFrameskip" in name:
+    """The id in `id` or `module:id`, with its version, or an error that suggests one. No version means the newest."""
+    env_id = name.rpartition(":")[2]
+    if env_id.lower().startswith("ale/") or "NoFrameskip" in env_id:
         _register_atari_games()
-    if name in gymnasium.registry:
-        return name
-    versions = [spec for spec in gymnasium.registry.values() if _without_version(spec.id) == name]
-    if not versions:
+    found = _lookup(env_id)
+    if found is None and is_installed("ale_py"):  # Nothing in an id such as Pong-v4 tells that it is Atari's.
+        _register_atari_games()
+        found = _lookup(env_id)
+    if found is None:
         raise _unknown_environment(name)
-    return max(versions, key=_version).id
+    return found
 
 
 def is_mujoco_task(spec: EnvSpec) -> bool:
@@ -36,7 +39,7 @@ def is_mujoco_task(spec: EnvSpec) -> bool:
 
 def make_registered(name: str, arguments: dict[str, Any]) -> Any:
     """Make the environment `id` or `module:id`. The module must have been imported."""
-    spec = gymnasium.registry[registered_id(name.rpartition(":")[2])]
+    spec = gymnasium.registry[registered_id(name)]
     try:
         return _make_quietly(spec, arguments)
     except (DependencyNotInstalled, ImportError) as error:
@@ -54,6 +57,13 @@ def _register_atari_games() -> None:
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # Otherwise every worker prints a banner.
 
 
+def _lookup(env_id: str) -> str | None:
+    if env_id in gymnasium.registry:
+        return env_id
+    versions = [spec for spec in gymnasium.registry.values() if _without_version(spec.id) == env_id]
+    return max(versions, key=_version).id if versions else None
+
+
 def _version(spec: EnvSpec) -> int:
     return spec.version or 0
 
@@ -64,15 +74,19 @@ def _without_version(env_id: str) -> str:
 
 
 def _unknown_environment(name: str) -> UsageError:
-    """For a known task with a wrong or missing version, suggest its newest. Otherwise suggest the nearest id."""
-    lower_name = name.lower()
-    task = _without_version(lower_name) or lower_name
-    versions = [spec for spec in gymnasium.registry.values() if _without_version(spec.id.lower()) == task]
-    only_case_is_wrong = any(spec.id.lower() == lower_name for spec in versions)
-    if versions and not only_case_is_wrong:
-        newest = max(versions, key=_version)
-        return UsageError(f"unknown environment {name!r}; did you mean {newest.id!r}?")
-    return unknown("environment", name, gymnasium.registry)
+    """For a known task with a wrong or missing version, suggest its newest. Otherwise say where ids come from."""
+    module, _, env_id = name.rpartition(":")
+    lower_id = env_id.lower()
+    task = _without_version(lower_id) or lower_id
+    tasks = (task, f"ale/{task}")
+    versions = [spec for spec in gymnasium.registry.values() if _without_version(spec.id.lower()) in tasks]
+    if versions:
+        same_version = [spec for spec in versions if spec.id.lower() == lower_id]
+        meant = max(same_version or versions, key=_version)
+        return UsageError(f"unknown environment {env_id!r}; did you mean {meant.id!r}?")
+    refusal = str(unknown("environment", env_id, gymnasium.registry))
+    advice = f"Importing {module} does not register it" if module else registration_advice(env_id[:200])
+    return UsageError(f"{refusal} {advice}" if refusal.endswith("?") else f"{refusal}. {advice}")
 
 
 def _is_in_package(spec: EnvSpec, package: str) -> bool:
