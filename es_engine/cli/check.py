@@ -34,7 +34,7 @@ def _check() -> int:
     # Otherwise the settings come first, because a file may give the number of workers.
     request = None if current_launch() else _read_request(arguments.target, keywords)
     workers = arguments.workers if request is None else request.workers
-    with open_pool(workers) as pool:
+    with open_pool(workers, isolate=True) as pool:
         if not pool.is_master:
             pool.serve()
             return 0

@@ -1,30 +1,28 @@
 """The checks of `es-check` that run episodes of random policies: finite values, seeding, slots and speed."""
 
-import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from es_engine.arrays import Array
-from es_engine.cluster import Pool
+from es_engine.cluster import Isolation, Pool
 from es_engine.experiments.findings import Finding
-from es_engine.optimizers.candidates import MatrixPlan
+from es_engine.rollouts import repetition
 from es_engine.rollouts.job import RolloutJob
-from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
+from es_engine.rollouts.repetition import RepeatingPlan, random_job, same_episodes
+from es_engine.rollouts.results import EpisodeResults
 from es_engine.rollouts.runners.function import FunctionRunner
-from es_engine.rollouts.seeds import Purpose
 from es_engine.rollouts.worker import RolloutWorker
+from es_engine.training.env_warnings import env_repeats, instant_ending
 from es_engine.training.problem import Problem
 
 _RANDOM_POLICIES = 8
-_SIGMA = 0.1  # the std of their weights around those of the initial policy
 _SECONDS = 0.5  # roughly, for each set of episodes
 _FIRST_STEP_LIMIT = 10
 _STEP_LIMIT_GROWTH = 3
-# A block is one episode for each slot of the environment. Two are the fewest that can run in another order.
+# A block is one episode for each slot of the environment.
 _FEWEST_BLOCKS = 2
 _MOST_BLOCKS = 32
 _ENDLESS = 2**62  # more candidates than any check has time for
@@ -32,42 +30,31 @@ _ENDLESS = 2**62  # more candidates than any check has time for
 
 def check_episodes(pool: Pool, problem: Problem, seed: int) -> Iterator[Finding]:
     """Each finding comes as soon as it is known, so that the user sees which check is slow or hangs."""
-    with contextlib.closing(RolloutWorker(problem.runner_spec)) as worker:
-        job = _short_job(problem, worker, seed)
-        block_count = len(job.plan) // problem.runner_spec.slots
-        blocks = [worker(job, block, block + 1) for block in range(block_count)]
-        results = EpisodeResults.join(blocks)
-        yield _check_values(problem, job, results)
-        yield _check_seeding(pool, problem, job, block_count, results)
-        if problem.runner_spec.slots > 1:
-            yield _check_slots(worker, job, blocks[0])
-        if not results.failed.all():
-            yield _measure_speed(problem, worker, job)
-
-
-@dataclass(frozen=True, eq=False)
-class _RepeatingPlan(MatrixPlan):
-    """Any number of candidates, which repeat the rows of a small matrix."""
-
-    length: int = 0
-
-    def __len__(self) -> int:
-        return self.length
-
-    def _fill(self, start: int, out: Array) -> None:
-        np.take(self.matrix, range(start, start + len(out)), axis=0, out=out, mode="wrap")
+    worker = RolloutWorker(problem.runner_spec)
+    pool.install(worker)  # The pool closes it.
+    is_repeated = env_repeats(pool, problem, seed)  # This comes before any episode has been cut short.
+    job = _short_job(problem, worker, seed)
+    block_count = len(job.plan) // problem.runner_spec.slots
+    blocks = [worker(job, block, block + 1) for block in range(block_count)]
+    results = EpisodeResults.join(blocks)
+    yield _check_values(problem, job, results)
+    ending = None if results.failed.any() else instant_ending(problem, results.lengths.mean())
+    if ending is not None:
+        yield Finding("lengths", ending, "warning")
+    yield _check_seeding(pool, job, block_count, results, is_repeated)
+    if problem.runner_spec.slots > 1:
+        yield _check_slots(worker, job, blocks[0])
+    if not results.failed.all():
+        yield _measure_speed(problem, worker, job)
 
 
 def _short_job(problem: Problem, worker: RolloutWorker, seed: int) -> RolloutJob:
     """A job of random policies, with as many episodes, and as long ones, as fit in about `_SECONDS`."""
-    centre = problem.policies.weights
-    noise = np.random.default_rng(seed).standard_normal((_RANDOM_POLICIES, len(centre)), np.float32)
-    weights = centre + _SIGMA * noise
-    _job(problem, weights, seed, block_count=1, step_limit=1).warm(worker)
+    _job(problem, seed, block_count=1, step_limit=1).warm(worker)
 
     def try_one_block(step_limit: int) -> tuple[int, float]:
         """The steps of its longest episode, and the seconds that it took."""
-        results, seconds = _run_timed(worker, _job(problem, weights, seed, 1, step_limit), 1)
+        results, seconds = _run_timed(worker, _job(problem, seed, 1, step_limit), 1)
         return int(results.lengths.max()), seconds
 
     step_limit = _FIRST_STEP_LIMIT
@@ -82,19 +69,17 @@ def _short_job(problem: Problem, worker: RolloutWorker, seed: int) -> RolloutJob
 
     affordable_blocks = int(_SECONDS / seconds)
     block_count = min(max(_FEWEST_BLOCKS, affordable_blocks), _MOST_BLOCKS)
-    return _job(problem, weights, seed, block_count, step_limit)
+    return _job(problem, seed, block_count, step_limit)
 
 
-def _job(problem: Problem, weights: Array, seed: int, block_count: int, step_limit: int) -> RolloutJob:
+def _job(problem: Problem, seed: int, block_count: int, step_limit: int) -> RolloutJob:
     """Episodes in the user's own environment, even if training would use a compiled copy of it."""
     runner = problem.env_info.runner
     if runner == FunctionRunner.name:  # an episode function has its own loop, which cannot be cut short
         step_limit = problem.limit
-    options = EpisodeOptions(problem.policies.filters, min(step_limit, problem.limit), behaviours=True)
-    plan = _RepeatingPlan(weights, length=block_count * problem.runner_spec.slots)
-    return RolloutJob(
-        runner=runner, plan=plan, repeats=1, options=options, seed=seed, purpose=Purpose.TRAINING, filter_fraction=1.0
-    )
+    episodes = block_count * problem.runner_spec.slots
+    limit = min(step_limit, problem.limit)
+    return random_job(problem.policies, runner, seed, distinct=_RANDOM_POLICIES, episodes=episodes, limit=limit)
 
 
 def _check_values(problem: Problem, job: RolloutJob, results: EpisodeResults) -> Finding:
@@ -113,34 +98,25 @@ def _check_values(problem: Problem, job: RolloutJob, results: EpisodeResults) ->
 
 
 def _check_seeding(
-    pool: Pool, problem: Problem, job: RolloutJob, block_count: int, expected: EpisodeResults
+    pool: Pool, job: RolloutJob, block_count: int, expected: EpisodeResults, is_repeated: bool
 ) -> Finding:
-    """The same seeds must give the same episodes in a new environment, in another order, and on other ranks."""
-    if not _same_episodes(expected, _run_backwards(problem, job, block_count)):
-        advice = "draw all that is random from the seed, and keep no state between episodes"
-        return Finding("seeding", f"one seed gave two different episodes, so a run will not repeat; {advice}", "FAILED")
-    if pool.size == 1:
-        return Finding("seeding", "one seed gives one episode")
-
-    pool.install(RolloutWorker(problem.runner_spec))
-    from_other_ranks = EpisodeResults.join(pool.submit(job, block_count).result())
-    if not _same_episodes(expected, from_other_ranks):
-        advice = "look for something drawn at import, the order of a set, or another kind of processor"
-        return Finding("seeding", f"one seed gave a different episode on another rank; {advice}", "FAILED")
-    return Finding("seeding", "one seed gives one episode, on other ranks too")
-
-
-def _run_backwards(problem: Problem, job: RolloutJob, block_count: int) -> EpisodeResults:
-    """Run the blocks from last to first in a new environment. The results are in the usual order."""
-    with contextlib.closing(RolloutWorker(problem.runner_spec)) as worker:
-        blocks = [worker(job, block, block + 1) for block in reversed(range(block_count))]
-    blocks.reverse()
-    return EpisodeResults.join(blocks)
+    """The same seeds must give the same episodes again, and also in another process with its own environment."""
+    if not is_repeated:
+        text = f"one seed gave two different episodes, so a run will not repeat; {repetition.ADVICE}"
+        return Finding("seeding", text, "FAILED")
+    isolation = Isolation() if pool.size == 1 else None  # A pool of one rank then starts a child process.
+    elsewhere = EpisodeResults.join(pool.submit(job, block_count, isolation=isolation).result())
+    place = "on another rank" if pool.size > 1 else "in another process"
+    if not same_episodes(expected, elsewhere):
+        causes = "something drawn at import or in the constructor, state kept between episodes, the order of a set"
+        text = f"one seed gave a different episode {place}; look for {causes}, or another kind of processor"
+        return Finding("seeding", text, "FAILED")
+    return Finding("seeding", "one seed gives one episode" + (", on other ranks too" if pool.size > 1 else ""))
 
 
 def _check_slots(worker: RolloutWorker, job: RolloutJob, first_block: EpisodeResults) -> Finding:
     """Give the odd slots of a vector environment other policies. The episodes in the even slots should not change."""
-    assert isinstance(job.plan, _RepeatingPlan)
+    assert isinstance(job.plan, RepeatingPlan)
     weights = job.plan.matrix.copy()
     weights[1::2] *= -1
     plan = dataclasses.replace(job.plan, matrix=weights)
@@ -160,7 +136,7 @@ def _measure_speed(problem: Problem, worker: RolloutWorker, job: RolloutJob) -> 
     job = dataclasses.replace(job, runner=problem.runner, options=options)
     if problem.runner != problem.env_info.runner:
         worker(job, 0, 1)  # the first call loads the kernels, so it is not timed
-    assert isinstance(job.plan, _RepeatingPlan)
+    assert isinstance(job.plan, RepeatingPlan)
     job = dataclasses.replace(job, plan=dataclasses.replace(job.plan, length=_ENDLESS))
 
     block_count = 1
@@ -176,14 +152,6 @@ def _run_timed(worker: RolloutWorker, job: RolloutJob, block_count: int) -> tupl
     began = time.perf_counter()
     results = worker(job, 0, block_count)
     return results, time.perf_counter() - began
-
-
-def _same_episodes(first: EpisodeResults, second: EpisodeResults) -> bool:
-    return (
-        _equal(first.scores, second.scores)
-        and _equal(first.behaviours[~first.failed], second.behaviours[~second.failed])
-        and all(_equal(one, other) for one, other in zip(first.moments, second.moments, strict=True))
-    )
 
 
 def _equal(first: Array, second: Array) -> bool:
