@@ -5,7 +5,6 @@ the other side. Workers are child processes (children.py) or the ranks of an MPI
 """
 
 from es_engine.cluster.calls import hashes_of
-from es_engine.cluster.digests import is_users_module
 from es_engine.cluster.factory import open_master_pool, open_pool
 from es_engine.cluster.failures import LostItemError, RankError, naming_lost_item, portable_error
 from es_engine.cluster.interrupts import Interrupt, InterruptScope, listen_for_interrupts
@@ -43,7 +42,6 @@ __all__ = [
     "handle_signals",
     "hashes_of",
     "hold_signals",
-    "is_users_module",
     "launcher_rank",
     "limit_threads",
     "listen_for_interrupts",

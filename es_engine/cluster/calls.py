@@ -1,7 +1,7 @@
 """Checks that the ranks of an MPI job made the same call. They share one problem, which is that of rank 0."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from es_engine.cluster.digests import Dependencies
@@ -18,9 +18,9 @@ None stands for a value that cannot be compared.
 _changed_by_calls: set[str] = set()  # the names of the values that the work has changed, such as counters and caches
 
 
-def hashes_of(name: str, value: Any, on_scalar: Callable[[Any], None] | None = None) -> dict[str, str]:
+def hashes_of(name: str, value: Any) -> dict[str, str]:
     """The entries of `CallHashes` for one argument."""
-    dependencies = Dependencies(value, on_scalar)
+    dependencies = Dependencies(value)
     variables = {f"{variable} (used by {name})": text for variable, text in dependencies.variables.items()}
     return {name: dependencies.text, f"the code of {name}": dependencies.code} | variables
 

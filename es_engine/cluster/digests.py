@@ -11,12 +11,13 @@ import io
 import marshal
 import pickle
 import sys
-import sysconfig
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from pathlib import PurePath
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
+
+from es_engine.user_modules import file_of
 
 _SCALARS = {type(None), bool, int, float, complex, str, bytes}
 _MOST_OBJECTS = 200_000  # that one digest looks at, which takes about half a second
@@ -32,23 +33,17 @@ _HANDLE_PACKAGES = (
 _WRAPPER_PACKAGES = ("functools", "numba")  # Their wrappers of a function only make it faster.
 
 
-def is_users_module(name: str, file: object) -> bool:
-    """Whether a module is a Python file outside the standard library, the installed packages and this engine."""
-    if not isinstance(file, str) or not file.endswith(".py") or _is_in(name, ("es_engine", "es_native")):
-        return False
-    return not file.startswith(_standard_library()) and "site-packages" not in file and "dist-packages" not in file
-
-
 def is_users(definition: FunctionType | type | ModuleType) -> bool:
     """Whether it was written in the script, a notebook, or a module of the user's."""
     if isinstance(definition, FunctionType):
-        namespace = definition.__globals__  # `functools.wraps` changes `__module__`
-    elif isinstance(definition, type):
-        namespace = getattr(sys.modules.get(definition.__module__), "__dict__", {})
-    else:
-        namespace = vars(definition)
+        return is_users_namespace(definition.__globals__)  # `functools.wraps` changes `__module__`
+    module = sys.modules.get(definition.__module__) if isinstance(definition, type) else definition
+    return is_users_namespace(getattr(module, "__dict__", {}))
+
+
+def is_users_namespace(namespace: dict[str, Any]) -> bool:
     name = namespace.get("__name__", "__main__")
-    return name == "__main__" or is_users_module(name, namespace.get("__file__"))
+    return name == "__main__" or file_of(sys.modules.get(name)) is not None
 
 
 def attributes(owner: type | ModuleType) -> dict[str, Any]:
@@ -181,10 +176,10 @@ class Dependencies(Digest):
     `text` is the hash of the value's own data. All three are hashes, and `variables` has one for each name.
     """
 
-    def __init__(self, value: Any, on_scalar: Callable[[Any], None] | None = None) -> None:
+    def __init__(self, value: Any) -> None:
         self._definitions: dict[Any, None] = {}  # an ordered set of the functions and classes that were reached
         self._unread: list[tuple[str, Any]] = []
-        super().__init__(value, on_scalar)
+        super().__init__(value)
         self.variables: dict[str, str] = {}
         read: dict[tuple[str, int], Any] = {}  # It holds each variable, so that its id is not used again.
         while self._unread and len(read) < _MOST_VARIABLES:
@@ -261,8 +256,3 @@ def _closure(function: FunctionType) -> dict[str, Any]:
 
 def _is_in(module: str, packages: tuple[str, ...]) -> bool:
     return any(module == package or module.startswith(f"{package}.") for package in packages)
-
-
-@functools.cache
-def _standard_library() -> str:
-    return sysconfig.get_path("stdlib") + "/"

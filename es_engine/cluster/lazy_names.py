@@ -8,15 +8,13 @@ import dis
 import inspect
 from pathlib import Path
 
-from es_engine.cluster.digests import is_users_module
+from es_engine.cluster.digests import is_users_namespace
+from es_engine.user_modules import syntax_of
 
 
-def lazy_names(file: str) -> set[str]:
+def lazy_names(file: Path) -> set[str]:
     """The globals, attributes and keys that a function sets, itself or by a call, after testing whether one is set."""
-    try:
-        tree = ast.parse(Path(file).read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return set()
+    tree = syntax_of(file)
     functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name != "__init__"]
     assigned = {function: _assigned(function) for function in functions}
     lazy: set[str] = set()
@@ -40,8 +38,7 @@ def names_that_callers_assign() -> set[str]:
     names = set()
     frame = inspect.currentframe()
     while frame is not None:
-        module = frame.f_globals.get("__name__", "")
-        if module == "__main__" or is_users_module(module, frame.f_globals.get("__file__")):
+        if is_users_namespace(frame.f_globals):
             names |= {step.argval for step in dis.get_instructions(frame.f_code) if step.opname == "STORE_ATTR"}
         frame = frame.f_back
     return names

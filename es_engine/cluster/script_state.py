@@ -13,13 +13,15 @@ import pickle
 import re
 import sys
 import warnings
+from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-from es_engine.cluster.digests import Digest, attributes, is_users, is_users_module
+from es_engine.cluster.digests import Digest, attributes, is_users
 from es_engine.cluster.lazy_names import lazy_names, names_that_callers_assign
+from es_engine.user_modules import file_of, users_modules
 
 _SMALL_BYTES = 16_384  # A value this small is in the record. A child asks for a larger one only if its own differs.
 _LARGEST_BYTES = 2 << 30  # that a child is sent for one variable
@@ -63,8 +65,9 @@ class ScriptState:
         self._objects = 0
         self._assigned = names_that_callers_assign()
         self._lazy_names: dict[str, set[str]] = {}  # by module
+        files = {name: file for name, file in users_modules().items() if sys.modules[name].__name__ == name}
         with warnings.catch_warnings(action="ignore"):  # Some objects warn when they are pickled.
-            modules = {name: self._module(module) for name, module in _users_modules().items()}
+            modules = {name: self._module(sys.modules[name], file) for name, file in files.items()}
             specs = getattr(sys.modules.get("gymnasium"), "registry", {})
             registry = {name: self._spec(spec) for name, spec in specs.items()}
         self.record = ScriptRecord(list(sys.argv), modules, registry)
@@ -80,18 +83,18 @@ class ScriptState:
             spec.entry_point = getattr(sys.modules[module], name, spec.entry_point)
         return self._variable("", spec, set(), _DEEPEST_PART)
 
-    def _module(self, module: ModuleType) -> ModuleRecord:
+    def _module(self, module: ModuleType, file: Path) -> ModuleRecord:
         values = {}
         for name, value in attributes(module).items():
             is_submodule = value is sys.modules.get(f"{module.__name__}.{name}", module)
             if not is_submodule:
                 values[name] = value
-        return ModuleRecord(str(module.__file__), self._variables(values, self._lazy_in(module.__name__), 0))
+        return ModuleRecord(str(file), self._variables(values, self._lazy_in(module.__name__), 0))
 
     def _lazy_in(self, module: str) -> set[str]:
         if module not in self._lazy_names:
-            file = getattr(sys.modules.get(module), "__file__", None)
-            names = lazy_names(str(file)) if is_users_module(module, file) else set()
+            file = file_of(sys.modules.get(module))
+            names = set() if file is None else lazy_names(file)
             self._lazy_names[module] = names - self._assigned
         return self._lazy_names[module]
 
@@ -143,16 +146,6 @@ def parts_of(value: Any) -> dict[str, Any] | None:
     if parts is None or len(parts) > _MOST_PARTS or not all(type(name) is str for name in parts):
         return None
     return dict(parts)
-
-
-def _users_modules() -> dict[str, ModuleType]:
-    modules = {}
-    for name, module in list(sys.modules.items()):
-        namespace = vars(module) if type(module) is ModuleType else {}
-        is_importable = name != "__main__" and namespace.get("__name__") == name
-        if is_importable and is_users_module(name, namespace.get("__file__")):
-            modules[name] = module
-    return modules
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -38,13 +38,14 @@ _LONGEST_TIMEOUT = 1e8  # seconds, which the system's timer can hold
 
 
 class _Arguments(NamedTuple):
-    """What the caller passed, for those settings that are otherwise given a default."""
+    """What the caller passed, before any default is filled in."""
 
     f: Callable[..., Any]
     args: Any
     algorithm: object
     seed: int | None
     max_evaluations: int | None
+    overwrite: bool
     options: dict[str, Any]  # of the optimizer
 
 
@@ -69,6 +70,7 @@ def minimize(
     out: str | os.PathLike[str] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_every: float | str = 60.0,
+    overwrite: bool = False,
     workers: int | None = None,
     comm: Any = None,
     log_level: str | None = None,
@@ -80,8 +82,9 @@ def minimize(
     of `f` that raises, crashes or overruns `timeout` counts as NaN. `callbacks` are as for `train`; `callback` is
     SciPy's kind, which gets the optimizer and ends the search by returning true.
 
-    `out` is a run folder and `checkpoint` a single file. The same call resumes from either. With one of them, Ctrl-C
-    saves the search and raises KeyboardInterrupt, and SIGTERM and SIGUSR1 save it and exit with status 75.
+    `out` is a run folder and `checkpoint` a single file. The same call resumes from either, unless `overwrite` sets the
+    stored search aside. With one of them, Ctrl-C saves the search and raises KeyboardInterrupt, and SIGTERM and SIGUSR1
+    save it and exit with status 75.
     Under `mpirun`, every rank (of `comm`, if given) makes this call, evaluates candidates, and gets the result.
     """
     if not callable(f) or not (callback is None or callable(callback)):
@@ -99,7 +102,7 @@ def minimize(
     checkpoint_seconds = duration("checkpoint_every", checkpoint_every)
     max_seconds = None if max_time is None else duration("max_time", max_time)
     listeners = as_callbacks(callbacks)
-    arguments = _Arguments(f, args, algorithm, seed, max_evaluations, options)
+    arguments = _Arguments(f, args, algorithm, seed, max_evaluations, validation.flag("overwrite", overwrite), options)
 
     # Without a checkpoint there is nothing to save, and a signal may as well take its usual course.
     signals = [] if store is None else unhandled_stop_signals()
@@ -206,11 +209,11 @@ def _problem(
     record = None
     if store is not None:
         x0_hash = optimizer_checkpoint.start_hash(new)
-        checkpoint = store.load_checkpoint()
+        checkpoint = store.load_checkpoint(arguments.overwrite)
         if checkpoint is not None:
             given = list(arguments.options) if arguments.seed is None else [*arguments.options, "seed"]
             optimizer = optimizer_checkpoint.resumed_optimizer(checkpoint, new, x0, given, store.checkpoint_name)
-        record = FunctionRecord(arguments.f, arguments.args, checkpoint)
+        record = FunctionRecord(arguments.f, arguments.args, store, checkpoint)
     settings = _settings(arguments.f, optimizer, limits)
     origins = _origins(optimizer, new, arguments)
     return FunctionProblem(optimizer, objective, limits, settings, origins, store, checkpoint, x0_hash, record)
@@ -219,7 +222,6 @@ def _problem(
 def _prepare_resume(problem: FunctionProblem, pool: Pool, stop_requests: StopRequests) -> None:
     """Check that the objective is the stored search's, before anything is written."""
     assert problem.record is not None
-    assert problem.store is not None
     objective = problem.objective
     optimizer = problem.optimizer
     if problem.record.has_whole_batches and isinstance(objective, BatchedFunctionObjective):
@@ -233,7 +235,7 @@ def _prepare_resume(problem: FunctionProblem, pool: Pool, stop_requests: StopReq
     start = functools.cache(lambda: objective.start(pool))
     best = None if optimizer.best is None else (optimizer.best, optimizer.best_fitness)
     with contextlib.suppress(Interrupt):  # The search then stops before its first generation.
-        problem.record.confirm(best, evaluate, problem.store.checkpoint_name)
+        problem.record.confirm(best, evaluate)
 
 
 def _keep_whole_batches(objective: BatchedFunctionObjective, pool: Pool) -> None:

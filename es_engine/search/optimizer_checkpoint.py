@@ -44,7 +44,7 @@ def resumed_optimizer(
     if names:
         raise UsageError(
             f"{place} holds a search with another {', '.join(names)}; pass the same arguments to "
-            "resume it, or another checkpoint path or out folder to start anew"
+            "resume it. To start anew, pass overwrite=True, or another checkpoint path or out folder"
         )
     optimizer = type(new)(x0, **checkpoint["arguments"])
     optimizer.load_state(checkpoint["state"])

@@ -67,3 +67,35 @@ def test_a_silent_or_dead_worker_changes_nothing(cli, outcome, fault, ranks):
     assert sorted(path.relative_to("study") for path in Path("study").glob("trials/*/*")) == runs
     for run in runs:
         assert outcome("study" / run) == outcome("alone" / run)
+
+
+def test_a_study_stays_in_its_folder_if_the_environment_leaves_it(tmp_path):
+    Path("scratch").mkdir()
+    write_task(more=f"os.chdir({str(tmp_path / 'scratch')!r})")
+    study = tune()
+    assert study.finished
+    assert list((tmp_path / "scratch").iterdir()) == []
+    assert study.folder.samefile(tmp_path / "study")
+    assert {"best.toml", "journal.jsonl", "study.png", "study.toml"} <= {path.name for path in study.folder.iterdir()}
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_edited_code_is_named_and_overwrite_starts_anew(monkeypatch):
+    write_task()
+    old = tune(trials=1)
+    write_task(more="# a comment")
+    assert tune(trials=1) == old
+    write_task(offset=-500)
+    with pytest.warns(RuntimeWarning, match="mine.py has changed .* --overwrite"):
+        tune(trials=1)
+
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    new = es.tune("study", overwrite=True, quiet=True)
+    assert new.score == pytest.approx(old.score - 500)
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert es.tune("study", overwrite=True, quiet=True) == new
+    assert [path.name for path in Path("study/set-aside").iterdir()] == ["1"]
+    assert Path("study/set-aside/1/best.toml").exists()
+
+    monkeypatch.delenv("SLURM_RESTART_COUNT")
+    assert tune(trials=1, generations=2, overwrite=True).finished

@@ -96,13 +96,13 @@ def test_f_may_change_its_arguments_and_reuse_its_result(algorithm, batch_size):
 
 
 EDITS = {
-    "the code of f": ("def f(x): return x @ x", "def f(x): return x @ x + 1"),
+    "f": ("def f(x): return x @ x", "def f(x): return x @ x + 1"),
     "GOAL": ("GOAL = 1\ndef f(x): return x @ x + GOAL", "GOAL = 2\ndef f(x): return x @ x + GOAL"),
-    "Model.data": tuple(
+    "data": tuple(
         f"class Model:\n def cost(self, x): return x @ self.data\nm = Model(); m.data = np.ones(4) * {k}; f = m.cost"
         for k in (1, 2)
     ),
-    "the file data.txt": tuple(
+    "data.txt": tuple(
         f"np.savetxt('data.txt', [{k}])\ndef f(x): return x @ x + np.loadtxt('data.txt')" for k in (1, 2)
     ),
 }
@@ -134,9 +134,28 @@ def test_a_resume_with_other_args_is_refused(noise):
 def test_an_edit_that_leaves_the_values_alone_gives_one_warning():
     minimize(edited("def f(x): return x @ x"), checkpoint="search.h5")
     f = edited("def f(x): return x @ x if x[0] < 100 else np.nan")
-    with pytest.warns(RuntimeWarning, match="the code of f changed .* has its old values"):
-        minimize(f, checkpoint="search.h5")
-    minimize(f, checkpoint="search.h5")
+    with pytest.warns(RuntimeWarning, match="f changed .* has its old values"):
+        minimize(f, checkpoint="search.h5", max_generations=8)
+    minimize(f, checkpoint="search.h5", max_generations=10)
+
+
+def test_a_change_inside_a_librarys_object_is_refused():
+    def f(x, polynomial):
+        return polynomial(x).sum()
+
+    minimize(f, args=(np.polynomial.Polynomial([0, 0, 1]),), checkpoint="search.h5")
+    with pytest.raises(es.UsageError, match="args changed"):
+        minimize(f, args=(np.polynomial.Polynomial([0, 1, 1]),), checkpoint="search.h5")
+
+
+@pytest.mark.parametrize(
+    ("place", "kept"),
+    [({"out": "run"}, "run/set-aside/1/checkpoint.h5"), ({"checkpoint": "search.h5"}, "search.set-aside-1.h5")],
+)
+def test_overwrite_starts_anew_and_keeps_the_old_search(place, kept):
+    old = minimize(distance, **place)
+    assert_equal(minimize(distance, args=(5.0,), overwrite=True, **place), minimize(distance, args=(5.0,)))
+    assert es.load_optimizer(kept).best_fitness == old.fun
 
 
 def test_a_checkpoint_without_hashes_is_checked_by_its_best_value():

@@ -10,7 +10,10 @@ from typing import Any
 from es_engine import validation
 from es_engine.errors import UsageError
 from es_engine.experiments.tuning.space import SearchSpace, default_space, parse_space, read_space
+from es_engine.experiments.tuning.study_code import was_begun_by_this_job
 from es_engine.quantities import count
+from es_engine.search.checkpoints import shown_path
+from es_engine.search.code_watch import CodeWatch
 from es_engine.search.folder import CHECKPOINT_FILE
 from es_engine.storage import Tree, atomic_write
 from es_engine.storage.config_text import VERSION_KEY
@@ -59,7 +62,13 @@ class StudyConfig:
     A trial is described by its `changes`: the values, by dotted key, that it puts over the user's settings.
     """
 
-    folder: Path
+    name: Path
+    """The study's folder, as the user wrote it."""
+    path: Path
+    """The same as an absolute path, because the user's code may change the current folder."""
+    overwrite: bool
+    """Whether the folder holds an earlier study that is to be set aside."""
+    code: CodeWatch
     start: Request
     """The user's request. Its `flags` hold all that the user gave, the file's settings too."""
     first: Flat
@@ -74,6 +83,10 @@ class StudyConfig:
     requested_finalists: int | None
     notes: list[str]
     """A line for each rule that changed or dropped a value that the user wrote."""
+
+    @property
+    def folder(self) -> Path:
+        return shown_path(self.name, self.path)
 
     @property
     def budget(self) -> Flat:
@@ -119,7 +132,7 @@ class StudyConfig:
         return resolve_new(self._request(changes)).settings
 
     def trial_folder(self, number: int) -> Path:
-        return self.folder.absolute() / TRIALS_FOLDER / f"{number:03}"
+        return self.path / TRIALS_FOLDER / f"{number:03}"
 
     def runs(self, number: int, changes: Flat, seeds: range) -> list[Request]:
         """The request for each run of a trial."""
@@ -147,25 +160,28 @@ def study_config(request: Request, space: Any, options: Mapping[str, Any]) -> St
 
     `options` may have `trials`, `seeds`, `finalists` and `prune`. None, there or as `space`, means not given.
     """
-    if request.overwrite:
-        raise UsageError("overwrite is for one run; to start a study again, remove its folder or give another --out")
+    here = Path.cwd()
     given = {key: count(value) for key, value in options.items() if value is not None}
     if space is not None:
         given["space"] = read_space(space)
-    folder = request.out or _default_study_folder(request)
-    start = dataclasses.replace(request, file=EMPTY, flags=merge(request), out=None)
+    name = request.out or _default_study_folder(request)
+    folder = shown_path(name, here / name)
+    start = dataclasses.replace(request, file=EMPTY, flags=merge(request), out=None, overwrite=False)
+    holds_study = os.path.isfile(folder / STUDY_FILE)
+    overwrite = holds_study and request.overwrite and not was_begun_by_this_job(folder)
 
-    if os.path.isfile(folder / STUDY_FILE):
+    if holds_study and not (overwrite and "env" in start.flags):
         stored = _load(folder / STUDY_FILE)
         start = _resumed_start(folder, start, stored, given)
         stored_options = {key: stored.get(key) for key in (*_DEFAULT_OPTIONS, "finalists")}
         chosen = stored_options | given | {"space": stored["space"]}
     else:
-        _require_unused(folder)
+        if not holds_study:
+            _require_unused(folder)
         start = _new_start(start)
         chosen = _DEFAULT_OPTIONS | given
 
-    config = _checked_config(folder, start, chosen)
+    config = _checked_config(name, here / name, overwrite, start, chosen)
     _check_space(config)
     return config
 
@@ -188,11 +204,13 @@ def _new_start(start: Request) -> Request:
 
 def _resumed_start(folder: Path, start: Request, stored: Tree, given: Mapping[str, Any]) -> Request:
     """The stored study's request. Refuses any option or setting that would make new trials unlike the old ones."""
+    # A command that names the environment means the files where it is given.
+    folders = [*start.folders, *stored["folders"]] if "env" in start.flags else [*stored["folders"], *start.folders]
     stored_start = dataclasses.replace(
         start,
         flags=_stored_flags(stored["settings"]),
         complete=stored["complete"],
-        folders=tuple(dict.fromkeys([*stored["folders"], *start.folders])),
+        folders=tuple(dict.fromkeys(folders)),
     )
     changed = [key for key, value in given.items() if key not in _MUTABLE_OPTIONS and value != stored[key]]
     if "space" in changed and fits_stored("the space", stored["space"], given["space"], folder):
@@ -201,7 +219,7 @@ def _resumed_start(folder: Path, start: Request, stored: Tree, given: Mapping[st
     if changed:
         raise UsageError(
             f"{folder} holds a study with other values of {', '.join(changed)}: see its {STUDY_FILE}. "
-            "Leave them out to resume it, or give another --out"
+            "Leave them out to resume it, or give another --out, or the environment and --overwrite"
         )
     return dataclasses.replace(stored_start, flags=stored_start.flags | start.flags.only(_MUTABLE_SETTINGS))
 
@@ -219,7 +237,7 @@ def _changed_settings(folder: Path, stored_start: Request, given: ConfigLayer) -
     return [key for key in fixed if not fits_stored(key, before.get(key), after.get(key), folder)]
 
 
-def _checked_config(folder: Path, start: Request, options: Mapping[str, Any]) -> StudyConfig:
+def _checked_config(name: Path, path: Path, overwrite: bool, start: Request, options: Mapping[str, Any]) -> StudyConfig:
     trials = validation.whole("trials", options["trials"], 1, MAX_TRIALS)
     seeds = validation.whole("seeds", options["seeds"], 1, MAX_SEEDS)
     finalists = options.get("finalists")
@@ -227,13 +245,16 @@ def _checked_config(folder: Path, start: Request, options: Mapping[str, Any]) ->
         finalists = validation.whole("finalists", finalists, 0, MAX_TRIALS)
     prune = validation.flag("prune", options["prune"])
 
-    prepared = prepare(dataclasses.replace(start, out=folder / TRIALS_FOLDER))
+    prepared = prepare(dataclasses.replace(start, out=path / TRIALS_FOLDER))
     first = prepared.settings.flat()
     if first["eval_every"] == 0:
         raise UsageError("a trial's score comes from its evaluations, and eval_every is 0; turn evaluation on")
     written_space = options.get("space") or default_space(first)
     return StudyConfig(
-        folder=folder,
+        name=name,
+        path=path,
+        overwrite=overwrite,
+        code=prepared.code,
         start=start,
         first=first,
         space=parse_space(written_space, first),

@@ -9,8 +9,16 @@ from typing import Any
 from es_engine.cluster import Pool
 from es_engine.errors import EngineError, UsageError
 from es_engine.experiments.tuning import report
-from es_engine.experiments.tuning.config import BEST_FILE, TRIALS_FOLDER, StudyConfig
+from es_engine.experiments.tuning.config import (
+    BEST_FILE,
+    JOURNAL_FILE,
+    PLOT_FILE,
+    STUDY_FILE,
+    TRIALS_FOLDER,
+    StudyConfig,
+)
 from es_engine.experiments.tuning.run_copies import remove_copies_and_locks
+from es_engine.experiments.tuning.study_code import CODE_FILE, compare_code, move_aside, save_code
 from es_engine.experiments.tuning.study_plot import save_study_plot
 from es_engine.experiments.tuning.trial_scheduler import ERROR_FILE, TrialScheduler
 from es_engine.experiments.tuning.trial_store import TrialStore
@@ -38,9 +46,12 @@ def run_study(config: StudyConfig, pool: Pool, stop_requests: StopRequests) -> S
     """Run or resume the study in `config.folder`, until it is finished or asked to stop."""
     _create_folder(config.folder)
     _warn_of_idle_ranks(config, pool)
-    with RunLock(config.folder.absolute()):
+    with RunLock(config.path):
+        if config.overwrite:  # After a kill at any point of this order, the folder holds one study or none.
+            move_aside(config.folder, [TRIALS_FOLDER, BEST_FILE, PLOT_FILE, JOURNAL_FILE, CODE_FILE, STUDY_FILE])
         config.save()
-        stop_requests.watch_stop_file(config.folder.absolute() / STOP_FILE)
+        compare_code(config.folder, config.code)
+        stop_requests.watch_stop_file(config.path / STOP_FILE)
         store = TrialStore(config)
         _show(config, report.header(config, store.trials, pool.size))
         on_trial_end = functools.partial(_on_trial_end, config, store)
@@ -87,6 +98,8 @@ def _show(config: StudyConfig, text: str) -> None:
 def _on_trial_end(config: StudyConfig, store: TrialStore, trial: Trial) -> None:
     """Print the trial's line, and keep best.toml current in case the job is killed."""
     _show(config, report.trial_line(config, trial))
+    if len(ranking(store.trials)) == 1 and not config.code.changes:
+        save_code(config.folder, config.code, has_run=True)
     best = best_trial(store.trials)
     if best is None:  # the only finished trial may have failed in the final
         (config.folder / BEST_FILE).unlink(missing_ok=True)

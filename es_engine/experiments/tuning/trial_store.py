@@ -42,7 +42,7 @@ class TrialStore:
 
     def __init__(self, config: StudyConfig) -> None:
         self._config = config
-        self._journal = config.folder.absolute() / JOURNAL_FILE
+        self._journal = config.path / JOURNAL_FILE
         self._in_search: dict[int, optuna.Trial] = {}  # the running trials, by number
         self._in_final: set[int] = set()  # the numbers of the finished trials that are running again
         with self._calling_optuna():

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from es_engine.cluster import Pool, configure_logging, current_launch, open_master_pool, open_pool
 from es_engine.errors import require
+from es_engine.references import forget_edited_modules
 from es_engine.search.stopping import StopRequests, pass_on_signal
 from es_engine.user_code import engine_block
 
@@ -43,6 +44,7 @@ def tune(
 
 def execute(target: Any, keywords: Mapping[str, Any], stop_requests: StopRequests, comm: Any = None) -> "Study":
     """What `tune` and `es-tune` share. `target` is an environment, a settings file, a study's folder or None."""
+    forget_edited_modules()
     if comm is None and current_launch() is None:
         return _tune_on_master(target, keywords, stop_requests, mpi_pool=None)
     # Under MPI the pool opens first, so that only the master reads files and imports Optuna.

@@ -1,0 +1,60 @@
+"""A study's record of the user's code, and putting an earlier study aside for `overwrite`."""
+
+import itertools
+import json
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from es_engine.search import set_aside
+from es_engine.search.code_record import CODE_KEY, CodeRecord
+from es_engine.search.code_watch import CodeWatch
+from es_engine.storage import Tree, atomic_write
+
+CODE_FILE = "code.json"
+_JOB_KEY = "job"  # the batch job that began the study
+
+
+def compare_code(folder: Path, code: CodeWatch) -> None:
+    """Warn if the code is not that with which the study began. A study without a record gets one."""
+    stored = CodeRecord.of(_load(folder))
+    if stored is None:
+        save_code(folder, code, has_run=False)
+    elif code.compare(stored):
+        message = (
+            f"{code.changes_text()} since the study in {folder} began. Its earlier trials keep their scores, which "
+            "may no longer hold. To search from the start, give --overwrite (overwrite=True) or another --out"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def save_code(folder: Path, code: CodeWatch, *, has_run: bool) -> None:
+    """With `has_run`, leave out the files and variables that running the environment changes."""
+    tree = {CODE_KEY: code.tree(folder.absolute(), has_run=has_run, copy=True), _JOB_KEY: set_aside.this_job()}
+    atomic_write(folder / CODE_FILE, json.dumps(tree).encode())
+
+
+def was_begun_by_this_job(folder: Path) -> bool:
+    """A job that is requeued must resume the study that it has overwritten."""
+    stored = _load(folder)
+    return stored is not None and set_aside.is_requeued() and stored.get(_JOB_KEY) == set_aside.this_job()
+
+
+def move_aside(folder: Path, names: Iterable[str]) -> None:
+    parent = folder / set_aside.SET_ASIDE_FOLDER
+    target = set_aside.first_free(parent / str(number) for number in itertools.count(1))
+    try:
+        target.mkdir(parents=True)
+        for name in names:
+            if (folder / name).exists():
+                (folder / name).rename(target / name)
+    except OSError as error:
+        raise set_aside.cannot_set_aside(folder, error) from error
+
+
+def _load(folder: Path) -> Tree | None:
+    try:
+        tree: Tree = json.loads((folder / CODE_FILE).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return tree
