@@ -1,7 +1,7 @@
 """Checks that the ranks of an MPI job made the same call. They share one problem, which is that of rank 0."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from es_engine.cluster.digests import Dependencies
@@ -18,9 +18,9 @@ None stands for a value that cannot be compared.
 _changed_by_calls: set[str] = set()  # the names of the values that the work has changed, such as counters and caches
 
 
-def hashes_of(name: str, value: Any) -> dict[str, str]:
+def hashes_of(name: str, value: Any, on_scalar: Callable[[Any], None] | None = None) -> dict[str, str]:
     """The entries of `CallHashes` for one argument."""
-    dependencies = Dependencies(value)
+    dependencies = Dependencies(value, on_scalar)
     variables = {f"{variable} (used by {name})": text for variable, text in dependencies.variables.items()}
     return {name: dependencies.text, f"the code of {name}": dependencies.code} | variables
 
@@ -61,7 +61,7 @@ class Call:
 
     def _hashes(self) -> dict[str, str]:
         environment = self._arguments.get("env")
-        definitions = _definitions(environment) if isinstance(environment, str) else {}
+        definitions = definitions_of(environment) if isinstance(environment, str) else {}
         hashes = {}
         for name, value in (self._arguments | definitions).items():
             if value is not None:
@@ -74,7 +74,7 @@ def _absent(name: str) -> str | None:
     return None if " " in name else ""
 
 
-def _definitions(environment: str) -> dict[str, Any]:
+def definitions_of(environment: str) -> dict[str, Any]:
     """What an id or `module:name` stands for, as far as that is known without an import."""
     spec = getattr(sys.modules.get("gymnasium"), "registry", {}).get(environment.rpartition(":")[2])
     reference = environment if spec is None else str(spec.entry_point)

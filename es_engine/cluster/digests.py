@@ -5,6 +5,7 @@ its code, and many values have none.
 """
 
 import copyreg
+import dis
 import functools
 import hashlib
 import io
@@ -23,6 +24,7 @@ _SCALARS = {type(None), bool, int, float, complex, str, bytes}
 _MOST_OBJECTS = 200_000  # that one digest looks at, which takes about half a second
 _MOST_ARRAY_BYTES = 1 << 30  # A larger array is sampled, as it may be a file that is mapped into memory.
 _SAMPLES = 10_000
+_STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _MOST_VARIABLES = 20_000
 _FORMAT_WITHOUT_SHARING = 2  # of marshal
 # The objects of these packages belong to one process, or change with every use.
@@ -176,18 +178,29 @@ class Dependencies(Digest):
     `text` is the hash of the value's own data. All three are hashes, and `variables` has one for each name.
     """
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, on_scalar: Callable[[Any], None] | None = None) -> None:
         self._definitions: dict[Any, None] = {}  # an ordered set of the functions and classes that were reached
         self._unread: list[tuple[str, Any]] = []
-        super().__init__(value)
+        super().__init__(value, on_scalar)
         self.variables: dict[str, str] = {}
+        self._scalar_names: list[str] = []
         read: dict[tuple[str, int], Any] = {}  # It holds each variable, so that its id is not used again.
         while self._unread and len(read) < _MOST_VARIABLES:
             name, variable = self._unread.pop()
             if (name, id(variable)) not in read:
                 read[name, id(variable)] = variable
                 self.variables[name] = self._hash_of([self.variables.get(name), variable])
+                if type(variable) in _SCALARS:
+                    self._scalar_names.append(name)
         self.code = self._hash_of([each.__code__ for each in self._definitions if isinstance(each, FunctionType)])
+
+    def constants(self) -> set[str]:
+        """Those of the variables that are numbers or strings, and that the code never assigns to."""
+        assigned = set()
+        for definition in self._definitions:
+            if isinstance(definition, FunctionType):
+                assigned |= _assigned_in(definition.__code__)
+        return {name for name in self._scalar_names if name.rpartition(".")[2] not in assigned}
 
     def _hash_of(self, value: Any) -> str:
         self._hash = hashlib.sha256()
@@ -238,6 +251,11 @@ def _names_in(code: CodeType) -> list[str]:
         if isinstance(constant, CodeType):
             names += _names_in(constant)
     return names
+
+
+def _assigned_in(code: CodeType) -> set[str]:
+    names = {step.argval for step in dis.get_instructions(code) if step.opname in _STORES}
+    return names.union(*(_assigned_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)))
 
 
 def _named(namespace: dict[str, Any], names: list[str]) -> dict[str, Any]:

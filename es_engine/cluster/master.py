@@ -20,6 +20,7 @@ from es_engine.cluster.coordinator import Coordinator
 from es_engine.cluster.dispatcher import MOST_WORKERS_BESIDE_MASTER
 from es_engine.cluster.failures import portable_error
 from es_engine.cluster.interrupts import Interrupt, InterruptScope
+from es_engine.cluster.late_changes import LateChanges
 from es_engine.cluster.local import InlineExecutor
 from es_engine.cluster.memory import make_job_ref
 from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction
@@ -52,6 +53,7 @@ class MasterPool(Pool):
         self._thread_limit: AbstractContextManager[None] = nullcontext()
         self._setup = NO_SETUP
         self._warned: set[str] = set()
+        self._late_changes = LateChanges(None)
         self._unsent_work: WorkFunction | None = None
         self._offsets: dict[Recipe, int] = {}
         self._arrays: dict[Recipe, object] = {}  # These references keep the arrays alive.
@@ -94,6 +96,7 @@ class MasterPool(Pool):
             script = pickle.dumps(self._coordinator.script.record)
         self._publish(self._setup._replace(installation=self._setup.installation + 1, work=packed, script=script))
         self._inline.install(work)
+        self._late_changes = LateChanges(work)
         if self._has_child_ranks:
             # This process is the user's, so it is limited only during a map. Its items then give the children's bits.
             self._thread_limit = OneThread(internal_api=libraries_to_limit())
@@ -123,6 +126,7 @@ class MasterPool(Pool):
     ) -> list[Any]:
         self._inline.check_map(count, grain)
         cost = self._inline.cost_of(job, kind)
+        self._note_late_changes(is_after_map=False)
         began = perf_counter()
         try:
             with self._thread_limit:
@@ -133,7 +137,12 @@ class MasterPool(Pool):
             return outcome_of(run)
         finally:
             self._map_seconds += perf_counter() - began
+            self._note_late_changes(is_after_map=True)
             self._warn_of_notices()
+
+    def _note_late_changes(self, *, is_after_map: bool) -> None:
+        if warning := self._late_changes.warning(is_after_map=is_after_map):
+            self._coordinator.notices.put(warning)
 
     def _warn_of_notices(self) -> None:
         while not self._coordinator.notices.empty():

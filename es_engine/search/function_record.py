@@ -24,11 +24,14 @@ from es_engine.errors import UsageError
 from es_engine.search.checkpoints import CheckpointStore
 from es_engine.search.code_record import CODE_KEY, CodeRecord
 from es_engine.search.code_watch import CodeWatch, listed
+from es_engine.search.data_files import data_digest, find_file
 from es_engine.search.folder import RunFolder
 from es_engine.storage import Tree
 
 _KEY = "function"  # in the checkpoint. One of release 0.1.0 lacks it, and so does a file of `Optimizer.save`.
 _GIVEN = {"f", "args", "the code of f", "the code of args"}  # Any other variable may be as harmless as a start time.
+_FILE = "the file "
+_MOST_TEXTS = 2000  # that are tried as the names of files
 _TIME_BETWEEN_HASHES = 20  # times what they took
 _RELATIVE_TOLERANCE = 1e-5  # for a sum in float32 whose order has changed
 _ABSOLUTE_TOLERANCE = 1e-14
@@ -53,7 +56,8 @@ class FunctionRecord:
         self._checkpoint = checkpoint or {}
         self._stored: Tree = self._checkpoint.get(_KEY, {})
         self._is_confirmed = checkpoint is None
-        self._code = CodeWatch([os.getcwd()])
+        self._folders = [os.getcwd()]
+        self._code = CodeWatch(self._folders)
         self._code.add("f", objects=self._arguments, arguments=args)
         self._code.compare(CodeRecord.of(checkpoint))
         self._at_start = self._hashes()
@@ -89,7 +93,7 @@ class FunctionRecord:
             "python": sys.implementation.cache_tag,  # Another version has other bytecode.
             "at_start": self._at_start | first_values,
             "latest": self._latest,
-            "varying": sorted(varying),  # counters and caches
+            "varying": sorted(varying),  # counters, caches and logs
             "sample": self._stored.get("sample") or sample,  # a second point, which is far from the best
             "whole_batches": self.has_whole_batches,
         }
@@ -115,13 +119,22 @@ class FunctionRecord:
         """A counter is as it was at the start if the script is run again, and as it was left if only the call is."""
         at_start = self._stored["at_start"]
         latest = self._stored["latest"]
-        shared = [name for name in self._at_start if name in at_start]
+        logs = [name for name in self._stored["varying"] if name.startswith(_FILE)]
+        shared = [name for name in self._at_start if name in at_start and name not in logs]
         return [name for name in shared if self._at_start[name] not in (at_start[name], latest.get(name))]
 
     def _hashes(self) -> dict[str, str]:
+        """Also of the environment variables and the files, of whatever kind, that the code or its data name."""
         hashes = {}
+        scalars: list[Any] = []
         for name, value in self._arguments.items():
-            hashes |= hashes_of(name, value)
+            hashes |= hashes_of(name, value, scalars.append)
+        texts = list(dict.fromkeys(each for each in scalars if type(each) is str and each.isprintable()))
+        for text in texts[:_MOST_TEXTS]:
+            if text in os.environ:
+                hashes |= hashes_of(f"${text}", os.environ[text])
+            if file := find_file(text, self._folders):
+                hashes[_FILE + text] = data_digest(file)
         return hashes
 
 

@@ -55,6 +55,19 @@ def test_batches_do_not_depend_on_where_they_run(keywords):
     assert_equal(minimize(f, **options, **keywords), minimize(f, **options))
 
 
+def test_a_value_that_a_callback_changes_is_named_if_workers_miss_it():
+    penalty = {"weight": 1.0}
+    calls = []
+
+    def f(x):
+        calls.append(x)
+        return penalty["weight"] * (x @ x)
+
+    minimize(f, workers=2, callback=lambda optimizer: f(optimizer.mean))
+    with pytest.warns(RuntimeWarning, match="^penalty changed after the workers .* differ"):
+        minimize(f, workers=2, callback=lambda optimizer: penalty.update(weight=optimizer.generation + 1.0))
+
+
 def test_a_search_of_the_first_release_keeps_whole_generations():
     seen = []
     options = {"batched": True, "population": 40, "checkpoint": "search.h5"}

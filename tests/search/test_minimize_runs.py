@@ -16,6 +16,9 @@ from numpy.testing import assert_equal
 
 import es_engine as es
 
+# Many of these tests resume with the plain sphere, after a variant of it has caused a stop.
+pytestmark = pytest.mark.filterwarnings("ignore:f changed since .* has its old values")
+
 
 def sphere(x):
     return float(((x - 1) ** 2).sum())
@@ -42,7 +45,7 @@ def test_the_run_folder_has_the_config_the_metrics_and_the_checkpoint():
     values = []
     result = minimize(lambda x: values.append(sphere(x)) or values[-1], out="run", sigma=0.5)
     assert_equal(result, minimize(sigma=0.5))
-    assert sorted(os.listdir("run")) == ["checkpoint.h5", "checkpoint.previous.h5", "config.toml", "metrics.jsonl"]
+    assert set(os.listdir("run")) == {"checkpoint.h5", "checkpoint.previous.h5", "code", "config.toml", "metrics.jsonl"}
     config = tomllib.loads(Path("run/config.toml").read_text())
     assert (config["kind"], config["max_generations"], config["optimizer"]["sigma"]) == ("minimize", 10, 0.5)
     assert es.load_optimizer("run/checkpoint.h5").best_fitness == result.fun
@@ -92,12 +95,12 @@ def test_a_run_folder_resumes_even_from_a_damaged_checkpoint():
 def test_train_and_minimize_keep_out_of_each_others_folders():
     es.train("CartPole-v1", generations=1, out="policy", quiet=True)
     minimize(out="function")
-    before = {path: path.read_bytes() for path in Path().glob("*/*")}
+    before = {path: path.read_bytes() for path in Path().glob("*/*.*")}
     with pytest.raises(es.UsageError, match="kind 'checkpoint'"):
         minimize(out="policy")
     with pytest.raises(es.UsageError, match="kind 'optimizer'"):
         es.train("CartPole-v1", out="function", quiet=True)
-    assert {path: path.read_bytes() for path in Path().glob("*/*")} == before
+    assert {path: path.read_bytes() for path in Path().glob("*/*.*")} == before
 
 
 def test_callbacks_have_the_same_events_as_in_train():
