@@ -25,7 +25,7 @@ def hashes_of(name: str, value: Any, on_scalar: Callable[[Any], None] | None = N
     return {name: dependencies.text, f"the code of {name}": dependencies.code} | variables
 
 
-class Call:
+class RankCall:
     """One rank's arguments, from the opening of a pool to its close. One that is None counts as absent."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
@@ -62,7 +62,7 @@ class Call:
     def _hashes(self) -> dict[str, str]:
         environment = self._arguments.get("env")
         definitions = definitions_of(environment) if isinstance(environment, str) else {}
-        hashes = {}
+        hashes: dict[str, str] = {}
         for name, value in (self._arguments | definitions).items():
             if value is not None:
                 hashes |= hashes_of(name, value)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any, SupportsIndex
 
-from es_engine.cluster.calls import Call
+from es_engine.cluster.calls import RankCall
 from es_engine.cluster.failures import print_on_master_only
 from es_engine.cluster.local import LocalPool
 from es_engine.cluster.mpi.launchers import current_launch, hide_launcher, launcher_rank
@@ -72,7 +72,7 @@ def _open_mpi_pool(comm: Any, isolate: bool, arguments: Mapping[str, Any]) -> Po
     hide_launcher()
     if transport is None:
         return _open_on_this_machine(1, isolate)
-    call = Call(arguments)
+    call = RankCall(arguments)
     if transport.rank != 0:
         return WorkerPool(MpiToMaster(transport, call))
 

@@ -55,7 +55,7 @@ def _assigned(function: ast.FunctionDef) -> set[str]:
 
 
 def _tested(function: ast.FunctionDef) -> set[str]:
-    names = set()
+    names: set[str] = set()
     for statement in ast.walk(function):
         if isinstance(statement, ast.If):
             nodes = list(ast.walk(statement.test))

@@ -13,7 +13,7 @@ from time import perf_counter
 from typing import Any
 
 from es_engine.cluster.callers import FutureCaller, WaitingCaller, outcome_of
-from es_engine.cluster.calls import Call
+from es_engine.cluster.calls import RankCall
 from es_engine.cluster.chunk_sizes import CostEstimate
 from es_engine.cluster.chunks import Chunk, MapRun, MapSpec
 from es_engine.cluster.coordinator import Coordinator
@@ -42,7 +42,7 @@ _SWITCH_SECONDS = 50e-6  # How long a Python environment may keep the coordinato
 class MasterPool(Pool):
     """Divides each map between the calling thread and the workers."""
 
-    def __init__(self, transport: Transport, advice: str | None = None, call: Call | None = None) -> None:
+    def __init__(self, transport: Transport, advice: str | None = None, call: RankCall | None = None) -> None:
         self.size = len(transport.placements)
         self.ranks_per_node = transport.ranks_per_node
         self.advice = advice

@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from es_engine.cluster.digests import Digest, attributes
-from es_engine.cluster.script_state import ScriptRecord, Variable, names_process, parts_of
+from es_engine.cluster.script_state import ScriptRecord, SentVariable, names_process, parts_of
 from es_engine.errors import UsageError
 from es_engine.user_code import call_user_code
 
@@ -98,7 +98,7 @@ class ScriptReplay:
                 gymnasium.registry[name] = spec
 
     def _update_parts(
-        self, owner: Any, own: dict[str, Any], variables: dict[str, Variable | None], path: str
+        self, owner: Any, own: dict[str, Any], variables: dict[str, SentVariable | None], path: str
     ) -> list[str]:
         """Return the names of the values that still differ."""
         failed = []
@@ -107,7 +107,7 @@ class ScriptReplay:
                 failed += self._update(owner, name, own.get(name, _MISSING), variable, f"{path}.{name}")
         return failed
 
-    def _update(self, owner: Any, name: str, own: Any, variable: Variable, path: str) -> list[str]:
+    def _update(self, owner: Any, name: str, own: Any, variable: SentVariable, path: str) -> list[str]:
         scalars: list[Any] = []
         digest = Digest(own, scalars.append)
         is_equal = digest.text == variable.digest and own is not _MISSING
@@ -137,10 +137,10 @@ class ScriptReplay:
             return [path]
         return []
 
-    def _may_load_later(self, variable: Variable) -> bool:
+    def _may_load_later(self, variable: SentVariable) -> bool:
         return self._imports > 1 and variable.value is not None
 
-    def _load(self, variable: Variable) -> Any:
+    def _load(self, variable: SentVariable) -> Any:
         pickled = self._fetch(variable.value) if isinstance(variable.value, int) else variable.value
         if pickled is None:
             return _MISSING
@@ -159,6 +159,8 @@ class ScriptReplay:
 
 
 class _Loader(SourceFileLoader):
+    """Imports a module, and then has it brought up to date."""
+
     def __init__(self, name: str, file: str, replay: ScriptReplay) -> None:
         super().__init__(name, file)
         self._replay = replay
@@ -167,7 +169,7 @@ class _Loader(SourceFileLoader):
         self._replay.run_import(self.name, functools.partial(super().exec_module, module))
 
 
-def _has_lazy_part(variable: Variable) -> bool:
+def _has_lazy_part(variable: SentVariable) -> bool:
     return any(part is None or _has_lazy_part(part) for part in (variable.parts or {}).values())
 
 

@@ -31,13 +31,13 @@ _MOST_OBJECTS = 500_000  # After hashing so many, values are no longer taken apa
 _ADDRESSES = range(1 << 40, 1 << 48, 8)  # where 64-bit systems put the heap
 
 
-class Variable(NamedTuple):
+class SentVariable(NamedTuple):
     """The master's value of one variable, attribute or key."""
 
     digest: str | None  # None if the value must be taken without a comparison
     kind: str  # the name of its type
     value: bytes | int | None  # its pickle, the number by which to ask for that, or None if it cannot be sent whole
-    parts: dict[str, "Variable | None"] | None  # of a class, an object or a dict. Each process makes its own None.
+    parts: dict[str, "SentVariable | None"] | None  # of a class, an object or a dict. Each process makes its own None.
     is_assigned: bool  # by the script, as far as can be seen
     names_process: bool  # see the function of that name
 
@@ -46,7 +46,7 @@ class ModuleRecord(NamedTuple):
     """One module of the user's."""
 
     file: str
-    variables: dict[str, Variable | None]
+    variables: dict[str, SentVariable | None]
 
 
 class ScriptRecord(NamedTuple):
@@ -54,7 +54,7 @@ class ScriptRecord(NamedTuple):
 
     arguments: list[str]  # `sys.argv`, which a module may read as it is imported
     modules: dict[str, ModuleRecord]
-    registry: dict[str, Variable]  # Gymnasium's, by id
+    registry: dict[str, SentVariable]  # Gymnasium's, by id
 
 
 class ScriptState:
@@ -75,7 +75,7 @@ class ScriptState:
     def large_value(self, number: int) -> bytes | None:
         return _pickled(self._large_values[number]) if number in self._large_values else None
 
-    def _spec(self, spec: Any) -> Variable:
+    def _spec(self, spec: Any) -> SentVariable:
         """A child has no script in which to look up an entry point such as `__main__:Valve`."""
         module, _, name = str(spec.entry_point).partition(":")
         if module == "__main__":
@@ -98,14 +98,14 @@ class ScriptState:
             self._lazy_names[module] = names - self._assigned
         return self._lazy_names[module]
 
-    def _variables(self, values: dict[str, Any], lazy: set[str], depth: int) -> dict[str, Variable | None]:
-        variables: dict[str, Variable | None] = {}
+    def _variables(self, values: dict[str, Any], lazy: set[str], depth: int) -> dict[str, SentVariable | None]:
+        variables: dict[str, SentVariable | None] = {}
         for name, value in values.items():
             is_data = isinstance(value, float) or hasattr(type(value), "__array__")
             variables[name] = None if name in lazy and not is_data else self._variable(name, value, lazy, depth)
         return variables
 
-    def _variable(self, name: str, value: Any, lazy: set[str], depth: int) -> Variable:
+    def _variable(self, name: str, value: Any, lazy: set[str], depth: int) -> SentVariable:
         scalars: list[Any] = []
         digest = Digest(value, scalars.append)
         self._objects += digest.objects
@@ -122,7 +122,7 @@ class ScriptState:
             parts = self._variables(values, lazy | self._lazy_in(cls.__module__), depth + 1)
         is_assigned = name in self._assigned
         text = None if is_assigned and not digest.is_complete else digest.text
-        return Variable(text, type(value).__name__, sent, parts, is_assigned, names_process(scalars))
+        return SentVariable(text, type(value).__name__, sent, parts, is_assigned, names_process(scalars))
 
 
 def names_process(scalars: list[Any]) -> bool:

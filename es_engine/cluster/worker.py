@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from es_engine.cluster.calls import Call, CallHashes
+from es_engine.cluster.calls import CallHashes, RankCall
 from es_engine.cluster.failures import portable_error
 from es_engine.cluster.interrupts import Interrupt, InterruptScope, listen_for_interrupts
 from es_engine.cluster.memory import NodeMemory
@@ -78,7 +78,7 @@ class Worker:
     """Serves one master until it closes the pool. `own_work` is the work function for a setup that brings none."""
 
     def __init__(
-        self, master: MasterConnection, own_work: WorkFunction | None = None, call: Call | None = None
+        self, master: MasterConnection, own_work: WorkFunction | None = None, call: RankCall | None = None
     ) -> None:
         self._master = master
         self._master_lock = threading.Lock()  # It is held to send and to receive.

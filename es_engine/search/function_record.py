@@ -42,6 +42,8 @@ Point = tuple[Array, float]  # a candidate, and its value
 
 
 class _Verdict(Enum):
+    """What new calls of `f` say about its values."""
+
     SAME = auto()
     OTHER = auto()
     UNKNOWN = auto()
@@ -125,7 +127,7 @@ class FunctionRecord:
 
     def _hashes(self) -> dict[str, str]:
         """Also of the environment variables and the files, of whatever kind, that the code or its data name."""
-        hashes = {}
+        hashes: dict[str, str] = {}
         scalars: list[Any] = []
         for name, value in self._arguments.items():
             hashes |= hashes_of(name, value, scalars.append)

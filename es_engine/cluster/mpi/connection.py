@@ -2,7 +2,7 @@
 
 import logging
 
-from es_engine.cluster.calls import Call
+from es_engine.cluster.calls import RankCall
 from es_engine.cluster.mpi.shutdown import end_as_orphan
 from es_engine.cluster.mpi.transport import MpiTransport
 from es_engine.cluster.pool import WorkFunction
@@ -21,7 +21,7 @@ class MpiToMaster:
 
     is_child = False
 
-    def __init__(self, transport: MpiTransport, call: Call | None) -> None:
+    def __init__(self, transport: MpiTransport, call: RankCall | None) -> None:
         self.rank = transport.rank
         self.size = transport.size
         self.memory = transport.memory
