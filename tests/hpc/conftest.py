@@ -1,7 +1,10 @@
 """Runs of `es-train` on the environment of troubled.py, and the undisturbed run that they must equal."""
 
 import json
+import os
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -61,3 +64,20 @@ class Runs:
 @pytest.fixture
 def runs(launch, outcome, tmp_path):
     return Runs(launch, outcome, tmp_path)
+
+
+class Hosts:
+    """`within` starts a command beside the three hosts of private-hosts.sh, which end with it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        private = ["unshare", "--net", "--pid", "--ipc", "--fork", "--kill-child", "--mount-proc"]
+        self.within = [*private, "bash", Path(__file__).with_name("private-hosts.sh"), folder]
+
+
+@pytest.fixture
+def hosts():
+    if os.geteuid() or not shutil.which("ip"):
+        pytest.skip("needs root, and: apt-get install iproute2")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # tmp_path is too long for a socket
+        yield Hosts(Path(folder))

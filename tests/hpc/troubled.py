@@ -57,6 +57,10 @@ class Troubled(gym.Env):
             case "describe" if len(list(Path().glob("threads-*.json"))) < 2:
                 _describe_process()
                 time.sleep(0.2)
+            case "kill-master" if calm_is_over and launcher_rank() == 0 and _is_first():
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "kill-all":
+                os.kill(os.getpid(), signal.SIGKILL)
             case "SIGSTOP" | "SIGKILL" | "raise" | "slow":
                 self._strike_one_worker(seed, calm_is_over)
 
