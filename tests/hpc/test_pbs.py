@@ -1,4 +1,4 @@
-"""launch/pbs.sh in a plain shell. No PBS can be installed for the tests, so small programs stand in for its commands."""
+"""launch/pbs.sh in a plain shell. The tests have no PBS, so small programs stand in for its commands."""
 
 import json
 import os

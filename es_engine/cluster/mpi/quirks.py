@@ -5,11 +5,13 @@ workaround is still needed, remove it and run the slow tests of tests/cluster an
 """
 
 import os
+import posix
 import re
 import shutil
 import signal
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +19,7 @@ from typing import Any, NoReturn
 
 from es_engine.cluster.mpi.launchers import current_launch, launcher_rank
 from es_engine.cluster.processes import ForkedProcess, fork
-from es_engine.cluster.signals import ignore_stop_signals
+from es_engine.cluster.signals import STOP_SIGNALS, ignore_stop_signals
 from es_engine.exits import flush_output
 
 # MPICH 5.0 and Open MPI 5.0: a probe that finds nothing may have brought a message in, which the next one finds.
@@ -50,6 +52,22 @@ def announces_deaths() -> bool:
     return any(argument.lstrip(b"-") == b"disable-auto-cleanup" for argument in _mpirun_arguments())
 
 
+def stop_signals() -> list[signal.Signals]:
+    """The signals by which this launcher passes on a request to stop."""
+    return [number for number in STOP_SIGNALS if number != signal.SIGUSR1 or not announces_deaths()]
+
+
+def ignore_announcements() -> None:
+    """MPICH 5.0, `-disable-auto-cleanup`: SIGUSR1 also goes to the programs that a rank has started, and kills them.
+
+    They inherit SIG_IGN, but not a handler. This is for good, because a rank may die after the pool has closed.
+    Call it after MPI_Init, which sets a handler.
+    """
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if is_main_thread and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL and announces_deaths():
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+
+
 def _mpirun_arguments() -> list[bytes]:
     """The arguments of the nearest ancestor that is an mpirun, if there is one and /proc shows it."""
     pid = os.getppid()
@@ -77,7 +95,6 @@ def before_init() -> None:
     _spare_small_shm()
     if announces_deaths():
         _survive_sends_to_dead_ranks()
-        _keep_announcements_from_children()
         if launcher_rank():
             _hide_death_from_launcher()
     if survives_abort():
@@ -109,14 +126,6 @@ def _survive_sends_to_dead_ranks() -> None:
     os.environ.setdefault("UCX_ZCOPY_THRESH", "inf")
 
 
-def _keep_announcements_from_children() -> None:
-    """MPICH 5.0, `-disable-auto-cleanup`: SIGUSR1 also goes to the programs that a rank has started, and kills them.
-
-    They inherit this mask.
-    """
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
-
-
 def _hide_death_from_launcher() -> None:
     """MPICH 5.0, `-disable-auto-cleanup`: the launcher still kills a node's ranks if it sees one die of a signal.
 
@@ -128,7 +137,7 @@ def _hide_death_from_launcher() -> None:
     ignore_stop_signals()
     os.closerange(3, _DESCRIPTORS_TO_CLOSE)  # The launcher learns of the death when the rank's socket closes.
     status = ForkedProcess(pid).wait()
-    os._exit(max(status, 0))
+    posix._exit(max(status, 0))  # During a run, `os._exit` blames the user's code.
 
 
 def _skip_barrier_in_finalize() -> None:

@@ -7,6 +7,7 @@ answers `Finalize` once all have. If some rank never does, the master aborts the
 import atexit
 import logging
 import os
+import posix
 import signal
 import sys
 import time
@@ -43,7 +44,7 @@ def abort(transport: MpiTransport, status: int) -> NoReturn:
         _signal_neighbours(transport, signal.SIGKILL)
     else:
         transport.mpi.COMM_WORLD.Abort(status)
-    os._exit(status)
+    posix._exit(status)  # During a run, `os._exit` blames the user's code.
 
 
 def end_as_orphan(transport: MpiTransport) -> NoReturn:
@@ -51,7 +52,7 @@ def end_as_orphan(transport: MpiTransport) -> NoReturn:
     may_be_cut_off = 0 not in transport.neighbours
     if may_be_cut_off and quirks.announces_deaths():
         flush_output()
-        os._exit(0)  # The job's status is the master's.
+        posix._exit(0)  # The job's status is the master's.
     abort(transport, 1)
 
 

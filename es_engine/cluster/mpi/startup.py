@@ -32,6 +32,7 @@ def join_job(comm: Any = None) -> MpiTransport | None:
         if comm.Get_size() == 1:
             return None
         transport: MpiTransport = comm.Get_attr(_transport_key()) or _new_transport(mpi, comm)
+    quirks.ignore_announcements()
     if transport.in_use:
         return None
     transport.in_use = True

@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from es_engine.cluster.failures import portable_error, print_on_master_only
+from es_engine.cluster.mpi.quirks import stop_signals
 from es_engine.cluster.pool import WorkFunction
 from es_engine.cluster.signals import ignore_stop_signals
 from es_engine.errors import UsageError
@@ -27,7 +28,7 @@ class WorkerPool:
         self._master = master
         self._has_served = False
         self._master_raised = False
-        self._restore_signals = ignore_stop_signals()
+        self._restore_signals = ignore_stop_signals(stop_signals())
 
     def __enter__(self) -> Self:
         return self
