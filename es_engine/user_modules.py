@@ -127,15 +127,14 @@ def discard_old_bytecode(files: Iterable[Path]) -> None:
 
 
 def _users_source(file: object) -> Path | None:
-    if not isinstance(file, str) or not file.endswith(".py"):
+    if not isinstance(file, str) or not file.endswith(".py") or "/site-packages/" in file:  # most modules end here
         return None
     return _users_path(os.path.abspath(file))
 
 
 @functools.cache
 def _users_path(file: str) -> Path | None:
-    is_installed = "/site-packages/" in file  # thousands of modules are, and this test is quick
-    return None if is_installed or not is_users(Path(file)) else Path(file)
+    return Path(file) if is_users(Path(file)) else None
 
 
 def _imported_by(file: Path) -> Iterator[Path]:

@@ -21,6 +21,7 @@ _USUAL_SUBFOLDERS = ("assets", "models", "xml", "xmls", "data")
 _COMMENT = re.compile("<!--.*?-->", re.DOTALL)  # MuJoCo allows two hyphens inside one, and XML does not
 _OUTPUT_NAME = re.compile(r"(^|_)(log|out|output|save|dump|write)(file|path|z)?(_|$)")  # of an argument or function
 _WRITE_MODES = {"w", "wb", "w+", "a", "ab", "a+"}
+_KERAS_ADDRESS = re.compile(rb'"shared_object_id": \d+')  # differs each time that a model is saved
 _LONGEST_PATH = 1000
 
 
@@ -124,9 +125,10 @@ def _essence(file: Path, content: bytes) -> bytes:
     if elements := _elements(file):
         outline = [(each.tag, sorted(each.attrib.items()), (each.text or "").strip(), len(each)) for each in elements]
         return repr(outline).encode()
-    if file.suffix == ".keras" and zipfile.is_zipfile(file):
-        with zipfile.ZipFile(file) as archive:
-            return repr([member.CRC for member in archive.infolist() if member.filename != "metadata.json"]).encode()
+    if file.suffix == ".keras":
+        with contextlib.suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(file) as archive:
+            layers = _KERAS_ADDRESS.sub(b"", archive.read("config.json"))
+            return layers + b"%d" % archive.getinfo("model.weights.h5").CRC
     is_binary = b"\0" in content
     return content if is_binary else content.replace(b"\r\n", b"\n")
 

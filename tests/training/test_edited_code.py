@@ -225,6 +225,23 @@ def test_a_wrapper_and_an_optimizer_are_watched():
         train(**arguments)
 
 
+@pytest.mark.slow
+def test_a_keras_file_is_watched_but_not_its_date():
+    import keras
+
+    def train_from(weight):
+        layer = keras.layers.Dense(1, kernel_initializer="zeros", name="dense")
+        model = keras.Sequential([keras.Input((1,), name="input"), layer], name="model")
+        model.set_weights([np.full((1, 1), weight), np.zeros(1)])
+        model.save("model.keras")
+        train(policy="keras:model.keras")
+
+    train_from(0.5)
+    train_from(0.5)
+    with pytest.warns(RuntimeWarning, match=r"^model\.keras has changed"):
+        train_from(0.25)
+
+
 SCRIPT = """
 import numpy as np, es_engine as es
 from gymnasium.spaces import Box
