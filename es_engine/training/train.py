@@ -65,6 +65,7 @@ def execute(
         if pool is None:
             pool = stack.enter_context(open_master_pool(request.workers))
         prepared = prepare(request)
+        stack.callback(prepared.problem.runner_spec.env_factory.shared.close)  # even if the run never starts
         _warn_of_idle_ranks(prepared, pool.size)
         if request.quiet:
             run = run_prepared(prepared, pool, stop_requests, listeners)
