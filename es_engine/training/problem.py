@@ -112,7 +112,10 @@ def stored_problem(settings: Settings, env_factory: EnvFactory, tree: Tree, anno
     env_info = problem.env_info
     was_compiled = tree["reason"] is None
     if was_compiled and env_info.fallback_reason:
-        raise UsageError(f"this run trained on the compiled task, and cannot go on with it: {env_info.fallback_reason}")
+        raise UsageError(
+            f"this run trained on the compiled task, and cannot go on with it: {env_info.fallback_reason}. "
+            "To train on the environment itself, give --overwrite or another --out"
+        )
     if tree["runner"] == SimdRunner.name:
         simd_reason = simd_runner_fallback_reason(problem.runner_spec, env_info, settings.compile, announce)
         if simd_reason:

@@ -108,6 +108,7 @@ def picture_env():
         (picture_env, {"policy": "cnn", "network": {"reference_batch": 2}}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:self.made has changed")
 def test_a_run_makes_one_environment_and_closes_it(make, settings):
     counted = Counted(make)
     factory = counted.factory()
@@ -151,6 +152,12 @@ def test_ataris_step_limit_counts_the_agents_steps_except_in_a_released_run():
     released = stored_problem(prepared.settings, factory, tree)
     assert steps_until_truncated(released.runner_spec.env_factory.shared_env()) <= 10
     assert released.tree()["atari_limit_counts_frames"]
+
+
+def test_a_registered_atari_limit_counts_the_agents_steps_too(monkeypatch):
+    spec = EnvSpec("Own-v0", "ale_py.env:AtariEnv", max_episode_steps=40, kwargs={"game": "pong", "frameskip": 1})
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    assert steps_until_truncated(EnvFactory(spec.id, wrappers=({"name": "AtariPreprocessing"},)).make()) == 40
 
 
 @pytest.mark.parametrize(

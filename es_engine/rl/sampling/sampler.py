@@ -69,7 +69,8 @@ class Sampler(SamplerBase):
         self._resources = contextlib.ExitStack()
 
         with contextlib.ExitStack() as resources:  # They are released here, unless the end of the block is reached.
-            pool = open_pool(workers, comm)
+            arguments = {"env": env, "env_args": env_args, "wrappers": wrappers, "seed": seed}
+            pool = open_pool(workers, comm, arguments=arguments)
             resources.enter_context(pool)
             self.is_master: bool = pool.is_master
             if not pool.is_master:

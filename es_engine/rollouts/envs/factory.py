@@ -14,7 +14,7 @@ from es_engine.rollouts.envs.arguments import call_with_arguments, check_argumen
 from es_engine.rollouts.envs.box2d import renew_world_at_reset
 from es_engine.rollouts.envs.episode_function import EpisodeFunction, bind_arguments, is_episode_function
 from es_engine.rollouts.envs.interface import close_env
-from es_engine.rollouts.envs.registry import make_registered
+from es_engine.rollouts.envs.registry import make_registered, registered_id
 from es_engine.rollouts.envs.shared import SharedEnv
 from es_engine.user_code import call_user_code
 
@@ -92,9 +92,11 @@ class EnvFactory:
         names = [wrapper["name"].rpartition(":")[2] for wrapper in wrappers]
         if self.atari_limit_counts_frames or _ATARI_WRAPPER not in names or self.find_factory() is not None:
             return
-        if arguments.get(_STEP_LIMIT) not in (None, -1):  # -1 means no limit.
-            time_limit = {"name": "TimeLimit", _STEP_LIMIT: arguments[_STEP_LIMIT]}
-            wrappers.insert(names.index(_ATARI_WRAPPER) + 1, time_limit)
+        limit = arguments.get(_STEP_LIMIT)
+        if limit is None:
+            limit = gymnasium.registry[registered_id(self.name)].max_episode_steps
+        if limit not in (None, -1):  # -1 means no limit.
+            wrappers.insert(names.index(_ATARI_WRAPPER) + 1, {"name": "TimeLimit", _STEP_LIMIT: limit})
             arguments[_STEP_LIMIT] = -1
 
     def _make_unwrapped(self, arguments: dict[str, Any]) -> Any:

@@ -43,7 +43,7 @@ def changed_member(env: Any, original: Any, arguments: Collection[str] = ()) -> 
             if name.startswith("__") or name in _HARMLESS or name in arguments:
                 continue
             if _differs(value, inspect.getattr_static(expected, name, None)):
-                return name
+                return str(name)
     return None
 
 
