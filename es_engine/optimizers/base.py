@@ -221,15 +221,15 @@ class Optimizer(Stateful, ABC):
         self._failed_generations += 1
         self._end_generation()
 
-    @allows_underflow
     def stop(self) -> list[str]:
         """The reasons to stop, each as "name: explanation". Empty while the search should go on."""
         if self._is_fixed and math.isfinite(self.best_fitness):
             return ["fixed: the bounds leave no parameter free"]
         reasons = list(self._stop_reasons())
-        if came_to_rest(reasons):
-            reasons = self._qualified(reasons)
-        return reasons
+        if not came_to_rest(reasons):
+            return reasons
+        with np.errstate(under="ignore"):
+            return self._qualified(reasons)
 
     def state(self) -> Tree:
         return {"algorithm": self._algorithm_in_state(), **super().state()}

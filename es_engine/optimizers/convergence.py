@@ -80,7 +80,7 @@ class Convergence(Stateful):
         """The reasons to stop. `stds` computes the candidates' standard deviations, which are seldom needed."""
         if self._converged_generations:
             yield f"fitness converged: it has been the same to 13 digits for {self._converged_generations} generations"
-        if largest_std < _STEP_TOLERANCE * self._first_sigma and self._has_fixed_digits(centre, stds()):
+        if largest_std < _STEP_TOLERANCE * self._first_sigma and self._has_fixed_digits(centre, stds):
             yield f"steps converged: they have shrunk to {largest_std:.1e}, from sigma {self._first_sigma:g}"
         if self._stagnant_generations:
             is_only_noise = self.age <= _LONGEST_WINDOW and self._median_scores[-1] < self._best_scores[0]
@@ -94,8 +94,10 @@ class Convergence(Stateful):
                 f"divergence: steps have grown to {largest_std:.1e}; check the direction, and that an optimum exists"
             )
 
-    def _has_fixed_digits(self, centre: Array, stds: Array) -> bool:
+    @np.errstate(under="ignore")
+    def _has_fixed_digits(self, centre: Array, compute_stds: Callable[[], Array]) -> bool:
         """Whether the steps are small for the parameters too. The first sigma may have been far too large for them."""
+        stds = compute_stds()
         if stds.max() < _LAST_STEP_TOLERANCE * self._first_sigma:
             return True
         sizes = np.abs(centre)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from es_engine.errors import UsageError
 from es_engine.optimizers import Optimizer
+from es_engine.optimizers.bounds_forms import with_named_sides
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
 
@@ -46,6 +47,6 @@ def resumed_optimizer(
             f"{place} holds a search with another {', '.join(names)}; pass the same arguments to "
             "resume it. To start anew, pass overwrite=True, or another checkpoint path or out folder"
         )
-    optimizer = type(new)(x0, **checkpoint["arguments"])
+    optimizer = type(new)(x0, **with_named_sides(checkpoint["arguments"]))
     optimizer.load_state(checkpoint["state"])
     return optimizer

@@ -61,7 +61,7 @@ def test_a_list_of_two_tuples_means_pairs_and_warns():
 @pytest.mark.parametrize(("lower", "upper"), [([0, 1], [20, 50]), ([0, 1], [0, 50])])
 def test_a_box_is_loaded_and_restarted_as_it_was_without_a_warning(lower, upper, tmp_path):
     options = {"bounds": {"lb": lower, "ub": upper}, "checkpoint": tmp_path / "search.h5"}
-    for generations in (1,):
+    for generations in (1, 2):
         es.minimize(np.sum, [0, 30], max_generations=generations, **options)
     optimizer = es.load_optimizer(tmp_path / "search.h5")
     restart(optimizer, [0, 30], seed=1)
