@@ -1,7 +1,7 @@
 """Ask/tell optimizers: one file for each algorithm, on a base class that does the bookkeeping."""
 
 from es_engine.optimizers.ars import ARS
-from es_engine.optimizers.base import Optimizer
+from es_engine.optimizers.base import Optimizer, has_gained
 from es_engine.optimizers.candidates import Candidates, Plan
 from es_engine.optimizers.cma import CMAES
 from es_engine.optimizers.novelty import NSES, NSRES
@@ -28,6 +28,7 @@ __all__ = [
     "SepCMAES",
     "came_to_rest",
     "has_converged",
+    "has_gained",
     "load_optimizer",
     "optimizer_class",
     "option_names",

@@ -39,7 +39,7 @@ _OUTLAST_A_RESTART = {
     "_failed_generations",
     "restarted",
     "_start",
-    "revision",
+    "_revision",
     "converged_before",
     "last_stall",
 }
@@ -205,7 +205,7 @@ class CovarianceAdaptation(Optimizer):
         n = self._free_dimension
         c_sigma = (mu_eff + 2) / (n + mu_eff + 5)
         drift = math.sqrt((mu_eff - 1) / (n + 1))
-        if self.population > _LARGEST_ORDINARY_POPULATION and self.revision > 1:
+        if self.population > _LARGEST_ORDINARY_POPULATION and self._revision > 1:
             c_sigma = min(c_sigma, 0.5)
             drift *= max(1, 3 * (1 - 0.5 ** (n / 9)))
         return c_sigma, 1 + 2 * max(0, drift - 1) + c_sigma  # (55)
@@ -267,7 +267,7 @@ class CovarianceAdaptation(Optimizer):
         """
         x0 = self._x0()
         stds = self._first_stds
-        if len(self._neglected_parameters()) and self.revision > 1:
+        if len(self._neglected_parameters()) and self._revision > 1:
             stds = stds_by_size(x0, self.mean, stds, self._stds())
         constructor = functools.partial(
             CovarianceAdaptation.__init__,

@@ -73,7 +73,7 @@ class Optimizer(Stateful, ABC):
         "_failed": "_failed_generations",
         "_told": "_told",
         "_progress": "_progress",
-        "_revision": "revision",
+        "_revision": "_revision",
     }
     stored_as: ClassVar[StoredClass]  # declared by each built-in algorithm, and not inherited: see `stored_class`
     _options: dict[str, Any]
@@ -119,7 +119,7 @@ class Optimizer(Stateful, ABC):
         self.direction = validation.choice("direction", direction, ("min", "max"))
         self._record_options(sigma=given_sigma, population=self.population)
 
-        self.revision = _REVISION
+        self._revision = _REVISION
         self.generation = 0
         self.evaluations = 0
         self.best_fitness = math.inf if self.direction == "min" else -math.inf
@@ -165,11 +165,6 @@ class Optimizer(Stateful, ABC):
     def tables(self) -> list[Recipe]:
         """The large arrays that the plans read, for a pool to share."""
         return []
-
-    @property
-    def has_gained(self) -> bool:
-        """Whether the latest generation did better than the first one."""
-        return self._progress.has_gained
 
     def ask(self) -> Candidates:
         """This generation's candidates: the same ones until `tell` has all their results."""
@@ -392,9 +387,14 @@ class Optimizer(Stateful, ABC):
         if math.isinf(self.best_fitness):
             doubt = f"infinite: the best fitness is {self.best_fitness}; check the objective and x0"
             return [*reasons, StallReason(doubt)]
-        if not self.has_gained:
+        if not self._progress.has_gained:
             reasons = [StallReason(f"{reason} ({_NO_GAIN})") for reason in reasons]
         return [*reasons, *self._progress.rounding_reasons(self.mean)]
+
+
+def has_gained(optimizer: Optimizer) -> bool:
+    """Whether the latest generation did better than the first one."""
+    return optimizer._progress.has_gained
 
 
 def stored_class(cls: type[Optimizer]) -> StoredClass:

@@ -115,7 +115,7 @@ class CMAES(CovarianceAdaptation):
     def _decompose(self) -> None:
         values, vectors = np.linalg.eigh(self.covariance)
         stds = np.ones(self._free_dimension)
-        if values[-1] > _ILL_CONDITIONED * values[0] and self.revision > 1:
+        if values[-1] > _ILL_CONDITIONED * values[0] and self._revision > 1:
             # The cause may be no more than the parameters' units. The correlation matrix is free of them.
             variances = self._variances()
             np.fill_diagonal(self.covariance, np.maximum(variances, SMALLEST_VARIANCE_RATIO * variances.max()))

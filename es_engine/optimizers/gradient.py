@@ -95,7 +95,7 @@ class GradientOptimizer(TableOptimizer):
     def _ascend(self, gradient: Array) -> None:
         """Take one step of the rule. `gradient` is overwritten."""
         # Ties give a zero gradient. Decay alone would wipe out the weights, as Adam and ClipUp ignore its small size.
-        if self.weight_decay and (_is_nonzero(gradient) or self.revision == 1):
+        if self.weight_decay and (_is_nonzero(gradient) or self._revision == 1):
             gradient -= self.weight_decay * self.centre
         if _is_nonzero(gradient):
             self.centre += self._rule.step(gradient, self.learning_rate)

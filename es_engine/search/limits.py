@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from es_engine import validation
-from es_engine.optimizers import Optimizer, came_to_rest, has_converged
+from es_engine.optimizers import Optimizer, came_to_rest, has_converged, has_gained
 from es_engine.quantities import counted
 
 _DEFAULT_EVALUATIONS_PER_PARAMETER = 10_000
@@ -123,7 +123,7 @@ def _hint(optimizer: Optimizer) -> str:
     stall = getattr(optimizer, "last_stall", "")
     if stall:
         return f"; an earlier descent ended with {stall}"
-    if optimizer.generation == 0 or optimizer.has_gained:
+    if optimizer.generation == 0 or has_gained(optimizer):
         return ""
     if not math.isfinite(optimizer.best_fitness):
         return "; the best value is NaN or infinite, so check f and x0"

@@ -7,7 +7,7 @@ import numpy as np
 from es_engine.arrays import Array
 from es_engine.cluster import Pool
 from es_engine.errors import UsageError
-from es_engine.optimizers import Optimizer
+from es_engine.optimizers import Optimizer, has_gained
 from es_engine.optimizers.base import LARGEST_POPULATION
 from es_engine.optimizers.restarts import StallDetector, restart
 from es_engine.policies.policy_set import PolicySet
@@ -72,7 +72,7 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         seed = self._settings.seed
         if number > 0:
             seed = int(keys(seed, Purpose.RESTART, number, [0])[0])
-        restart(self.optimizer, self._problem.policies.weights, seed, keep=["revision"])
+        restart(self.optimizer, self._problem.policies.weights, seed, keep=["_revision"])
         self._stall_detector = StallDetector(self._settings.restart)
         self._restarts = number
 
@@ -83,7 +83,7 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         is_tied = not optimizer.uses_behaviour and np.all(rivals == rivals[:, :1])
         self._tied_generations = self._tied_generations + 1 if is_tied else 0
         # If the return depends only on the seed, a lucky generation looks like a gain.
-        has_learnt = optimizer.has_gained and self._tied_generations < optimizer.generation
+        has_learnt = has_gained(optimizer) and self._tied_generations < optimizer.generation
         if self._tied_generations >= _TIED_GENERATIONS and not has_learnt and not self._has_warned_of_ties:
             self._has_warned_of_ties = True
             warnings.warn(

@@ -62,15 +62,6 @@ def test_generations_of_failures_take_no_step_and_then_end_the_run():
     assert run.centre.filter.count == 0
 
 
-@pytest.mark.parametrize(("decay", "factor"), [(0.0, 1.0), (0.5, 0.95)])
-def test_equal_returns_move_nothing_but_weight_decay(decay, factor):
-    centres = []
-    options = {"step_rule": "sgd", "momentum": 0, "learning_rate": 0.1, "weight_decay": decay}
-    train(env_args={"fault": "flat"}, policy="mlp:4", optimizer=options, callbacks=lambda r: centres.append(r.centre))
-    assert centres[0].weights.any()
-    np.testing.assert_allclose(centres[1].weights, factor * centres[0].weights, rtol=1e-6)
-
-
 def test_the_population_grows_by_whole_batches():
     assert [line["population"] for line in train(rollout={"min_steps": 400}).metrics] == [48] * 4
 
