@@ -33,7 +33,7 @@ class RankCall:
         self._at_start = self._hashes()
         self.hashes: CallHashes = {}
         for name, text in self._at_start.items():
-            self.hashes[name] = None if name in _changed_by_calls else text
+            self.hashes[name] = None if _variable(name) in _changed_by_calls else text
 
     def difference(self, masters: CallHashes) -> str | None:
         """The warning for a rank whose call is not the master's."""
@@ -55,7 +55,7 @@ class RankCall:
         """Note what the work has changed. Ranks do different parts of it, so that will differ in their next call."""
         for name, text in self._hashes().items():
             if text != self._at_start.get(name, text):
-                _changed_by_calls.add(name)
+                _changed_by_calls.add(_variable(name))
             elif name in self._arguments:  # Unlike a variable, an argument is often another object the next time.
                 _changed_by_calls.discard(name)
 
@@ -67,6 +67,11 @@ class RankCall:
             if value is not None:
                 hashes |= hashes_of(name, value)
         return hashes
+
+
+def _variable(name: str) -> str:
+    """A name without the argument that uses it."""
+    return name.partition(" (")[0]
 
 
 def _absent(name: str) -> str | None:

@@ -32,11 +32,11 @@ _PAUSE_AFTER_ERROR_SECONDS = 0.1
 class Coordinator:
     """Runs from the opening of a pool to its close. Any thread may call the public methods, and read `scheduler`."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, script: ScriptState) -> None:
         workers = WorkerTable(transport.placements, transport.workers_are_children)
         self.scheduler = ChunkScheduler(workers, time.monotonic(), transport.gone, transport.absent)
         self.notices: SimpleQueue[str] = SimpleQueue()  # the workers' warnings, for the user's thread to give
-        self.script: ScriptState | None = None
+        self._script = script
         self._transport = transport
         self._children = ChildProcesses(transport.memory, transport.wakeup)
         self._callers: dict[MapRun, WaitingCaller | FutureCaller] = {}
@@ -142,8 +142,8 @@ class Coordinator:
         for rank, message in arrived:
             if isinstance(message, Notice):
                 self.notices.put(message.text)
-            elif isinstance(message, ValueMissing) and self.script is not None:
-                self._send(rank, ValueData(self.script.large_value(message.number)))
+            elif isinstance(message, ValueMissing):
+                self._send(rank, ValueData(self._script.large_value(message.number)))
         return arrived
 
     def _dismiss_workers(self, message: ClosePool) -> None:

@@ -79,6 +79,12 @@ class Digest:
 
     def _add(self, value: Any) -> None:
         self.objects += 1
+        try:
+            self._add_unguarded(value)
+        except Exception:  # An object can refuse to be looked at in any way.
+            self.has_handle = True
+
+    def _add_unguarded(self, value: Any) -> None:
         if isinstance(value, PurePath):
             value = str(value)
         if type(value) in _SCALARS:
@@ -89,8 +95,6 @@ class Digest:
             self._open.add(id(value))
             try:
                 self._add_object(value)
-            except Exception:  # An object can refuse to be pickled in any way.
-                self.has_handle = True
             finally:
                 self._open.remove(id(value))
 
@@ -190,7 +194,7 @@ class Dependencies(Digest):
             if (name, id(variable)) not in read:
                 read[name, id(variable)] = variable
                 self.variables[name] = self._hash_of([self.variables.get(name), variable])
-                if type(variable) in _SCALARS:
+                if issubclass(type(variable), int | float | str):
                     self._scalar_names.append(name)
         self.code = self._hash_of([each.__code__ for each in self._definitions if isinstance(each, FunctionType)])
 
@@ -221,7 +225,7 @@ class Dependencies(Digest):
     def _read_later(self, variables: dict[str, Any], names: list[str], prefix: str = "") -> None:
         """Of a module of the user's, the code can read only the attributes that it names."""
         for name, value in variables.items():
-            if not (isinstance(value, ModuleType) and is_users(value)):
+            if not (type(value) is ModuleType and is_users(value)):
                 self._unread.append((prefix + name, value))
             elif name not in prefix.split("."):  # Two modules may import each other.
                 self._read_later(_named(vars(value), names), names, f"{prefix}{name}.")

@@ -15,7 +15,7 @@ from es_engine.user_modules import syntax_of
 def lazy_names(file: Path) -> set[str]:
     """The globals, attributes and keys that a function sets, itself or by a call, after testing whether one is set."""
     tree = syntax_of(file)
-    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name != "__init__"]
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
     assigned = {function: _assigned(function) for function in functions}
     lazy: set[str] = set()
     setters = set()
@@ -50,17 +50,22 @@ def _assigned(function: ast.FunctionDef) -> set[str]:
         if isinstance(node, ast.Global):
             names.update(node.names)
         elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
-            names.add(_name(node))
+            is_of_new_object = function.name == "__init__" and _name(node.value) == "self"
+            if not is_of_new_object:
+                names.add(_name(node))
     return names - {""}
 
 
 def _tested(function: ast.FunctionDef) -> set[str]:
+    """The names that are tested for being set, and the counters that are tested at all, as in `if starts > 1`."""
+    counters = {_name(node.target) for node in ast.walk(function) if isinstance(node, ast.AugAssign)}
     names: set[str] = set()
     for statement in ast.walk(function):
         if isinstance(statement, ast.If):
             nodes = list(ast.walk(statement.test))
             if not any(isinstance(node, ast.Lt | ast.LtE | ast.Gt | ast.GtE | ast.Eq | ast.NotEq) for node in nodes):
                 names.update(map(_name, nodes))
+            names |= counters.intersection(map(_name, nodes))
     return names
 
 

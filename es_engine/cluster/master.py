@@ -48,6 +48,7 @@ class MasterPool(Pool):
         self.advice = advice
         self.usr1_means_fault = transport.usr1_means_fault
         self._transport = transport
+        self._script = ScriptState()
         self._has_child_ranks = transport.workers_are_children and self.size > 1
         self._inline = InlineExecutor()
         self._thread_limit: AbstractContextManager[None] = nullcontext()
@@ -68,7 +69,7 @@ class MasterPool(Pool):
         if self.usr1_means_fault and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
             ignore_stop_signals([signal.SIGUSR1])  # This is for good: a rank may die after the pool has closed.
         _log.info("opening a pool of %d ranks on %d nodes", self.size, len(self.ranks_per_node))
-        self._coordinator = Coordinator(transport)
+        self._coordinator = Coordinator(transport, self._script)
 
     def share(self, recipe: Recipe) -> None:
         if recipe in self._offsets:
@@ -90,10 +91,7 @@ class MasterPool(Pool):
     def install(self, work: WorkFunction, send: bool = True) -> None:
         packed = pack(work, "the work function") if send or self._has_child_ranks else None
         self._unsent_work = work if packed is None else None
-        script = None
-        if packed is not None:
-            self._coordinator.script = ScriptState()
-            script = pickle.dumps(self._coordinator.script.record)
+        script = None if packed is None else pickle.dumps(self._script.record())
         self._publish(self._setup._replace(installation=self._setup.installation + 1, work=packed, script=script))
         self._inline.install(work)
         self._late_changes = LateChanges(work)

@@ -5,6 +5,7 @@ the import, so the record has a hash of every variable. script_replay.py is the 
 """
 
 import argparse
+import contextlib
 import copy
 import importlib
 import io
@@ -58,7 +59,7 @@ class ScriptRecord(NamedTuple):
 
 
 class ScriptState:
-    """Records the state as it is now, and keeps the large values for the children that ask for them."""
+    """Make it before the engine runs any of the user's code, because each worker repeats what that code does."""
 
     def __init__(self) -> None:
         self._large_values: dict[int, Any] = {}  # by id
@@ -66,11 +67,19 @@ class ScriptState:
         self._assigned = names_that_callers_assign()
         self._lazy_names: dict[str, set[str]] = {}  # by module
         files = {name: file for name, file in users_modules().items() if sys.modules[name].__name__ == name}
+        self._modules = {name: sys.modules[name] for name in files}
+        self._specs = dict(_registry())
         with warnings.catch_warnings(action="ignore"):  # Some objects warn when they are pickled.
             modules = {name: self._module(sys.modules[name], file) for name, file in files.items()}
-            specs = getattr(sys.modules.get("gymnasium"), "registry", {})
-            registry = {name: self._spec(spec) for name, spec in specs.items()}
-        self.record = ScriptRecord(list(sys.argv), modules, registry)
+            registry = {name: self._spec(spec) for name, spec in self._specs.items()}
+        self._record = ScriptRecord(list(sys.argv), modules, registry)
+
+    def record(self) -> ScriptRecord:
+        """Without the modules and ids that an import has replaced since, as a worker's import will too."""
+        record = self._record
+        modules = {name: each for name, each in record.modules.items() if sys.modules.get(name) is self._modules[name]}
+        registry = {name: each for name, each in record.registry.items() if _registry().get(name) is self._specs[name]}
+        return record._replace(modules=modules, registry=registry)
 
     def large_value(self, number: int) -> bytes | None:
         return _pickled(self._large_values[number]) if number in self._large_values else None
@@ -101,8 +110,11 @@ class ScriptState:
     def _variables(self, values: dict[str, Any], lazy: set[str], depth: int) -> dict[str, SentVariable | None]:
         variables: dict[str, SentVariable | None] = {}
         for name, value in values.items():
-            is_data = isinstance(value, float) or hasattr(type(value), "__array__")
-            variables[name] = None if name in lazy and not is_data else self._variable(name, value, lazy, depth)
+            variables[name] = None
+            with contextlib.suppress(Exception):  # A proxy can fail at any question, even for its class.
+                is_data = isinstance(value, float) or hasattr(type(value), "__array__")
+                if is_data or name not in lazy:
+                    variables[name] = self._variable(name, value, lazy, depth)
         return variables
 
     def _variable(self, name: str, value: Any, lazy: set[str], depth: int) -> SentVariable:
@@ -123,6 +135,10 @@ class ScriptState:
         is_assigned = name in self._assigned
         text = None if is_assigned and not digest.is_complete else digest.text
         return SentVariable(text, type(value).__name__, sent, parts, is_assigned, names_process(scalars))
+
+
+def _registry() -> dict[str, Any]:
+    return getattr(sys.modules.get("gymnasium"), "registry", {})
 
 
 def names_process(scalars: list[Any]) -> bool:

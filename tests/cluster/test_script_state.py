@@ -33,6 +33,12 @@ class Untouched:
 
 UNTOUCHED = Untouched()
 
+class Proxy:
+    def __getattribute__(self, name):
+        raise RuntimeError("there is no request")
+
+REQUEST = Proxy()
+
 class Body:
     mass = 1.0
     def force(self):
@@ -61,7 +67,17 @@ def load():
 
 is_loaded = False
 
+starts = 0
+
+class Licensed:
+    def __init__(self):
+        global starts
+        starts += 1
+        if starts > 1:
+            raise RuntimeError("it starts only once")
+
 def report():
+    Licensed()
     if not is_loaded:
         load()
     shared = [GOAL, DATA.sum(), OPTIONS, LIMIT, DOUBLED, config.LIMIT, Body.mass, Body().force(), SIMULATOR.gain]

@@ -1,5 +1,6 @@
 """How `minimize` calls `f`: its batches, what it may return and change, and a resume after it was edited."""
 
+import array
 import os
 import threading
 import time
@@ -153,12 +154,12 @@ def test_an_edit_that_leaves_the_values_alone_gives_one_warning():
 
 
 def test_a_change_inside_a_librarys_object_is_refused():
-    def f(x, polynomial):
-        return polynomial(x).sum()
+    def f(x, weights):
+        return (x**2) @ list(weights)
 
-    minimize(f, args=(np.polynomial.Polynomial([0, 0, 1]),), checkpoint="search.h5")
+    minimize(f, args=(array.array("d", [1, 1, 1, 1]),), checkpoint="search.h5")
     with pytest.raises(es.UsageError, match="args changed"):
-        minimize(f, args=(np.polynomial.Polynomial([0, 1, 1]),), checkpoint="search.h5")
+        minimize(f, args=(array.array("d", [1, 1, 1, 2]),), checkpoint="search.h5")
 
 
 @pytest.mark.parametrize(
