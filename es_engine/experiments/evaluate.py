@@ -46,7 +46,8 @@ def execute(
 ) -> "EvaluationReport":
     """What `evaluate` and `es-eval` share. Under MPI, every rank calls this and gets the report."""
     forget_edited_modules()
-    with open_pool(workers, comm) as pool:
+    arguments = {"run": run, "episodes": episodes, "seed": seed, "env": env, "env_args": env_args}
+    with open_pool(workers, comm, arguments=arguments) as pool:
         if not pool.is_master:
             report: EvaluationReport = pool.serve()
             return report

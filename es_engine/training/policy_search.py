@@ -19,6 +19,7 @@ from es_engine.storage import Tree, keys
 from es_engine.storage.tags import as_lists, untagged
 from es_engine.training.config.files import with_added_settings
 from es_engine.training.config.resolve import ORIGINS_KEY
+from es_engine.training.env_warnings import warn_of_instant_endings, warn_unless_env_repeats
 from es_engine.training.evaluator import EvaluatedPolicy, PolicyEvaluator
 from es_engine.training.preparation import Prepared
 from es_engine.training.run import PolicyRunState, Run
@@ -109,6 +110,9 @@ class PolicySearch(SearchLoop):
         super()._start()
 
     def _before_search(self) -> None:
+        if self._state.generation == 0 and self._finish_reason() is None:
+            with self._stop_requests.interruptible:
+                warn_unless_env_repeats(self._pool, self._problem, self._settings.seed)
         if self._evaluator.is_best_outdated:
             with self._stop_requests.interruptible:
                 self._evaluator.evaluate_best_again(self._pool)
@@ -139,6 +143,8 @@ class PolicySearch(SearchLoop):
         return super()._line_of_metrics(metrics, evaluation)
 
     def _after_generation(self) -> None:
+        if self._state.generation == 1:
+            warn_of_instant_endings(self._problem, self._state.latest)
         if self._pool.size > 1:
             self._warn_of_workers_with_other_code()
         self._confirm_target()
