@@ -17,19 +17,13 @@ from typing import Any
 import es_native
 
 MOST_FILES = 200
-SEARCH_KEYWORDS = frozenset(
-    {"generations", "timesteps", "target_return", "max_generations", "max_evaluations", "max_time"}
-    | {"eval_every", "eval_episodes", "checkpoint_every", "tensorboard", "out", "overwrite", "workers", "quiet"}
-)
-"""These say how long and where a search runs. A new value for one is no change to the user's code."""
-
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 _LIBRARY_FOLDERS = [
     Path(sysconfig.get_path("stdlib")).resolve(),
     Path(__file__).resolve().parent,
     Path(es_native.__file__).resolve().parent,
 ]
-_first_seen: dict[str, tuple[object, str]] = {}  # each module's spec and digest, by its name
+_as_imported: dict[str, tuple[object, str]] = {}  # each module's spec and digest, by its name
 
 
 def is_users(path: Path) -> bool:
@@ -60,6 +54,8 @@ def module_files(name: str, folders: Sequence[str]) -> list[Path]:
     parts = name.split(".")
     for depth, part in enumerate(parts, 1):
         module = sys.modules.get(".".join(parts[:depth]))
+        if not part.isidentifier():
+            break
         if module is not None:
             file = file_of(module)
             search_path = list(getattr(module, "__dict__", {}).get("__path__", []))
@@ -105,25 +101,52 @@ def source_digest(file: Path) -> str:
     return hashlib.sha256(repr(outline).encode()).hexdigest()
 
 
+def strings_in(file: Path) -> list[str]:
+    constants = [node.value for node in ast.walk(syntax_of(file)) if isinstance(node, ast.Constant)]
+    return [constant for constant in constants if isinstance(constant, str)]
+
+
+def constants_of(name: str) -> dict[str, object]:
+    """The present value of each number that an imported module assigns at its top. A script may have set another."""
+    variables = vars(sys.modules[name])
+    file = Path(variables["__file__"])
+    names = []
+    for node in syntax_of(file).body:
+        if isinstance(node, ast.Assign) and isinstance(getattr(node.value, "operand", node.value), ast.Constant):
+            names += [target.id for target in node.targets if isinstance(target, ast.Name)]
+    return {f"{file.stem}.{each}": variables[each] for each in names if isinstance(variables.get(each), int | float)}
+
+
 def is_edited(name: str) -> bool:
-    """Whether an imported module's file has changed since this was first asked about that import."""
+    """Whether an imported module's file has changed since the import."""
     module = sys.modules.get(name)
     file = file_of(module)
     if module is None or file is None:
         return False
     digest = source_digest(file)
-    if name not in _first_seen or _first_seen[name][0] is not module.__spec__:  # a reload makes a new spec
-        _first_seen[name] = (module.__spec__, digest)
-    return _first_seen[name][1] != digest
+    if name not in _as_imported or _as_imported[name][0] is not module.__spec__:  # a reload makes a new spec
+        _as_imported[name] = (module.__spec__, "" if _was_written_after_import(file) else digest)
+        discard_old_bytecode([file])
+    return _as_imported[name][1] != digest
 
 
 def discard_old_bytecode(files: Iterable[Path]) -> None:
     """Python trusts a .pyc file if the source has the same size and second as before, and so misses a quick edit."""
     for file in files:
-        bytecode = Path(importlib.util.cache_from_source(str(file)))
         with contextlib.suppress(OSError):
-            if bytecode.stat().st_mtime_ns <= file.stat().st_ctime_ns:
-                bytecode.unlink()
+            if _bytecode_of(file).stat().st_mtime_ns <= file.stat().st_ctime_ns:
+                _bytecode_of(file).unlink()
+
+
+def _was_written_after_import(file: Path) -> bool:
+    """An import writes the .pyc file anew if it compiles the source, so an older one shows a later edit."""
+    bytecode = _bytecode_of(file)
+    is_kept_current = not sys.dont_write_bytecode and os.access(bytecode, os.W_OK)
+    return is_kept_current and os.path.isfile(file) and bytecode.stat().st_mtime_ns < file.stat().st_mtime_ns
+
+
+def _bytecode_of(file: Path) -> Path:
+    return Path(importlib.util.cache_from_source(str(file)))
 
 
 def _users_source(file: object) -> Path | None:
@@ -143,6 +166,8 @@ def _imported_by(file: Path) -> Iterator[Path]:
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from module_files(alias.name, folders)
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "import_module" and node.args:
+            yield from module_files(str(getattr(node.args[0], "value", "")), folders)
         elif isinstance(node, ast.ImportFrom):
             for alias in node.names:  # each may be a submodule
                 name = f"{node.module}.{alias.name}" if node.module else alias.name
@@ -173,11 +198,6 @@ class _Simplifier(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> Any:
         is_main_block = ast.unparse(node.test) == "__name__ == '__main__'"
         return None if is_main_block and not node.orelse else self.generic_visit(node)
-
-    def visit_Call(self, node: ast.Call) -> Any:
-        if isinstance(node.func, ast.Attribute) and node.func.attr in ("train", "minimize", "tune"):
-            node.keywords = [keyword for keyword in node.keywords if keyword.arg not in SEARCH_KEYWORDS]
-        return self.generic_visit(node)
 
 
 def _outline(node: ast.AST) -> object:

@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from es_engine.cluster import configure_logging, open_pool
-from es_engine.references import forget_edited_modules
+from es_engine.importing import forget_edited_modules
 from es_engine.user_code import engine_block
 
 if TYPE_CHECKING:

@@ -12,9 +12,10 @@ from es_engine import validation
 from es_engine.cluster import Pool
 from es_engine.errors import UsageError
 from es_engine.experiments.video_recording import record_video
+from es_engine.importing import forget_edited_modules
 from es_engine.policies.files import read_policy_file
 from es_engine.policies.policy_set import PolicySet
-from es_engine.references import forget_edited_modules, reference_to
+from es_engine.references import reference_to
 from es_engine.rollouts.evaluation import Evaluation, evaluate
 from es_engine.rollouts.worker import RolloutWorker
 from es_engine.search.folder import CONFIG_FILE, POLICY_FILE
@@ -23,7 +24,7 @@ from es_engine.training.config.files import read_toml, require_training_config
 from es_engine.training.config.schema import Settings, flatten
 from es_engine.training.config.validate import validate
 from es_engine.training.problem import Problem, problem_for
-from es_engine.training.run_code import ENV, CodePlace, own_place, run_folder_of, warn_if_env_changed
+from es_engine.training.run_code import CodePlace, map_texts, own_place, warn_if_env_changed
 
 MOST_EPISODES = 1_000_000
 _HIGHEST_SEED = 2**62  # the episodes' seeds count up from it, and must fit in 64 bits
@@ -83,16 +84,23 @@ def load_problem(path: str | os.PathLike[str], env: Any = None, env_args: dict[s
         env = reference_to(make_env)
     elif not isinstance(env, str | None):
         raise UsageError(f"env must be a name or a function that makes the environment, got a {type(env).__name__}")
-    here = CodePlace((os.getcwd(),))
-    place = own_place(tree, run_folder_of(full_path), [ENV], quiet=env is not None)
-    place = place.before(here.folders) if env is None else here.before(place.folders)
+    place = own_place(tree, full_path, quiet=env is not None)
+    if env is not None:
+        place = CodePlace((os.getcwd(),)).before(place.folders)
+    env_args = env_args or {}
+    if place.folders[:1] != (os.getcwd(),):
+        env_args = map_texts(_path_from_here, env_args)
     is_own_env = env in (None, settings.env)
-    settings = _with_env(settings, env or settings.env, place.given_here(env_args or {}))
+    settings = _with_env(settings, env or settings.env, env_args)
     env_factory = place.env_factory(settings, make_env)
-    problem = problem_for(PolicySet.from_tree(tree[keys.POLICIES]), settings, env_factory)
     if is_own_env:
         warn_if_env_changed(tree, full_path, settings, env_factory)
-    return problem
+    return problem_for(PolicySet.from_tree(tree[keys.POLICIES]), settings, env_factory)
+
+
+def _path_from_here(text: str) -> str:
+    """A path that the user has just given starts in the current folder, and not in the run's."""
+    return os.path.abspath(text) if Path(text).suffix and os.path.isfile(text) else text
 
 
 def _refuse_minimize_folder(folder: Path) -> None:

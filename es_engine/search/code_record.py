@@ -1,9 +1,7 @@
 """What a checkpoint says about the user's code that produced it, and where that code is today."""
 
 import dataclasses
-import hashlib
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,15 +18,16 @@ VERSION_DIGITS = 8
 
 @dataclass(frozen=True)
 class CodeRecord:
-    """Hashes of the user's files and objects. Files and folders are named relative to `root`."""
+    """Hashes of the user's files and objects."""
 
-    root: str
+    searched: list[str]  # the folders in which the search looked for relative names
+    root: str  # the innermost folder that holds all the files
     root_from_run: str  # the same folder, relative to the run's, which holds if the two are moved together
-    folders: list[str]  # in which relative names and modules were found
-    files: dict[str, str]
-    roles: dict[str, list[str]]  # the files that each setting, such as "env", needs
-    values: dict[str, str]  # of the objects that a script passed, and of the modules' constants
+    folders: list[str]  # under the root: where the files were found
+    files: dict[str, str]  # the hash of each, by its path under the root
+    values: dict[str, str]  # the hashes of a script's objects and of the modules' constants, by their names
     python: str  # the version, on which the hash of a function object depends
+    version: str  # names the run's copy of the files
 
     @classmethod
     def of(cls, file: Tree | None) -> "CodeRecord | None":
@@ -37,24 +36,20 @@ class CodeRecord:
             return None
         return cls(**{field.name: file[CODE_KEY][field.name] for field in dataclasses.fields(cls)})
 
-    def tree(self) -> Tree:
-        return dataclasses.asdict(self)
-
     def copy_in(self, run_folder: Path) -> Path:
         """The folder that stands for `root` in the run's copy of the files."""
-        version = hashlib.sha256(repr(sorted(self.files.items())).encode()).hexdigest()
-        return run_folder / CODE_FOLDER / version[:VERSION_DIGITS]
+        return run_folder / CODE_FOLDER / self.version
 
     def root_beside(self, run_folder: Path) -> Path:
         """Where `root` is if it has moved with the run."""
         return Path(os.path.normpath(run_folder.resolve() / self.root_from_run))
 
-    def files_of(self, roles: Iterable[str]) -> list[str]:
-        return list(dict.fromkeys(name for role in roles for name in self.roles.get(role, [])))
+    def is_complete_in(self, root: Path) -> bool:
+        return all(os.path.isfile(root / name) for name in self.files)
 
-    def differing(self, root: Path, names: Iterable[str]) -> list[str]:
-        """Those of the files that are missing under another root, or have changed there."""
-        return [name for name in names if file_digest(root / name) != self.files[name]]
+    def edited_in(self, root: Path) -> list[str]:
+        """The files that exist under another root, but with other contents."""
+        return [name for name, digest in self.files.items() if file_digest(root / name) not in (None, digest)]
 
 
 def file_digest(file: Path) -> str | None:

@@ -1,17 +1,15 @@
 """The user's files other than modules, such as a MuJoCo model with its meshes: finding them, and hashing them."""
 
-import ast
 import contextlib
 import hashlib
 import os
 import re
-import stat
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from es_engine.user_modules import MOST_FILES, is_users, syntax_of
+from es_engine.user_modules import MOST_FILES, is_users
 
 LARGEST_FILE = 16 * 2**20  # bytes; of a larger file, only the size and this much of the start are hashed
 _MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf")
@@ -19,15 +17,14 @@ _INPUT_SUFFIXES = (*_MODEL_SUFFIXES, ".json", ".yaml", ".yml", ".npy", ".npz", "
 _ASSET_FOLDERS = ("assetdir", "meshdir", "texturedir")  # attributes of MuJoCo's element `compiler`
 _USUAL_SUBFOLDERS = ("assets", "models", "xml", "xmls", "data")
 _COMMENT = re.compile("<!--.*?-->", re.DOTALL)  # MuJoCo allows two hyphens inside one, and XML does not
-_OUTPUT_NAME = re.compile(r"(^|_)(log|out|output|save|dump|write)(file|path|z)?(_|$)")  # of an argument or function
-_WRITE_MODES = {"w", "wb", "w+", "a", "ab", "a+"}
+_OUTPUT_NAME = re.compile(r"(^|_)(log|out|output|save)(file|path)?(_|$)")  # of an argument
 _KERAS_ADDRESS = re.compile(rb'"shared_object_id": \d+')  # differs each time that a model is saved
 _LONGEST_PATH = 1000
 
 
 def find_file(name: str, folders: Sequence[str]) -> Path | None:
-    """The user's file that a text names, if any. A relative name is tried in each of the folders."""
-    if len(name) > _LONGEST_PATH or "\0" in name:
+    """The user's file that a text names, unless it is a log. A relative name is tried in each of the folders."""
+    if name.endswith(".log") or len(name) > _LONGEST_PATH or "\0" in name:
         return None
     for folder in folders:
         path = Path(os.path.normpath(os.path.join(folder, os.path.expanduser(name))))
@@ -55,14 +52,6 @@ def named_in_code(texts: Iterable[str], folders: Sequence[str]) -> list[Path]:
             file = find_file(text, folders) or find_file(text.lstrip("/"), folders)  # as in `HERE + "/robot.xml"`
             files.append(file or _model_in_subfolder(text, folders))
     return [file for file in files if file is not None]
-
-
-def named_in_module(module: Path, folders: Sequence[str]) -> list[Path]:
-    """As `named_in_code`, for a Python file."""
-    syntax = syntax_of(module)
-    written = {text for node in ast.walk(syntax) if _is_write(node) for text in _strings_under(node)}
-    texts = [text for text in _strings_under(syntax) if text not in written]
-    return named_in_code(texts, [str(module.parent), *folders])
 
 
 def with_assets(file: Path) -> list[Path]:
@@ -94,31 +83,6 @@ def data_digest(file: Path) -> str:
         return hashlib.sha256(_essence(file, content)).hexdigest()
     except OSError:
         return ""
-
-
-def open_for_writing() -> set[str]:
-    """The real paths of the files that this process is writing. Empty on a system without /proc."""
-    files = set()
-    for link in Path("/proc/self/fd").glob("*"):
-        with contextlib.suppress(OSError):
-            if link.lstat().st_mode & stat.S_IWUSR:
-                files.add(os.readlink(link))
-    return files
-
-
-def _strings_under(syntax: ast.AST) -> list[str]:
-    constants = [node.value for node in ast.walk(syntax) if isinstance(node, ast.Constant)]
-    return [constant for constant in constants if isinstance(constant, str)]
-
-
-def _is_write(node: ast.AST) -> bool:
-    """Such as `open("stats.json", "w")` or `np.save("path.npy", path)`."""
-    if not isinstance(node, ast.Call):
-        return False
-    name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-    if name == "open":
-        return not _WRITE_MODES.isdisjoint(_strings_under(node))
-    return bool(_OUTPUT_NAME.search(name))
 
 
 def _essence(file: Path, content: bytes) -> bytes:

@@ -65,9 +65,6 @@ class RunFolder(CheckpointStore):
         except UsageError:
             return None
 
-    def is_copy_of_code(self, folder: str) -> bool:
-        return any(Path(folder).resolve().is_relative_to(copy.resolve()) for copy in self.path.glob(_CODE_VERSIONS))
-
     def copy_aside(self) -> Path:
         """A run that has not moved on since it was last copied is not copied again."""
         for earlier in self.path.glob(f"{set_aside.SET_ASIDE_FOLDER}/[0-9]*/{CHECKPOINT_FILE}"):

@@ -4,12 +4,10 @@ A script's file also holds the call that starts the search, and a notebook has n
 """
 
 import argparse
-import ast
 import dis
 import enum
 import functools
 import hashlib
-import inspect
 import itertools
 import os
 import sys
@@ -20,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from es_engine.user_modules import SEARCH_KEYWORDS, file_of, is_users, module_files, syntax_of
+from es_engine.user_modules import file_of, is_users, module_files
 
 _MOST_VALUES = 100_000  # numbers, strings and other items; an array counts as one
 _DEEPEST = 30
@@ -79,8 +77,7 @@ class ObjectDigests:
         if isinstance(thing, set | frozenset):
             return sorted(repr(item) for item in thing if isinstance(item, (str, *_PLAIN_TYPES)))
         if isinstance(thing, dict):
-            items = [(key, value) for key, value in thing.items() if not _is_search_keyword(key)]
-            return self._outline(label, items)
+            return self._outline(label, list(thing.items()))
         if isinstance(thing, np.ndarray):
             return self._outline(label, thing.tolist()) if thing.dtype.hasobject else _array_outline(thing)
         if isinstance(thing, enum.Enum):
@@ -146,7 +143,7 @@ class ObjectDigests:
         is_plain = is_namespace or cls.__module__.startswith(_LIBRARIES_WITH_PLAIN_OBJECTS)
         if is_plain or not _is_librarys(cls):
             for name, value in list(attributes.items()):
-                if not _is_search_keyword(name) and not (is_plain and name.startswith("_")):
+                if not (is_plain and name.startswith("_")):
                     self._add(f"{label}.{name}", value)
         elif cls.__module__.startswith("pandas") and hasattr(cls, "to_numpy"):
             return self._outline(label, thing.to_numpy())
@@ -196,46 +193,8 @@ def code_outline(code: types.CodeType) -> object:
     return outline
 
 
-def runs_other_code(module: types.ModuleType, file: Path) -> bool:
-    """Whether one of an imported module's functions is not in its file any more."""
-    if type(module.__loader__).__name__ != "SourceFileLoader":  # another loader, such as pytest's, rewrites the code
-        return False
-    try:
-        compiled = compile(file.read_bytes(), str(file), "exec", dont_inherit=True)
-    except (OSError, SyntaxError, ValueError):
-        return False
-    in_file = list(_nested(compiled))
-    members = list(vars(module).values())
-    members += [member for cls in members for member in _own_members(cls, module)]
-    for member in members:
-        function = _attributes(member).get("__wrapped__", member)
-        if type(function) is not types.FunctionType or function.__code__.co_filename != module.__file__:
-            continue
-        loaded = function.__code__
-        namesakes = [code for code in in_file if code.co_name == loaded.co_name]
-        if loaded not in namesakes and repr(code_outline(loaded)) not in map(repr, map(code_outline, namesakes)):
-            return True
-    return False
-
-
-def constants_of(module: types.ModuleType, file: Path) -> dict[str, object]:
-    """The present value of each number that a module's file assigns at its top. A script may have set another."""
-    syntax = syntax_of(file)
-    counters = {name for node in ast.walk(syntax) if isinstance(node, ast.Global) for name in node.names}
-    names = []
-    for node in syntax.body:
-        if isinstance(node, ast.Assign) and isinstance(getattr(node.value, "operand", node.value), ast.Constant):
-            names += [target.id for target in node.targets if isinstance(target, ast.Name)]
-    values = {name: vars(module).get(name) for name in names if name not in counters}
-    return {name: value for name, value in values.items() if isinstance(value, int | float)}
-
-
 def _digest(outline: object) -> str:
     return hashlib.sha256(repr(outline).encode()).hexdigest()[:16]
-
-
-def _own_members(cls: object, module: types.ModuleType) -> list[Any]:
-    return list(vars(cls).values()) if inspect.isclass(cls) and cls.__module__ == module.__name__ else []
 
 
 def _attributes(thing: object) -> Mapping[str, Any]:
@@ -247,10 +206,6 @@ def _attributes(thing: object) -> Mapping[str, Any]:
         has_slots = "__slots__" in vars(type(thing))
         return {slot.__name__: getattr(thing, slot.__name__, None) for slot in slots} if has_slots else {}
     return attributes
-
-
-def _is_search_keyword(key: object) -> bool:
-    return isinstance(key, str) and key in SEARCH_KEYWORDS
 
 
 def _is_librarys(thing: Any) -> bool:

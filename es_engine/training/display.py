@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from es_engine.cluster import Pool, current_launch
 from es_engine.quantities import clock
 from es_engine.search.callbacks import Callback
+from es_engine.search.code_snapshot import changes_text
 from es_engine.search.folder import POLICY_FILE
 from es_engine.search.stopping import StopRequests
 from es_engine.training.preparation import Prepared
@@ -108,8 +109,8 @@ class Display(Callback):
                 "The same command without --overwrite" if self._prepared.folder.is_overwriting else "The same command"
             )
             say(f"Saved generation {run.generation:,}: {run.reason}. {command} resumes the run.")
-        elif run.generation == self._first_generation and self._prepared.code.changes:
-            say(f"Nothing was trained: this run {run.reason}, and {self._prepared.code.changes_text()} since.")
+        elif run.generation == self._first_generation and self._prepared.changes:
+            say(f"Nothing was trained: this run {run.reason}, and {changes_text(self._prepared.changes)} since.")
             say("To train on the changed code, give --overwrite or another --out.")
         elif run.generation == self._first_generation:
             say(f"This run has finished already: it {run.reason} in {elapsed}.")

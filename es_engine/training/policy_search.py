@@ -10,8 +10,8 @@ from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.evaluation import Evaluation
 from es_engine.rollouts.worker import RolloutWorker
 from es_engine.search.callbacks import Callback
-from es_engine.search.code_record import CODE_KEY, CodeRecord
-from es_engine.search.code_watch import listed
+from es_engine.search.code_record import CODE_KEY, CodeRecord, file_digest
+from es_engine.search.code_snapshot import changes_text, listed, save_record
 from es_engine.search.loop import SearchLoop
 from es_engine.search.stopping import StopRequests
 from es_engine.search.trainer import Metrics
@@ -71,6 +71,7 @@ class PolicySearch(SearchLoop):
 
         checkpoint = prepared.checkpoint
         self._code_tree: Tree | None = None if checkpoint is None else checkpoint.get(CODE_KEY)
+        self._needs_code_record = self._code_tree is None or bool(prepared.changes)
         latest = {} if checkpoint is None else self._resume(checkpoint)
         state = PolicyRunState(generation=latest.get("generation", 0), latest=latest, best=self._best_policies())
         self._first_generation = state.generation
@@ -138,8 +139,8 @@ class PolicySearch(SearchLoop):
         return metrics | {f"eval_return/{name}": mean for name, mean in evaluation.by_policy.items()}
 
     def _line_of_metrics(self, metrics: Metrics, evaluation: Metrics | None) -> Metrics:
-        if self._prepared.code.changes and self._state.generation == self._first_generation + 1:
-            metrics["code_changed"] = ", ".join(self._prepared.code.changes)
+        if self._prepared.changes and self._state.generation == self._first_generation + 1:
+            metrics["code_changed"] = ", ".join(self._prepared.changes)
         return super()._line_of_metrics(metrics, evaluation)
 
     def _after_generation(self) -> None:
@@ -163,8 +164,9 @@ class PolicySearch(SearchLoop):
             self._save_policy()
 
     def _write_checkpoint(self) -> None:
-        has_run = self._state.generation > self._first_generation
-        self._code_tree = self._prepared.code.tree(self._folder.path, has_run=has_run, copy=True)
+        if self._needs_code_record and self._state.generation > self._first_generation:
+            self._code_tree = save_record(self._prepared.code, self._folder.path, copy=True)
+            self._needs_code_record = False
         checkpoint = self._header(self._trainer.policies, self._state.generation)
         checkpoint["problem"] = self._problem.tree()
         checkpoint["trainer"] = self._trainer.state()
@@ -182,7 +184,7 @@ class PolicySearch(SearchLoop):
 
     def _is_of_other_code(self) -> bool:
         """Whether the user's code has changed since the checkpoint, and no generation has run on it yet."""
-        return bool(self._prepared.code.changes) and self._state.generation == self._first_generation
+        return bool(self._prepared.changes) and self._state.generation == self._first_generation
 
     def _adopt_changed_code(self) -> None:
         kept = self._shown(self._folder.copy_aside())
@@ -217,7 +219,8 @@ class PolicySearch(SearchLoop):
         if replaced == self._checked_replacements:
             return
         self._checked_replacements = replaced
-        if edited := self._prepared.code.edited_files():
+        digests = self._prepared.code.digests
+        if edited := [file.name for file in digests if file.suffix == ".py" and file_digest(file) != digests[file]]:
             message = (
                 f"{listed(edited)} changed during this run, and a worker that was replaced may run the new code while "
                 "the others run the old. Stop the run and resume it, to have one version on all"
@@ -226,7 +229,7 @@ class PolicySearch(SearchLoop):
 
     def _warn_of_changed_code(self, consequence: str) -> None:
         message = (
-            f"{self._prepared.code.changes_text()} since {self._folder.name} was saved. {consequence}. "
+            f"{changes_text(self._prepared.changes)} since {self._folder.name} was saved. {consequence}. "
             "To train from the start, give --overwrite (overwrite=True) or another --out"
         )
         warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -289,12 +292,11 @@ class PolicySearch(SearchLoop):
     def _header(self, policies: PolicySet, generation: int) -> Tree:
         """The entries that a policy file and a checkpoint both have."""
         code = {} if self._code_tree is None else {CODE_KEY: self._code_tree}
-        folders = self._problem.runner_spec.env_factory.folders
         return code | {
             keys.POLICIES: policies.tree(),
             "generation": generation,
             "settings": self._settings.tree(),
-            "folders": [folder for folder in folders if not self._folder.is_copy_of_code(folder)],
+            "folders": self._problem.runner_spec.env_factory.folders,
             "versions": library_versions(),
         }
 

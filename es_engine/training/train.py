@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from es_engine.cluster import configure_logging, current_launch, open_master_pool, open_pool
 from es_engine.errors import UsageError
+from es_engine.importing import forget_edited_modules
 from es_engine.quantities import counted
-from es_engine.references import forget_edited_modules
 from es_engine.search.callbacks import as_callbacks
 from es_engine.search.stopping import StopRequests, pass_on_signal
 from es_engine.user_code import engine_block

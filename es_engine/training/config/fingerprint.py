@@ -1,7 +1,7 @@
 """A hash that tells apart Python objects with the same name, such as two lambdas.
 
 It is part of the name of the default run folder. If it changes, the same script no longer finds its run. So it
-is not what notices edited code: that is `CodeWatch`, which looks further and is free to change.
+is not what notices edited code: that is `take_snapshot`, which looks further and is free to change.
 """
 
 import hashlib
