@@ -3,7 +3,7 @@
 Hashes say whether anything may have changed, and cost no call of `f`. Only then is `f` called again, at points whose
 values are stored. That tells an edit that matters from one that does not.
 
-`CodeWatch` names the user's edits. It does not look into a library's objects, such as a sparse matrix, nor at most
+`take_snapshot` names the user's edits. It does not look into a library's objects, such as a sparse matrix, nor at most
 values that a script sets in a module. So the hashes that MPI ranks compare are stored too, as a reason to call `f`.
 """
 
@@ -23,7 +23,7 @@ from es_engine.cluster import hashes_of
 from es_engine.errors import UsageError
 from es_engine.search.checkpoints import CheckpointStore
 from es_engine.search.code_record import CODE_KEY, CodeRecord
-from es_engine.search.code_watch import CodeWatch, listed
+from es_engine.search.code_snapshot import changes_since, listed, save_record, take_snapshot
 from es_engine.search.data_files import data_digest, find_file
 from es_engine.search.folder import RunFolder
 from es_engine.storage import Tree
@@ -59,9 +59,10 @@ class FunctionRecord:
         self._stored: Tree = self._checkpoint.get(_KEY, {})
         self._is_confirmed = checkpoint is None
         self._folders = [os.getcwd()]
-        self._code = CodeWatch(self._folders)
-        self._code.add("f", objects=self._arguments, arguments=args)
-        self._code.compare(CodeRecord.of(checkpoint))
+        self._code = take_snapshot(self._folders, objects=self._arguments, arguments=args)
+        self._changes = changes_since(CodeRecord.of(checkpoint), self._code)
+        self._code_tree = self._checkpoint.get(CODE_KEY)
+        self._needs_code_record = self._code_tree is None or bool(self._changes)
         self._at_start = self._hashes()
         self._latest = self._at_start
         self._next_hashes = 0.0
@@ -72,10 +73,10 @@ class FunctionRecord:
         """Refuse to resume a search on another function. `best` is its best point so far."""
         is_comparable = self._stored.get("python") == sys.implementation.cache_tag
         changed = self._changed() if is_comparable else []
-        if changed or self._code.changes or not is_comparable:
+        if changed or self._changes or not is_comparable:
             steady = [name for name in changed if name not in self._stored["varying"]]
             points = [point for point in (best, self._stored.get("sample")) if point is not None]
-            verdict = _compare(points, evaluate, measures_noise=bool(self._code.changes or steady))
+            verdict = _compare(points, evaluate, measures_noise=bool(self._changes or steady))
             self._report(verdict, changed, steady)
         self._is_confirmed = True
 
@@ -99,11 +100,13 @@ class FunctionRecord:
             "sample": self._stored.get("sample") or sample,  # a second point, which is far from the best
             "whole_batches": self.has_whole_batches,
         }
-        code = self._code.tree(self._store.place, has_run=has_run, copy=isinstance(self._store, RunFolder))
-        return {_KEY: record, CODE_KEY: code}
+        if has_run and self._needs_code_record:
+            self._code_tree = save_record(self._code, self._store.place, copy=isinstance(self._store, RunFolder))
+            self._needs_code_record = False
+        return {_KEY: record} if self._code_tree is None else {_KEY: record, CODE_KEY: self._code_tree}
 
     def _report(self, verdict: _Verdict, changed: list[str], steady: list[str]) -> None:
-        edits = self._code.changes
+        edits = self._changes
         names = listed(edits or steady or changed or ["f or args"])
         what = f"{names} changed since the search in {self._store.checkpoint_name} was saved"
         if verdict is _Verdict.OTHER and (edits or steady or not changed):

@@ -33,9 +33,8 @@ class CodePlace:
 
     def env_factory(self, settings: Settings, factory: Any = None) -> EnvFactory:
         """The settings' environment, imported, and with paths that do not depend on the current folder."""
-        env_factory = dataclasses.replace(
-            env_factory_of(settings, self.folders, factory), name=self._path(settings.env)
-        )
+        env_factory = env_factory_of(settings, self.folders, factory)
+        env_factory = dataclasses.replace(env_factory, name=self._path(settings.env))
         is_registered = env_factory.find_factory() is None  # the import may change the current folder
         arguments, wrappers = map_texts(self._path, (env_factory.arguments, env_factory.wrappers))
         model = env_factory.arguments.get("xml_file")

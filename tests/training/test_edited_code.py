@@ -53,6 +53,7 @@ def _project(tmp_path, monkeypatch):
     """Each test begins in the folder `project`, and leaves none of its modules imported."""
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.setattr("es_engine.importing._imported", {})
     monkeypatch.delenv("SLURM_RESTART_COUNT", raising=False)
     write_project(tmp_path / "project", 10)
     monkeypatch.chdir(tmp_path / "project")

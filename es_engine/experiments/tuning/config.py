@@ -13,7 +13,7 @@ from es_engine.experiments.tuning.space import SearchSpace, default_space, parse
 from es_engine.experiments.tuning.study_code import was_begun_by_this_job
 from es_engine.quantities import count
 from es_engine.search.checkpoints import shown_path
-from es_engine.search.code_watch import CodeWatch
+from es_engine.search.code_snapshot import CodeSnapshot
 from es_engine.search.folder import CHECKPOINT_FILE
 from es_engine.storage import Tree, atomic_write
 from es_engine.storage.config_text import VERSION_KEY
@@ -68,7 +68,7 @@ class StudyConfig:
     """The same as an absolute path, because the user's code may change the current folder."""
     overwrite: bool
     """Whether the folder holds an earlier study that is to be set aside."""
-    code: CodeWatch
+    code: CodeSnapshot
     start: Request
     """The user's request. Its `flags` hold all that the user gave, the file's settings too."""
     first: Flat

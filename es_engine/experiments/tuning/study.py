@@ -18,7 +18,7 @@ from es_engine.experiments.tuning.config import (
     StudyConfig,
 )
 from es_engine.experiments.tuning.run_copies import remove_copies_and_locks
-from es_engine.experiments.tuning.study_code import CODE_FILE, compare_code, move_aside, save_code
+from es_engine.experiments.tuning.study_code import CODE_FILE, compare_code, drop_outputs, move_aside
 from es_engine.experiments.tuning.study_plot import save_study_plot
 from es_engine.experiments.tuning.trial_scheduler import ERROR_FILE, TrialScheduler
 from es_engine.experiments.tuning.trial_store import TrialStore
@@ -98,8 +98,8 @@ def _show(config: StudyConfig, text: str) -> None:
 def _on_trial_end(config: StudyConfig, store: TrialStore, trial: Trial) -> None:
     """Print the trial's line, and keep best.toml current in case the job is killed."""
     _show(config, report.trial_line(config, trial))
-    if len(ranking(store.trials)) == 1 and not config.code.changes:
-        save_code(config.folder, config.code, has_run=True)
+    if len(ranking(store.trials)) == 1:
+        drop_outputs(config.folder, config.code)
     best = best_trial(store.trials)
     if best is None:  # the only finished trial may have failed in the final
         (config.folder / BEST_FILE).unlink(missing_ok=True)
