@@ -110,10 +110,14 @@ def constants_of(name: str) -> dict[str, object]:
     """The present value of each number that an imported module assigns at its top. A script may have set another."""
     variables = vars(sys.modules[name])
     file = Path(variables["__file__"])
+    syntax = syntax_of(file)
+    counters = {each for node in ast.walk(syntax) if isinstance(node, ast.Global) for each in node.names}
     names = []
-    for node in syntax_of(file).body:
+    for node in syntax.body:
         if isinstance(node, ast.Assign) and isinstance(getattr(node.value, "operand", node.value), ast.Constant):
-            names += [target.id for target in node.targets if isinstance(target, ast.Name)]
+            names += [
+                target.id for target in node.targets if isinstance(target, ast.Name) and target.id not in counters
+            ]
     return {f"{file.stem}.{each}": variables[each] for each in names if isinstance(variables.get(each), int | float)}
 
 
