@@ -16,7 +16,6 @@ from es_engine.arrays import Array
 from es_engine.errors import UsageError, unknown
 from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.envs.factory import EnvFactory
-from es_engine.rollouts.envs.interface import close_env
 from es_engine.rollouts.envs.properties import own_step_limit
 from es_engine.rollouts.inspection import inspect_env
 from es_engine.rollouts.simd.choice import Physics, announce_on_stderr, refusal, simd_fallback_reason
@@ -50,12 +49,12 @@ def make_vec(
 
     env_factory = EnvFactory(env, env_args)
     inspect_env(env_factory)  # raises an error that names a bad argument or model
-    single = env_factory.make()
+    single = env_factory.shared_env()
     try:
         if _uses_simd(env, single, physics):
             return SimdVectorEnv(single, count, mode)
     finally:
-        close_env(single)
+        env_factory.shared.close()
     return MujocoVectorEnv([env_factory.make] * count, autoreset_mode=mode)
 
 
