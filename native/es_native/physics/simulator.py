@@ -57,6 +57,7 @@ class Simulator:
         self._arguments = (program, draws, count, width)
         self._draws = np.array(draws, _DRAW)
         code = compiled(program, width)
+        self._code = code  # `robots` has only its address, and another thread may replace the cached copy.
 
         # The last vector is a spare. Starts are observed in its first lane, where they cannot disturb an episode.
         vectors = math.ceil(count / width) + 1
