@@ -52,7 +52,7 @@ def watch_exits() -> Iterator[None]:
     """In this block, C's `exit` and `os._exit` say what was running, and cannot give the status 0 or 75."""
     handlers = [getattr(signal.getsignal(number), "__code__", None) for number in _ENDING_SIGNALS]
     watch = _Watch(os.getpid(), threading.get_ident(), handlers)
-    _register_c_handler()
+    _register_c_handler(watch.pid)
     _watches.append(watch)
     os._exit = _checked_exit
     try:
@@ -100,20 +100,18 @@ def _checked_exit(status: int) -> NoReturn:
 
 
 @cache
-def _register_c_handler() -> object:
-    """Return the handler, because the cache must keep it alive."""
-    libc = ctypes.CDLL(None)
+def _register_c_handler(pid: int) -> object:
+    """Once for each process. The cache keeps the handler alive."""
+    from es_native.exit_handler import call_at_c_exit  # A worker's program imports this module, and must start quickly.
 
-    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-    def handler(_: object) -> None:
-        if _report_exit("exit() in compiled code", may_be_script=False):
-            libc.exit(FAILED)  # The remaining handlers still run, so the simulator's own output is written.
-
-    # Unlike `atexit`, this pair can take a handler back. It must not outlive the interpreter that runs it.
-    getattr(libc, "__cxa_atexit")(handler, None, handler)
-    atexit.register(getattr(libc, "__cxa_finalize"), handler)
-    atexit.register(_watches.clear)  # This runs first. A daemon thread may still be inside a block.
+    handler = call_at_c_exit(_on_c_exit)
+    atexit.register(_watches.clear)  # Python's own end is no fault, even if a daemon thread is still inside a block.
     return handler
+
+
+def _on_c_exit() -> None:
+    if _report_exit("exit() in compiled code", may_be_script=False):
+        ctypes.CDLL(None).exit(FAILED)  # The remaining handlers still run, so the simulator's own output is written.
 
 
 def _report_exit(how: str, may_be_script: bool) -> bool:

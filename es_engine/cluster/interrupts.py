@@ -174,6 +174,7 @@ def _raise_in_thread(scopes: _ThreadScopes) -> None:
             """The thread makes its instance without arguments."""
 
             def __init__(self) -> None:
+                assert scope is not None
                 super().__init__(scope)
 
         thread_id = ctypes.c_ulong(scopes.thread.ident)

@@ -3,7 +3,6 @@
 import gc
 import logging
 import pickle
-import signal
 import sys
 import warnings
 from collections.abc import Hashable
@@ -27,7 +26,6 @@ from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction
 from es_engine.cluster.protocol import NO_SETUP, ClosePool, WorkerSetup, pack
 from es_engine.cluster.script_state import ScriptState
 from es_engine.cluster.shared import Recipe, release
-from es_engine.cluster.signals import ignore_stop_signals
 from es_engine.cluster.threads import OneThread, libraries_to_limit
 from es_engine.cluster.transport import Transport
 from es_engine.errors import UsageError
@@ -66,8 +64,6 @@ class MasterPool(Pool):
             self._undo_at_close.callback(call.end)
         self._undo_at_close.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(_SWITCH_SECONDS)
-        if self.usr1_means_fault and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
-            ignore_stop_signals([signal.SIGUSR1])  # This is for good: a rank may die after the pool has closed.
         _log.info("opening a pool of %d ranks on %d nodes", self.size, len(self.ranks_per_node))
         self._coordinator = Coordinator(transport, self._script)
 

@@ -8,4 +8,5 @@
 - Whole episodes: `episodes`, on one of `tasks` or on the SIMD simulator in `physics`.
 - For optimizers: `perturbation`, `weighted_sum`, `ranking`, `adam`.
 - For gradient learners: `discounting`, `sum_tree`.
+- For the process: `exit_handler`.
 """

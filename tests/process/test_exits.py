@@ -111,6 +111,32 @@ def test_a_forked_child_ends_where_it_leaves_the_users_code(start, entry, how, w
         assert len(lines) == 10
 
 
+_FORKS_IN_C = """
+import ctypes, numba, es_engine as es
+
+def from_libc(name, *arguments):
+    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_long] * len(arguments))((name, ctypes.CDLL(None)))
+
+fork, end, usleep = from_libc("fork"), from_libc("exit", "status"), from_libc("usleep", "time")
+waitpid = from_libc("waitpid", "pid", "status", "options")
+
+@numba.njit
+def f(x):
+    usleep(300_000)  # Meanwhile the engine's threads ask for the GIL.
+    child = fork()
+    if child == 0:
+        end(0)
+    return waitpid(child, 0, 0)
+
+es.minimize(f, [0.0], population=4, max_generations=1, out="run")
+"""
+
+
+def test_a_child_that_compiled_code_forks_can_exit_without_the_gil(launch):
+    job = launch([sys.executable, "-c", _FORKS_IN_C], how="alone")
+    assert (job.finish(), job.output) == (0, "")
+
+
 def rank_pid(job, rank):
     job.wait_until(lambda: list(Path().glob(f"rank-{rank}-*")), 120)
     return int(next(Path().glob(f"rank-{rank}-*")).name.rpartition("-")[2])
