@@ -4,7 +4,6 @@ Read pool.py for the interface, protocol.py for the messages, scheduler.py for t
 the other side. Workers are child processes (children.py) or the ranks of an MPI job (mpi/).
 """
 
-from es_engine.cluster.calls import hashes_of
 from es_engine.cluster.factory import open_master_pool, open_pool
 from es_engine.cluster.failures import LostItemError, RankError, naming_lost_item, portable_error
 from es_engine.cluster.interrupts import Interrupt, InterruptScope, listen_for_interrupts
@@ -40,7 +39,6 @@ __all__ = [
     "environment_without_launcher",
     "find_mpirun",
     "handle_signals",
-    "hashes_of",
     "hold_signals",
     "launcher_rank",
     "limit_threads",

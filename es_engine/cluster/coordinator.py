@@ -19,7 +19,7 @@ from es_engine.cluster.failures import portable_error
 from es_engine.cluster.pool import WorkFunction
 from es_engine.cluster.protocol import ClosePool, Gone, Left, Message, Notice, ValueData, ValueMissing, WorkerSetup
 from es_engine.cluster.scheduler import ChunkScheduler
-from es_engine.cluster.script_state import ScriptState
+from es_engine.cluster.script.record import ScriptState
 from es_engine.cluster.transport import ISOLATED_RANK, Transport
 from es_engine.cluster.worker_table import WorkerState, WorkerTable
 
@@ -143,7 +143,7 @@ class Coordinator:
             if isinstance(message, Notice):
                 self.notices.put(message.text)
             elif isinstance(message, ValueMissing):
-                self._send(rank, ValueData(self._script.large_value(message.number)))
+                self._send(rank, ValueData(self._script.pickled(message.number)))
         return arrived
 
     def _dismiss_workers(self, message: ClosePool) -> None:

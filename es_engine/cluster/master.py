@@ -19,12 +19,11 @@ from es_engine.cluster.coordinator import Coordinator
 from es_engine.cluster.dispatcher import MOST_WORKERS_BESIDE_MASTER
 from es_engine.cluster.failures import portable_error
 from es_engine.cluster.interrupts import Interrupt, InterruptScope
-from es_engine.cluster.late_changes import LateChanges
 from es_engine.cluster.local import InlineExecutor
 from es_engine.cluster.memory import make_job_ref
 from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction
 from es_engine.cluster.protocol import NO_SETUP, ClosePool, WorkerSetup, pack
-from es_engine.cluster.script_state import ScriptState
+from es_engine.cluster.script.record import ScriptState
 from es_engine.cluster.shared import Recipe, release
 from es_engine.cluster.threads import OneThread, libraries_to_limit
 from es_engine.cluster.transport import Transport
@@ -52,7 +51,6 @@ class MasterPool(Pool):
         self._thread_limit: AbstractContextManager[None] = nullcontext()
         self._setup = NO_SETUP
         self._warned: set[str] = set()
-        self._late_changes = LateChanges(None)
         self._unsent_work: WorkFunction | None = None
         self._offsets: dict[Recipe, int] = {}
         self._arrays: dict[Recipe, object] = {}  # These references keep the arrays alive.
@@ -90,7 +88,6 @@ class MasterPool(Pool):
         script = None if packed is None else pickle.dumps(self._script.record())
         self._publish(self._setup._replace(installation=self._setup.installation + 1, work=packed, script=script))
         self._inline.install(work)
-        self._late_changes = LateChanges(work)
         if self._has_child_ranks:
             # This process is the user's, so it is limited only during a map. Its items then give the children's bits.
             self._thread_limit = OneThread(internal_api=libraries_to_limit())
@@ -120,7 +117,6 @@ class MasterPool(Pool):
     ) -> list[Any]:
         self._inline.check_map(count, grain)
         cost = self._inline.cost_of(job, kind)
-        self._note_late_changes(is_after_map=False)
         began = perf_counter()
         try:
             with self._thread_limit:
@@ -131,12 +127,7 @@ class MasterPool(Pool):
             return outcome_of(run)
         finally:
             self._map_seconds += perf_counter() - began
-            self._note_late_changes(is_after_map=True)
             self._warn_of_notices()
-
-    def _note_late_changes(self, *, is_after_map: bool) -> None:
-        if warning := self._late_changes.warning(is_after_map=is_after_map):
-            self._coordinator.notices.put(warning)
 
     def _warn_of_notices(self) -> None:
         while not self._coordinator.notices.empty():

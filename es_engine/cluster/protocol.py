@@ -108,7 +108,7 @@ class JobMissing(NamedTuple):
 
 
 class ValueMissing(NamedTuple):
-    """The worker needs a large value that the script has set."""
+    """The worker needs a value that the script has set."""
 
     number: int
 

@@ -39,7 +39,7 @@ from es_engine.cluster.protocol import (
     WorkerSetup,
     pack,
 )
-from es_engine.cluster.script_replay import ScriptReplay
+from es_engine.cluster.script.replay import ScriptReplay
 from es_engine.cluster.shared import Recipe, release
 from es_engine.cluster.signals import hold_signals
 from es_engine.errors import UsageError
@@ -198,9 +198,9 @@ class Worker:
         self._watched_order = setup
         sys.path.extend(entry for entry in setup.path if entry not in sys.path)
         self._compare_call(setup.call, self._send_notice)
-        if setup.script is not None:
-            self._replay = self._replay or ScriptReplay(self._ask_for_value, self._send_notice)
-            self._replay.apply(pickle.loads(setup.script))
+        if setup.script is not None and self._replay is None:
+            self._replay = ScriptReplay(pickle.loads(setup.script), self._ask_for_value, self._send_notice)
+            self._replay.start()
         self._update_arrays(setup.arrays)
         if setup.installation != self._installation:
             work = self._own_work if setup.work is None else _unpickle(setup.work)

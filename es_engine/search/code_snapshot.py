@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from es_engine.digests import digests_of
 from es_engine.errors import EngineError
 from es_engine.search.code_record import VERSION_DIGITS, CodeRecord, file_digest
 from es_engine.search.data_files import LARGEST_FILE, find_file, named_in_code, texts_in, with_assets
-from es_engine.search.object_digests import ObjectDigests
 from es_engine.storage import Tree, atomic_write
 from es_engine.user_modules import (
     MOST_FILES,
@@ -28,6 +28,7 @@ from es_engine.user_modules import (
 
 LARGEST_COPY = 64 * 2**20  # bytes in all
 _MOST_NAMES_SHOWN = 5
+_MOST_TEXTS = 2000  # that are tried as the names of files
 _PYTHON = sys.implementation.cache_tag
 
 
@@ -41,21 +42,33 @@ class CodeSnapshot:
     contents: dict[Path, bytes]  # for the copy, which also has the script
     objects: Mapping[str, Any]
     values: dict[str, str]  # the hashes of the objects and of what they use, by name
+    exact: bool
 
 
 def take_snapshot(
-    folders: Sequence[str], *, references: Iterable[str] = (), objects: Mapping[str, Any], arguments: object = None
+    folders: Sequence[str],
+    *,
+    references: Iterable[str] = (),
+    objects: Mapping[str, Any],
+    arguments: object = None,
+    exact: bool = False,
 ) -> CodeSnapshot:
     """Call before the user's code first runs, so that what it changes can be told apart. This imports nothing.
 
     `references` are texts such as `module:name`. `objects` are functions, classes and values, each under a name for
     messages. Strings in `arguments`, however nested, may be references or name files.
+
+    With `exact`, as for `digests_of`, any file or environment variable that the objects name counts too. That suits a
+    caller who can check whether a change matters.
     """
-    walked = ObjectDigests(objects)
+    walked = digests_of(objects, exact=exact)
     texts = [*references, *texts_in(arguments)]
     sources = with_imports([*(file for text in texts for file in _sources_of(text, folders)), *walked.modules])
     named = [file for text in texts if (file := find_file(text, folders))]
     named += named_in_code(walked.texts, folders)
+    mentioned = list(dict.fromkeys(walked.texts))[:_MOST_TEXTS] if exact else []
+    others = [file for text in mentioned if (file := find_file(text, folders))]  # not copied, as one may hold a secret
+    objects = {**objects, **{f"${text}": value for text, value in os.environ.items() if text in mentioned}}
     for source in sources:
         named += named_in_code(strings_in(source), [str(source.parent), *folders])
     files = list(dict.fromkeys([*sources, *(asset for file in named for asset in with_assets(file))]))[:MOST_FILES]
@@ -66,11 +79,12 @@ def take_snapshot(
     script = [] if walked.script is None else [walked.script]  # not hashed, as it also holds the call of the search
     return CodeSnapshot(
         folders=list(folders),
-        digests={file: None if file in outdated else file_digest(file) for file in files},
-        modified={file: _modified(file) for file in files if file not in sources},
+        digests={file: None if file in outdated else file_digest(file) for file in [*files, *others]},
+        modified={file: _modified(file) for file in [*files, *others] if file not in sources},
         contents=_contents(file for file in [*script, *files] if file not in outdated),
         objects=objects,
-        values=ObjectDigests(objects).digests,
+        values=digests_of(objects, exact=exact).values,
+        exact=exact,
     )
 
 
@@ -98,7 +112,7 @@ def save_record(snapshot: CodeSnapshot, place: Path, *, copy: bool) -> Tree:
     outputs = [file for file, time in snapshot.modified.items() if _modified(file) != time]
     digests = {file: digest or "" for file, digest in snapshot.digests.items() if file not in outputs}
     contents = {file: content for file, content in snapshot.contents.items() if file not in outputs}
-    present_values = ObjectDigests(snapshot.objects).digests
+    present_values = digests_of(snapshot.objects, exact=snapshot.exact).values
 
     files = [*digests, *contents]
     folders = [folder for folder in map(Path, snapshot.folders) if any(file.is_relative_to(folder) for file in files)]

@@ -115,8 +115,7 @@ class FunctionSearch(SearchLoop):
         assert self._store is not None
         assert self._problem.record is not None
         tree = checkpoint_tree(self._optimizer, self._problem.x0_hash, self._state.latest)
-        is_last = self._ending is not None or self._state.reason is not None or self._state.stop_wanted
-        self._store.save_checkpoint(tree | self._problem.record.entries(self._problem.objective.sample, is_last))
+        self._store.save_checkpoint(tree | self._problem.record.entries(self._problem.objective.sample))
 
     def _config_text(self) -> str:
         comments = {"kind": "a record of es.minimize, which does not read it", **self._problem.origins}

@@ -53,10 +53,6 @@ class RangeObjective(Objective):
         self._send = send
         self._has_warned = False
 
-    def __getstate__(self) -> dict[str, Any]:
-        """What only the master keeps is not sent."""
-        return vars(self) | {"sample": None, "_has_warned": False}
-
     @abstractmethod
     def values(self, plan: Plan, start: int, stop: int) -> Array:
         """The value of each of the candidates `start` to `stop` - 1, with NaN for a failure. Runs on any rank."""

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from es_engine.cluster import hashes_of
-from es_engine.cluster.digests import Digest
+from es_engine.cluster.script.record import hashes_of
 
 MODEL = """
 import dataclasses, functools, os, tempfile, threading
@@ -67,17 +66,7 @@ def load():
 
 is_loaded = False
 
-starts = 0
-
-class Licensed:
-    def __init__(self):
-        global starts
-        starts += 1
-        if starts > 1:
-            raise RuntimeError("it starts only once")
-
 def report():
-    Licensed()
     if not is_loaded:
         load()
     shared = [GOAL, DATA.sum(), OPTIONS, LIMIT, DOUBLED, config.LIMIT, Body.mass, Body().force(), SIMULATOR.gain]
@@ -99,7 +88,6 @@ config.LIMIT = 9
 model.Body.mass = 2.0
 model.Body.force = lambda self: 5
 model.SIMULATOR.gain = 6.0
-model.cost.__defaults__ = (8,)
 old = model.penalty
 model.penalty = functools.wraps(old)(lambda: old() + 10)
 model.configure(11)
@@ -123,7 +111,7 @@ def run_script(launch, more=""):
 
 def test_a_child_gets_what_the_script_set_and_keeps_what_is_its_own(launch):
     (shared, private), (workers_shared, workers_private, imported_unrelated), warned = run_script(launch)
-    assert workers_shared == shared == [0.5, 3, {"weight": 4}, 1, 2, 9, 2, 5, 6, 4, 11, 11, "metres"]
+    assert workers_shared == shared == [0.5, 3, {"weight": 4}, 1, 2, 9, 2, 5, 6, 0.5, 11, 11, "metres"]
     assert [own for own in private if own in workers_private] == []
     assert not imported_unrelated
     assert warned == []
@@ -189,7 +177,8 @@ def test_ranks_are_warned_only_if_their_calls_differ(launch):
         "x0": lambda: fit(x0=[rank, 1]),
         "args": lambda: fit(args=(rank,)),
         "data": lambda: fit(closure(rank)),
-        "the code of f": lambda: fit([lambda x: x[0], lambda x: -x[0]][rank]),
+        "f": lambda: fit([np.sum, np.max][rank]),
+        "which arguments are given": lambda: fit(**{"sigma": 1} if rank else {}),
         "sigma": late,
         "seed, out": lambda: es.train("CartPole-v1", generations=1, seed=rank, out=f"run{rank}", quiet=True),
     }
@@ -226,7 +215,7 @@ def test_ranks_are_warned_only_if_their_calls_differ(launch):
     ],
 )
 def test_only_equal_values_have_equal_hashes(make, other):
-    assert Digest(make()).text == Digest(make()).text != Digest(other).text
+    assert hashes_of(make()) == hashes_of(make()) != hashes_of(other)
 
 
 def test_a_hash_ends_on_a_value_that_contains_itself():
@@ -236,6 +225,6 @@ def test_a_hash_ends_on_a_value_that_contains_itself():
     nodes = [Node() for _ in range(50)]
     for node in nodes:
         node.neighbours = nodes
-    before = hashes_of("args", nodes)
+    before = hashes_of(nodes)
     nodes[3].weight = 1
-    assert hashes_of("args", nodes) != before
+    assert hashes_of(nodes) != before

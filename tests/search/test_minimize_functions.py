@@ -56,19 +56,6 @@ def test_batches_do_not_depend_on_where_they_run(keywords):
     assert_equal(minimize(f, **options, **keywords), minimize(f, **options))
 
 
-def test_a_value_that_a_callback_changes_is_named_if_workers_miss_it():
-    penalty = {"weight": 1.0}
-    calls = []
-
-    def f(x):
-        calls.append(x)
-        return penalty["weight"] * (x @ x)
-
-    minimize(f, workers=2, callback=lambda optimizer: f(optimizer.mean))
-    with pytest.warns(RuntimeWarning, match="^penalty changed after the workers .* differ"):
-        minimize(f, workers=2, callback=lambda optimizer: penalty.update(weight=optimizer.generation + 1.0))
-
-
 def test_a_search_of_the_first_release_keeps_whole_generations():
     seen = []
     options = {"batched": True, "population": 40, "checkpoint": "search.h5"}
@@ -141,14 +128,14 @@ def test_a_resume_with_other_args_is_refused(noise):
         return distance(x, goal) + noise * rng.normal()
 
     minimize(f, args=(1.0,), checkpoint="search.h5")
-    with pytest.raises(es.UsageError, match="args changed"):
+    with pytest.raises(es.UsageError, match=r"args\[0\] has changed"):
         minimize(f, args=(5.0,), checkpoint="search.h5")
 
 
 def test_an_edit_that_leaves_the_values_alone_gives_one_warning():
     minimize(edited("def f(x): return x @ x"), checkpoint="search.h5")
     f = edited("def f(x): return x @ x if x[0] < 100 else np.nan")
-    with pytest.warns(RuntimeWarning, match="f changed .* has its old values"):
+    with pytest.warns(RuntimeWarning, match="has changed .* has its old values"):
         minimize(f, checkpoint="search.h5", max_generations=8)
     minimize(f, checkpoint="search.h5", max_generations=10)
 
@@ -158,7 +145,7 @@ def test_a_change_inside_a_librarys_object_is_refused():
         return (x**2) @ list(weights)
 
     minimize(f, args=(array.array("d", [1, 1, 1, 1]),), checkpoint="search.h5")
-    with pytest.raises(es.UsageError, match="args changed"):
+    with pytest.raises(es.UsageError, match=r"args\[0\] has changed"):
         minimize(f, args=(array.array("d", [1, 1, 1, 2]),), checkpoint="search.h5")
 
 
@@ -176,7 +163,7 @@ def test_a_checkpoint_without_hashes_is_checked_by_its_best_value():
     rng = np.random.default_rng(0)
     minimize(distance, checkpoint="search.h5")
     forget_function("search.h5")
-    with pytest.raises(es.UsageError, match="f or args changed"):
+    with pytest.raises(es.UsageError, match="f or args has changed"):
         minimize(distance, args=(5.0,), checkpoint="search.h5")
     minimize(lambda x: distance(x) + rng.normal(), checkpoint="search.h5")
 

@@ -17,7 +17,7 @@ from numpy.testing import assert_equal
 import es_engine as es
 
 # Many of these tests resume with the plain sphere, after a variant of it has caused a stop.
-pytestmark = pytest.mark.filterwarnings("ignore:f changed since .* has its old values")
+pytestmark = pytest.mark.filterwarnings("ignore:.* f has its old values")
 
 
 def sphere(x):

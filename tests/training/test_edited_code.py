@@ -254,7 +254,7 @@ es.train(task, generations=CONFIG["length"], out="run", **SMALL)
 )
 def test_the_objects_of_a_script_are_watched_and_not_its_text(old, new, named):
     exec(SCRIPT, {"__name__": "__main__", "SMALL": SMALL})
-    with pytest.warns(RuntimeWarning, match=f"^{named} has changed") if named else warnings.catch_warnings():
+    with pytest.warns(RuntimeWarning, match=rf"^{named}(\(\))? has changed") if named else warnings.catch_warnings():
         exec(SCRIPT.replace(old, new), {"__name__": "__main__", "SMALL": SMALL})
 
 

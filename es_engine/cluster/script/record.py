@@ -1,0 +1,114 @@
+"""The master's side: the hashes, and the values for a child that asks."""
+
+import copy
+import io
+import pickle
+import sys
+import warnings
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from es_engine.digests import attributes_of, digests_of
+from es_engine.user_modules import is_edited, users_modules
+
+_MOST_PARTS = 200
+
+
+class MastersValue(NamedTuple):
+    """What a child is told of one variable, attribute or key."""
+
+    number: int  # by which to ask for the value
+    hashes: object
+    kind: str  # the name of its type
+    parts: dict[str, "MastersValue"]
+
+
+class ScriptRecord(NamedTuple):
+    """What a child is sent."""
+
+    arguments: list[str]  # `sys.argv`, which a module may read as it is imported
+    files: dict[str, str]  # of the user's modules, by name
+    edited: list[str]  # the modules whose files are no longer what the master runs
+    variables: dict[str, dict[str, MastersValue]]  # by module
+    registry: dict[str, MastersValue]  # Gymnasium's, by id
+
+
+class ScriptState:
+    """Make it before the engine runs any of the user's code, because each worker repeats what that code does."""
+
+    def __init__(self) -> None:
+        self._values: list[Any] = []
+        self._modules = {name: sys.modules[name] for name in users_modules() if sys.modules[name].__name__ == name}
+        self._specs = dict(_registry())
+        with warnings.catch_warnings(action="ignore"):  # Some objects warn when they are looked at.
+            self._variables = {name: self._describe(attributes_of(module)) for name, module in self._modules.items()}
+            self._ids = self._describe({name: _portable(spec) for name, spec in self._specs.items()})
+
+    def record(self) -> ScriptRecord:
+        """Without the modules and ids that an import has replaced since, as a worker's import will too."""
+        names = [name for name, module in self._modules.items() if sys.modules.get(name) is module]
+        return ScriptRecord(
+            arguments=list(sys.argv),
+            files={name: str(self._modules[name].__file__) for name in names},
+            edited=[name for name in names if is_edited(name)],
+            variables={name: self._variables[name] for name in names},
+            registry={name: each for name, each in self._ids.items() if _registry().get(name) is self._specs[name]},
+        )
+
+    def pickled(self, number: int) -> bytes | None:
+        """None for a value that cannot be sent."""
+        value = self._values[number]
+        if type(value) is FunctionType and hasattr(value, "__wrapped__"):  # Its name leads to the wrapped function.
+            value = FunctionType(value.__code__, value.__globals__, None, value.__defaults__, value.__closure__)
+            value.__kwdefaults__ = self._values[number].__kwdefaults__
+        file = io.BytesIO()
+        try:
+            _Pickler(file).dump(value)
+        except Exception:  # An object can refuse to be pickled in any way.
+            return None
+        return file.getvalue()
+
+    def _describe(self, values: dict[str, Any], with_parts: bool = True) -> dict[str, MastersValue]:
+        described = {}
+        for name, value in values.items():
+            parts = self._describe(parts_of(value), with_parts=False) if with_parts else {}
+            described[name] = MastersValue(len(self._values), hashes_of(value), type(value).__name__, parts)
+            self._values.append(value)
+        return described
+
+
+def hashes_of(value: Any) -> object:
+    digests = digests_of({"": value})
+    return digests_of({"": [digests.values, digests.texts]}, exact=True).values
+
+
+def parts_of(value: Any) -> dict[str, Any]:
+    """The attributes or items of a class, an object or a dict, which can be set one by one."""
+    if type(value) is dict:
+        return value if len(value) <= _MOST_PARTS and all(type(key) is str for key in value) else {}
+    return {} if type(value) is type(sys) else attributes_of(value)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Refuses what would arrive as something else: a copy of a file's contents, or a pointer to nothing."""
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, io.IOBase) or kind.__name__ == "memmap" or kind.__module__ in ("ctypes", "tempfile"):
+            raise pickle.PicklingError(kind)
+        return super().reducer_override(value)
+
+
+def _registry() -> dict[str, Any]:
+    return getattr(sys.modules.get("gymnasium"), "registry", {})
+
+
+def _portable(spec: Any) -> Any:
+    """A child has no script in which to look up an entry point such as `__main__:Valve`."""
+    module, _, name = str(spec.entry_point).partition(":")
+    if module == "__main__":
+        spec = copy.copy(spec)
+        spec.entry_point = getattr(sys.modules[module], name, spec.entry_point)
+    return spec

@@ -1,0 +1,145 @@
+"""A child's side. A module is brought up to date once it is imported, so a child imports only what it needs."""
+
+import functools
+import importlib.util
+import os
+import pickle
+import sys
+import warnings
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from es_engine.cluster.script.own_names import first_use_names, per_process_names
+from es_engine.cluster.script.record import MastersValue, ScriptRecord, hashes_of
+from es_engine.digests import digests_of
+from es_engine.errors import UsageError
+from es_engine.user_code import call_user_code
+from es_engine.user_modules import syntax_of
+
+_MISSING = object()
+_PLAIN_KINDS = ("bool", "int", "str", "PosixPath")
+
+
+class ScriptReplay:
+    """An import hook. `fetch(number)` gets a pickled value from the master, and `warn(text)` tells the user."""
+
+    def __init__(self, record: ScriptRecord, fetch: Callable[[int], bytes | None], warn: Callable[[str], None]) -> None:
+        self._record = record
+        self._fetch = fetch
+        self._warn = warn
+        self._imports = 0  # that are under way
+        self._imported: list[str] = []  # and not yet up to date
+        self._per_process: set[str] = set()
+        self._first_use: set[str] = set()
+
+    def start(self) -> None:
+        sys.argv[:] = self._record.arguments
+        sys.meta_path.insert(0, self)
+        warnings.filterwarnings("ignore", ".*Overriding environment")  # A module may register an id that was sent.
+        self._update_registry()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        """The import system calls this. The module comes from the file that the master has it from."""
+        file = self._record.files.get(name)
+        if file is None or not os.path.isfile(file):
+            return None
+        return importlib.util.spec_from_file_location(name, file, loader=_Loader(name, file, self))
+
+    def run_import(self, name: str, execute: Callable[[], None]) -> None:
+        """Updates wait for the outermost import, because a value may need a module that is only half imported."""
+        self._imports += 1
+        try:
+            execute()
+            self._imported.append(name)
+            if self._imports == 1:
+                self._update_registry()
+                while self._imported:
+                    self._update_module(self._imported.pop(0))
+        finally:
+            self._imports -= 1
+
+    def _update_registry(self) -> None:
+        for name, masters in self._record.registry.items():
+            gymnasium = importlib.import_module("gymnasium")
+            if hashes_of(gymnasium.registry.get(name)) != masters.hashes:
+                spec = self._load(masters)
+                if spec is _MISSING:
+                    spec = gymnasium.envs.registration.EnvSpec(name, functools.partial(_refuse, name))
+                gymnasium.registry[name] = spec
+
+    def _update_module(self, name: str) -> None:
+        if name in self._record.edited:
+            self._warn(f"{name} was edited after its import, so the workers' results may differ. Start Python again")
+        syntax = syntax_of(Path(self._record.files[name]))
+        self._per_process = per_process_names(syntax, self._per_process)
+        self._first_use |= first_use_names(syntax)
+        for key, masters in self._record.variables[name].items():
+            is_submodule = masters.kind == "module" and f"{name}.{key}" in self._record.files
+            if not is_submodule:
+                self._update(sys.modules[name], key, masters, f"{name}.{key}")
+
+    def _update(self, owner: Any, name: str, masters: MastersValue, label: str) -> None:
+        own = (owner if type(owner) is dict else vars(owner)).get(name, _MISSING)
+        is_equal = own is not _MISSING and hashes_of(own) == masters.hashes
+        if self._is_updated_in_parts(own, masters, is_equal):
+            for key, part in masters.parts.items():
+                self._update(own, key, part, f"{label}.{key}")
+        elif not is_equal and not self._is_own(name, masters):
+            value = self._load(masters)
+            if value is not _MISSING:
+                _assign(owner, name, value)
+            elif own is not _MISSING and name not in self._first_use:  # Else the user's code makes it, or fails.
+                self._warn(
+                    f"the workers' {label} differs from this program's, which cannot be sent to them, so their "
+                    "results may differ too. Set it when its module is imported, or start the script with mpirun"
+                )
+
+    def _is_updated_in_parts(self, own: Any, masters: MastersValue, is_equal: bool) -> bool:
+        """A class stays, and so does an object that holds something of this process."""
+        if issubclass(type(own), type):
+            return is_equal  # It has the hash of its name.
+        if is_equal or not masters.parts or type(own).__name__ != masters.kind:
+            return False
+        has_own_part = any(self._is_own(key, part) for key, part in masters.parts.items())
+        return has_own_part or digests_of({"": own}).has_handle
+
+    def _is_own(self, name: str, masters: MastersValue) -> bool:
+        is_flag = name in self._first_use and masters.kind == "bool"
+        return is_flag or (name in self._per_process and masters.kind in _PLAIN_KINDS)
+
+    def _load(self, masters: MastersValue) -> Any:
+        pickled = self._fetch(masters.number)
+        if pickled is None:
+            return _MISSING
+        try:
+            return call_user_code(lambda: "the import of your code", pickle.loads, pickled)
+        except Exception:  # Unpickling runs the user's code.
+            return _MISSING
+
+
+class _Loader(SourceFileLoader):
+    """Imports a module, and then has it brought up to date."""
+
+    def __init__(self, name: str, file: str, replay: ScriptReplay) -> None:
+        super().__init__(name, file)
+        self._replay = replay
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._replay.run_import(self.name, functools.partial(super().exec_module, module))
+
+
+def _assign(owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, type):
+        type.__setattr__(owner, name, value)
+    else:
+        (owner if type(owner) is dict else vars(owner))[name] = value  # also for a frozen dataclass
+
+
+def _refuse(name: str, /, **_: Any) -> NoReturn:
+    raise UsageError(
+        f"the script registered {name} with a class or an argument that cannot be sent to a worker; "
+        "register it in a module, and name it as module:id"
+    )
