@@ -3,11 +3,11 @@
 import math
 import sys
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from annotated_types import Gt, Interval
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from es_engine.arrays import Array
 from es_engine.policies.outliers import without_outliers
@@ -126,11 +126,11 @@ class ObservationFilter:
         return len(self.moments) // 2
 
 
-def rounding_error(dtype: DTypeLike) -> float:
+def rounding_error(dtype: np.dtype[Any]) -> float:
     """The std, as a fraction of the mean, that rounding alone can give to a constant input of this type."""
     if not np.issubdtype(dtype, np.floating):
         return 0.0
-    return max(float(np.finfo(np.dtype(dtype)).eps), _FLOAT64_ROUNDING)
+    return max(float(np.finfo(dtype).eps), _FLOAT64_ROUNDING)
 
 
 def moments_size(inputs: int) -> int:
