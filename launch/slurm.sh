@@ -59,17 +59,17 @@ until [[ $time_is_up ]]; do
   reported=$(sed -n 's/^exit //p' "$report")
   status=${reported:-$status}
 
-  if [[ $status == @(0|2|126|127) || $reported == 1 ]]; then
-    exit "$status" # The run has finished, or has a failure that would come again.
+  if [[ $status == @(0|2|126|127) ]]; then
+    exit "$status" # The run has finished, or the command is wrong.
   elif [[ $(about_job State) == @(COMPLETING|CANCELLED|PENDING)* ]]; then
     exit "$status" # Requeueing would revive a cancelled job.
   elif [[ $(about_job PreemptTime) == *[0-9]* ]]; then
     break # Slurm does not requeue a job that ends within its grace time.
-  elif [[ $status == "$STOPPED_EARLY" && ! $time_is_up ]]; then
-    exit "$status" # Its owner stopped it.
+  elif [[ ! $time_is_up && ($reported || $status == "$STOPPED_EARLY") ]]; then
+    exit "$status" # Its owner stopped it, or it has a failure that would come again.
   fi
 
-  [[ $status == "$STOPPED_EARLY" ]] || echo "es-train was killed, or could not start (status $status)" >&2
+  [[ $time_is_up ]] || echo "es-train was killed, or could not start (status $status)" >&2
   if grep -q progress "$report"; then
     stalls=0
   elif ((++stalls >= MOST_STALLS)); then
