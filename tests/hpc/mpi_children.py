@@ -30,7 +30,7 @@ def start_programs():
         [sys.executable, "-c", IS_ALONE],
     ):
         subprocess.run(command, env=dict(os.environ), stdin=subprocess.DEVNULL, stdout=2, check=True, timeout=60)
-    Path(f"started-{RANK}").touch()
+    Path(f"started-{launcher_rank()}").touch()
 
 
 def sphere(x):

@@ -9,7 +9,7 @@ printf '%s\n' >slurm.conf \
   "StateSaveLocation=$PWD" "SlurmdSpoolDir=$PWD/%n" "SlurmctldPidFile=$PWD/ctld.pid" "SlurmdPidFile=$PWD/%n-d.pid" \
   ProctrackType=proctrack/linuxproc TaskPlugin=task/none SelectType=select/cons_tres SelectTypeParameters=CR_CPU \
   SlurmdParameters=config_overrides SchedulerParameters=sched_interval=1,batch_sched_delay=0 ReturnToService=2 \
-  PreemptType=preempt/partition_prio PreemptMode=REQUEUE "TmpFS=$PWD" \
+  PreemptType=preempt/partition_prio PreemptMode=REQUEUE TmpFS=/dev/shm \
   'NodeName=node[1-3] NodeAddr=10.9.0.[1-3] CPUs=16' \
   'PartitionName=all Nodes=ALL Default=YES GraceTime=60' 'PartitionName=urgent Nodes=ALL PriorityTier=2'
 export SLURM_CONF=$PWD/slurm.conf

@@ -289,7 +289,9 @@ def test_commands_work_in_sruns_shell_where_a_wrong_launcher_is_still_refused(sl
             os.close(terminal)
     for out, ranks in [("alone", 1), ("workers", 2), ("srun", 2), *([] if with_mpi else [("mpirun", 2)])]:
         assert re.search(rf"(?s)ranks +{ranks}\b.*Finished", Path(f"{out}.log").read_text())
-    assert "sees each as a job of one rank" in Path("wrong.log").read_text()
+    assert not Path("wrong").exists()
+    # With MPI, that srun passes on the shell's own connection, and MPI itself fails to start.
+    assert with_mpi or "sees each as a job of one rank" in Path("wrong.log").read_text()
 
 
 def test_a_rank_of_srun_may_start_mpi_programs(slurm, repository):

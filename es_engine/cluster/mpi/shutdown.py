@@ -85,7 +85,8 @@ def _shut_down_worker(transport: MpiTransport) -> None:
     transport.send(0, Bye())
     while True:
         is_orphan = 0 in transport.gone  # Read this first: the master's last message may come with the news of its end.
-        if any(isinstance(message, Finalize) for _, message in transport.receive()):
+        transport.receive()
+        if transport.may_finalize:
             return
         if is_orphan:
             end_as_orphan(transport)
@@ -102,7 +103,7 @@ def _shut_down_master(transport: MpiTransport, exit_status: int) -> None:
         if not quirks.survives_abort():
             abort(transport, 1 if raised else exit_status)
         _signal_neighbours(transport, signal.SIGKILL, spared=transport.finished)
-    for rank in transport.finished:
+    for rank in range(1, transport.size):  # A late rank of another node cannot be killed, and would wait for ever.
         transport.send(rank, Finalize())
 
 

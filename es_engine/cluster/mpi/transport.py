@@ -57,6 +57,7 @@ class MpiTransport(Transport):
         self.usr1_means_fault = quirks.announces_deaths()
         self.in_use = False  # by a pool
         self.finished: set[int] = set()  # the ranks that have said `Bye`
+        self.may_finalize = False  # The master has said `Finalize`. A rank that was cut off hears that in a pool.
         self.neighbours: dict[int, Neighbour] = {}  # the other ranks of the node, as far as this one can wake them
 
         wakeup = Wakeup()
@@ -204,10 +205,13 @@ class MpiTransport(Transport):
             self.finished.add(rank)
             self._mark_gone(rank)
             return
+        if isinstance(message, Finalize):
+            self.may_finalize = True
+            return
         pools_ahead = (tag - self._pool_number) % _TAGS
         if rank in self.absent and _shows_presence(message, pools_ahead):
             self.absent.remove(rank)
-        if pools_ahead == 0 or isinstance(message, Finalize | Heartbeat):
+        if pools_ahead == 0 or isinstance(message, Heartbeat):
             self._inbox.append((rank, message))
         elif pools_ahead < _TAGS // 2:  # The other half of the tags counts as the past.
             self._for_later_pools.append((rank, tag, message))
