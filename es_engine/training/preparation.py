@@ -8,6 +8,7 @@ from pathlib import Path
 from es_engine.cluster import current_launch
 from es_engine.errors import UsageError
 from es_engine.policies.files import read_policy_file
+from es_engine.policies.keras.naming import is_model
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.simd.choice import announce_on_stderr
 from es_engine.search.checkpoints import is_from_before_requeue, shown_path
@@ -80,7 +81,8 @@ def _prepare(request: Request, folder: RunFolder, checkpoint: Tree | None, place
         raw_options = checkpoint.get(keys.RAW_OPTIONS, {})
 
     env_factory = _env_factory(request, resolved, place, is_new=checkpoint is None)
-    objects = {"algorithm": resolved.algorithm.cls, "policy": request.objects.get("policy")}
+    policy = request.objects.get("policy")  # a model that a script builds has other random weights at every start
+    objects = {"algorithm": resolved.algorithm.cls, "policy": None if is_model(policy) else policy}
     code = snapshot_of(resolved.settings, env_factory, objects)
     problem = _build_problem(request, resolved.settings, env_factory, checkpoint)
     trainer = _build_trainer(resolved.algorithm, problem, resolved.settings)

@@ -225,6 +225,15 @@ def test_a_keras_file_is_watched_but_not_its_date():
         train_from(0.25)
 
 
+@pytest.mark.slow
+def test_a_model_with_new_random_weights_is_no_alarm():
+    import keras
+
+    for generations in (2, 3):
+        run = train(policy=keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]), generations=generations)
+    assert len(run.metrics) == 3
+
+
 SCRIPT = """
 import numpy as np, es_engine as es
 from gymnasium.spaces import Box
