@@ -91,6 +91,10 @@ model.SIMULATOR.gain = 6.0
 old = model.penalty
 model.penalty = functools.wraps(old)(lambda: old() + 10)
 model.configure(11)
+with open(model.__file__) as file:
+    source = file.read()
+with open(model.__file__, "w") as file:  # The workers must not run this edit, as the script does not.
+    file.write(source.replace("scale * GOAL", "-1000"))
 %s
 own = model.report()
 with warnings.catch_warnings(record=True) as caught, open_master_pool(2) as pool:

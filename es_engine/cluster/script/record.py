@@ -2,18 +2,20 @@
 
 import copy
 import io
+import marshal
 import pickle
 import sys
 import warnings
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from es_engine.digests import attributes_of, digests_of
-from es_engine.user_modules import is_edited, users_modules
+from es_engine.user_modules import users_modules
 
 _MOST_PARTS = 200
+_WITHOUT_SHARING = 2  # marshal's last format in which the bytes depend only on the value
 
 
 class MastersValue(NamedTuple):
@@ -30,7 +32,6 @@ class ScriptRecord(NamedTuple):
 
     arguments: list[str]  # `sys.argv`, which a module may read as it is imported
     files: dict[str, str]  # of the user's modules, by name
-    edited: list[str]  # the modules whose files are no longer what the master runs
     variables: dict[str, dict[str, MastersValue]]  # by module
     registry: dict[str, MastersValue]  # Gymnasium's, by id
 
@@ -52,7 +53,6 @@ class ScriptState:
         return ScriptRecord(
             arguments=list(sys.argv),
             files={name: str(self._modules[name].__file__) for name in names},
-            edited=[name for name in names if is_edited(name)],
             variables={name: self._variables[name] for name in names},
             registry={name: each for name, each in self._ids.items() if _registry().get(name) is self._specs[name]},
         )
@@ -63,6 +63,8 @@ class ScriptState:
         if type(value) is FunctionType and hasattr(value, "__wrapped__"):  # Its name leads to the wrapped function.
             value = FunctionType(value.__code__, value.__globals__, None, value.__defaults__, value.__closure__)
             value.__kwdefaults__ = self._values[number].__kwdefaults__
+        elif type(value) is FunctionType:
+            value = _WithCode(value)
         file = io.BytesIO()
         try:
             _Pickler(file).dump(value)
@@ -81,7 +83,8 @@ class ScriptState:
 
 def hashes_of(value: Any) -> object:
     digests = digests_of({"": value})
-    return digests_of({"": [digests.values, digests.texts]}, exact=True).values
+    code = marshal.dumps(value.__code__, _WITHOUT_SHARING) if type(value) is FunctionType else None
+    return digests_of({"": [digests.values, digests.texts, code]}, exact=True).values
 
 
 def parts_of(value: Any) -> dict[str, Any]:
@@ -89,6 +92,21 @@ def parts_of(value: Any) -> dict[str, Any]:
     if type(value) is dict:
         return value if len(value) <= _MOST_PARTS and all(type(key) is str for key in value) else {}
     return {} if type(value) is type(sys) else attributes_of(value)
+
+
+class _WithCode:
+    """Arrives as the function, with the code that the master runs. Its file may have been edited since the import."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self._function = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _set_code, (self._function, self._function.__code__)
+
+
+def _set_code(function: FunctionType, code: CodeType) -> FunctionType:
+    function.__code__ = code
+    return function
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

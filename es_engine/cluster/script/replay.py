@@ -71,8 +71,6 @@ class ScriptReplay:
                 gymnasium.registry[name] = spec
 
     def _update_module(self, name: str) -> None:
-        if name in self._record.edited:
-            self._warn(f"{name} was edited after its import, so the workers' results may differ. Start Python again")
         syntax = syntax_of(Path(self._record.files[name]))
         self._per_process = per_process_names(syntax, self._per_process)
         self._first_use |= first_use_names(syntax)
