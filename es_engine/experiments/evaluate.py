@@ -55,7 +55,7 @@ def execute(
         from es_engine.experiments.saved import evaluate_saved, load_problem
         from es_engine.experiments.video_encoding import video_path
 
-        film = None if video is None else video_path(video).absolute()  # before the user's code can change the folder
+        film = None if video is None else video_path(video)  # before the user's code can change the folder
         problem = load_problem(run, env, env_args)
         report = evaluate_saved(pool, problem, episodes, seed, film)
         pool.result = report

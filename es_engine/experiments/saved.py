@@ -123,9 +123,10 @@ def evaluate_saved(
     """The episodes begin with `reset(seed=seed)`, `reset(seed=seed + 1)` and so on. `video` shows the first."""
     episodes = validation.whole("episodes", episodes, 1, MOST_EPISODES)
     seed = validation.whole("seed", seed, 0, _HIGHEST_SEED)
-    if video is not None:
-        record_video(problem, seed, video)
     runner_spec = problem.runner_spec
     pool.install(RolloutWorker(runner_spec))
     evaluation = evaluate(pool, runner_spec, problem.runner, problem.policies, episodes, problem.limit, seed, None)
+    if video is not None:
+        runner_spec.env_factory.shared.close()  # The simulator may allow only one running copy.
+        record_video(problem, seed, video)
     return EvaluationReport(runner_spec.env_factory.name, seed, evaluation)
