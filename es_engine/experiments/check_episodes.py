@@ -9,13 +9,12 @@ import numpy as np
 from es_engine.arrays import Array
 from es_engine.cluster import Isolation, Pool
 from es_engine.experiments.findings import Finding
-from es_engine.rollouts import repetition
 from es_engine.rollouts.job import RolloutJob
-from es_engine.rollouts.repetition import RepeatingPlan, random_job, same_episodes
+from es_engine.rollouts.repetition import RepeatingPlan, differs_elsewhere, random_job, same_episodes
 from es_engine.rollouts.results import EpisodeResults
 from es_engine.rollouts.runners.function import FunctionRunner
 from es_engine.rollouts.worker import RolloutWorker
-from es_engine.training.env_warnings import env_repeats, instant_ending
+from es_engine.training.env_warnings import env_repetition_fault, instant_ending
 from es_engine.training.problem import Problem
 
 _RANDOM_POLICIES = 8
@@ -32,7 +31,7 @@ def check_episodes(pool: Pool, problem: Problem, seed: int) -> Iterator[Finding]
     """Each finding comes as soon as it is known, so that the user sees which check is slow or hangs."""
     worker = RolloutWorker(problem.runner_spec)
     pool.install(worker)  # The pool closes it.
-    is_repeated = env_repeats(pool, problem, seed)  # This comes before any episode has been cut short.
+    fault = env_repetition_fault(pool, problem, seed)  # This comes before any episode has been cut short.
     job = _short_job(problem, worker, seed)
     block_count = len(job.plan) // problem.runner_spec.slots
     blocks = [worker(job, block, block + 1) for block in range(block_count)]
@@ -41,7 +40,7 @@ def check_episodes(pool: Pool, problem: Problem, seed: int) -> Iterator[Finding]
     ending = None if results.failed.any() else instant_ending(problem, results.lengths.mean())
     if ending is not None:
         yield Finding("lengths", ending, "warning")
-    yield _check_seeding(pool, job, block_count, results, is_repeated)
+    yield _check_seeding(pool, job, block_count, results, fault)
     if problem.runner_spec.slots > 1:
         yield _check_slots(worker, job, blocks[0])
     if not results.failed.all():
@@ -98,19 +97,16 @@ def _check_values(problem: Problem, job: RolloutJob, results: EpisodeResults) ->
 
 
 def _check_seeding(
-    pool: Pool, job: RolloutJob, block_count: int, expected: EpisodeResults, is_repeated: bool
+    pool: Pool, job: RolloutJob, block_count: int, expected: EpisodeResults, fault: str | None
 ) -> Finding:
     """The same seeds must give the same episodes again, and also in another process with its own environment."""
-    if not is_repeated:
-        text = f"one seed gave two different episodes, so a run will not repeat; {repetition.ADVICE}"
-        return Finding("seeding", text, "FAILED")
+    if fault is not None:
+        return Finding("seeding", f"{fault}. A run will not repeat", "FAILED")
     isolation = Isolation() if pool.size == 1 else None  # A pool of one rank then starts a child process.
     elsewhere = EpisodeResults.join(pool.submit(job, block_count, isolation=isolation).result())
     place = "on another rank" if pool.size > 1 else "in another process"
     if not same_episodes(expected, elsewhere):
-        causes = "something drawn at import or in the constructor, state kept between episodes, the order of a set"
-        text = f"one seed gave a different episode {place}; look for {causes}, or another kind of processor"
-        return Finding("seeding", text, "FAILED")
+        return Finding("seeding", f"{differs_elsewhere(place)}. A run will not repeat", "FAILED")
     return Finding("seeding", "one seed gives one episode" + (", on other ranks too" if pool.size > 1 else ""))
 
 

@@ -1,10 +1,9 @@
 """Finding out whether an environment repeats an episode from its seed. Training and `es-check` both ask this."""
 
-import contextlib
 import dataclasses
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +21,10 @@ from es_engine.rollouts.worker import RolloutWorker
 from es_native.episodes import FAILURE
 from es_native.failure import Failure
 
-ADVICE = "draw all that is random from the seed that reset gets, and keep no state between episodes"
+_DIFFERS_IN_ONE_COPY = (
+    "one seed gave two different episodes; draw all that is random from the seed that reset gets, and keep no state "
+    "between episodes"
+)
 
 _SIGMA = 0.1  # the std of a random policy's weights around those of the initial policy
 _POLICIES = 2
@@ -63,18 +65,35 @@ def random_job(policies: PolicySet, runner: str, seed: int, *, distinct: int, ep
     )
 
 
-def repeats(pool: Pool, runner_spec: RunnerSpec, runner: str, policies: PolicySet, limit: int, seed: int) -> bool:
-    """False if one copy of the environment gave two episodes for one seed. The pool must have a `RolloutWorker`."""
+def repetition_fault(
+    pool: Pool, runner_spec: RunnerSpec, runner: str, policies: PolicySet, limit: int, seed: int
+) -> str | None:
+    """How the environment failed to repeat, with advice, or None if it did not. The pool must have a `RolloutWorker`.
+
+    A pool of several ranks makes two trials. They are on two ranks if a second one is ready in time.
+    """
     episodes = _MOST_BLOCKS * runner_spec.slots
     job = random_job(policies, runner, seed, distinct=_POLICIES, episodes=episodes, limit=limit)
     isolation = job.isolation(runner_spec)
     if isolation is not None:
         timeout = isolation.timeout and 2 * (isolation.timeout + _LONGEST_SECONDS)  # Each episode runs twice.
         isolation = dataclasses.replace(isolation, on_lost=None, timeout=timeout)
-    # An episode that crashes or hangs shows nothing about seeds. Training meets it too, and names it.
-    with contextlib.suppress(LostItemError):
-        return all(pool.map(_RepetitionJob(job), 1, isolation=isolation))
-    return True
+    try:
+        trials = pool.map(_RepetitionJob(job), min(2, pool.size), isolation=isolation)
+    except LostItemError:  # A crash or a hang shows nothing about seeds. Training meets it too, and names it.
+        return None
+    if not all(trial.repeats for trial in trials):
+        return _DIFFERS_IN_ONE_COPY
+    first_blocks = [trial.first_block for trial in trials if trial.first_block is not None]
+    if len(first_blocks) == 2 and not same_episodes(*first_blocks):
+        return differs_elsewhere("on another rank")
+    return None
+
+
+def differs_elsewhere(place: str) -> str:
+    """The fault of an environment whose copies differ from one another, with advice."""
+    causes = "something drawn at import or in the constructor, state kept between episodes, the order of a set"
+    return f"one seed gave a different episode {place}; look for {causes}, or another kind of processor"
 
 
 def same_episodes(first: EpisodeResults, second: EpisodeResults) -> bool:
@@ -87,9 +106,16 @@ def same_episodes(first: EpisodeResults, second: EpisodeResults) -> bool:
     return all(np.array_equal(one, other, equal_nan=True) for one, other in pairs)
 
 
+class _Trial(NamedTuple):
+    """What one worker found."""
+
+    repeats: bool
+    first_block: EpisodeResults | None = None  # None unless its episodes ran to their end
+
+
 @dataclass(frozen=True)
 class _RepetitionJob:
-    """Its one item runs some blocks, and then the same blocks from last to first, all on one worker.
+    """An item runs some blocks, and then the same blocks from last to first, all on one worker.
 
     The episodes are whole ones unless they are slow, because an environment may clean up only at an episode's end.
     """
@@ -99,7 +125,7 @@ class _RepetitionJob:
     def warm(self, worker: RolloutWorker) -> None:
         self.job.warm(worker)
 
-    def run(self, worker: RolloutWorker, start: int, stop: int) -> bool:
+    def run(self, worker: RolloutWorker, start: int, stop: int) -> _Trial:
         self.warm(worker)
         job = self.job
         # An episode function has its own loop, which cannot be cut short.
@@ -117,11 +143,11 @@ class _RepetitionJob:
 
         for block in reversed(range(len(blocks))):
             if _had_error(blocks[block]):
-                return True
+                return _Trial(repeats=True)
             again = worker(job, block, block + 1)
             if not same_episodes(blocks[block], again):
-                return _had_error(again)
-        return True
+                return _Trial(repeats=_had_error(again))
+        return _Trial(repeats=True, first_block=blocks[0] if job is self.job else None)
 
 
 def _wants_more(blocks: list[EpisodeResults], seconds: float) -> bool:

@@ -3,28 +3,27 @@
 import warnings
 
 from es_engine.cluster import Pool
-from es_engine.rollouts import repetition
+from es_engine.rollouts.repetition import repetition_fault
 from es_engine.rollouts.runners.function import FunctionRunner
 from es_engine.search.trainer import Metrics
 from es_engine.training.problem import Problem
 
 
-def env_repeats(pool: Pool, problem: Problem, seed: int) -> bool:
-    """Whether the environment itself gives one episode for one seed. The pool must have a `RolloutWorker`."""
-    runner = problem.env_info.runner
-    return repetition.repeats(pool, problem.runner_spec, runner, problem.policies, problem.limit, seed)
+def env_repetition_fault(pool: Pool, problem: Problem, seed: int) -> str | None:
+    """How the environment itself failed to repeat, if it did. The pool must have a `RolloutWorker`."""
+    return repetition_fault(pool, problem.runner_spec, problem.env_info.runner, problem.policies, problem.limit, seed)
 
 
 def warn_unless_env_repeats(pool: Pool, problem: Problem, seed: int) -> None:
     """A compiled task is not tried: it has been compared with its environment, and draws only from the seed."""
     is_compiled = problem.runner != problem.env_info.runner
-    if is_compiled or env_repeats(pool, problem, seed):
-        return
-    message = (
-        f"{problem.runner_spec.env_factory.name} does not repeat: one seed gave two different episodes. The run goes "
-        f"on, but its result will change with a resume, with the number of workers, or by chance; {repetition.ADVICE}"
-    )
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    fault = None if is_compiled else env_repetition_fault(pool, problem, seed)
+    if fault is not None:
+        message = (
+            f"{problem.runner_spec.env_factory.name} does not repeat: {fault}. The run goes on, but its result will "
+            "change with a resume, with the number of workers, or by chance"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def instant_ending(problem: Problem, mean_length: float) -> str | None:

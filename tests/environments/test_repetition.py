@@ -144,6 +144,13 @@ def test_the_check_compares_with_a_second_process(cli, toy):
     assert "a different episode in another process" in cli("es-check", *arguments, status=1).stdout
 
 
+@pytest.mark.slow
+def test_a_run_compares_two_ranks(cli, toy):
+    arguments = [toy("KnowsItsProcess"), "--policy", "gru:3", "--generations", "1", "--quiet"]
+    process = cli("es-train", *arguments, ranks=2, variables={"NEEDS_SECOND_RANK": "1"})
+    assert "does not repeat: one seed gave a different episode on another rank" in process.stderr
+
+
 def last_observation(env, seed):
     env.reset(seed=seed)
     for action in np.random.default_rng(seed).uniform(-1, 1, (200, *env.action_space.shape)):
