@@ -23,9 +23,13 @@ readonly STOPPED_EARLY=75 # es-train has saved the run, and can resume it
 readonly MOST_STALLS=3    # starts in a row that save no new generation
 
 # ES_LAUNCHER replaces the launcher that fits the MPI library.
-mpi=pmi2
-python3 -m mpi4py --mpi-lib-version 2>/dev/null | grep -q 'Open MPI' && mpi=pmix
-read -ra launcher <<<"${ES_LAUNCHER:-srun --mpi=$mpi}"
+case ${SLURM_JOB_NUM_NODES:-1}:$(python3 -m mpi4py --mpi-lib-version 2>/dev/null | tr -d '\0') in
+  *:'Open MPI'*) fitting='srun --mpi=pmix' ;;
+  1:*) fitting='srun --mpi=pmi2' ;;
+  *:MPICH*ch4:ucx*) fitting=mpiexec ;; # On several nodes, MPICH 5.0 with UCX may fail to start under srun.
+  *) fitting='srun --mpi=pmi2' ;;
+esac
+read -ra launcher <<<"${ES_LAUNCHER:-$fitting}"
 mpiexec=$(command -v "${launcher[0]}" | sed 's/mpirun$/mpiexec/') # Intel's mpirun is a script, which USR1 would kill.
 [[ -x $mpiexec ]] && launcher[0]=$mpiexec
 stop_signal=USR1

@@ -164,9 +164,14 @@ def test_the_tasks_follow_the_nodes(slurm):
     assert slurm.show(job)["NumTasks"] == "24"
 
 
-def test_a_job_on_three_nodes_finds_the_launcher_of_its_mpi(slurm, runs):
-    job = slurm.submit("slurm.sh", runs.arguments(), "--nodes=3", "--ntasks-per-node=1")
-    assert slurm.ending(job) == ("COMPLETED", 0)
+def test_a_job_on_three_nodes_finds_the_launcher_of_its_mpi_and_saves_on_the_warning(slurm, runs, tmp_path):
+    job = slurm.submit("slurm.sh", runs.arguments(), "--nodes=3", "--ntasks-per-node=1", TROUBLE="crawl")
+    wait_until(runs.lines)
+    slurm("scancel", "--batch", "--signal=USR1", job)
+    slurm.hurry(job)
+    (tmp_path / "go").touch()
+    assert slurm.ending(job) == ("COMPLETED", 1)
+    assert "stopped by SIGUSR1" in slurm.output(job)
     assert "3 on 3 nodes" in slurm.output(job)
     runs.assert_undisturbed()
 
@@ -175,9 +180,10 @@ def preempt(slurm):
     return slurm("sbatch", "--parsable", "--partition=urgent", "--nodes=3", "--exclusive", "--wrap=true")
 
 
-def test_a_preempted_job_saves_in_its_grace_time_requeues_and_does_not_overwrite_again(slurm, runs, tmp_path):
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_preempted_job_saves_in_its_grace_time_requeues_and_does_not_overwrite_again(slurm, runs, tmp_path, nodes):
     runs.train(2, seed=1)
-    job = slurm.submit("slurm.sh", [*runs.arguments(), "--overwrite"], TROUBLE="crawl")
+    job = slurm.submit("slurm.sh", [*runs.arguments(), "--overwrite"], f"--nodes={nodes}", TROUBLE="crawl")
     wait_until(lambda: len(runs.lines()) > 2)
     assert slurm.ending(preempt(slurm)) == ("COMPLETED", 0)
     assert "stopped by SIGTERM" in slurm.output(job)
@@ -294,7 +300,8 @@ def test_commands_work_in_sruns_shell_where_a_wrong_launcher_is_still_refused(sl
     assert with_mpi or "sees each as a job of one rank" in Path("wrong.log").read_text()
 
 
-def test_a_rank_of_srun_may_start_mpi_programs(slurm, repository):
+def test_a_rank_of_srun_may_start_mpi_programs(slurm, repository, is_open_mpi):
+    nodes = 2 if is_open_mpi else 1  # slurm.sh says why
     script = repository / "tests/hpc/mpi_children.py"
-    output = slurm("srun", "--nodes=2", "--ntasks=2", slurm.mpi, sys.executable, script, "SLURM_PROCID")
+    output = slurm("srun", f"--nodes={nodes}", "--ntasks=2", slurm.mpi, sys.executable, script, "SLURM_PROCID")
     assert sorted(output.splitlines()) == ["rank 0 is done", "rank 1 is done"]
