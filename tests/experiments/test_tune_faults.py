@@ -39,10 +39,10 @@ FAULTS = {
 
 
 def write_task(offset=0, more=""):
-    Path("mine.py").write_text(f"OFFSET = {offset}\n{TASK}\n{more}")
+    Path("stalling.py").write_text(f"OFFSET = {offset}\n{TASK}\n{more}")
 
 
-def tune(env="mine.py:task", **keywords):
+def tune(env="stalling.py:task", **keywords):
     return es.tune(env, **SETTINGS | {"prune": False, "out": "study", "quiet": True} | keywords)
 
 
@@ -60,7 +60,7 @@ def tune(env="mine.py:task", **keywords):
 def test_a_silent_or_dead_worker_changes_nothing(cli, outcome, fault, ranks):
     write_task()
     flags = [*FLAGS, "--no-prune", "--out=study", *([] if ranks else ["--workers=2"])]
-    cli("es-tune", "mine.py:task", *flags, ranks=ranks, variables={"FAULT": FAULTS[fault]})
+    cli("es-tune", "stalling.py:task", *flags, ranks=ranks, variables={"FAULT": FAULTS[fault]})
     assert Path("fault").exists()
     assert tune(out="alone").trials == es.tune("study", quiet=True).trials
     runs = sorted(path.relative_to("alone") for path in Path("alone").glob("trials/*/*"))
@@ -86,7 +86,7 @@ def test_edited_code_is_named_and_overwrite_starts_anew(monkeypatch):
     write_task(more="# a comment")
     assert tune(trials=1) == old
     write_task(offset=-500)
-    with pytest.warns(RuntimeWarning, match="mine.py has changed .* --overwrite"):
+    with pytest.warns(RuntimeWarning, match="stalling.py has changed .* --overwrite"):
         tune(trials=1)
 
     monkeypatch.setenv("SLURM_JOB_ID", "7")
