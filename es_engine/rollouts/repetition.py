@@ -29,7 +29,7 @@ _DIFFERS_IN_ONE_COPY = (
 _SIGMA = 0.1  # the std of a random policy's weights around those of the initial policy
 _POLICIES = 2
 # No further block begins after so many blocks, steps or seconds. A block is one episode for each slot.
-_MOST_BLOCKS = 8
+_MOST_BLOCKS = 4  # in all trials together
 _ENOUGH_STEPS = 500
 _ENOUGH_SECONDS = 0.25
 # A first episode that takes longer than this is cut short, once it has had these steps.
@@ -72,14 +72,16 @@ def repetition_fault(
 
     A pool of several ranks makes two trials. They are on two ranks if a second one is ready in time.
     """
-    episodes = _MOST_BLOCKS * runner_spec.slots
+    trial_count = min(2, pool.size)
+    most_blocks = _MOST_BLOCKS // trial_count
+    episodes = most_blocks * runner_spec.slots
     job = random_job(policies, runner, seed, distinct=_POLICIES, episodes=episodes, limit=limit)
     isolation = job.isolation(runner_spec)
     if isolation is not None:
         timeout = isolation.timeout and 2 * (isolation.timeout + _LONGEST_SECONDS)  # Each episode runs twice.
         isolation = dataclasses.replace(isolation, on_lost=None, timeout=timeout)
     try:
-        trials = pool.map(_RepetitionJob(job), min(2, pool.size), isolation=isolation)
+        trials = pool.map(_RepetitionJob(job, most_blocks), trial_count, isolation=isolation)
     except LostItemError:  # A crash or a hang shows nothing about seeds. Training meets it too, and names it.
         return None
     if not all(trial.repeats for trial in trials):
@@ -121,6 +123,7 @@ class _RepetitionJob:
     """
 
     job: RolloutJob
+    most_blocks: int
 
     def warm(self, worker: RolloutWorker) -> None:
         self.job.warm(worker)
@@ -138,7 +141,7 @@ class _RepetitionJob:
             worker.runner_spec.env_factory.shared.needs_replacing = False  # The episode ended between two steps.
             job = dataclasses.replace(job, options=dataclasses.replace(job.options, limit=too_slow.steps))
             blocks = [worker(job, 0, 1)]
-        while _wants_more(blocks, time.monotonic() - began):
+        while len(blocks) < self.most_blocks and _wants_more(blocks, time.monotonic() - began):
             blocks.append(worker(job, len(blocks), len(blocks) + 1))
 
         for block in reversed(range(len(blocks))):
@@ -152,7 +155,7 @@ class _RepetitionJob:
 
 def _wants_more(blocks: list[EpisodeResults], seconds: float) -> bool:
     steps = sum(block.lengths.max() for block in blocks)
-    is_enough = len(blocks) == _MOST_BLOCKS or steps >= _ENOUGH_STEPS or seconds >= _ENOUGH_SECONDS
+    is_enough = steps >= _ENOUGH_STEPS or seconds >= _ENOUGH_SECONDS
     return not is_enough and not _had_error(blocks[-1])
 
 
