@@ -29,7 +29,7 @@ _DIFFERS_IN_ONE_COPY = (
 _SIGMA = 0.1  # the std of a random policy's weights around those of the initial policy
 _POLICIES = 2
 # No further block begins after so many blocks, steps or seconds. A block is one episode for each slot.
-_MOST_BLOCKS = 4  # in all trials together
+_MOST_BLOCKS = 4  # in all checks together
 _ENOUGH_STEPS = 500
 _ENOUGH_SECONDS = 0.25
 # A first episode that takes longer than this is cut short, once it has had these steps.
@@ -70,10 +70,10 @@ def repetition_fault(
 ) -> str | None:
     """How the environment failed to repeat, with advice, or None if it did not. The pool must have a `RolloutWorker`.
 
-    A pool of several ranks makes two trials. They are on two ranks if a second one is ready in time.
+    A pool of several ranks checks twice, on two ranks if a second one is ready in time.
     """
-    trial_count = min(2, pool.size)
-    most_blocks = _MOST_BLOCKS // trial_count
+    check_count = min(2, pool.size)
+    most_blocks = _MOST_BLOCKS // check_count
     episodes = most_blocks * runner_spec.slots
     job = random_job(policies, runner, seed, distinct=_POLICIES, episodes=episodes, limit=limit)
     isolation = job.isolation(runner_spec)
@@ -81,12 +81,12 @@ def repetition_fault(
         timeout = isolation.timeout and 2 * (isolation.timeout + _LONGEST_SECONDS)  # Each episode runs twice.
         isolation = dataclasses.replace(isolation, on_lost=None, timeout=timeout)
     try:
-        trials = pool.map(_RepetitionJob(job, most_blocks), trial_count, isolation=isolation)
+        checks = pool.map(_RepetitionJob(job, most_blocks), check_count, isolation=isolation)
     except LostItemError:  # A crash or a hang shows nothing about seeds. Training meets it too, and names it.
         return None
-    if not all(trial.repeats for trial in trials):
+    if not all(check.repeats for check in checks):
         return _DIFFERS_IN_ONE_COPY
-    first_blocks = [trial.first_block for trial in trials if trial.first_block is not None]
+    first_blocks = [check.first_block for check in checks if check.first_block is not None]
     if len(first_blocks) == 2 and not same_episodes(*first_blocks):
         return differs_elsewhere("on another rank")
     return None
@@ -108,7 +108,7 @@ def same_episodes(first: EpisodeResults, second: EpisodeResults) -> bool:
     return all(np.array_equal(one, other, equal_nan=True) for one, other in pairs)
 
 
-class _Trial(NamedTuple):
+class _Repetition(NamedTuple):
     """What one worker found."""
 
     repeats: bool
@@ -128,7 +128,7 @@ class _RepetitionJob:
     def warm(self, worker: RolloutWorker) -> None:
         self.job.warm(worker)
 
-    def run(self, worker: RolloutWorker, start: int, stop: int) -> _Trial:
+    def run(self, worker: RolloutWorker, start: int, stop: int) -> _Repetition:
         self.warm(worker)
         job = self.job
         # An episode function has its own loop, which cannot be cut short.
@@ -146,11 +146,11 @@ class _RepetitionJob:
 
         for block in reversed(range(len(blocks))):
             if _had_error(blocks[block]):
-                return _Trial(repeats=True)
+                return _Repetition(repeats=True)
             again = worker(job, block, block + 1)
             if not same_episodes(blocks[block], again):
-                return _Trial(repeats=_had_error(again))
-        return _Trial(repeats=True, first_block=blocks[0] if job is self.job else None)
+                return _Repetition(repeats=_had_error(again))
+        return _Repetition(repeats=True, first_block=blocks[0] if job is self.job else None)
 
 
 def _wants_more(blocks: list[EpisodeResults], seconds: float) -> bool:

@@ -84,7 +84,7 @@ def test_an_environment_that_repeats_gets_no_warning(name, fault, toy):
     es.train(toy(name), env_args=arguments, rollout={"on_error": "fail"}, **QUICK | {"policy": "gru:3"})
 
 
-def test_the_trial_runs_few_whole_episodes_and_only_in_a_new_run():
+def test_the_check_runs_few_whole_episodes_and_only_in_a_new_run():
     env = Drift(600)
     make = lambda: env  # noqa: E731
     es.train(make, **QUICK)
@@ -93,7 +93,7 @@ def test_the_trial_runs_few_whole_episodes_and_only_in_a_new_run():
     assert len(env.lengths) == 2 + 12
 
 
-def test_the_trial_cuts_a_slow_episode_short():
+def test_the_check_cuts_a_slow_episode_short():
     class SlowOnce(Drift):
         def step(self, action):
             time.sleep(1.1 if self.lengths == [0] else 0)
