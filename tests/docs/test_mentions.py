@@ -19,6 +19,7 @@ CLASSES_OF_OTHER_LIBRARIES = {
         "AtariPreprocessing",
         "Box",
         "Dict",
+        "Discrete",
         "FrameStackObservation",
         "NormalizeObservation",
         "NormalizeReward",

@@ -125,8 +125,13 @@ def test_the_files_and_metrics_of_a_run_are_listed(manual):
     Path("run").mkdir()
     Path("run/config.toml").write_text("seed = 0")
     settings = {"generations": 3, "eval_every": 1, "checkpoint_every": 0, "restart": {"patience": 10**9}}
-    run = es.train("CartPole-v1", out="run", quiet=True, callbacks=[note_files], **settings)
-    assert set(manual["configuration.md"].names("File")) == files
+    source = "from gymnasium.envs.classic_control import CartPoleEnv\n"
+    Path("listed.py").write_text(source)
+    es.train("listed.py:CartPoleEnv", out="run", quiet=True, callbacks=[note_files], **settings)
+    Path("listed.py").write_text(source + "IS_EDITED = True\n")
+    with pytest.warns(RuntimeWarning, match="changed"):
+        run = es.train("run", quiet=True, callbacks=[note_files], generations=4)
+    assert {name.rstrip("/") for name in manual["configuration.md"].names("File")} == files
     assert set(manual["configuration.md"].names("Metric")) == set(run.latest)
 
 
