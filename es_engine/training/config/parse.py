@@ -82,18 +82,18 @@ def read_request(target: Any, keywords: Mapping[str, Any]) -> Request:
         overwrite=_switch("overwrite", invocation.get("overwrite", False)),
     )
     if classified.settings_file is not None:
-        _check_names_environment(classified.settings_file, request)
+        _check_names_environment(classified.settings_file, request, is_empty=not file.without(ADDED_LAYER))
     return request
 
 
-def _check_names_environment(path: Path, request: Request) -> None:
+def _check_names_environment(path: Path, request: Request, is_empty: bool) -> None:
     """The default environment is for a first try. With a file, it more likely means that something is missing."""
     given = request.file | request.flags
     is_resumed = request.out is not None and os.path.isfile(request.out / CHECKPOINT_FILE) and not request.overwrite
     if "env" in given or given.get("warm_start") or is_resumed:
         return
     remedy = f'add a line such as env = "{Settings.env}" above its tables'
-    if not request.file.without(ADDED_LAYER):
+    if is_empty:
         raise UsageError(f"{path} holds no settings; {remedy}")
     warnings.warn(f"{path} names no environment, so a new run trains {Settings.env}; {remedy}", RuntimeWarning, 2)
 
