@@ -147,7 +147,8 @@ class CMAES(CovarianceAdaptation):
 
     def _stop_reasons(self) -> Iterator[str]:
         yield from super()._stop_reasons()
-        if self._condition > _ILL_CONDITIONED:
+        # A redundant parameter and a valley that is too narrow to follow look alike, but an exact fit loses nothing.
+        if self._condition > _ILL_CONDITIONED and not self._convergence.may_reach_zero():
             yield StallReason(
                 f"ill-conditioned: the covariance has condition {self._condition:.0e}, so some combination of the "
                 "parameters has almost no effect; fix a redundant one with equal bounds, or choose other parameters"

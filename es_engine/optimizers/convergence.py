@@ -94,6 +94,12 @@ class Convergence(Stateful):
                 f"divergence: steps have grown to {largest_std:.1e}; check the direction, and that an optimum exists"
             )
 
+    def may_reach_zero(self) -> bool:
+        """Whether the latest scores differ about as much from each other as from zero, as those of an exact fit do."""
+        best = max(self._best_scores[-10:], default=0)
+        median = min(self._median_scores[-10:], default=0)
+        return abs(best) <= 10 * (best - median)
+
     @np.errstate(under="ignore")
     def _has_fixed_digits(self, centre: Array, compute_stds: Callable[[], Array]) -> bool:
         """Whether the steps are small for the parameters too. The first sigma may have been far too large for them."""

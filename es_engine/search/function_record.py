@@ -25,7 +25,7 @@ from es_engine.storage import Tree
 _SAMPLE = "sample"  # an early candidate with its value, as a second point that is far from the best
 _WHOLE_BATCHES = "whole_batches"
 _RELATIVE_TOLERANCE = 1e-5  # for a sum in float32 whose order has changed
-_ABSOLUTE_TOLERANCE = 1e-14
+_ROUNDING = 1e-14  # of the values' range, for a value near zero
 _NOISE_FACTOR = 20  # times the range of four values. The stored best is a lucky one, some stds below their mean.
 _WAY_OUT = "pass overwrite=True to start anew, or another checkpoint path or out folder"
 
@@ -83,9 +83,14 @@ class FunctionRecord:
 
 def _compare(points: list[Point], evaluate: Callable[[Array], float], measures_noise: bool) -> _Verdict:
     """Whether `f` still has the stored values. A noisy one has others only if they are far outside its noise."""
+    if not points:
+        return _Verdict.UNKNOWN
+    scale = abs(points[0][1] - points[-1][1]) or 1.0  # so that neither the unit of f nor an offset hides a change
     for x, stored in points:
         values = [evaluate(x)]
-        if math.isclose(values[0], stored, rel_tol=_RELATIVE_TOLERANCE, abs_tol=_ABSOLUTE_TOLERANCE):
+        if math.isclose(values[0], stored, rel_tol=_RELATIVE_TOLERANCE, abs_tol=_ROUNDING * scale):
+            if abs(values[0] - stored) > _RELATIVE_TOLERANCE * scale:
+                return _Verdict.UNKNOWN
             continue
         values.append(evaluate(x))
         if values[0] == values[1]:
@@ -95,4 +100,4 @@ def _compare(points: list[Point], evaluate: Callable[[Array], float], measures_n
         values += [evaluate(x), evaluate(x)]
         is_far = abs(values[0] - stored) > _NOISE_FACTOR * float(np.ptp(values))
         return _Verdict.OTHER if is_far or np.isnan(values).all() else _Verdict.UNKNOWN
-    return _Verdict.SAME if points else _Verdict.UNKNOWN
+    return _Verdict.SAME

@@ -11,7 +11,7 @@ from es_engine.arrays import Array
 from es_engine.errors import UsageError
 from es_engine.optimizers import Plan
 from es_engine.search.range_objective import RangeObjective, call_name
-from es_engine.user_code import call_user_code, map_user_code
+from es_engine.user_code import map_user_code
 
 _SMALL_BATCH = 8  # Rows. With fewer, the calls of a cheap function would take a visible part of the time.
 
@@ -38,8 +38,6 @@ class FunctionObjective(RangeObjective):
 class BatchedFunctionObjective(RangeObjective):
     """Calls `function(matrix, *args)`, with one candidate in each of at most `batch_size` rows."""
 
-    is_batched = True
-
     def __init__(
         self, function: Callable[..., Any], args: tuple[Any, ...], batch_size: int | None, **options: Any
     ) -> None:
@@ -56,11 +54,14 @@ class BatchedFunctionObjective(RangeObjective):
         return 2 * math.ceil(population / batches / 2)  # An even number keeps a mirrored pair together.
 
     def values(self, plan: Plan, start: int, stop: int) -> Array:
-        matrix = plan.rows(start, stop)
-        returned = call_user_code(lambda: call_name(matrix), self._function, matrix, *self._args)
-        values = validation.real_values("what a batched f returns", returned)
-        if values.size != stop - start:
-            raise UsageError(f"a batched f must return {stop - start} values, one a row, got shape {values.shape}")
+        size = self.block(len(plan))
+        batches = (plan.rows(first, min(first + size, stop)) for first in range(start, stop, size))
+        return np.concatenate(map_user_code(call_name, self._batch_values, batches))
+
+    def _batch_values(self, matrix: Array) -> Array:
+        values = validation.real_values("what a batched f returns", self._function(matrix, *self._args))
+        if values.size != len(matrix):
+            raise UsageError(f"a batched f must return {len(matrix)} values, one a row, got shape {values.shape}")
         return values.ravel()
 
 

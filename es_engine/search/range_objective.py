@@ -4,7 +4,7 @@ import math
 import warnings
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -44,8 +44,6 @@ class _RangeValues:
 class RangeObjective(Objective):
     """A subclass defines `values`. This class shares the candidates among the ranks, and handles faults."""
 
-    is_batched: ClassVar[bool] = False  # If true, `values` gets one block at a time.
-
     def __init__(self, *, faults: FaultHandling | None = None, send: bool = True) -> None:
         """With `send`, the master sends this object to the other ranks. Otherwise each rank has made its own."""
         self.sample: tuple[Array, float] | None = None  # the first candidate that had a finite value, with that value
@@ -65,23 +63,23 @@ class RangeObjective(Objective):
         pool.install(self, send=self._send)
 
     def evaluate(self, pool: Pool, plan: Plan, earlier: Results | None) -> Results:
-        values = self._evaluate(pool, _ValuesJob(plan, self.block(len(plan))))
+        values = self._evaluate(pool, plan)
         if self.sample is None and np.isfinite(values).any():
             index = int(np.isfinite(values).argmax())
             self.sample = (plan.rows(index, index + 1)[0], float(values[index]))
         return Results(values)
 
     def value_at(self, pool: Pool, x: Array, population: int) -> float:
-        """Evaluate one point outside the search, in a block of the size that the search has."""
+        """Evaluate one point outside the search, repeated to fill a block: `f` may need a fixed number of rows."""
         rows = min(self.block(population), population)
-        job = _ValuesJob(MatrixPlan(np.tile(x, (rows, 1))), rows)
-        return float(self._evaluate(pool, job)[0])
+        return float(self._evaluate(pool, MatrixPlan(np.tile(x, (rows, 1))))[0])
 
-    def _evaluate(self, pool: Pool, job: "_ValuesJob") -> Array:
-        blocks = math.ceil(len(job.plan) / job.block)
+    def _evaluate(self, pool: Pool, plan: Plan) -> Array:
         if pool.size == 1 and not self.faults.needs_isolation:
             # Not through the pool, so that an exception reaches the caller as it is.
-            return job.values(self, 0, blocks)
+            return self.values(plan, 0, len(plan))
+        job = _ValuesJob(plan, self.block(len(plan)))
+        blocks = math.ceil(len(plan) / job.block)
         with naming_lost_item(job.item_name, _ADVICE_ON_LOST_CALL):
             parts: list[_RangeValues] = pool.map(job, blocks, isolation=self._isolation(job))
         self._warn_of_first_failure(parts)
@@ -132,15 +130,10 @@ class _ValuesJob:
 
     def run(self, objective: RangeObjective, start: int, stop: int) -> _RangeValues:
         if not objective.faults.needs_isolation:
-            return _RangeValues(self.values(objective, start, stop))
+            return _RangeValues(objective.values(self.plan, *self._candidates(start, stop)))
         parts = [self._run_guarded(objective, item) for item in range(start, stop)]
         failures = [part.failure for part in parts if part.failure is not None]
         return _RangeValues(np.concatenate([part.values for part in parts]), failures[0] if failures else None)
-
-    def values(self, objective: RangeObjective, start: int, stop: int) -> Array:
-        if objective.is_batched and stop - start > 1:
-            return np.concatenate([self.values(objective, item, item + 1) for item in range(start, stop)])
-        return objective.values(self.plan, *self._candidates(start, stop))
 
     def lost(self, item: int) -> _RangeValues:
         return self._failed(item, "it crashed or hung the process that ran it")
@@ -152,7 +145,7 @@ class _ValuesJob:
     def _run_guarded(self, objective: RangeObjective, item: int) -> _RangeValues:
         try:
             with time_limit(objective.faults.timeout, "the call", "timeout"):
-                return _RangeValues(self.values(objective, item, item + 1))
+                return _RangeValues(objective.values(self.plan, *self._candidates(item, item + 1)))
         except UsageError:
             raise
         except (Exception, SystemExit) as error:  # some simulators call sys.exit when they fail

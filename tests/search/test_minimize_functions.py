@@ -186,3 +186,15 @@ def f(x, lock, seen):
     moved = edited(f"# a new comment\n\nBUDGET = 6\n{source}")
     result = minimize(moved, args=(threading.Lock(), []), checkpoint="search.h5")
     assert len(Path("log.txt").read_text().splitlines()) == result.nfev == 48
+
+
+@pytest.mark.parametrize(
+    ("value", "notice"),
+    [("1e-20 * (x @ x + GOAL)", pytest.raises(es.UsageError)), ("1e9 + x @ x + GOAL", pytest.warns(RuntimeWarning))],
+    ids=["unit", "offset"],
+)
+def test_the_scale_of_f_does_not_hide_a_change(value, notice):
+    source = f"def f(x): return {value}"
+    minimize(edited(source, GOAL=1), checkpoint="search.h5")
+    with notice:
+        minimize(edited(source, GOAL=2), checkpoint="search.h5", max_generations=9)

@@ -93,3 +93,14 @@ def test_a_resumed_search_remembers_how_its_descents_ended(tmp_path):
     for name, f in {"flat": lambda x: 7, "bowl": bowl}.items():
         first, again = (es.minimize(f, X0, max_evaluations=2000, checkpoint=tmp_path / name) for _ in range(2))
         assert (again.success, again.message) == (name == "bowl", first.message)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [lambda x: (x[0] + x[1] - 3) ** 2 + x[2] ** 2, lambda x: bowl(x[0] * np.exp(x[1] * np.arange(5) + x[2]))],
+    ids=["sum", "product"],
+)
+def test_an_exact_fit_with_a_redundant_parameter_is_a_success(f):
+    result = es.minimize(f, X0 + 0.5, restarts=0)
+    assert result.success
+    assert result.fun < 1e-25
