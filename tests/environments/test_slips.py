@@ -143,10 +143,10 @@ def test_a_wrong_observation_is_named(form, returns):
 
 @pytest.mark.parametrize("form", ["bare", "wrapped", "agents", "sync", "sampler"])
 def test_a_wrong_reward_or_flag_is_named(form, returns):
-    for reward in [None, "1.0", np.ones(2), 1j, {}]:
+    for reward in [None, "one", np.ones(2), 1j, {}]:
         with pytest.raises(es.UsageError, match="a reward must be one number"):
             returns(form, Slipping({"reward": reward}))
-    for flag in [None, "False", np.zeros(2, bool), -0.3, {"a": 1}]:
+    for flag in ["False", np.zeros(2, bool), -0.3, {"a": 1}]:
         with pytest.raises(es.UsageError, match="terminated must be True or False"):
             returns(form, Slipping({"terminated": flag}))
     with pytest.raises(es.UsageError, match="truncated must be True or False"):
@@ -183,13 +183,26 @@ def test_other_forms_of_the_right_values_pass(form, returns):
         assert returns(form, Slipping(slip)) == {STEPS}
 
 
+@pytest.mark.parametrize("form", ["bare", "agents", "sync", "sampler"])
+def test_a_slip_with_one_likely_meaning_is_named_and_read_so(form, returns):
+    with pytest.warns(RuntimeWarning, match="terminated is None, which is read as False"):
+        assert returns(form, Slipping({"terminated": None})) == {STEPS}
+    with pytest.warns(RuntimeWarning, match="a reward is text"):
+        assert returns(form, Slipping({"reward": "3.0\n"})) == {STEPS + 2}
+
+
+def test_a_sum_of_flags_ends_the_episode(returns):
+    assert returns("bare", Slipping({"terminated": np.int64(2)})) == {3}
+    assert returns("bare", Batched({"terminated": np.array([2, 1])})) == {3}
+
+
 @pytest.mark.parametrize(
     ("slip", "message"),
     [
         ({"observation": GOOD}, r"has shape \(4,\); its space has shape \(2, 4\)"),
         ({"reward": 1.0}, "the rewards must be one number for each of 2 slots"),
         ({"reward": [None, 1.0]}, "the rewards must be one number"),
-        ({"terminated": None}, "terminated must be True or False for each of 2 slots"),
+        ({"terminated": "no"}, "terminated must be True or False for each of 2 slots"),
         ({"terminated": np.zeros(3, bool)}, "terminated must be True or False"),
     ],
 )

@@ -38,7 +38,7 @@ def registration_advice(env_id: str) -> str:
     for package in _PACKAGES:
         if re.match(package.ids, env_id):
             install = "" if is_installed(package.module) else f"pip install {package.requirement}, and "
-            return f"The package {package.module} has such ids: {install}write {package.module}:{env_id}. {general}"
+            return f"The package {package.module} has such ids: {install}write {package.module}:{env_id}"
     if re.fullmatch(_OLD_ATARI_ID, env_id) and not is_installed("ale_py"):
         return f"If it is an Atari game, the package ale_py has it: pip install 'es-engine[atari]'. {general}"
     return general

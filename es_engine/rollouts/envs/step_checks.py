@@ -1,5 +1,6 @@
 """Checking the rewards and flags that an environment's `step` returns. Most of this runs at every step."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ from es_engine.rollouts.envs.properties import unwrapped, wrappers_of
 from es_engine.validation import real_number, real_values, shown
 
 _NUMBER_TYPES = (float, int, np.floating, np.integer)
-_FLAG_TYPES = (bool, np.bool_, int)
+_FLAG_TYPES = (int, np.bool_, np.integer)
 _MAPPING_TYPES = (dict, Mapping)  # The test for a dict is much quicker.
 _STEP_LENGTH = 5
 
@@ -26,14 +27,18 @@ def as_number(reward: Any) -> float:
     if isinstance(reward, _NUMBER_TYPES):
         return float(reward)
     try:
+        if isinstance(reward, str):
+            number = float(reward)
+            _warn("a reward is text, which is read as a number")
+            return number
         return real_number("a reward", reward)
-    except UsageError:
+    except ValueError:
         raise _refusal("a reward must be one number", reward) from None
 
 
 def as_flag(name: str, flag: Any) -> bool:
     """The value of `terminated` or `truncated`, as `name` says."""
-    if flag.__class__ in _FLAG_TYPES:
+    if isinstance(flag, _FLAG_TYPES):
         return bool(flag)
     return bool(slot_flags(name, flag, 1)[0])
 
@@ -52,14 +57,15 @@ def slot_flags(name: str, flags: Any, slots: int) -> Array:
         return flags
     if flags.__class__ is bool:
         return np.full(slots, flags)
-    # An environment that never truncates may fill the place with None or an empty info.
-    if name == "truncated" and (flags is None or (isinstance(flags, dict) and not flags)):
+    if flags is None or (isinstance(flags, str | list | tuple | dict) and not flags):
+        if name == "terminated":  # An environment that never truncates may fill that place with anything empty.
+            _warn(f"terminated is {flags!r}, which is read as False")
         return np.zeros(slots, bool)
     numbers = _numbers(flags)
-    if numbers is None or numbers.size not in (1, slots) or not ((numbers == 0) | (numbers == 1)).all():
+    if numbers is None or numbers.size not in (1, slots) or not _are_flags(flags, numbers):
         each = f" for each of {slots:,} slots" if slots > 1 else ""
         raise _refusal(f"{name} must be True or False{each}", flags)
-    return np.broadcast_to(numbers.ravel() == 1, slots)
+    return np.broadcast_to(numbers.ravel() != 0, slots)
 
 
 def check_by_agent(name: str, given: Any, known: Collection[str], expected: Collection[Any] = ()) -> None:
@@ -119,6 +125,16 @@ def _numbers(values: Any) -> Array | None:
         return real_values("values", values)
     except UsageError:
         return None
+
+
+def _are_flags(given: Any, numbers: Array) -> bool:
+    """An integer may be a sum of flags. A float other than 0 or 1 is more likely a reward in the wrong place."""
+    is_integer = isinstance(given, np.ndarray) and given.dtype.kind in "iu"
+    return is_integer or bool(((numbers == 0) | (numbers == 1)).all())
+
+
+def _warn(slip: str) -> None:
+    warnings.warn(f"{slip}; see what the environment returns", RuntimeWarning, stacklevel=1)
 
 
 def _refusal(rule: str, value: Any) -> UsageError:
