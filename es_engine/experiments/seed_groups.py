@@ -15,6 +15,7 @@ _FIRST_IN_LABEL = ("policy", "preset", "optimizer.sigma", "optimizer.learning_ra
 _DERIVED = ("optimizer.top", "optimizer.table_size")  # these usually follow from other settings
 _MOST_IN_LABEL = 4  # if more settings differ, a label names only those that it needs to tell the groups apart
 _OF_THE_TASK = ("env_args.", "wrappers", "rollout.max_steps")  # returns cannot be compared across these
+_OF_THE_ALGORITHM = ("optimizer.", "restart.")  # these are tuned for each algorithm
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def _applies(key: str, run: RunLog) -> bool:
 
 def _keys_across_algorithms(differing: list[str], shown: list[str]) -> list[str]:
     """The first few settings that mean the same for all algorithms. A sigma or a learning rate does not."""
-    common = [key for key in differing if key == "optimizer.population" or not key.startswith("optimizer.")]
+    common = [key for key in differing if key == "optimizer.population" or not key.startswith(_OF_THE_ALGORITHM)]
     keys = [key for key in common if key not in shown]
     keys.sort(key=lambda key: not key.startswith(_OF_THE_TASK))
     return keys[:_MOST_IN_LABEL]
@@ -97,7 +98,7 @@ def _groups_of_algorithm(runs: list[RunLog], keys: list[str], always_shown: list
     shown = [key for key in always_shown if any(_applies(key, run) for run in runs)]
     shown += [key for key in _keys_to_show(runs, differing) if key not in shown]
     left_out = [key for key in keys if key not in shown and key not in _DERIVED]
-    hides_a_difference = any(key in differing or not key.startswith("optimizer.") for key in left_out)
+    hides_a_difference = any(key in differing or not key.startswith(_OF_THE_ALGORITHM) for key in left_out)
 
     parts = _split_by_settings(runs, keys)
     parts.sort(key=lambda part: _sortable_values(part[0], shown))

@@ -91,6 +91,13 @@ def test_no_setting_that_differs_between_algorithms_is_left_out(capsys):
     ]
 
 
+def test_the_restarts_of_one_algorithm_take_no_room_in_the_labels(capsys):
+    write_run("runs/a", [1, 2], restart={"gain": 0.05}, rollout={"episodes": 1})
+    write_run("runs/b", [1, 2], algorithm="cma", restart={"gain": 0.15}, rollout={"episodes": 6})
+    assert legend(es.plot("runs")) == ["ars, rollout.episodes=1", "cma, rollout.episodes=6"]
+    assert "also has restart.gain=0.15." in capsys.readouterr().out
+
+
 def test_a_label_that_has_no_room_for_a_setting_says_so(capsys):
     write_run("runs/a", [1, 2], env_args=dict.fromkeys("abcde", 1))
     write_run("runs/b", [1, 2], algorithm="cma")
