@@ -44,7 +44,8 @@ def assignment(flag: str, text: str) -> tuple[str, Any]:
     except _PlainTextError:
         keeps_spaces = is_argument and key == written_key  # In `key = value`, the spaces are only layout.
         return key, typed if keeps_spaces else stripped
-    _warn_if_ambiguous(name, stripped, value, is_argument)
+    if is_argument or not key.endswith("reward_clip"):  # That setting is a pair, so 0,1 has only one meaning.
+        _warn_if_ambiguous(name, stripped, value, is_argument)
     return key, value
 
 
@@ -100,9 +101,7 @@ def _python_value(text: str) -> Any:
 
 
 def _warn_if_ambiguous(name: str, text: str, value: Any, is_argument: bool) -> None:
-    is_pair_of_bounds = not is_argument and text.startswith("-")  # such as rollout.reward_clip=-1,1
-    has_doubtful_comma = re.fullmatch(f"{_THOUSANDS}|{_PAIR_OR_DECIMAL}", text) and not is_pair_of_bounds
-    if has_doubtful_comma:
+    if re.fullmatch(f"{_THOUSANDS}|{_PAIR_OR_DECIMAL}", text):
         advice = "write a decimal number with a point, a count without commas, and a list in brackets"
     elif is_argument and not isinstance(value, list) and re.fullmatch(_LABEL, text):
         advice = f"if it is text, put it in quotes, as in \"'{text}'\""

@@ -73,6 +73,8 @@ def _read_tree(file: Any, checksum: str) -> Tree:
         if node.keys() != {_ARRAY}:
             return node
         label = node[_ARRAY]
+        if isinstance(label, list):
+            return dict(label)
         arrays[label] = np.asarray(file["arrays"][label])
         return arrays[label]
 
@@ -108,9 +110,11 @@ def _without_arrays(node: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
         arrays[label] = node
         return {_ARRAY: label}
     if isinstance(node, dict):
-        if _ARRAY in node or not all(isinstance(key, str) for key in node):
-            raise TypeError(f"cannot store {name}: keys must be strings other than {_ARRAY!r}")
-        return {key: _without_arrays(value, f"{name}.{key}", arrays) for key, value in node.items()}
+        if not all(isinstance(key, str) for key in node):
+            raise TypeError(f"cannot store {name}: keys must be strings")
+        table = {key: _without_arrays(value, f"{name}.{key}", arrays) for key, value in node.items()}
+        # A user's dict that would be taken for an array is stored as a list of its items.
+        return {_ARRAY: list(table.items())} if table.keys() == {_ARRAY} else table
     if isinstance(node, list | tuple):
         return [_without_arrays(value, f"{name}.{index}", arrays) for index, value in enumerate(node)]
     if isinstance(node, np.generic):

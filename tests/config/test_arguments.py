@@ -174,3 +174,11 @@ values = st.recursive(
 def test_any_argument_survives_the_config_file(value):
     Path("a.toml").write_text(toml_text(resolved(env_args={"x": value}).tree()), encoding="utf-8")
     assert repr(resolved("a.toml").env_args["x"]) == repr(value)
+
+
+def test_a_key_may_have_the_name_that_a_checkpoint_gives_to_arrays(env):
+    arguments = {"query": {"$array": [1]}, "both": {"$array": "a", "b": 2}}
+    es.train(env, env_args=arguments, generations=1, out="run", **SMALL)
+    es.train("run", generations=2, quiet=True)
+    es.evaluate("run", episodes=1)
+    assert seen() == {repr(arguments)}

@@ -97,7 +97,6 @@ def test_a_decimal_comma_is_refused(words):
         (["--sigma", "1,500"], "optimizer.sigma", 1500),
         (["--target-return", "1,500"], "target_return", 1500),
         (["--set", "checkpoint_every=1,000"], "checkpoint_every", 1000),
-        (["--set", "rollout.reward_clip=1,5"], "rollout.reward_clip", (1, 5)),
         (["--timesteps", "1,500k"], "timesteps", 1_500_000),
         (["--timesteps", "50.000"], "timesteps", 50),
     ],
@@ -112,6 +111,7 @@ def test_a_count_may_have_commas():
     found = resolved("--timesteps", "50,000", "--population", "1,000", "--set", "rollout.max_steps=2,000")
     assert (found["timesteps"], found["optimizer.population"], found["rollout.max_steps"]) == (50_000, 1000, 2000)
     assert resolved("--set", "rollout.reward_clip=-1,1")["rollout.reward_clip"] == (-1, 1)
+    assert resolved("--set", "rollout.reward_clip=0,1")["rollout.reward_clip"] == (0, 1)
 
 
 def test_a_space_is_read_by_the_same_rules():
