@@ -72,6 +72,9 @@ class MatrixPlan(Plan):
         row: Array = self.matrix[0]
         return row
 
+    def rows(self, start: int, stop: int) -> Array:
+        return self.matrix[start:stop].copy()  # in a fraction of the time of `fill`
+
     def _fill(self, start: int, out: Array) -> None:
         out[...] = self.matrix[start : start + len(out)]
 

@@ -51,16 +51,14 @@ class FunctionRecord:
         self._snapshot = take_snapshot([os.getcwd()], objects=objects, arguments=args, exact=True)
         self._changes = changes_since(CodeRecord.of(checkpoint), self._snapshot)
         self._entries = {key: checkpoint[key] for key in (CODE_KEY, _SAMPLE) if checkpoint and key in checkpoint}
-        self._is_outdated = bool(self._changes) or CODE_KEY not in self._entries
+        self.is_outdated = bool(self._changes) or CODE_KEY not in self._entries
         # Release 0.1.0 gave a batched f whole generations, and a value's last bits may depend on its batch.
         self.has_whole_batches: bool = checkpoint is not None and checkpoint.get(_WHOLE_BATCHES, True)
 
     def confirm(self, best: Point | None, evaluate: Callable[[Array], float]) -> None:
-        """Refuse to resume a search on another function. `best` is its best point so far."""
-        if not self._is_outdated:
-            return
+        """Call if `is_outdated`. Refuse to resume a search on another function. `best` is its best point so far."""
         points = [point for point in (best, self._entries.get(_SAMPLE)) if point is not None]
-        verdict = _compare(points, evaluate, measures_noise=bool(self._changes))
+        verdict = _compare(points, evaluate, has_changes=bool(self._changes))
         what = f"{changes_text(self._changes or ['f or args'])} since {self._store.checkpoint_name} was saved"
         if verdict is _Verdict.OTHER:
             raise UsageError(f"{what}, and f no longer gives the values that it gave. Undo the change, or {_WAY_OUT}")
@@ -74,30 +72,25 @@ class FunctionRecord:
 
     def entries(self, sample: Point | None) -> Tree:
         """For the checkpoint. `sample` is an early candidate of this start, or None if `f` has not run yet."""
-        if sample is not None and self._is_outdated:
-            self._is_outdated = False
+        if sample is not None and self.is_outdated:
+            self.is_outdated = False
             code = save_record(self._snapshot, self._store.place, copy=isinstance(self._store, RunFolder))
             self._entries = {CODE_KEY: code, _SAMPLE: sample}
         return self._entries | {_WHOLE_BATCHES: self.has_whole_batches}
 
 
-def _compare(points: list[Point], evaluate: Callable[[Array], float], measures_noise: bool) -> _Verdict:
-    """Whether `f` still has the stored values. A noisy one has others only if they are far outside its noise."""
+def _compare(points: list[Point], evaluate: Callable[[Array], float], has_changes: bool) -> _Verdict:
+    """Whether `f` has the stored values. A noisy one has others only after a known change, far outside its noise."""
     if not points:
         return _Verdict.UNKNOWN
     scale = abs(points[0][1] - points[-1][1]) or 1.0  # so that neither the unit of f nor an offset hides a change
     for x, stored in points:
-        values = [evaluate(x)]
-        if math.isclose(values[0], stored, rel_tol=_RELATIVE_TOLERANCE, abs_tol=_ROUNDING * scale):
-            if abs(values[0] - stored) > _RELATIVE_TOLERANCE * scale:
-                return _Verdict.UNKNOWN
-            continue
-        values.append(evaluate(x))
-        if values[0] == values[1]:
-            return _Verdict.OTHER
-        if not measures_noise:
+        value = evaluate(x)
+        if not math.isclose(value, stored, rel_tol=_RELATIVE_TOLERANCE, abs_tol=_ROUNDING * scale):
+            repeats = [value, evaluate(x), evaluate(x), evaluate(x)]  # two noisy counts are often equal by chance
+            noise = float(np.ptp(repeats))
+            is_far = abs(value - stored) > _NOISE_FACTOR * noise or np.isnan(repeats).all()
+            return _Verdict.OTHER if noise == 0 or (is_far and has_changes) else _Verdict.UNKNOWN
+        if abs(value - stored) > _RELATIVE_TOLERANCE * scale:
             return _Verdict.UNKNOWN
-        values += [evaluate(x), evaluate(x)]
-        is_far = abs(values[0] - stored) > _NOISE_FACTOR * float(np.ptp(values))
-        return _Verdict.OTHER if is_far or np.isnan(values).all() else _Verdict.UNKNOWN
     return _Verdict.SAME

@@ -1,7 +1,6 @@
 """`minimize`: from the caller's arguments to a search on a function, on whatever ranks there are."""
 
 import contextlib
-import functools
 import math
 import os
 import warnings
@@ -226,13 +225,14 @@ def _prepare_resume(problem: FunctionProblem, pool: Pool, stop_requests: StopReq
     optimizer = problem.optimizer
     if problem.record.has_whole_batches and isinstance(objective, BatchedFunctionObjective):
         _keep_whole_batches(objective, pool)
+    if not problem.record.is_outdated:
+        return
 
     def evaluate(x: Array) -> float:
-        start()
         with stop_requests.interruptible:
             return objective.value_at(pool, x, optimizer.population)
 
-    start = functools.cache(lambda: objective.start(pool))
+    objective.start(pool)
     best = None if optimizer.best is None else (optimizer.best, optimizer.best_fitness)
     with contextlib.suppress(Interrupt):  # The search then stops before its first generation.
         problem.record.confirm(best, evaluate)

@@ -96,6 +96,8 @@ def test_edited_code_is_named_and_overwrite_starts_anew(monkeypatch):
     assert es.tune("study", overwrite=True, quiet=True) == new
     assert [path.name for path in Path("study/set-aside").iterdir()] == ["1"]
     assert Path("study/set-aside/1/best.toml").exists()
+    (kept_code,) = Path("study/set-aside/1/code").rglob("stalling.py")
+    assert kept_code.read_text().startswith("OFFSET = 0")
 
     monkeypatch.delenv("SLURM_RESTART_COUNT")
     assert tune(trials=1, generations=2, overwrite=True).finished

@@ -165,6 +165,8 @@ def test_a_checkpoint_without_hashes_is_checked_by_its_best_value():
     forget_function("search.h5")
     with pytest.raises(es.UsageError, match="f or args has changed"):
         minimize(distance, args=(5.0,), checkpoint="search.h5")
+    counts = iter([1, 1, 0, 2])  # noise whose first two draws are equal
+    minimize(lambda x: distance(x) + next(counts), checkpoint="search.h5")
     minimize(lambda x: distance(x) + rng.normal(), checkpoint="search.h5")
 
 

@@ -1,6 +1,7 @@
 """Running a study on the master, from its config to its result."""
 
 import functools
+import itertools
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,11 +19,13 @@ from es_engine.experiments.tuning.config import (
     StudyConfig,
 )
 from es_engine.experiments.tuning.run_copies import remove_copies_and_locks
-from es_engine.experiments.tuning.study_code import CODE_FILE, compare_code, drop_outputs, move_aside
+from es_engine.experiments.tuning.study_code import CODE_FILE, compare_code, drop_outputs
 from es_engine.experiments.tuning.study_plot import save_study_plot
 from es_engine.experiments.tuning.trial_scheduler import ERROR_FILE, TrialScheduler
 from es_engine.experiments.tuning.trial_store import TrialStore
 from es_engine.experiments.tuning.trials import Trial, best_trial, ranking, searched_settings
+from es_engine.search import set_aside
+from es_engine.search.code_record import CODE_FOLDER
 from es_engine.search.folder import STOP_FILE
 from es_engine.search.lock import RunLock
 from es_engine.search.stopping import StopRequests
@@ -47,8 +50,8 @@ def run_study(config: StudyConfig, pool: Pool, stop_requests: StopRequests) -> S
     _create_folder(config.folder)
     _warn_of_idle_ranks(config, pool)
     with RunLock(config.path):
-        if config.overwrite:  # After a kill at any point of this order, the folder holds one study or none.
-            move_aside(config.folder, [TRIALS_FOLDER, BEST_FILE, PLOT_FILE, JOURNAL_FILE, CODE_FILE, STUDY_FILE])
+        if config.overwrite:
+            _move_aside(config.folder)
         config.save()
         compare_code(config.folder, config.code)
         stop_requests.watch_stop_file(config.path / STOP_FILE)
@@ -74,6 +77,18 @@ def run_study(config: StudyConfig, pool: Pool, stop_requests: StopRequests) -> S
     elif pool.size > 1 and busy_fraction > 0:
         _show(config, f"The ranks spent {busy_fraction:.0%} of their time on runs.")
     return _result(config, store, best)
+
+
+def _move_aside(folder: Path) -> None:
+    """The settings go last, so that the folder holds one study or none after a kill at any point."""
+    target = set_aside.first_free(folder / set_aside.SET_ASIDE_FOLDER / str(number) for number in itertools.count(1))
+    try:
+        target.mkdir(parents=True)
+        for name in (TRIALS_FOLDER, BEST_FILE, PLOT_FILE, JOURNAL_FILE, CODE_FILE, CODE_FOLDER, STUDY_FILE):
+            if (folder / name).exists():
+                (folder / name).rename(target / name)
+    except OSError as error:
+        raise set_aside.cannot_set_aside(folder, error) from error
 
 
 def _create_folder(folder: Path) -> None:

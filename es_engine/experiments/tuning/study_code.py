@@ -1,9 +1,7 @@
-"""A study's record of the user's code, and putting an earlier study aside for `overwrite`."""
+"""A study's record of the user's code, and of the batch job that began it."""
 
-import itertools
 import json
 import warnings
-from collections.abc import Iterable
 from pathlib import Path
 
 from es_engine.search import set_aside
@@ -44,18 +42,6 @@ def was_begun_by_this_job(folder: Path) -> bool:
     """A job that is requeued must resume the study that it has overwritten."""
     stored = _load(folder)
     return stored is not None and set_aside.is_requeued() and stored.get(_JOB_KEY) == set_aside.this_job()
-
-
-def move_aside(folder: Path, names: Iterable[str]) -> None:
-    parent = folder / set_aside.SET_ASIDE_FOLDER
-    target = set_aside.first_free(parent / str(number) for number in itertools.count(1))
-    try:
-        target.mkdir(parents=True)
-        for name in names:
-            if (folder / name).exists():
-                (folder / name).rename(target / name)
-    except OSError as error:
-        raise set_aside.cannot_set_aside(folder, error) from error
 
 
 def _load(folder: Path) -> Tree | None:
