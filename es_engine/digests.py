@@ -12,6 +12,7 @@ import io
 import itertools
 import os
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -24,10 +25,10 @@ from es_engine.user_modules import file_of, module_files
 _MOST_VALUES = 200_000  # numbers, strings and other items; an array counts as one
 _MOST_ARRAY_ITEMS = 100_000_000  # of a larger array, this many evenly spaced ones are hashed
 _HANDLES = (
-    *("ctypes", "_ctypes", "subprocess", "socket", "tempfile", "logging", "weakref", "mpi4py", "random"),
-    *("threading", "_thread", "queue", "multiprocessing", "concurrent", "numpy.random"),
+    *("ctypes.", "_ctypes.", "subprocess.", "socket.", "tempfile.", "logging.", "weakref.", "mpi4py.", "random."),
+    *("threading.", "_thread.", "queue.", "multiprocessing.", "concurrent.", "numpy.random."),
 )
-_RECORDS = ("es_engine.rollouts", "gymnasium.spaces")  # Their objects are defined by their public attributes.
+_RECORDS = ("es_engine.rollouts.", "gymnasium.spaces.")  # Their objects are defined by their public attributes.
 _WITHOUT_EFFECT = ("NOP", "EXTENDED_ARG", "RESUME")
 
 
@@ -46,7 +47,7 @@ def digests_of(objects: Mapping[str, Any], *, exact: bool = False) -> Digests:
     """Hash each object under its name. Line numbers, comments and docstrings do not count.
 
     What a module of the user's defines counts by its name, and an absolute path by its last part, so that a project
-    may move. With `exact`, those definitions are followed too, and paths count in full.
+    may move. With `exact`, those definitions are followed too, and paths count in full, except a scratch folder.
     """
     walk = _Walk(exact)
     for name, thing in objects.items():
@@ -77,7 +78,8 @@ class _Walk:
         self._values_left = _MOST_VALUES
 
     def add(self, name: str, thing: Any) -> None:
-        self._store(name, self._outline(name, thing))
+        is_scratch = self._exact and issubclass(type(thing), str | PurePath) and _is_scratch_folder(str(thing))
+        self._store(name, None if is_scratch else self._outline(name, thing))
 
     def _store(self, name: str, outline: object) -> None:
         self.found.values[name] = _hash((self.found.values.get(name), outline))  # Two things may have one name.
@@ -179,7 +181,7 @@ def _contents(thing: Any) -> Any:
         return thing.__wrapped__
     if hasattr(kind, "get_weights"):  # The pickle of a Keras model holds the time.
         return thing.get_weights()
-    if _is_from(kind, ("torch",)) and hasattr(kind, "numpy"):  # That of a tensor holds an address.
+    if _is_from(kind, ("torch.",)) and hasattr(kind, "numpy"):  # That of a tensor holds an address.
         return thing.detach().cpu().numpy()
     reduced = copyreg.dispatch_table[kind](thing) if kind in copyreg.dispatch_table else thing.__reduce_ex__(4)
     return reduced if type(reduced) is str else [list(each) if isinstance(each, Iterator) else each for each in reduced]
@@ -249,8 +251,16 @@ def _is_users(definition: ModuleType | type) -> bool:
     return module is None or module.__name__ == "__main__" or file_of(module) is not None
 
 
+def _is_scratch_folder(path: str) -> bool:
+    """Whether it is empty or temporary. Each process usually has its own."""
+    if not os.path.isdir(path) or not os.access(path, os.R_OK):
+        return False
+    parent, name = os.path.split(path)
+    return parent == tempfile.gettempdir() or name.startswith("tmp") or not os.listdir(path)
+
+
 def _is_from(cls: type, packages: tuple[str, ...]) -> bool:
-    return any(f"{cls.__module__}.".startswith(f"{package}.") for package in packages)
+    return f"{cls.__module__}.".startswith(packages)
 
 
 def _hash(outline: object) -> str:

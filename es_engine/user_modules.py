@@ -8,11 +8,11 @@ import importlib.util
 import os
 import sys
 import sysconfig
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from importlib.machinery import PathFinder
+from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import es_native
 
@@ -89,31 +89,27 @@ def import_folder(file: Path) -> Path:
 
 def syntax_of(file: Path) -> ast.Module:
     """What runs when the file is imported. It is empty for a file that cannot be read or parsed."""
-    try:
-        return _parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return ast.Module([], [])
+    return _source_of(file).syntax
 
 
 def source_digest(file: Path) -> str:
     """A hash that is blind to comments, docstrings, layout, and the block under `if __name__ == "__main__"`."""
-    outline = [_outline(node) for node in ast.walk(syntax_of(file))]
-    return hashlib.sha256(repr(outline).encode()).hexdigest()
+    return _source_of(file).digest
 
 
 def strings_in(file: Path) -> list[str]:
-    constants = [node.value for node in ast.walk(syntax_of(file)) if isinstance(node, ast.Constant)]
-    return [constant for constant in constants if isinstance(constant, str)]
+    nodes = _source_of(file).nodes
+    return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
 
 
 def constants_of(name: str) -> dict[str, object]:
     """The present value of each number that an imported module assigns at its top. A script may have set another."""
     variables = vars(sys.modules[name])
     file = Path(variables["__file__"])
-    syntax = syntax_of(file)
-    counters = {each for node in ast.walk(syntax) if isinstance(node, ast.Global) for each in node.names}
+    source = _source_of(file)
+    counters = {each for node in source.nodes if isinstance(node, ast.Global) for each in node.names}
     names = []
-    for node in syntax.body:
+    for node in source.syntax.body:
         if isinstance(node, ast.Assign) and isinstance(getattr(node.value, "operand", node.value), ast.Constant):
             names += [
                 target.id for target in node.targets if isinstance(target, ast.Name) and target.id not in counters
@@ -129,7 +125,7 @@ def is_edited(name: str) -> bool:
         return False
     digest = source_digest(file)
     if name not in _as_imported or _as_imported[name][0] is not module.__spec__:  # a reload makes a new spec
-        _as_imported[name] = (module.__spec__, "" if _was_written_after_import(file) else digest)
+        _as_imported[name] = (module.__spec__, "" if _was_written_after_import(module, file) else digest)
         discard_old_bytecode([file])
     return _as_imported[name][1] != digest
 
@@ -142,11 +138,16 @@ def discard_old_bytecode(files: Iterable[Path]) -> None:
                 _bytecode_of(file).unlink()
 
 
-def _was_written_after_import(file: Path) -> bool:
-    """An import writes the .pyc file anew if it compiles the source, so an older one shows a later edit."""
+def _was_written_after_import(module: ModuleType, file: Path) -> bool:
+    """Python's own loader writes the .pyc file anew if it compiles the source, so an older one shows a later edit."""
     bytecode = _bytecode_of(file)
-    is_kept_current = not sys.dont_write_bytecode and os.access(bytecode, os.W_OK)
-    return is_kept_current and os.path.isfile(file) and bytecode.stat().st_mtime_ns < file.stat().st_mtime_ns
+    is_writable = not sys.dont_write_bytecode and os.access(bytecode.parent, os.W_OK)
+    if not is_writable or type(module.__loader__) is not SourceFileLoader:
+        return False
+    try:
+        return bytecode.stat().st_mtime_ns < file.stat().st_mtime_ns <= time.time_ns()  # another clock may be ahead
+    except OSError:
+        return False
 
 
 def _bytecode_of(file: Path) -> Path:
@@ -166,7 +167,7 @@ def _users_path(file: str) -> Path | None:
 
 def _imported_by(file: Path) -> Iterator[Path]:
     folders = [str(import_folder(file))]
-    for node in ast.walk(syntax_of(file)):
+    for node in _source_of(file).nodes:
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from module_files(alias.name, folders)
@@ -187,28 +188,41 @@ def _relative_files(file: Path, level: int, name: str) -> list[Path]:
     return [candidate for candidate in candidates if os.path.isfile(candidate)]
 
 
-@functools.lru_cache(MOST_FILES)
-def _parse(source: bytes) -> ast.Module:
-    module: ast.Module = _Simplifier().visit(ast.parse(source))
-    return module
+class _Source:
+    """A file's syntax tree, without what cannot change an environment or an objective."""
+
+    def __init__(self, text: bytes) -> None:
+        self.syntax = ast.parse(text)
+        self.nodes: list[ast.AST] = [self.syntax]
+        outline: list[object] = []
+        for node in self.nodes:
+            outline.append(type(node).__name__)
+            for field, value in ast.iter_fields(node):
+                if isinstance(value, list):
+                    value[:] = filter(_has_effect, value)
+                for item in value if isinstance(value, list) else [value]:
+                    if isinstance(item, ast.AST):
+                        self.nodes.append(item)
+                        outline.append(field)
+                    elif item is not None or isinstance(value, list):  # each version of Python adds fields of None
+                        outline.append((field, item))
+        self.digest = hashlib.sha256(ascii(outline).encode()).hexdigest()
 
 
-class _Simplifier(ast.NodeTransformer):
-    """Removes from a syntax tree what cannot change an environment or an objective."""
-
-    def visit_Expr(self, node: ast.Expr) -> Any:
-        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
-
-    def visit_If(self, node: ast.If) -> Any:
-        is_main_block = ast.unparse(node.test) == "__name__ == '__main__'"
-        return None if is_main_block and not node.orelse else self.generic_visit(node)
+_parse = functools.lru_cache(MOST_FILES)(_Source)
 
 
-def _outline(node: ast.AST) -> object:
-    """One node without its children. Empty fields are left out, because each version of Python adds some."""
-    fields = []
-    for name, value in ast.iter_fields(node):
-        items = value if isinstance(value, list) else [value]
-        if items and value is not None:
-            fields.append((name, [... if isinstance(item, ast.AST) else item for item in items]))
-    return type(node).__name__, fields
+def _source_of(file: Path) -> _Source:
+    try:
+        return _parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return _parse(b"")
+
+
+def _has_effect(node: object) -> bool:
+    match node:
+        case ast.Expr(value=ast.Constant()):
+            return False
+        case ast.If(test=ast.Compare(left=ast.Name(id="__name__"), ops=[ast.Eq()]), orelse=[]):
+            return ast.unparse(node.test) != "__name__ == '__main__'"
+    return True

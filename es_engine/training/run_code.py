@@ -75,6 +75,7 @@ def own_place(file: Tree, path: Path, *, as_trained: bool = False, quiet: bool =
     usable = [
         (beside_run, not edited),
         (original, not (as_trained and record.edited_in(original))),
+        (beside_run, not as_trained and beside_run.name == original.name),  # the project, moved and then edited
         (record.copy_in(run_folder), True),
     ]
     root = next((root for root, counts in usable if counts and record.is_complete_in(root)), original)

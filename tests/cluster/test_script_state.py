@@ -127,6 +127,60 @@ def test_a_value_that_cannot_be_sent_is_named(launch):
     assert "model.CONNECTION differs" in warning
 
 
+LAZY = """
+import sqlite3
+
+def connect(started=[]):
+    started.append(1)
+    return len(started)
+
+class Simulator:
+    def __init__(self, substeps=1):
+        self.substeps = substeps
+        self.client = connect()
+
+client = simulator = finer = rows = database = None
+databases = {}
+
+def load(count=1):
+    global rows
+    rows = count
+
+def start(name):
+    global client, simulator, finer, database
+    if client is None:
+        client = connect()
+    if simulator is None:
+        simulator = Simulator()
+    if finer is None:
+        finer = Simulator()
+    if rows is None:
+        load()
+    database = database or sqlite3.connect(":memory:")
+    databases[name] = database
+    return [len(connect.__defaults__[0]), finer.substeps, rows]
+"""
+
+
+def test_a_child_starts_a_simulator_of_its_own_unless_the_script_chose_it(launch):
+    Path("lazy.py").write_text(LAZY)
+    script = """
+    import json, warnings, lazy
+    from es_engine.cluster import open_master_pool
+    lazy.finer = lazy.Simulator(8)
+    lazy.load(5)
+    lazy.start("a")
+    with warnings.catch_warnings(record=True) as caught, open_master_pool(2) as pool:
+        pool.install(lambda job, start, stop: lazy.start("a"))
+        (found,) = pool.submit(None, 1).result()
+    with open("master.json", "w") as file:
+        json.dump([found, [str(warning.message) for warning in caught]], file)
+    """
+    found, warned = launch([sys.executable, "-c", textwrap.dedent(script)], how="alone").succeed(120)
+    assert found == [2, 8, 5]
+    assert warned == []
+
+
 def test_a_child_gets_the_ids_that_the_script_registered(launch):
     script = """
     import json, threading, gymnasium as gym
@@ -156,13 +210,15 @@ def test_a_child_gets_the_ids_that_the_script_registered(launch):
 
 def test_ranks_are_warned_only_if_their_calls_differ(launch):
     script = """
-    import json, time, warnings, numpy as np, es_engine as es
+    import json, os, tempfile, time, warnings, numpy as np, es_engine as es
     from mpi4py import MPI
     rank = MPI.COMM_WORLD.rank
     calls = []
     rng = np.random.default_rng()
     log = open(f"log{rank}", "w")
+    scratch = tempfile.mkdtemp(dir=".")
     def f(x, goal=0):
+        open(os.path.join(scratch, "input"), "w").close()
         calls.append(x)
         time.sleep(0.002)
         log.write(str(x))

@@ -280,6 +280,12 @@ def test_a_module_that_was_imported_before_its_edit_is_named():
         assert round(train(mine.Env).eval_return) == 200
 
 
+def test_a_file_dated_by_a_clock_that_is_ahead_is_not_edited():
+    os.utime("reward.py", (time.time() + 3600,) * 2)
+    assert round(train().eval_return) == 10
+    assert round(train().eval_return) == 10
+
+
 def test_a_constant_that_the_script_sets_is_watched():
     Path("reward.py").write_text("VALUE = 10\ndef reward():\n    return VALUE\n")
     train()
@@ -330,6 +336,15 @@ def test_two_projects_in_one_process_keep_their_modules_apart(tmp_path):
     os.chdir(tmp_path / "other")
     assert round(train("mine:Env").eval_return) == 30
     assert [score("../project/run"), score("run")] == [10, 30]
+
+
+def test_a_project_that_was_moved_and_then_edited_uses_its_edited_files(tmp_path):
+    train()
+    write_project(Path.cwd(), 30)
+    os.chdir(shutil.move(Path.cwd(), tmp_path / "elsewhere" / "project"))
+    as_in_a_new_process(tmp_path)
+    with pytest.warns(RuntimeWarning, match=r"^reward\.py has changed since .* the changed code is used"):
+        assert score("run") == 30
 
 
 def test_a_run_that_lands_in_another_project_uses_its_copy_and_says_so(tmp_path):

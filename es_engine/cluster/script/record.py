@@ -2,20 +2,27 @@
 
 import copy
 import io
+import linecache
 import marshal
+import os
 import pickle
+import re
 import sys
+import traceback
 import warnings
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from es_engine.digests import attributes_of, digests_of
-from es_engine.user_modules import users_modules
+from es_engine.user_modules import is_users, users_modules
 
 _MOST_PARTS = 200
 _WITHOUT_SHARING = 2  # marshal's last format in which the bytes depend only on the value
+_ASSIGNED = re.compile(r"""(?:(?<!self)\.|\[["'])(\w+)(?:["']\])?\s*=(?!=)""")  # an attribute or a key
+_CALLED_WITH_ARGUMENTS = re.compile(r"(?<!def )\b(\w+)\(\s*[^\s)]")
 
 
 class MastersValue(NamedTuple):
@@ -34,6 +41,7 @@ class ScriptRecord(NamedTuple):
     files: dict[str, str]  # of the user's modules, by name
     variables: dict[str, dict[str, MastersValue]]  # by module
     registry: dict[str, MastersValue]  # Gymnasium's, by id
+    chosen: set[str]  # the names that the script assigns, and the functions that it calls with arguments
 
 
 class ScriptState:
@@ -41,6 +49,9 @@ class ScriptState:
 
     def __init__(self) -> None:
         self._values: list[Any] = []
+        self._described: dict[tuple[int, bool], MastersValue] = {}  # by id, as many modules may import one value
+        source = _callers_source()
+        self._chosen = {*_ASSIGNED.findall(source), *_CALLED_WITH_ARGUMENTS.findall(source)}
         self._modules = {name: sys.modules[name] for name in users_modules() if sys.modules[name].__name__ == name}
         self._specs = dict(_registry())
         with warnings.catch_warnings(action="ignore"):  # Some objects warn when they are looked at.
@@ -55,6 +66,7 @@ class ScriptState:
             files={name: str(self._modules[name].__file__) for name in names},
             variables={name: self._variables[name] for name in names},
             registry={name: each for name, each in self._ids.items() if _registry().get(name) is self._specs[name]},
+            chosen=self._chosen,
         )
 
     def pickled(self, number: int) -> bytes | None:
@@ -73,12 +85,15 @@ class ScriptState:
         return file.getvalue()
 
     def _describe(self, values: dict[str, Any], with_parts: bool = True) -> dict[str, MastersValue]:
-        described = {}
-        for name, value in values.items():
+        return {name: self._describe_one(value, with_parts) for name, value in values.items()}
+
+    def _describe_one(self, value: Any, with_parts: bool) -> MastersValue:
+        key = (id(value), with_parts)
+        if key not in self._described:
             parts = self._describe(parts_of(value), with_parts=False) if with_parts else {}
-            described[name] = MastersValue(len(self._values), hashes_of(value), type(value).__name__, parts)
+            self._described[key] = MastersValue(len(self._values), hashes_of(value), type(value).__name__, parts)
             self._values.append(value)
-        return described
+        return self._described[key]
 
 
 def hashes_of(value: Any) -> object:
@@ -117,6 +132,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(kind, io.IOBase) or kind.__name__ == "memmap" or kind.__module__ in ("ctypes", "tempfile"):
             raise pickle.PicklingError(kind)
         return super().reducer_override(value)
+
+
+def _callers_source() -> str:
+    """That of the user's files which have called the engine, of a notebook's cells, and of `python -c`."""
+    files = {frame.f_code.co_filename for frame, _ in traceback.walk_stack(None)}
+    lines = [
+        line for file in filter(os.path.isfile, files) if is_users(Path(file)) for line in linecache.getlines(file)
+    ]
+    cells = getattr(sys.modules["__main__"], "_ih", [])
+    return "\n".join([*lines, *cells, *sys.orig_argv])
 
 
 def _registry() -> dict[str, Any]:

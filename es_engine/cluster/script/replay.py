@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from es_engine.cluster.script.own_names import first_use_names, per_process_names
-from es_engine.cluster.script.record import MastersValue, ScriptRecord, hashes_of
+from es_engine.cluster.script.own_names import OwnNames
+from es_engine.cluster.script.record import MastersValue, ScriptRecord, hashes_of, parts_of
 from es_engine.digests import digests_of
 from es_engine.errors import UsageError
 from es_engine.user_code import call_user_code
@@ -32,8 +32,8 @@ class ScriptReplay:
         self._warn = warn
         self._imports = 0  # that are under way
         self._imported: list[str] = []  # and not yet up to date
-        self._per_process: set[str] = set()
-        self._first_use: set[str] = set()
+        self._unread: list[str] = []  # Most modules have no value that differs, and their source is not needed.
+        self._own_names = OwnNames(record.chosen)
 
     def start(self) -> None:
         sys.argv[:] = self._record.arguments
@@ -71,9 +71,7 @@ class ScriptReplay:
                 gymnasium.registry[name] = spec
 
     def _update_module(self, name: str) -> None:
-        syntax = syntax_of(Path(self._record.files[name]))
-        self._per_process = per_process_names(syntax, self._per_process)
-        self._first_use |= first_use_names(syntax)
+        self._unread.append(name)
         for key, masters in self._record.variables[name].items():
             is_submodule = masters.kind == "module" and f"{name}.{key}" in self._record.files
             if not is_submodule:
@@ -85,11 +83,11 @@ class ScriptReplay:
         if self._is_updated_in_parts(own, masters, is_equal):
             for key, part in masters.parts.items():
                 self._update(own, key, part, f"{label}.{key}")
-        elif not is_equal and not self._is_own(name, masters):
+        elif not is_equal and not self._is_own(name, own, masters):
             value = self._load(masters)
             if value is not _MISSING:
                 _assign(owner, name, value)
-            elif own is not _MISSING and name not in self._first_use:  # Else the user's code makes it, or fails.
+            elif own is not _MISSING and not self._is_set_by_module(name):
                 self._warn(
                     f"the workers' {label} differs from this program's, which cannot be sent to them, so their "
                     "results may differ too. Set it when its module is imported, or start the script with mpirun"
@@ -101,12 +99,26 @@ class ScriptReplay:
             return is_equal  # It has the hash of its name.
         if is_equal or not masters.parts or type(own).__name__ != masters.kind:
             return False
-        has_own_part = any(self._is_own(key, part) for key, part in masters.parts.items())
+        has_own_part = any(self._is_own(key, parts_of(own).get(key), part) for key, part in masters.parts.items())
         return has_own_part or digests_of({"": own}).has_handle
 
-    def _is_own(self, name: str, masters: MastersValue) -> bool:
-        is_flag = name in self._first_use and masters.kind == "bool"
-        return is_flag or (name in self._per_process and masters.kind in _PLAIN_KINDS)
+    def _is_own(self, name: str, own: Any, masters: MastersValue) -> bool:
+        names = self._names()
+        if name in names.per_process and masters.kind in _PLAIN_KINDS:
+            return True
+        is_unset = own is _MISSING or own is None or (type(own) in (bool, int) and own <= 0)
+        is_chosen = not names.chosen.isdisjoint([name, *masters.parts])
+        # A flag or a whole number may stand for a simulator that only the master has started. Other data is sent.
+        may_be_handle = any(value.kind in ("bool", "int") for value in [masters, *masters.parts.values()])
+        return name in names.first_use and is_unset and may_be_handle and not is_chosen
+
+    def _is_set_by_module(self, name: str) -> bool:
+        return name in self._names().set_by_functions - self._names().chosen
+
+    def _names(self) -> OwnNames:
+        while self._unread:
+            self._own_names.read(syntax_of(Path(self._record.files[self._unread.pop(0)])))
+        return self._own_names
 
     def _load(self, masters: MastersValue) -> Any:
         pickled = self._fetch(masters.number)
