@@ -34,9 +34,16 @@ class _EngineHandler:
     function: SignalHandler
     previous: Any  # None if it was not set from Python
     deferred: Any = None  # what the user's code has tried to set since
+    has_expired: bool = False  # The user's code may have kept this handler, to call it or to set it again.
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        self.function(number, frame)
+        if not self.has_expired:
+            self.function(number, frame)
+        elif callable(self.previous):
+            self.previous(number, frame)
+        elif self.previous == signal.SIG_DFL and _get_handler(number) is self:
+            _set_handler(number, self.previous)
+            signal.raise_signal(number)
 
     @property
     def successor(self) -> Any:
@@ -55,6 +62,7 @@ class _Holding:
 
 
 _holding = _Holding()
+_before_fork = threading.local()
 
 
 def handle_signals(numbers: Iterable[int], handler: SignalHandler) -> Callable[[], None]:
@@ -66,6 +74,7 @@ def handle_signals(numbers: Iterable[int], handler: SignalHandler) -> Callable[[
             for number, ours in installed.items():
                 if _is_main_thread() and _get_handler(number) is ours:
                     _uninstall(number, ours)
+                    ours.has_expired = True
 
     return restore
 
@@ -169,6 +178,16 @@ def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
+def _block_stop_signals() -> None:
+    """Otherwise a child loses a signal that comes before it has its own handlers, as from `Pool.terminate`."""
+    _before_fork.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+
+
+def _restore_mask() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _before_fork.mask)
+
+
 def _release_in_child() -> None:
     """A child of the user's gets the user's handlers. Otherwise it obeys SIGTERM, and leaves a stop to the master."""
     global _holding
@@ -185,6 +204,7 @@ def _release_in_child() -> None:
             signal.signal(number, signal.SIG_DFL)
         else:
             signal.signal(number, lambda number, frame: None)
+    _restore_mask()
 
 
-os.register_at_fork(after_in_child=_release_in_child)
+os.register_at_fork(before=_block_stop_signals, after_in_parent=_restore_mask, after_in_child=_release_in_child)

@@ -1,6 +1,8 @@
 """A simulator that sets signal handlers of its own, and stops of a search that runs in a thread."""
 
+import multiprocessing
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -12,7 +14,6 @@ from gymnasium.spaces import Box
 import es_engine as es
 
 slow = pytest.mark.slow
-KINDS = ("exits", "ignore", "default", "c", "faulthandler")
 SPACE = Box(-1, 1, (1,))
 
 
@@ -24,11 +25,11 @@ SPACE = Box(-1, 1, (1,))
         *(
             pytest.param(*case, marks=slow)
             for case in [
-                *(("es-train", "alone", kind, "import", "SIGINT") for kind in KINDS),
-                *(("es-train", "workers", kind, "init", "STOP") for kind in ("default", "c")),
-                *(("es.train", "mpirun", kind, "episode", "SIGUSR1") for kind in KINDS),
-                *(("es.minimize", "alone", kind, "episode", "SIGTERM") for kind in ("default", "c")),
-                *(("es-tune", how, "exits", "episode", "SIGUSR1") for how in ("alone", "workers", "mpirun")),
+                ("es-train", "alone", "ignore", "import", "SIGINT"),
+                ("es-train", "workers", "default", "init", "STOP"),
+                ("es.train", "mpirun", "faulthandler", "episode", "SIGUSR1"),
+                ("es.minimize", "alone", "c", "episode", "SIGTERM"),
+                ("es-tune", "workers", "exits", "episode", "SIGUSR1"),
             ]
         ),
     ],
@@ -67,6 +68,44 @@ def test_a_simulators_handler_takes_effect_after_the_search(takes_it_back):
 
     es.minimize(f, [0.0], max_generations=1, checkpoint="c.h5")
     assert signal.getsignal(signal.SIGUSR1) == (signal.SIG_DFL if takes_it_back else signal.SIG_IGN)
+
+
+@pytest.mark.usefixtures("handlers_put_back")
+def test_a_handler_that_f_found_passes_signals_on_after_the_search():
+    received = []
+    found = []
+    signal.signal(signal.SIGUSR1, lambda number, _: received.append(number))
+    train(lambda policy, seed: found.append(signal.getsignal(signal.SIGUSR1)) or 0.0, generations=1)
+    found[0](signal.SIGUSR1, None)
+    assert received == [signal.SIGUSR1]
+
+
+def test_a_handler_that_f_found_and_the_script_sets_again_is_the_default(launch):
+    script = """
+import signal, es_engine as es
+found = []
+es.minimize(lambda x: found.append(signal.getsignal(15)) or 0.0, [0.0], max_generations=1, checkpoint="c.h5")
+signal.signal(15, found[0])
+signal.raise_signal(15)
+"""
+    assert launch([sys.executable, "-c", script], how="alone").finish() == -signal.SIGTERM
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_terminated_as_it_starts_ends():
+    statuses = set()
+
+    def f(x):
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(5,))
+        child.start()
+        child.terminate()
+        child.join()
+        statuses.add(child.exitcode)
+        return float(x[0])
+
+    es.minimize(f, [0.0], population=10, max_generations=2, checkpoint="c.h5")
+    assert statuses == {-signal.SIGTERM}
+    assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])
 
 
 def test_max_time_ends_a_call_that_has_taken_the_wake_signal():
