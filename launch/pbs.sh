@@ -11,7 +11,7 @@
 #PBS -r y
 #PBS -V
 
-# Submits this script with these arguments. They are encoded, because PBS treats commas and quotes in a variable specially.
+# Submits this script with these arguments, encoded because PBS treats commas and quotes in a variable specially.
 submit() {
   ES_ENCODED_ARGS=$(printf '%s\0' "$@" | base64 -w0) exec env -u ES_ARGS qsub ${walltime:+-l "walltime=$walltime"} "$0"
 }
@@ -47,6 +47,7 @@ ES_ENGINE_REPORT=$report "${launcher[@]}" es-train "$@" --max-time "$seconds"
 status=$?
 export ES_STALLS=$((${ES_STALLS:-0} + 1))
 grep -q progress "$report" && ES_STALLS=0
+[[ -s $report ]] || ES_STALLS=0 # A wrapper or a container keeps the report from this script.
 rm -f "$report"
 
 if ((status != STOPPED_EARLY || SECONDS < seconds)); then

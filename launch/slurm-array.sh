@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # One run for each seed of the array, through the slurm.sh beside this file. The arguments are those of es-train:
-#   sbatch --array=0-9 --ntasks-per-node=16 launch/slurm-array.sh Hopper-v5 --out runs/hopper
+#   sbatch --array=0-9 --ntasks=16 launch/slurm-array.sh Hopper-v5 --out runs/hopper
 # Seed 3 then trains in runs/hopper/seed-3. Load your modules in slurm.sh.
 #SBATCH --job-name=es-train
 #SBATCH --array=0-4
-#SBATCH --ntasks-per-node=8
+#SBATCH --mincpus=8
 #SBATCH --cpus-per-task=1
 #SBATCH --time=1:00:00
 #SBATCH --signal=B:USR1@90

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Trains to the end, over as many time slots as that takes. The arguments are those of es-train:
 #   sbatch --nodes=4 --ntasks-per-node=64 --time=4:00:00 launch/slurm.sh Humanoid-v5 --preset openai-paper --out runs/h
-# There is one rank for each task. Set --ntasks-per-node to the cores of your nodes, and add --nodes, here or as above.
+# There is one rank for each task. Without --ntasks or --ntasks-per-node, there is one for each CPU of the job.
+# Set --mincpus to the cores that you want on each node. Unlike --ntasks-per-node, it goes with any --nodes or --ntasks.
 #SBATCH --job-name=es-train
-#SBATCH --ntasks-per-node=8
+#SBATCH --mincpus=8
 #SBATCH --cpus-per-task=1
 #SBATCH --time=1:00:00
 #SBATCH --signal=B:USR1@90
@@ -32,9 +33,14 @@ esac
 read -ra launcher <<<"${ES_LAUNCHER:-$fitting}"
 mpiexec=$(command -v "${launcher[0]}" | sed 's/mpirun$/mpiexec/') # Intel's mpirun is a script, which USR1 would kill.
 [[ -x $mpiexec ]] && launcher[0]=$mpiexec
+[[ $fitting == mpiexec && ${launcher[0]} == */mpiexec ]] && unset SLURM_NTASKS_PER_NODE # Its own srun would warn of it.
 stop_signal=USR1
 [[ ${launcher[*]} == *disable-auto-cleanup* ]] && stop_signal=TERM # With that flag, USR1 announces a dead rank.
 export SLURM_WAIT=${SLURM_WAIT:-120} # This many seconds after it loses a rank, srun ends the others.
+# Without a number of tasks, srun would start one on each node. Slurm lists those that fit as in "16(x2),8".
+if [[ ! ${SLURM_NTASKS:-} && ${SLURM_TASKS_PER_NODE:-} ]]; then
+  export SLURM_NTASKS=$(($(tr 'x,' '*+' <<<"${SLURM_TASKS_PER_NODE//[()]/}")))
+fi
 
 job=$SLURM_JOB_ID
 [[ ${SLURM_ARRAY_JOB_ID:-} ]] && job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
@@ -74,6 +80,8 @@ until [[ $time_is_up ]]; do
   [[ $time_is_up ]] || echo "es-train was killed, or could not start (status $status)" >&2
   if grep -q progress "$report"; then
     stalls=0
+  elif [[ $time_is_up && ! -s $report ]]; then
+    stalls=0 # A wrapper or a container keeps the report from this script, so a whole slot counts as progress.
   elif ((++stalls >= MOST_STALLS)); then
     echo "giving up: $stalls starts in a row saved no new generation. Does the job need more memory or time?" >&2
     exit "$status"

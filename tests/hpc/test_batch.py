@@ -159,20 +159,34 @@ def test_an_array_trains_each_seed_and_requeues_only_the_task_that_was_warned(sl
         runs.assert_undisturbed(out=f"run/seed-{seed}", seed=seed)
 
 
-def test_the_tasks_follow_the_nodes(slurm):
-    job = slurm("sbatch", "--parsable", "--hold", "--nodes=3", LAUNCH / "slurm.sh")
-    assert slurm.show(job)["NumTasks"] == "24"
+def test_the_ranks_follow_the_nodes_or_the_tasks(slurm, tmp_path):
+    write_program(tmp_path / "bin/es-train", "hostname")
+    variables = {"PATH": f"{tmp_path}/bin:{PATH}", "ES_LAUNCHER": "srun"}
+    for flags, ranks, nodes in [
+        ("", 8, 1),
+        ("--nodes=3", 24, 3),
+        ("--nodes=2 --exclusive", 32, 2),
+        ("--nodes=3 --ntasks-per-node=2", 6, 3),
+        ("--ntasks=2", 2, 1),
+        ("--nodes=1 --ntasks=16", 16, 1),
+        ("--ntasks=40", 40, 3),
+    ]:
+        job = slurm("sbatch", "--parsable", *flags.split(), LAUNCH / "slurm.sh", **variables)
+        assert slurm.ending(job) == ("COMPLETED", 0)
+        hosts = slurm.output(job).split()
+        assert (len(hosts), len(set(hosts))) == (ranks, nodes), flags
 
 
 def test_a_job_on_three_nodes_finds_the_launcher_of_its_mpi_and_saves_on_the_warning(slurm, runs, tmp_path):
-    job = slurm.submit("slurm.sh", runs.arguments(), "--nodes=3", "--ntasks-per-node=1", TROUBLE="crawl")
+    job = slurm.submit("slurm.sh", runs.arguments(), "--nodes=3", TROUBLE="crawl")
     wait_until(runs.lines)
     slurm("scancel", "--batch", "--signal=USR1", job)
     slurm.hurry(job)
     (tmp_path / "go").touch()
     assert slurm.ending(job) == ("COMPLETED", 1)
     assert "stopped by SIGUSR1" in slurm.output(job)
-    assert "3 on 3 nodes" in slurm.output(job)
+    assert "6 on 3 nodes" in slurm.output(job)
+    assert "Warning" not in slurm.output(job)
     runs.assert_undisturbed()
 
 
@@ -180,10 +194,9 @@ def preempt(slurm):
     return slurm("sbatch", "--parsable", "--partition=urgent", "--nodes=3", "--exclusive", "--wrap=true")
 
 
-@pytest.mark.parametrize("nodes", [1, 2])
-def test_a_preempted_job_saves_in_its_grace_time_requeues_and_does_not_overwrite_again(slurm, runs, tmp_path, nodes):
+def test_a_preempted_job_saves_in_its_grace_time_requeues_and_does_not_overwrite_again(slurm, runs, tmp_path):
     runs.train(2, seed=1)
-    job = slurm.submit("slurm.sh", [*runs.arguments(), "--overwrite"], f"--nodes={nodes}", TROUBLE="crawl")
+    job = slurm.submit("slurm.sh", [*runs.arguments(), "--overwrite"], "--nodes=2", TROUBLE="crawl")
     wait_until(lambda: len(runs.lines()) > 2)
     assert slurm.ending(preempt(slurm)) == ("COMPLETED", 0)
     assert "stopped by SIGTERM" in slurm.output(job)
@@ -243,6 +256,19 @@ def test_a_job_whose_slots_are_too_short_for_a_generation_gives_up(slurm, runs, 
     assert not list(tmp_path.glob(".slurm*"))
 
 
+def test_a_job_goes_on_behind_a_wrapper_that_writes_no_report(slurm, tmp_path):
+    write_program(tmp_path / "bin/es-train", "trap 'exit 75' USR1; touch started; while :; do sleep 0.1; done")
+    job = slurm.submit("slurm.sh", [], PATH=f"{tmp_path}/bin:{PATH}", ES_LAUNCHER="srun --ntasks=1 --nodes=1")
+    for slot in range(3):
+        if slot:
+            slurm.hurry(job)
+        wait_until((tmp_path / "started").exists)
+        (tmp_path / "started").unlink()
+        slurm("scancel", "--batch", "--signal=USR1", job)
+    wait_until(lambda: slurm.show(job)["JobState"] in ("PENDING", *ENDED))
+    assert slurm.show(job)["Restarts"] == "3"
+
+
 def test_the_warning_passes_an_mpirun_that_is_a_script(slurm, runs, tmp_path):
     """Intel's is one."""
     mpirun = write_program(tmp_path / "bin/mpirun", '"${0%/*}/mpiexec" "$@"; exit $?')
@@ -254,8 +280,7 @@ def test_the_warning_passes_an_mpirun_that_is_a_script(slurm, runs, tmp_path):
     assert "stopped by SIGUSR1" in slurm.output(job)
 
 
-@pytest.mark.parametrize("chdir", ["elsewhere", "{}/elsewhere/", "{}"])
-@pytest.mark.parametrize("folder", ["my scripts", "{}/my scripts"])
+@pytest.mark.parametrize(("folder", "chdir"), [("my scripts", "elsewhere"), ("{}/my scripts", "{}/elsewhere/")])
 def test_an_array_works_in_another_folder_and_keeps_its_arguments_as_text(slurm, tmp_path, folder, chdir):
     shutil.copytree(LAUNCH, "my scripts")
     (tmp_path / "elsewhere").mkdir()

@@ -14,6 +14,9 @@ RECORD = f"""#!{sys.executable} -S
 import json, os, sys
 with open(os.path.basename(sys.argv[0]) + ".json", "w") as file:
     json.dump([sys.argv[1:], dict(os.environ)], file)
+if "REPORT" in os.environ and sys.argv[0].endswith("mpiexec"):
+    with open(os.environ["ES_ENGINE_REPORT"], "a") as file:
+        print(os.environ["REPORT"], file=file)
 sys.exit(int(os.environ.get("STATUS", 0)) if sys.argv[0].endswith("mpiexec") else 0)
 """
 QSTAT = '#!/bin/sh\n[ -z "$WALLTIME" ] || printf "Job Id: 1\\n    Resource_List.walltime = %s\\n" "$WALLTIME"\n'
@@ -96,10 +99,15 @@ def test_a_failure_or_an_early_stop_is_final(pbs, status):
 
 def test_three_jobs_without_progress_are_the_last(pbs):
     for _ in range(2):
-        assert pbs.run_job(ES_ARGS="Hopper-v5", STATUS="75", ES_SECONDS="0") == 0
+        assert pbs.run_job(ES_ARGS="Hopper-v5", STATUS="75", ES_SECONDS="0", REPORT="exit 75") == 0
         assert pbs.take_submission()
     assert pbs.run_job() == 75
     assert pbs.take_submission() is None
+
+
+def test_jobs_go_on_behind_a_wrapper_that_writes_no_report(pbs):
+    assert pbs.run_job(ES_ARGS="Hopper-v5", STATUS="75", ES_SECONDS="0", ES_STALLS="2") == 0
+    assert pbs.take_submission()
 
 
 @pytest.mark.slow
@@ -108,7 +116,7 @@ def test_a_run_goes_on_in_the_next_job(pbs, runs):
     pbs.variables |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     pbs.run(*runs.arguments(), "--overwrite", ES_LAUNCHER="mpiexec -n 2", TROUBLE="crawl", ES_STALLS="2")
     pbs.take_submission()
-    assert pbs.run_job(ES_SECONDS="30") == 0
+    assert pbs.run_job(ES_SECONDS="20") == 0
     assert pbs.take_submission()
     first_line = runs.lines()[0]
     assert pbs.run_job(ES_SECONDS="100", TROUBLE="") == 0
