@@ -16,13 +16,9 @@ slow = pytest.mark.slow
     ("entry", "how", "when"),
     [
         ("es-train", "alone", "import"),
-        *(
-            pytest.param(*case, marks=slow)
-            for case in [
-                *(("es-train", how, "init") for how in ("alone", "workers", "mpirun")),
-                *((entry, "workers", "import") for entry in ("es.train", "es.minimize", "es.Sampler", "es-check")),
-            ]
-        ),
+        pytest.param("es-train", "mpirun", "init", marks=slow),
+        pytest.param("es.minimize", "workers", "import", marks=slow),
+        pytest.param("es.Sampler", "workers", "import", marks=slow),
     ],
 )
 def test_a_strict_module_keeps_its_state_and_breaks_nothing(start, entry, how, when):

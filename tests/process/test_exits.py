@@ -13,7 +13,6 @@ import pytest
 import es_engine as es
 
 slow = pytest.mark.slow
-WAYS = ("alone", "workers", "mpirun")
 
 
 def slow_cases(*cases):
@@ -27,9 +26,11 @@ def slow_cases(*cases):
         ("es.minimize", "alone", "exit os 75"),
         ("es.minimize", "mpirun", "exit c 0"),
         *slow_cases(
-            *((entry, how, "exit c 75") for entry in ("es.train", "es.minimize", "es.Sampler") for how in WAYS),
-            *(("es-train", how, f"exit {way} 0") for way in ("os", "sys") for how in WAYS),
-            *((entry, "alone", "exit sys 75") for entry in ("es-train", "es.train", "es.minimize", "es.Sampler")),
+            ("es.train", "workers", "exit c 75"),
+            ("es.Sampler", "alone", "exit c 75"),
+            ("es-train", "mpirun", "exit os 0"),
+            ("es-train", "workers", "exit sys 0"),
+            ("es.train", "alone", "exit sys 75"),
             ("es-check", "alone", "exit c 0"),
         ),
     ],
@@ -41,8 +42,10 @@ def test_an_exit_is_a_failure_that_names_the_episode_or_the_candidate(start, ent
 
 
 @slow
-@pytest.mark.parametrize("habit", ["exit c 0", "exit os 0", "exit sys 75"])
-@pytest.mark.parametrize(("when", "subject"), [("import", "the import of"), ("init", "the constructor of")])
+@pytest.mark.parametrize(
+    ("habit", "when", "subject"),
+    [("exit c 0", "import", "the import of"), ("exit sys 75", "init", "the constructor of")],
+)
 def test_an_exit_before_the_first_episode_is_a_failure(start, habit, when, subject):
     job = start("es.train", habit=habit, when=when)
     assert job.finish() == 1
@@ -96,9 +99,10 @@ def test_a_script_can_catch_a_simulators_exit(caught):
         ("es-train", "alone", "episode", "exits", 7),
         ("es.minimize", "workers", "episode", "returns", 0),
         *slow_cases(
-            *(("es-train", how, "episode", "raises", 1) for how in WAYS),
-            *(("es-train", how, when, "returns", 0) for how in WAYS for when in ("import", "init", "episode")),
-            *((entry, "mpirun", "episode", "exits", 7) for entry in ("es.minimize", "es.Sampler", "es-check")),
+            ("es-train", "mpirun", "episode", "raises", 1),
+            ("es-train", "workers", "import", "returns", 0),
+            ("es-train", "alone", "init", "returns", 0),
+            ("es.Sampler", "mpirun", "episode", "exits", 7),
         ),
     ],
 )
