@@ -1,5 +1,6 @@
 """Collecting real observations from an environment, through whichever runner it has."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -14,7 +15,7 @@ from es_engine.policies.policy import Policy
 from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.envs.info import EnvInfo
 from es_engine.rollouts.results import EpisodeOptions
-from es_engine.rollouts.runners.base import RunnerSpec, episode_table
+from es_engine.rollouts.runners.base import EndEpisode, RunnerSpec, episode_table
 from es_engine.rollouts.runners.choice import RUNNERS
 
 
@@ -33,10 +34,8 @@ def collect_observations(
     options = EpisodeOptions(policies.filters, runner_spec.settings.limit(env_info.step_limit))
     most_episodes = count * every  # This is enough even if each episode gives only one observation.
     episodes = episode_table(rows=0, seeds=np.arange(most_episodes))
-    try:
+    with contextlib.suppress(EndEpisode):
         runner.run(policies.weights[None], episodes, options)
-    except _EnoughObservations:
-        runner_spec.env_factory.shared.needs_replacing = False  # The episode ended between two steps.
     if not codec.collected:
         raise UsageError(f"{runner_spec.env_factory.name} gave no finite observation in {most_episodes:,} episodes")
     return codec.collected
@@ -50,10 +49,6 @@ def random_policies(policies: PolicySet, rng: np.random.Generator) -> PolicySet:
         architecture = dataclasses.replace(policy.architecture, network=network, filter=FilterSettings(enabled=False))
         result[name] = Policy(architecture, weights=[])
     return PolicySet(result)
-
-
-class _EnoughObservations(BaseException):
-    """Ends the episodes early. It is no `Exception`, which the runner would take for an error of the environment."""
 
 
 class _CollectingCodec(ObservationCodec):
@@ -82,7 +77,7 @@ class _CollectingCodec(ObservationCodec):
                 self.collected.append(row.copy())
             self._seen += 1
         if len(self.collected) == self._count:
-            raise _EnoughObservations
+            raise EndEpisode
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

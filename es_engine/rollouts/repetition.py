@@ -14,7 +14,7 @@ from es_engine.policies.observations import ObservationCodec, Writer
 from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.job import RolloutJob
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
-from es_engine.rollouts.runners.base import RunnerSpec
+from es_engine.rollouts.runners.base import EndEpisode, RunnerSpec
 from es_engine.rollouts.runners.function import FunctionRunner
 from es_engine.rollouts.seeds import Purpose
 from es_engine.rollouts.worker import RolloutWorker
@@ -137,9 +137,9 @@ class _RepetitionJob:
         began = time.monotonic()
         try:
             blocks = [first_worker(job, 0, 1)]
-        except _TooSlow as too_slow:
-            worker.runner_spec.env_factory.shared.needs_replacing = False  # The episode ended between two steps.
-            job = dataclasses.replace(job, options=dataclasses.replace(job.options, limit=too_slow.steps))
+        except EndEpisode as too_slow:
+            (steps,) = too_slow.args
+            job = dataclasses.replace(job, options=dataclasses.replace(job.options, limit=steps))
             blocks = [worker(job, 0, 1)]
         while len(blocks) < self.most_blocks and _wants_more(blocks, time.monotonic() - began):
             blocks.append(worker(job, len(blocks), len(blocks) + 1))
@@ -165,20 +165,13 @@ def _had_error(results: EpisodeResults) -> bool:
 
 
 def _timed_worker(worker: RolloutWorker) -> RolloutWorker:
-    """A worker with the same environment, whose one episode raises `_TooSlow` if it takes long."""
+    """A worker with the same environment, whose one episode raises `EndEpisode(steps)` if it takes long."""
     runner_spec = worker.runner_spec
     architectures = {
         name: dataclasses.replace(architecture, observations=_TimedCodec(architecture.observations.space))
         for name, architecture in runner_spec.architectures.items()
     }
     return RolloutWorker(dataclasses.replace(runner_spec, architectures=architectures))
-
-
-class _TooSlow(BaseException):
-    """Ends an episode early. It is no `Exception`, which the runner would take for an error of the environment."""
-
-    def __init__(self, steps: int) -> None:
-        self.steps = steps
 
 
 class _TimedCodec(ObservationCodec):
@@ -194,7 +187,7 @@ class _TimedCodec(ObservationCodec):
             if steps == 0:
                 deadline = time.monotonic() + _LONGEST_SECONDS
             elif steps >= _FEWEST_STEPS and time.monotonic() > deadline:
-                raise _TooSlow(steps)
+                raise EndEpisode(steps)
             steps += 1
             write(observation)
 

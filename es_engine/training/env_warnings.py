@@ -1,4 +1,4 @@
-"""The warnings with which a new run names an environment that it can train on, but hardly as the user means."""
+"""A new run's warnings about its environment: it does not repeat, or every episode ends at its first step."""
 
 import warnings
 

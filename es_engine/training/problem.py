@@ -19,7 +19,7 @@ from es_engine.training.config.schema import Settings
 from es_engine.training.init_policies import init_policies
 from es_native.physics.compiler import this_processor
 
-_ATARI_LIMIT_KEY = "atari_limit_counts_frames"  # A checkpoint of release 0.1.0 lacks it, and its limit does.
+_ATARI_LIMIT_KEY = "atari_limit_counts_frames"  # Release 0.1.0 counted frames, and did not store this key.
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,10 @@ class RunnerSpec:
         return sum(architecture.network.size for architecture in self.architectures.values())
 
 
+class EndEpisode(BaseException):
+    """Ends the episodes between two steps. It is no `Exception`, which would count as an error of the environment."""
+
+
 class EnvOwner:
     """The base of every runner. It uses the shared environment, and applies `rollout.timeout` and `on_error`."""
 
@@ -86,6 +90,9 @@ class EnvOwner:
                 result = call_user_code(subject, function, *arguments)
             except (TypeError, ValueError) as error:
                 self._check_interface(error)
+                raise
+            except EndEpisode:
+                env_factory.shared.needs_replacing = False
                 raise
         env_factory.shared.needs_replacing = False
         return result

@@ -26,10 +26,11 @@ def compiled_task(env: Any) -> CompiledTask:
     _check_wrappers(env, inner)
     if inner.render_mode == "human":
         raise NotCompiled("the environment draws each step")
-    if class_name in EQUATIONS:  # Their kernels have the constants built in. A robot's are read from the environment.
-        _check_unchanged(inner, stock_class(type(inner))(), EQUATIONS[class_name].arguments)
-    else:
-        _check_unchanged(inner, stock_class(type(inner)))
+    stock = stock_class(type(inner))
+    if class_name in EQUATIONS:  # Their kernels have the constants built in, so compare with a new instance.
+        _check_unchanged(inner, stock(), EQUATIONS[class_name].arguments)
+    else:  # A robot's kernel reads its constants from the environment.
+        _check_unchanged(inner, stock)
     try:
         if is_users_task:
             return CustomTask(inner.task)
