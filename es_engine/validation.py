@@ -17,7 +17,7 @@ import numbers
 import reprlib
 import types
 import typing
-from collections.abc import Collection, Iterable, Iterator, MappingView
+from collections.abc import Collection, Iterable, Iterator, KeysView, ValuesView
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -171,7 +171,7 @@ def real_values(name: str, values: Any) -> Array:
     """Like `real_array`, for results: they may come from a generator, and each may be wrapped in a way of its own."""
     if type(values) is np.ndarray and values.dtype == np.float64:  # the usual case, in each generation
         return values.copy()
-    if isinstance(values, Iterator | MappingView):
+    if isinstance(values, Iterator | KeysView | ValuesView):
         values = list(values)
     if isinstance(values, list | tuple) and not _are_plain(values):
         items = [real_array(name, value) for value in values]

@@ -294,7 +294,7 @@ class CovarianceAdaptation(Optimizer):
     def _qualified(self, reasons: list[str]) -> list[str]:
         reasons = super()._qualified(reasons)
         neglected = self._neglected_parameters()
-        if len(neglected):
+        if len(neglected) and not self._convergence.may_reach_zero():  # an exact fit has neglected nothing
             doubt = f"scales: the steps of parameter {neglected[0]} may have been too small to matter"
             reasons.append(StallReason(f"{doubt}; give a sigma for each parameter"))
         return reasons

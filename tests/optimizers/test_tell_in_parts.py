@@ -70,3 +70,11 @@ def test_growth_keeps_the_parts_and_a_skip_drops_them():
     tell(optimizer, [0]).skip()
     optimizer.ask()
     assert tell(optimizer, np.arange(8)).generation == 3
+
+
+def test_results_may_be_the_views_of_a_dict():
+    optimizer = es.CMAES([0, 0], population=3)
+    best = optimizer.ask()[1]
+    results = {2: 5.0, 1: 3.0, 0: 4.0}
+    optimizer.tell(results.values(), results.keys())
+    assert optimizer.best.tolist() == best.tolist()

@@ -104,3 +104,7 @@ def test_an_exact_fit_with_a_redundant_parameter_is_a_success(f):
     result = es.minimize(f, X0 + 0.5, restarts=0)
     assert result.success
     assert result.fun < 1e-25
+
+
+def test_an_exact_fit_with_one_tiny_parameter_is_a_success():
+    assert es.minimize(lambda x: np.sum((x - [1e-6, 50, 3]) ** 2 * [1e6, 1, 1]), X0, sigma=1, restarts=0).success
