@@ -13,6 +13,7 @@ import itertools
 import os
 import sys
 import tempfile
+import time
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -24,6 +25,9 @@ from es_engine.user_modules import file_of, module_files
 
 _MOST_VALUES = 200_000  # numbers, strings and other items; an array counts as one
 _MOST_ARRAY_ITEMS = 100_000_000  # of a larger array, this many evenly spaced ones are hashed
+_MOST_MAPPED_ITEMS = 1000  # likewise of a memory-mapped array, where each may cost a read from the disk
+_MOST_KEYS = 200  # of a dict whose entries are hashed one by one
+_DAY_SECONDS = 86_400
 _HANDLES = (
     *("ctypes.", "_ctypes.", "subprocess.", "socket.", "tempfile.", "logging.", "weakref.", "mpi4py.", "random."),
     *("threading.", "_thread.", "queue.", "multiprocessing.", "concurrent.", "numpy.random."),
@@ -68,6 +72,12 @@ def attributes_of(thing: Any) -> dict[str, Any]:
     return {name: each for name, each in items if not name.startswith(("__", "_abc_")) or type(each) is FunctionType}
 
 
+def entries_of(thing: Any) -> dict[str, Any]:
+    """Those of a small dict whose keys are names, such as a config. Any other object has none."""
+    is_config = type(thing) is dict and len(thing) <= _MOST_KEYS and all(type(key) is str for key in thing)
+    return thing if is_config else {}
+
+
 class _Walk:
     """Reduces each object to an outline: something whose `repr` is the same in any process."""
 
@@ -79,7 +89,8 @@ class _Walk:
 
     def add(self, name: str, thing: Any) -> None:
         is_scratch = self._exact and issubclass(type(thing), str | PurePath) and _is_scratch_folder(str(thing))
-        self._store(name, None if is_scratch else self._outline(name, thing))
+        is_start_time = type(thing) is float and 0 <= time.time() - thing < _DAY_SECONDS
+        self._store(name, None if is_scratch or is_start_time else self._outline(name, thing))
 
     def _store(self, name: str, outline: object) -> None:
         self.found.values[name] = _hash((self.found.values.get(name), outline))  # Two things may have one name.
@@ -115,7 +126,8 @@ class _Walk:
             return self._class_outline(name, thing)
         numpy = sys.modules.get("numpy")
         if numpy is not None and type(thing) in (numpy.ndarray, numpy.memmap) and not thing.dtype.hasobject:
-            items = thing.ravel()[:: 1 + thing.size // _MOST_ARRAY_ITEMS]
+            step = 1 + thing.size // (_MOST_MAPPED_ITEMS if type(thing) is numpy.memmap else _MOST_ARRAY_ITEMS)
+            items = thing.ravel() if step == 1 else thing.flat[::step]
             return thing.shape, str(thing.dtype), zlib.crc32(numpy.ascontiguousarray(items).view("u1"))
         if attributes := attributes_of(thing):  # Each has its own hash, so that a counter does not hide the data.
             for key, value in attributes.items():
@@ -229,6 +241,9 @@ def _variables_read(function: FunctionType) -> Iterator[tuple[str, Any]]:
             yield f"{name}.{key}", attributes_of(value)[key]
             if type(value) is ModuleType:
                 yield name, value
+        elif entries := entries_of(value):
+            yield name, list(entries)
+            yield from ((f"{name}[{each!r}]", entry) for each, entry in entries.items())
         else:
             yield name, value
 

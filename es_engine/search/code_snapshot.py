@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,6 +30,8 @@ from es_engine.user_modules import (
 LARGEST_COPY = 64 * 2**20  # bytes in all
 _MOST_NAMES_SHOWN = 5
 _MOST_TEXTS = 2000  # that are tried as the names of files
+# An entry of a config that the script passes on whole, and which a resume may change.
+_RESUME_SETTING = re.compile(r"[.']((max_)?generations|timesteps|max_time|workers|quiet)('\])?$")
 _PYTHON = sys.implementation.cache_tag
 
 
@@ -101,7 +104,7 @@ def changes_since(stored: CodeRecord | None, snapshot: CodeSnapshot) -> list[str
         return files
     in_those_files = tuple(f"{Path(name).stem}." for name in files)
     values = [name for name, digest in stored.values.items() if snapshot.values.get(name, digest) != digest]
-    return files + [name for name in values if not name.startswith(in_those_files)]
+    return files + [name for name in values if not name.startswith(in_those_files) and not _RESUME_SETTING.search(name)]
 
 
 def save_record(snapshot: CodeSnapshot, place: Path, *, copy: bool) -> Tree:

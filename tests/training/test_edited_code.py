@@ -267,6 +267,22 @@ def test_the_objects_of_a_script_are_watched_and_not_its_text(old, new, named):
         exec(SCRIPT.replace(old, new), {"__name__": "__main__", "SMALL": SMALL})
 
 
+def test_a_start_time_and_the_budget_in_a_scripts_config_are_no_change():
+    script = """
+import time, gymnasium, es_engine as es
+START = time.time()
+config = {"g": %s, "generations": %s}
+def make(options):
+    print(time.time() - START)
+    return gymnasium.make("Pendulum-v1", g=options["g"], max_episode_steps=2)
+es.train(lambda: make(config), generations=config["generations"], out="run", **SMALL)
+"""
+    for generations in (1, 2):
+        exec(script % (9, generations), {"__name__": "__main__", "SMALL": SMALL})
+    with pytest.warns(RuntimeWarning, match=r"^config\['g'\] has changed"):
+        exec(script % (5, 3), {"__name__": "__main__", "SMALL": SMALL})
+
+
 def test_a_module_that_was_imported_before_its_edit_is_named():
     sys.path.append(os.getcwd())
     mine = importlib.import_module("mine")

@@ -11,15 +11,14 @@ import sys
 import traceback
 import warnings
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-from es_engine.digests import attributes_of, digests_of
+from es_engine.digests import attributes_of, digests_of, entries_of
 from es_engine.user_modules import is_users, users_modules
 
-_MOST_PARTS = 200
 _WITHOUT_SHARING = 2  # marshal's last format in which the bytes depend only on the value
 _ASSIGNED = re.compile(r"""(?:(?<!self)\.|\[["'])(\w+)(?:["']\])?\s*=(?!=)""")  # an attribute or a key
 _CALLED_WITH_ARGUMENTS = re.compile(r"(?<!def )\b(\w+)\(\s*[^\s)]")
@@ -104,9 +103,7 @@ def hashes_of(value: Any) -> object:
 
 def parts_of(value: Any) -> dict[str, Any]:
     """The attributes or items of a class, an object or a dict, which can be set one by one."""
-    if type(value) is dict:
-        return value if len(value) <= _MOST_PARTS and all(type(key) is str for key in value) else {}
-    return {} if type(value) is type(sys) else attributes_of(value)
+    return {} if type(value) is ModuleType else entries_of(value) or attributes_of(value)
 
 
 class _WithCode:
