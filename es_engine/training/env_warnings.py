@@ -42,6 +42,8 @@ def instant_ending(problem: Problem, mean_length: float) -> str | None:
 
 def warn_of_instant_endings(problem: Problem, first_line: Metrics) -> None:
     """`first_line` has the metrics of the first generation."""
+    if problem.has_default_limit and not problem.env_info.is_robot:  # Nothing says that the task is longer.
+        return
     starts_short = problem.runner_spec.settings.first_max_steps == 1
     if starts_short or first_line["failed_episodes"] or not first_line["episodes"]:
         return

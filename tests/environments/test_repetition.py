@@ -106,7 +106,7 @@ def test_the_check_cuts_a_slow_episode_short():
 
 def test_episodes_that_end_at_once_get_a_warning():
     with pytest.warns(RuntimeWarning, match="every episode ended at its first step.*rollout.max_steps=1") as seen:
-        es.train(lambda: Drift(1), **QUICK)
+        es.train(lambda: gymnasium.wrappers.TimeLimit(Drift(1), 50), **QUICK)
     assert len(seen) == 1
 
 
@@ -118,6 +118,7 @@ def one_choice(policy, seed):
 @pytest.mark.parametrize(
     ("env", "rollout"),
     [
+        (lambda: Drift(1), {}),
         (lambda: Drift(1), {"max_steps": 1}),
         (lambda: gymnasium.wrappers.TimeLimit(Drift(1), 1), {}),
         (Drift, {"first_max_steps": 1, "growth_steps": 100}),
