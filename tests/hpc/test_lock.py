@@ -15,10 +15,10 @@ ELSEWHERE = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]  #
 
 def test_a_live_job_keeps_its_folder_and_a_dead_one_does_not(runs):
     job = runs.start_stuck(variables={"CALM_EPISODES": "50"})
-    before = {path: path.read_bytes() for path in runs.folder.glob("[!.]*")}
+    before = {path: path.read_bytes() for path in runs.folder.rglob("[!.]*.*")}
     with pytest.raises(UsageError, match=f"in use by process {job.process.pid} on .*STOP"):
         runs.train()
-    assert {path: path.read_bytes() for path in runs.folder.glob("[!.]*")} == before
+    assert {path: path.read_bytes() for path in runs.folder.rglob("[!.]*.*")} == before
     job.kill()
     runs.train()
     runs.assert_undisturbed()
