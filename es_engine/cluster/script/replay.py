@@ -32,8 +32,9 @@ class ScriptReplay:
         self._warn = warn
         self._imports = 0  # that are under way
         self._imported: list[str] = []  # and not yet up to date
-        self._unread: list[str] = []  # Most modules have no value that differs, and their source is not needed.
-        self._own_names = OwnNames(record.chosen)
+        self._equal: dict[int, Any] = {}  # by the master's number, as many modules may import one value
+        self._unread = dict(record.files)
+        self._names = OwnNames(record.chosen)
 
     def start(self) -> None:
         sys.argv[:] = self._record.arguments
@@ -71,27 +72,37 @@ class ScriptReplay:
                 gymnasium.registry[name] = spec
 
     def _update_module(self, name: str) -> None:
-        self._unread.append(name)
         for key, masters in self._record.variables[name].items():
             is_submodule = masters.kind == "module" and f"{name}.{key}" in self._record.files
             if not is_submodule:
-                self._update(sys.modules[name], key, masters, f"{name}.{key}")
+                self._update(sys.modules[name], key, masters, name, key)
 
-    def _update(self, owner: Any, name: str, masters: MastersValue, label: str) -> None:
+    def _update(self, owner: Any, name: str, masters: MastersValue, module: str, label: str) -> None:
         own = (owner if type(owner) is dict else vars(owner)).get(name, _MISSING)
+        if own is not _MISSING and self._equal.get(masters.number, _MISSING) is own:
+            return
         is_equal = own is not _MISSING and hashes_of(own) == masters.hashes
+        if is_equal:
+            self._equal[masters.number] = own
+        else:
+            self._read_sources(module, type(own).__module__)
         if self._is_updated_in_parts(own, masters, is_equal):
             for key, part in masters.parts.items():
-                self._update(own, key, part, f"{label}.{key}")
+                self._update(own, key, part, module, f"{label}.{key}")
         elif not is_equal and not self._is_own(name, own, masters):
             value = self._load(masters)
             if value is not _MISSING:
                 _assign(owner, name, value)
-            elif own is not _MISSING and not self._is_set_by_module(name):
+            elif own is not _MISSING and name not in self._names.set_by_functions - self._names.chosen:
                 self._warn(
-                    f"the workers' {label} differs from this program's, which cannot be sent to them, so their "
-                    "results may differ too. Set it when its module is imported, or start the script with mpirun"
+                    f"the workers' {module}.{label} differs from this program's, which cannot be sent to them, so "
+                    "their results may differ too. Set it when its module is imported, or start the script with mpirun"
                 )
+
+    def _read_sources(self, *modules: str) -> None:
+        for module in modules:
+            if file := self._unread.pop(module, None):
+                self._names.read(syntax_of(Path(file)))
 
     def _is_updated_in_parts(self, own: Any, masters: MastersValue, is_equal: bool) -> bool:
         """A class stays, and so does an object that holds something of this process."""
@@ -103,7 +114,7 @@ class ScriptReplay:
         return has_own_part or digests_of({"": own}).has_handle
 
     def _is_own(self, name: str, own: Any, masters: MastersValue) -> bool:
-        names = self._names()
+        names = self._names
         if name in names.per_process and masters.kind in _PLAIN_KINDS:
             return True
         is_unset = own is _MISSING or own is None or (type(own) in (bool, int) and own <= 0)
@@ -111,14 +122,6 @@ class ScriptReplay:
         # A flag or a whole number may stand for a simulator that only the master has started. Other data is sent.
         may_be_handle = any(value.kind in ("bool", "int") for value in [masters, *masters.parts.values()])
         return name in names.first_use and is_unset and may_be_handle and not is_chosen
-
-    def _is_set_by_module(self, name: str) -> bool:
-        return name in self._names().set_by_functions - self._names().chosen
-
-    def _names(self) -> OwnNames:
-        while self._unread:
-            self._own_names.read(syntax_of(Path(self._record.files[self._unread.pop(0)])))
-        return self._own_names
 
     def _load(self, masters: MastersValue) -> Any:
         pickled = self._fetch(masters.number)
