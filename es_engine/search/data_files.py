@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,10 +15,10 @@ LARGEST_FILE = 16 * 2**20  # bytes; of a larger file, only the size and this muc
 _MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf")
 _INPUT_SUFFIXES = (*_MODEL_SUFFIXES, ".json", ".yaml", ".yml", ".npy", ".npz", ".keras")
 _ASSET_FOLDERS = ("assetdir", "meshdir", "texturedir")  # attributes of MuJoCo's element `compiler`
-_USUAL_SUBFOLDERS = ("assets", "models", "xml", "xmls", "data")
 _COMMENT = re.compile("<!--.*?-->", re.DOTALL)  # MuJoCo allows two hyphens inside one, and XML does not
 _OUTPUT_NAME = re.compile(r"(^|_)(log|out|output|save)(file|path)?(_|$)")  # of an argument
 _KERAS_ADDRESS = re.compile(rb'"shared_object_id": \d+')  # differs each time that a model is saved
+_FOLDER_NAME = re.compile(r"\w[\w/-]*")
 _LONGEST_PATH = 1000
 
 
@@ -44,13 +44,13 @@ def texts_in(value: object) -> Iterator[str]:
             yield from texts_in(item)
 
 
-def named_in_code(texts: Iterable[str], folders: Sequence[str]) -> list[Path]:
+def named_in_code(texts: Sequence[str], folders: Sequence[str]) -> list[Path]:
     """The models and parameter files among the strings of some code. Any other file there is more likely an output."""
     files = []
     for text in texts:
         if text.endswith(_INPUT_SUFFIXES):
             file = find_file(text, folders) or find_file(text.lstrip("/"), folders)  # as in `HERE + "/robot.xml"`
-            files.append(file or _model_in_subfolder(text, folders))
+            files.append(file or _model_in_subfolder(text, texts, folders))
     return [file for file in files if file is not None]
 
 
@@ -108,8 +108,14 @@ def _elements(file: Path) -> list[ElementTree.Element]:
         return []
 
 
-def _model_in_subfolder(name: str, folders: Sequence[str]) -> Path | None:
-    """Code often joins the parts of a path, as in `HERE / "assets" / "robot.xml"`."""
+def _model_in_subfolder(name: str, texts: Sequence[str], folders: Sequence[str]) -> Path | None:
+    """Code often joins the parts of a path, as in `HERE.parent / "assets" / "arm" / "robot.xml"`."""
     if not name.endswith(_MODEL_SUFFIXES) or not folders:
         return None
-    return find_file(name, [os.path.join(folders[0], subfolder) for subfolder in _USUAL_SUBFOLDERS])
+    parts = [text for text in dict.fromkeys(texts) if _FOLDER_NAME.fullmatch(text)]
+
+    def subfolders(parents: Sequence[str]) -> list[str]:
+        return list(filter(os.path.isdir, [os.path.join(parent, part) for parent in parents for part in parts]))
+
+    first_level = subfolders([*folders, os.path.dirname(folders[0])])
+    return find_file(name, [*first_level, *subfolders(first_level)])

@@ -302,6 +302,17 @@ def test_a_file_dated_by_a_clock_that_is_ahead_is_not_edited():
     assert round(train().eval_return) == 10
 
 
+def test_a_model_whose_path_is_joined_from_parts_is_watched():
+    model = Path("robots/arm/arm.xml")
+    model.parent.mkdir(parents=True)
+    model.write_text('<mujoco model="a"/>')
+    edit("mine.py", "import gymnasium", 'import os, gymnasium\nMODEL = os.path.join("robots", "arm", "arm.xml")')
+    train()
+    model.write_text('<mujoco model="b"/>')
+    with pytest.warns(RuntimeWarning, match=r"^robots/arm/arm\.xml has changed"):
+        train()
+
+
 def test_a_constant_that_the_script_sets_is_watched():
     Path("reward.py").write_text("VALUE = 10\ndef reward():\n    return VALUE\n")
     train()
