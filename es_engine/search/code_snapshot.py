@@ -96,8 +96,9 @@ def changes_since(stored: CodeRecord | None, snapshot: CodeSnapshot) -> list[str
     if stored is None:
         return []
     files = []
-    for name, digest in stored.files.items():  # the project may have moved, so only a path's last part counts
-        namesakes = [each for file, each in snapshot.digests.items() if file.name == Path(name).name]
+    for name, digest in stored.files.items():  # the project may have moved, so only a path's end counts
+        namesakes = [each for file, each in snapshot.digests.items() if str(file).endswith(f"/{name}")]
+        namesakes = namesakes or [each for file, each in snapshot.digests.items() if file.name == Path(name).name]
         if namesakes and digest not in namesakes:
             files.append(name)
     if stored.python != _PYTHON:

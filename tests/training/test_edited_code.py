@@ -313,6 +313,17 @@ def test_a_model_whose_path_is_joined_from_parts_is_watched():
         train()
 
 
+def test_files_of_one_name_are_told_apart():
+    Path("outer/inner").mkdir(parents=True)
+    Path("outer/__init__.py").touch()
+    Path("outer/inner/__init__.py").touch()
+    edit("mine.py", "import gymnasium", "import gymnasium, outer.inner")
+    train()
+    Path("outer/inner/__init__.py").write_text("SCALE = 2")
+    with pytest.warns(RuntimeWarning, match=r"^outer/inner/__init__\.py has changed"):
+        train()
+
+
 def test_a_constant_that_the_script_sets_is_watched():
     Path("reward.py").write_text("VALUE = 10\ndef reward():\n    return VALUE\n")
     train()
