@@ -1,6 +1,7 @@
 """A user's Python function as an objective."""
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,11 @@ import numpy as np
 
 from es_engine import validation
 from es_engine.arrays import Array
+from es_engine.cluster import Pool
 from es_engine.errors import UsageError
 from es_engine.optimizers import Plan
+from es_engine.quantities import counted
+from es_engine.search.objective import Results
 from es_engine.search.range_objective import RangeObjective, call_name
 from es_engine.user_code import map_user_code
 
@@ -45,6 +49,7 @@ class BatchedFunctionObjective(RangeObjective):
         self._function = function
         self._args = args
         self.batch_size = batch_size
+        self._has_warned_of_idle_ranks = False
 
     def block(self, population: int) -> int:
         """By default there are about as many batches as rows in each: few calls for one rank, and work for many."""
@@ -52,6 +57,21 @@ class BatchedFunctionObjective(RangeObjective):
             return self.batch_size
         batches = math.ceil(population / max(_SMALL_BATCH, math.sqrt(population)))
         return 2 * math.ceil(population / batches / 2)  # An even number keeps a mirrored pair together.
+
+    def evaluate(self, pool: Pool, plan: Plan, earlier: Results | None) -> Results:
+        if pool.size > 1 and self.batch_size is None and not self._has_warned_of_idle_ranks:
+            self._warn_if_most_ranks_idle(pool.size, len(plan))
+        return super().evaluate(pool, plan, earlier)
+
+    def _warn_if_most_ranks_idle(self, ranks: int, population: int) -> None:
+        batches = math.ceil(population / self.block(population))
+        if 2 * batches < min(ranks, population):
+            self._has_warned_of_idle_ranks = True
+            message = (
+                f"there are {ranks} ranks but a generation has only {counted(batches, 'call')} of f, so most will "
+                f"idle; pass batch_size={math.ceil(population / ranks)} to use them all"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def values(self, plan: Plan, start: int, stop: int) -> Array:
         size = self.block(len(plan))

@@ -200,3 +200,9 @@ def test_the_scale_of_f_does_not_hide_a_change(value, notice):
     minimize(edited(source, GOAL=1), checkpoint="search.h5")
     with notice:
         minimize(edited(source, GOAL=2), checkpoint="search.h5", max_generations=9)
+
+
+def test_ranks_that_the_default_batches_leave_idle_are_named():
+    with pytest.warns(RuntimeWarning, match="3 ranks but a generation has only 1 call of f.*batch_size=2") as seen:
+        es.minimize(lambda rows: rows.sum(axis=1), [0, 0], batched=True, population=6, max_generations=3, workers=3)
+    assert len(seen) == 1
