@@ -1,8 +1,6 @@
 """The search loop as `train` runs it: with evaluations, a best policy and the file policy.h5."""
 
-import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import ClassVar
 
 from es_engine.cluster import Pool
@@ -10,13 +8,12 @@ from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.evaluation import Evaluation
 from es_engine.rollouts.worker import RolloutWorker
 from es_engine.search.callbacks import Callback
-from es_engine.search.code_record import CODE_KEY, CodeRecord, file_digest
-from es_engine.search.code_snapshot import changes_text, listed, save_record
 from es_engine.search.loop import SearchLoop
 from es_engine.search.stopping import StopRequests
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree, keys
 from es_engine.storage.tags import as_lists, untagged
+from es_engine.training.code_edits import CodeEdits
 from es_engine.training.config.files import with_added_settings
 from es_engine.training.config.resolve import ORIGINS_KEY
 from es_engine.training.env_warnings import warn_of_instant_endings, warn_unless_env_repeats
@@ -70,12 +67,10 @@ class PolicySearch(SearchLoop):
         self._rewind: Callable[[], None] | None = None  # takes the trainer back to the start of this generation
 
         checkpoint = prepared.checkpoint
-        self._code_tree: Tree | None = None if checkpoint is None else checkpoint.get(CODE_KEY)
-        self._needs_code_record = self._code_tree is None or bool(prepared.changes)
+        self._edits = CodeEdits(prepared)
         latest = {} if checkpoint is None else self._resume(checkpoint)
         state = PolicyRunState(generation=latest.get("generation", 0), latest=latest, best=self._best_policies())
         self._first_generation = state.generation
-        self._checked_replacements = 0
         self._latest_policies = _LatestPolicies(prepared.trainer)
         if self._settings.tensorboard:
             callbacks = [TensorBoardLog(self._folder.path), *callbacks]
@@ -139,15 +134,15 @@ class PolicySearch(SearchLoop):
         return metrics | {f"eval_return/{name}": mean for name, mean in evaluation.by_policy.items()}
 
     def _line_of_metrics(self, metrics: Metrics, evaluation: Metrics | None) -> Metrics:
-        if self._prepared.changes and self._state.generation == self._first_generation + 1:
-            metrics["code_changed"] = ", ".join(self._prepared.changes)
+        if self._edits.names and self._state.generation == self._first_generation + 1:
+            metrics["code_changed"] = ", ".join(self._edits.names)
         return super()._line_of_metrics(metrics, evaluation)
 
     def _after_generation(self) -> None:
         if self._state.generation == 1:
             warn_of_instant_endings(self._problem, self._state.latest)
         if self._pool.size > 1:
-            self._warn_of_workers_with_other_code()
+            self._edits.check_replaced_workers(self._pool.usage().ranks_replaced)
         self._confirm_target()
 
     def _after_search(self) -> None:
@@ -164,9 +159,8 @@ class PolicySearch(SearchLoop):
             self._save_policy()
 
     def _write_checkpoint(self) -> None:
-        if self._needs_code_record and self._state.generation > self._first_generation:
-            self._code_tree = save_record(self._prepared.code, self._folder.path, copy=True)
-            self._needs_code_record = False
+        if self._state.generation > self._first_generation:
+            self._edits.record()
         checkpoint = self._header(self._trainer.policies, self._state.generation)
         checkpoint["problem"] = self._problem.tree()
         checkpoint["trainer"] = self._trainer.state()
@@ -180,18 +174,14 @@ class PolicySearch(SearchLoop):
     def _config_text(self) -> str:
         return self._prepared.config_text()
 
-    # Edited code. It is never refused, because an edit may be the fix of a crash.
+    # Edited code.
 
     def _is_of_other_code(self) -> bool:
         """Whether the user's code has changed since the checkpoint, and no generation has run on it yet."""
-        return bool(self._prepared.changes) and self._state.generation == self._first_generation
+        return bool(self._edits.names) and self._state.generation == self._first_generation
 
     def _adopt_changed_code(self) -> None:
-        kept = self._shown(self._folder.copy_aside())
-        self._warn_of_changed_code(
-            f"The run goes on with the changed code, so its returns before and after generation "
-            f"{self._first_generation:,} may not be comparable. The run as it was, with its files, is in {kept}"
-        )
+        self._edits.set_aside_and_warn(self._first_generation)
         self._evaluator.forget_confirmation()
         if self._best_policies() is not None:
             with self._stop_requests.interruptible:
@@ -199,11 +189,7 @@ class PolicySearch(SearchLoop):
 
     def _evaluate_with_changed_code(self, saved: Tree) -> None:
         """The result is not saved, because the run's files describe the code that trained it."""
-        record = CodeRecord.of(self._prepared.checkpoint)
-        assert record is not None
-        copy = record.copy_in(self._folder.path)
-        restore = f". To undo the change, restore your files from {self._shown(copy)}" if copy.is_dir() else ""
-        self._warn_of_changed_code(f"Its policy was trained on the earlier code, and nothing is trained now{restore}")
+        self._edits.warn_of_finished_run()
         if not self._evaluator.enabled:
             return
         if saved.get(keys.FINAL_GENERATION) == self._state.generation:
@@ -213,29 +199,6 @@ class PolicySearch(SearchLoop):
         with self._stop_requests.interruptible:
             chosen = self._evaluator.evaluate(self._pool, policies, self._state.generation)
             self._state.final_evaluation = self._evaluator.final_evaluation(self._pool, chosen)
-
-    def _warn_of_workers_with_other_code(self) -> None:
-        replaced = self._pool.usage().ranks_replaced
-        if replaced == self._checked_replacements:
-            return
-        self._checked_replacements = replaced
-        digests = self._prepared.code.digests
-        if edited := [file.name for file in digests if file.suffix == ".py" and file_digest(file) != digests[file]]:
-            message = (
-                f"{listed(edited)} changed during this run, and a worker that was replaced may run the new code while "
-                "the others run the old. Stop the run and resume it, to have one version on all"
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-    def _warn_of_changed_code(self, consequence: str) -> None:
-        message = (
-            f"{changes_text(self._prepared.changes)} since {self._folder.name} was saved. {consequence}. "
-            "To train from the start, give --overwrite (overwrite=True) or another --out"
-        )
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-    def _shown(self, path: Path) -> Path:
-        return self._folder.name / path.relative_to(self._folder.path)
 
     # Evaluation.
 
@@ -291,8 +254,7 @@ class PolicySearch(SearchLoop):
 
     def _header(self, policies: PolicySet, generation: int) -> Tree:
         """The entries that a policy file and a checkpoint both have."""
-        code = {} if self._code_tree is None else {CODE_KEY: self._code_tree}
-        return code | {
+        return self._edits.entries() | {
             keys.POLICIES: policies.tree(),
             "generation": generation,
             "settings": self._settings.tree(),
