@@ -2,6 +2,8 @@
 
 import ctypes
 import operator
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -16,6 +18,25 @@ from es_native.physics.tracing import Kind, Trace, Variable, any_lane, narrow, w
 
 WIDTH = 8
 OPERATIONS = [operator.add, operator.sub, operator.mul, lambda x, y: -x, lambda x, y: abs(x) - y]
+LOADS_INTO_SCATTERED_MEMORY = r'''
+import ctypes, mmap
+from es_native.physics import compiler
+from es_native.physics.assembly import FUNCTION, MEMORY_BYTES
+
+loads = "\n".join(f"%{i} = load volatile i64, ptr @constant" for i in range(1, 5001))
+text = f"""
+@{MEMORY_BYTES} = constant i64 0
+@constant = internal constant i64 7
+define i64 @{FUNCTION}() {{ {loads} ret i64 %1 }}"""
+code = compiler.object_code(text, compiler.this_processor())
+# Leave room for the constant on one side of 5 GB, and for the code only on the other.
+pages = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(20_000)]
+gap = mmap.mmap(-1, 5 << 30, prot=0)
+for page in pages[-400::2]:
+    page.close()
+loaded = compiler.load(code)
+print(ctypes.CFUNCTYPE(ctypes.c_int64)(loaded.function)())
+'''
 
 
 def run(function, inputs, outputs, precision=Kind.DOUBLE):
@@ -86,3 +107,7 @@ def test_elementary_functions(precision, tolerance):
     exponents = [1, 2, 2.5, 3.37, 6]
     found = run(lambda _, x: [power(x, exponent) for exponent in exponents], [bases], 5, precision)
     np.testing.assert_allclose(found, [bases**exponent for exponent in exponents], rtol=0, atol=tolerance)
+
+
+def test_code_finds_its_constants_when_the_free_memory_is_scattered():
+    assert subprocess.check_output([sys.executable, "-c", LOADS_INTO_SCATTERED_MEMORY], text=True) == "7\n"

@@ -84,7 +84,8 @@ def object_code(text: str, processor: Processor) -> bytes:
 
 def load(code: bytes) -> MachineCode:
     """Make object code callable in this process."""
-    engine = binding.create_mcjit_compiler(_parse(""), _target_machine(this_processor()))
+    # The code reaches its constants by 32-bit offsets. Only llvmlite's memory manager keeps them that close.
+    engine = binding.create_mcjit_compiler(_parse(""), _target_machine(this_processor()), use_lmm=True)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     memory_bytes = ctypes.c_int64.from_address(engine.get_global_value_address(MEMORY_BYTES)).value
