@@ -52,6 +52,8 @@ def episode(
 
 def is_episode_function(thing: Any) -> bool:
     """Whether `episode` has marked it. This reads `__dict__`, because a user's environment may answer any `getattr`."""
+    if not callable(thing):  # Reading an environment's `__dict__` would slow its steps.
+        return False
     attributes = getattr(thing, "__dict__", {})
     return isinstance(attributes.get(_MARK), EpisodeFunction)
 
