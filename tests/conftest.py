@@ -100,7 +100,8 @@ class Job:
         deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline, self.output
-            assert self.processes() or condition(), self.output
+            is_running = self.process.poll() is None or self.processes()  # A starting process shows no mark yet.
+            assert is_running or condition(), self.output
             time.sleep(0.05)
 
     def kill(self):
