@@ -42,12 +42,13 @@ def test_a_tiny_optimum_is_not_taken_for_the_start_at_zero(cls):
     assert_allclose(result.x, 0.3e-18, rtol=1e-7)
 
 
-def test_a_restart_widens_the_steps_that_had_no_effect():
-    units = np.array([1e-6, 1e6] * 5)
-    stalled = descend(es.CMAES, lambda x: bowl(x / units), units / 2)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_restart_widens_the_steps_that_had_no_effect(seed):
+    units = np.array([1e-9, 1e9] * 5)  # so far apart that the first descent stalls for any seed and rounding
+    stalled = descend(es.CMAES, lambda x: bowl(x / units), units / 2, seed=seed)
     assert not stalled.success
     assert "the steps of parameter 1 may have been too small" in stalled.message
-    assert descend(es.CMAES, lambda x: bowl(x / units), units / 2, restarts=1).fun < 1e-15
+    assert descend(es.CMAES, lambda x: bowl(x / units), units / 2, seed=seed, restarts=1).fun < 1e-15
 
 
 @pytest.mark.parametrize(("factor", "offset"), [(1e-20, 0), (1e20, 0), (1, 1e12)])
