@@ -5,19 +5,19 @@ from typing import Any
 
 import mujoco
 
+from es_engine.rollouts.simd.geoms import read_geom
 from es_engine.rollouts.simd.pairs import colliding_geoms, pair_parameters
+from es_engine.rollouts.simd.sensors import read_sensors, read_sites
 from es_native.physics.model import (
     Body,
     FloatRange,
     FloatTuple,
-    Geom,
     Integrator,
     Joint,
     JointType,
     Model,
     Motor,
     Pair,
-    Site,
     Softness,
 )
 
@@ -39,7 +39,8 @@ def read_model(model: Any) -> Model:
         bodies=tuple(_body(model, index) for index in range(model.nbody)),
         pairs=tuple(_pair(model, *geoms) for geoms in colliding_geoms(model)),
         motors=tuple(_motor(model, index) for index in range(model.nu)),
-        sites=tuple(Site(int(model.site_bodyid[k]), _floats(model.site_pos[k])) for k in range(model.nsite)),
+        sites=read_sites(model),
+        sensors=read_sensors(model),
         armature=_floats(model.dof_armature),
         damping=_floats(model.dof_damping),
         timestep=float(options.timestep),
@@ -102,19 +103,7 @@ def _pair(model: Any, first: int, second: int) -> Pair:
         inverse_mass=float(model.body_invweight0[model.geom_bodyid[geoms], 0].sum()),
     )
     friction = parameters.friction if parameters.condim > 1 else None
-    return Pair(_geom(model, first), _geom(model, second), friction, softness)
-
-
-def _geom(model: Any, index: int) -> Geom:
-    kind = mujoco.mjtGeom(model.geom_type[index])
-    return Geom(
-        body=int(model.geom_bodyid[index]),
-        position=_floats(model.geom_pos[index]),
-        quaternion=_floats(model.geom_quat[index]),
-        is_plane=kind == mujoco.mjtGeom.mjGEOM_PLANE,
-        radius=float(model.geom_size[index, 0]),
-        half_length=float(model.geom_size[index, 1]) if kind == mujoco.mjtGeom.mjGEOM_CAPSULE else 0.0,
-    )
+    return Pair(read_geom(model, first), read_geom(model, second), friction, softness)
 
 
 def _motor(model: Any, index: int) -> Motor:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from es_native.physics.elementary import clip, maximum
+from es_native.physics.geoms import Geom
 from es_native.physics.kinematics import BodyFrame
-from es_native.physics.model import Geom, Pair
+from es_native.physics.model import Pair
 from es_native.physics.spatial import TINY, TracedArray, array, choose, cross, length, narrowed, normalised
 from es_native.physics.tracing import is_zero, narrow
 

@@ -4,6 +4,9 @@ import enum
 import functools
 from dataclasses import dataclass
 
+from es_native.physics.geoms import Geom
+from es_native.physics.sites import Sensor, Site
+
 FloatTuple = tuple[float, ...]
 FloatRange = tuple[float, float]  # low, high
 WORLD = 0  # the index of the world body
@@ -93,18 +96,6 @@ class Body:
 
 
 @dataclass(frozen=True)
-class Geom:
-    """A capsule along its own z axis, or a plane with that normal. A sphere is a capsule without length."""
-
-    body: int
-    position: FloatTuple
-    quaternion: FloatTuple
-    is_plane: bool
-    radius: float
-    half_length: float
-
-
-@dataclass(frozen=True)
 class Pair:
     """Two geoms that can touch. A plane comes first."""
 
@@ -126,14 +117,6 @@ class Motor:
 
 
 @dataclass(frozen=True)
-class Site:
-    """A point on a body that a task can observe."""
-
-    body: int
-    position: FloatTuple
-
-
-@dataclass(frozen=True)
 class Model:
     """A whole robot and its world."""
 
@@ -141,6 +124,7 @@ class Model:
     pairs: tuple[Pair, ...]
     motors: tuple[Motor, ...]
     sites: tuple[Site, ...]
+    sensors: tuple[Sensor, ...]
     armature: FloatTuple  # of each degree of freedom
     damping: FloatTuple
     timestep: float

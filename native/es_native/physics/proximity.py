@@ -17,8 +17,9 @@ from es_native.physics.collisions import (
     sphere_contact,
     surface_distance,
 )
+from es_native.physics.geoms import Geom
 from es_native.physics.kinematics import Kinematics
-from es_native.physics.model import Geom, Pair
+from es_native.physics.model import Pair
 from es_native.physics.spatial import TracedArray, cross, length
 from es_native.physics.tracing import Trace, TracedValue, Variable, Variables, any_lane
 
