@@ -6,6 +6,13 @@ import mujoco
 
 from es_native.physics.geoms import Geom
 
+_SHAPES = {int(mujoco.mjtGeom.mjGEOM_PLANE), int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)}
+
+
+def can_collide(first_type: int, second_type: int) -> bool:
+    """Whether the simulator finds the contacts between geoms of two of MuJoCo's types, given in either order."""
+    return {int(first_type), int(second_type)} <= _SHAPES
+
 
 def read_geom(model: Any, index: int) -> Geom:
     kind = mujoco.mjtGeom(model.geom_type[index])

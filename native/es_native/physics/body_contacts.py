@@ -5,10 +5,11 @@ and Morrison (1950). The cost grows with the number of rows, so each lane packs 
 vector then pays for its busiest lane, and not for all the different contacts in it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from es_native.physics.articulated import Accelerations, Factorisation
-from es_native.physics.collisions import Contact
+from es_native.physics.collisions import Contact, ContactForce
 from es_native.physics.constraints import ConstraintRow, contact_rows
 from es_native.physics.kinematics import Kinematics
 from es_native.physics.model import Model, Pair
@@ -28,7 +29,8 @@ _WEIGHT = 7
 _FIRST_BODY = 8
 _SECOND_BODY = 9
 _ROW_ID = 10  # tells the row from all others that the model can have
-_RECORD_SIZE = 11
+_NORMAL = slice(11, 14)
+_RECORD_SIZE = 14
 
 
 class BodyContacts:
@@ -89,10 +91,19 @@ class BodyContacts:
         """Add the spatial force of each row to the variables of its two bodies."""
         with self._trace.count(self._slots.get()) as slot:
             record = self._records.get(slot)
-            shortfall = self._shortfall(slot, accelerations)
-            size = where(shortfall > 0, record[_WEIGHT] * shortfall, 0.0)
+            size = self._force_size(slot, accelerations)
             for body, total in enumerate(totals):
                 total.add(self._unit_force(record, body) * (size * _side(record, range(body, body + 1))))
+
+    def visit_forces(self, body: int, accelerations: Accelerations, visit: Callable[[ContactForce], None]) -> None:
+        """Trace `visit` in a loop over the rows. Each edge of a pyramid has a part of the normal force."""
+        if not any(body in (pair.first.body, pair.second.body) for pair in self._model.body_pairs):
+            return
+        with self._trace.count(self._slots.get()) as slot:
+            record = self._records.get(slot)
+            side = _side(record, range(body, body + 1))
+            size = where(equal(side, 0.0), 0.0, self._force_size(slot, accelerations))
+            visit(ContactForce(self._from_tree(record[_POINT], body), record[_NORMAL] * -side, size))
 
     def _add_contact(self, pair: Pair, contact: Contact, touches: TracedValue) -> None:
         bodies = [pair.first.body, pair.second.body]
@@ -101,7 +112,7 @@ class BodyContacts:
         for row in contact_rows(self._model, pair, contact, second_velocity - first_velocity, touches):
             self._last_row_id += 1
             record = [*contact.point, *row.direction, row.reference, row.weight, *bodies, self._last_row_id]
-            self._found.set(record, self._found_count.get())
+            self._found.set([*record, *contact.normal], self._found_count.get())
             self._found_count.set(self._found_count.get() + 1)
 
     def _pack(self) -> None:
@@ -150,6 +161,10 @@ class BodyContacts:
 
     def _shortfall(self, slot: TracedValue, accelerations: Accelerations) -> Any:
         return self._row(slot).shortfall(accelerations.joints)
+
+    def _force_size(self, slot: TracedValue, accelerations: Accelerations) -> Any:
+        shortfall = self._shortfall(slot, accelerations)
+        return where(shortfall > 0, self._row(slot).weight * shortfall, 0.0)
 
     def _velocity_at(self, point: TracedArray, body: int) -> TracedArray:
         return motion_at(self._from_tree(point, body), self._kinematics.velocities[body])

@@ -29,6 +29,15 @@ class Contact:
 
 
 @dataclass(frozen=True)
+class ContactForce:
+    """How hard a contact presses on one body. The force of a contact may come in several parts, which add up."""
+
+    point: TracedArray  # from the origin of the body's tree
+    normal: TracedArray  # out of the body
+    size: Any  # along the normal; 0 in lanes that do not have the contact, where the rest is undefined
+
+
+@dataclass(frozen=True)
 class Segment:
     """The axis of a capsule. That of a sphere has no length."""
 

@@ -2,21 +2,30 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from es_native.physics.articulated import Accelerations
-from es_native.physics.collisions import plane_contacts
+from es_native.physics.collisions import ContactForce, plane_contacts
 from es_native.physics.constraints import contact_rows
 from es_native.physics.dynamics import TreeDynamics
 from es_native.physics.kinematics import Kinematics
 from es_native.physics.model import Model, Pair
 from es_native.physics.pivoting import LaneMasks, Pivoting, TreeConstraint
-from es_native.physics.spatial import force_at, from_upper_triangle, motion_at, point_inertia, upper_triangle
-from es_native.physics.tracing import Kind, Trace, TracedValue, Variable, Variables, any_lane
+from es_native.physics.spatial import (
+    TracedArray,
+    force_at,
+    from_upper_triangle,
+    motion_at,
+    narrowed,
+    point_inertia,
+    upper_triangle,
+)
+from es_native.physics.tracing import Kind, Trace, TracedValue, Variable, Variables, any_lane, where
 
 
 class _PlanePoint:
-    """A sphere, or an end of a capsule. Its `position` and `constraint` are defined only while `needed` holds."""
+    """A sphere, or an end of a capsule. What `make_rows` sets is defined only while `needed` holds."""
 
     def __init__(self, trace: Trace, pair: Pair, end: int, touches: TracedValue) -> None:
         self.pair = pair
@@ -33,8 +42,13 @@ class _PlanePoint:
             velocity = motion_at(contact.point, kinematics.velocities[self.pair.second.body])
             rows = contact_rows(model, self.pair, contact, velocity, self.touches)
             self.position = contact.point
+            self.normal = contact.normal
             keeps_guess = self.touches & self._touched_before & lanes.warm
             self.constraint = TreeConstraint(trace, rows, self.touches, keeps_guess)
+
+    def force(self, accelerations: Accelerations) -> TracedArray:
+        """The force of the plane on the geom."""
+        return self.constraint.force(motion_at(self.position, accelerations.bodies[self.pair.second.body]))
 
 
 @dataclass(frozen=True)
@@ -103,7 +117,21 @@ class PlaneContacts:
                 ground = point.pair.first.body
                 body = point.pair.second.body
                 with self._trace.when(point.needed):
-                    force = point.constraint.force(motion_at(point.position, accelerations.bodies[body]))
+                    force = point.force(accelerations)
                     shift = kinematics.frames[body].origin - kinematics.frames[ground].origin
                     totals[body].add(force_at(point.position, force))
                     totals[ground].add(-force_at(point.position + shift, force))
+
+    def visit_forces(
+        self, body: int, kinematics: Kinematics, accelerations: Accelerations, visit: Callable[[ContactForce], None]
+    ) -> None:
+        """Trace `visit` for each contact of a body, in a branch that runs if some lane has the contact."""
+        for link in self._links:
+            for point in link.points:
+                if body not in (point.pair.first.body, point.pair.second.body):
+                    continue
+                with self._trace.when(point.needed):
+                    size = where(point.touches, point.force(accelerations) @ point.normal, 0.0)
+                    shift = kinematics.frames[point.pair.second.body].origin - kinematics.frames[body].origin
+                    outward = point.normal if body == point.pair.first.body else -point.normal
+                    visit(ContactForce(point.position + narrowed(shift), outward, size))
