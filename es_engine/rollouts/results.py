@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from es_native.episodes import FAILURE, FITNESS, LENGTH, RETURN
 from es_native.failure import Failure
 
 _COMMON_COLUMNS = 4  # of `scores`: RETURN, FITNESS, LENGTH and FAILURE
+_INFO_TOTALS = 3  # INFO_SUM, INFO_COUNT and INFO_LAST
 _CAUSES = {
     Failure.OBSERVATION: "an observation was NaN or infinite",
     Failure.REWARD: "a reward was NaN or infinite",
@@ -36,6 +37,7 @@ class EpisodeOptions:
     clip: tuple[float, float] = NO_CLIP  # the bounds of each reward, for the fitness
     noise: float = 0.0  # the std of the action noise
     behaviours: bool = False  # whether the results should have behaviours, as novelty search needs
+    info: tuple[str, ...] = ()  # the keys of each step's `info` whose totals the results should have
 
     @property
     def moment_columns(self) -> list[int]:
@@ -61,8 +63,14 @@ class EpisodeResults:
     behaviours: Array
     """It has no columns unless the options ask for behaviours."""
 
+    info: Array
+    """Of shape (episodes, names in the options, 3): the sum over the steps, their count, and the last value."""
+
     detail: str = ""
     """The type and text of the first exception that failed an episode."""
+
+    info_keys: set[str] = field(default_factory=set)
+    """All keys that any step's `info` had. It is empty unless the options ask for some."""
 
     @classmethod
     def blank(cls, count: int, options: EpisodeOptions) -> "EpisodeResults":
@@ -72,7 +80,8 @@ class EpisodeResults:
         scores = np.zeros((count, _COMMON_COLUMNS + policy_columns))
         moments = [np.zeros((count, columns)) for columns in options.moment_columns]
         behaviour_size = len(filters[0].mean) if options.behaviours else 0
-        return cls(scores, moments, np.zeros((count, behaviour_size)))
+        info = np.zeros((count, len(options.info), _INFO_TOTALS))
+        return cls(scores, moments, np.zeros((count, behaviour_size)), info)
 
     @classmethod
     def join(cls, parts: Sequence["EpisodeResults"]) -> "EpisodeResults":
@@ -82,7 +91,9 @@ class EpisodeResults:
         scores = np.concatenate([part.scores for part in parts])
         moments = [_joined_moments(parts, policy) for policy in range(len(parts[0].moments))]
         detail = next((part.detail for part in parts if part.detail), "")
-        return cls(scores, moments, _joined_behaviours(parts, len(scores)), detail)
+        info = np.concatenate([part.info for part in parts])
+        info_keys = {key for part in parts for key in part.info_keys}
+        return cls(scores, moments, _joined_behaviours(parts, len(scores)), info, detail, info_keys)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -140,6 +151,13 @@ class EpisodeResults:
         if not self.detail:
             self.detail = f"{type(error).__name__}: {error}"
 
+    def info_indices(self, task_names: Sequence[str], options: EpisodeOptions) -> NDArray[np.int64]:
+        """Note the keys of a compiled task's info, and return the index of each wanted one. If any is missing, none."""
+        if not options.info or not set(options.info) <= set(task_names):
+            return np.empty(0, np.int64)
+        self.info_keys.update(task_names)
+        return np.array([task_names.index(name) for name in options.info], np.int64)
+
     def drop_moments(self) -> None:
         """Keep these episodes from feeding the filter."""
         self.moments = [rows[:0].copy() for rows in self.moments]  # A view would keep all rows in memory.
@@ -148,6 +166,7 @@ class EpisodeResults:
         """Keep only the moments, for episodes that have not ended yet."""
         self.scores = self.scores[:0]
         self.behaviours = self.behaviours[:0]
+        self.info = self.info[:0]
 
 
 def mean_and_std(returns: Array) -> tuple[float, float]:

@@ -20,6 +20,7 @@ from es_native.randomness import stream
 
 ROW, SEED, NOISE_KEY = range(3)  # the columns of `episodes`; ROW is the episode's row of `weights`
 RETURN, FITNESS, LENGTH, FAILURE = range(4)  # the columns of `scores`
+INFO_SUM, INFO_COUNT, INFO_LAST = range(3)  # the last axis of `info`; the count is of the steps that gave a value
 FINISHED = -1
 
 _NO_EPISODE = -1
@@ -37,6 +38,11 @@ def _no_advance(state: Any) -> None:
     pass
 
 
+@part
+def _no_report(state: Any, index: int) -> float:
+    return math.nan
+
+
 class Dynamics(NamedTuple):
     """A task as compiled parts. A task with a `name` belongs to this package, so its loop can be cached.
 
@@ -49,6 +55,7 @@ class Dynamics(NamedTuple):
     name: str | None = None
     control: Callable[..., Any] = _no_control  # (state, action)
     advance: Callable[..., Any] = _no_advance  # (the first lane's state)
+    report: Callable[..., Any] = _no_report  # (state, index) -> a number of the last step's info, or NaN for none
 
 
 @functools.cache
@@ -61,6 +68,7 @@ def episode_loop(dynamics: Dynamics, spec: KernelSpec) -> Callable[..., int]:
     - `limit`: the most steps in an episode.
     - `shift`, `low`, `high`: a step adds `clip(reward, low, high) - shift` to the fitness.
     - `scores`, `moments`, `last_observations`: the results, with a row for each episode.
+    - `info_indices`, `info`: what to ask of `report` after each step, and the totals, by episode and by index.
     - `started`: 0 in the first call, and afterwards what the last call returned.
     - `rounds`: the most steps of a lane in this call.
 
@@ -72,6 +80,8 @@ def episode_loop(dynamics: Dynamics, spec: KernelSpec) -> Callable[..., int]:
     step = dynamics.step
     control = dynamics.control
     advance = dynamics.advance
+    report = dynamics.report
+    has_info = report is not _no_report  # a constant, so that the loop of a task without info has no code for it
     weight_bytes = FLOAT32_BYTES * spec.size
     is_users_task = dynamics.name is None
     key = (id(step) if is_users_task else dynamics.name, spec)
@@ -86,7 +96,25 @@ def episode_loop(dynamics: Dynamics, spec: KernelSpec) -> Callable[..., int]:
                 control(states[slot], lane.action[:])
 
     @pasted
-    def step_tasks(address: int, width: int, states: Any, limit: int, low: float, high: float) -> bool:
+    def add_info(state: Any, episode: int, info_indices: Int64Array, info: Float64Array) -> None:
+        for column in range(len(info_indices)):
+            value = report(state, info_indices[column])
+            if not math.isnan(value):
+                info[episode, column, INFO_SUM] += value
+                info[episode, column, INFO_COUNT] += 1
+                info[episode, column, INFO_LAST] = value
+
+    @pasted
+    def step_tasks(
+        address: int,
+        width: int,
+        states: Any,
+        limit: int,
+        low: float,
+        high: float,
+        info_indices: Int64Array,
+        info: Float64Array,
+    ) -> bool:
         """Apply the actions. Return whether an episode has ended."""
         any_ended = False
         advance(states[0])
@@ -96,6 +124,8 @@ def episode_loop(dynamics: Dynamics, spec: KernelSpec) -> Callable[..., int]:
                 reward, terminated = step(states[slot], lane.action[:], lane.observation[:], stream(lane.task_stream))
                 lane.total += reward
                 lane.fitness += min(max(reward, low), high)
+                if has_info:
+                    add_info(states[slot], lane.episode, info_indices, info)
                 if terminated or lane.steps >= limit:
                     lane.live = 0
                     any_ended = True
@@ -157,6 +187,8 @@ def episode_loop(dynamics: Dynamics, spec: KernelSpec) -> Callable[..., int]:
         scores: Float64Array,
         moments: Float64Array,
         last_observations: Float64Array,
+        info_indices: Int64Array,
+        info: Float64Array,
         started: int,
         rounds: int,
     ) -> int:
@@ -170,7 +202,7 @@ def episode_loop(dynamics: Dynamics, spec: KernelSpec) -> Callable[..., int]:
         for _ in range(rounds):
             if started > 0:
                 choose_actions(address, width, states)
-                needs_refill |= step_tasks(address, width, states, limit, low, high)
+                needs_refill |= step_tasks(address, width, states, limit, low, high, info_indices, info)
             if needs_refill:
                 # Each lane whose episode has ended hands in its results, and takes the next episode.
                 any_live = False

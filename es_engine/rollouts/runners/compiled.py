@@ -85,6 +85,8 @@ class CompiledRunner(Runner):
     ) -> None:
         self._actor.configure(options.filters[0], options.noise)
         clip_low, clip_high = options.clip
+        results.info[rows] = 0.0  # The kernel adds to these totals, and this may be a second attempt.
+        info_indices = results.info_indices(self.task.info_names, options)
         try:
             self._loop(
                 self._actor.address,
@@ -99,6 +101,8 @@ class CompiledRunner(Runner):
                 results.scores[rows],
                 results.moments[0][rows],
                 results.behaviours[rows],
+                info_indices,
+                results.info[rows],
                 0,  # No episode has started yet.
                 sys.maxsize,  # The kernel may take any number of steps before it returns.
             )

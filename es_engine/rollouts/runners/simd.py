@@ -51,6 +51,7 @@ class SimdRunner(Runner):
         complete_weights = network.complete(weights)
         resets = True
         low, high = options.clip
+        info_indices = results.info_indices(getattr(self._task, "info_names", ()), options)
         # Without layers, Python computes the network's outputs, so the kernel must return before each step.
         rounds = _ROUNDS if network.layers else 1
 
@@ -69,6 +70,8 @@ class SimdRunner(Runner):
                 results.scores,
                 results.moments[0],
                 results.behaviours,
+                info_indices,
+                results.info,
                 started,
                 rounds,
             )

@@ -20,6 +20,7 @@ class CompiledTask(ABC):
 
     dynamics: Dynamics
     resets = True  # whether the kernel can draw a start itself
+    info_names: tuple[str, ...] = ()  # the key in Gymnasium's `info` for each index of `dynamics.report`
 
     @abstractmethod
     def states(self, count: int) -> Array:
