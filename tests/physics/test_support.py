@@ -6,6 +6,7 @@ import pytest
 
 import es_engine as es
 from es_engine.rollouts.simd import support
+from es_engine.rollouts.simd.solver_cap import solver_cap, with_converged_solver
 from es_engine.rollouts.simd.support import missing_features
 
 ROBOT = """
@@ -21,6 +22,7 @@ ROBOT = """
   {more}
 </mujoco>"""
 TENDON = '<tendon><fixed name="t" {}><joint joint="a" coef="1"/></fixed></tendon>'
+MESH = '<asset><mesh name="m" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/></asset>'
 QUICK = {"generations": 1, "population": 8, "eval_every": 0, "out": "run"}
 
 
@@ -33,31 +35,26 @@ def model_with(**parts):
     ("parts", "cause"),
     [
         ({"option": 'cone="elliptic"'}, "elliptic cone"),
-        ({"option": 'integrator="implicitfast"'}, "integrator implicitfast"),
+        ({"option": 'integrator="implicit"'}, "integrator implicit"),
         ({"option": 'noslip_iterations="3"'}, "noslip"),
-        ({"option": 'iterations="1"'}, "stops at 1 iterations"),
-        ({"option": 'actuatorgroupdisable="0"'}, "opt.disableactuator"),
-        ({"flag": '<flag contact="disable"/>'}, "flag contact"),
+        ({"option": 'actuatorgroupdisable="0"'}, "actuatorgroupdisable"),
         ({"flag": '<flag override="enable"/>'}, "flag override"),
-        ({"body": 'gravcomp="1"'}, "gravcomp"),
-        ({"joint": 'type="ball"'}, "ball joints"),
-        ({"joint": 'type="free" stiffness="1"'}, "free joint"),
-        ({"joint": 'frictionloss="0.1"'}, "frictionloss"),
-        ({"joint": 'damping="1 2"'}, "dof_dampingpoly"),
-        ({"joint": 'stiffness="1 2"'}, "jnt_stiffnesspoly"),
-        ({"geom": 'type="box"'}, "box geoms"),
+        ({"body": 'gravcomp="1"'}, "gravcomp (body 'a')"),
+        ({"joint": 'type="ball"'}, "ball joints (joint 'a')"),
+        ({"joint": 'type="free" stiffness="1"'}, "free joint (joint 'a')"),
+        ({"joint": 'damping="1 2"'}, "dof_dampingpoly (joint 'a')"),
+        ({"joint": 'stiffness="1 2"'}, "jnt_stiffnesspoly (joint 'a')"),
+        ({"geom": 'type="mesh" mesh="m"', "more": MESH}, "mesh against plane (geoms 0 of body 'world' and 'a')"),
         ({"geom": 'condim="4"'}, "condim 4"),
         ({"geom": 'friction="0" priority="1"'}, "too hard for float32"),
-        ({"geom": 'adhesion="1"'}, "geom_adhesion"),
-        ({"geom": 'fluidshape="ellipsoid"'}, "ellipsoid model"),
-        ({"more": '<actuator><position joint="a"/></actuator>'}, "actuators other than motors"),
-        ({"more": '<actuator><general joint="a" dyntype="filter"/></actuator>'}, "actuators other than motors"),
-        ({"more": '<actuator><motor site="a"/></actuator>'}, "actuators other than motors"),
-        ({"more": '<equality><joint joint1="a" joint2="b"/></equality>'}, "equality"),
-        ({"more": '<contact><pair geom1="a" geom2="b"/></contact>'}, "explicit contact pairs"),
-        ({"more": TENDON.format('stiffness="1"')}, "tendons"),
+        ({"geom": 'adhesion="1"'}, "geom_adhesion (geom 'a')"),
+        ({"geom": 'fluidshape="ellipsoid"'}, "ellipsoid model of fluids (geom 'a')"),
+        ({"more": '<actuator><general joint="a" dyntype="filter"/></actuator>'}, "with a dyntype (actuator 0)"),
+        ({"more": '<actuator><motor name="m" site="a"/></actuator>'}, "trntype site (actuator 'm')"),
+        ({"more": '<equality><joint joint1="a" joint2="b"/></equality>'}, "equality constraints (equality 0)"),
+        ({"more": TENDON.format('stiffness="1"')}, "tendons that exert a force (tendon 't')"),
         ({"more": TENDON.format('range="0 1"')}, "tendons"),
-        ({"more": '<worldbody><body mocap="true"/></worldbody>'}, "mocap"),
+        ({"more": '<worldbody><body mocap="true"/></worldbody>'}, "mocap bodies (body 3)"),
         ({"more": "<worldbody>" + '<body><freejoint/><geom size="1"/></body>' * 11 + "</worldbody>"}, "limit is 64"),
         ({"more": "<worldbody>" + '<geom size="1"/>' * 300 + "</worldbody>"}, "over 500 pairs"),
     ],
@@ -73,29 +70,48 @@ def test_a_feature_that_is_not_implemented_is_named(parts, cause):
         {"flag": '<flag energy="enable" warmstart="disable"/>'},
         {"more": TENDON.format("")},
         {"more": '<sensor><gyro site="a"/></sensor><keyframe><key qpos="1 2"/></keyframe>'},
-        {"more": '<asset><mesh name="m" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/></asset>'},
+        {"geom": 'type="mesh" mesh="m" contype="0" conaffinity="0"', "more": MESH},
+        {"option": 'iterations="1"'},
     ],
 )
 def test_what_cannot_affect_the_motion_is_supported(parts):
     assert missing_features(model_with(**parts)) == []
 
 
-def test_a_field_that_mujoco_adds_later_is_not_ignored():
-    class LaterModel:
-        """A real model with one more field."""
+def test_every_feature_is_listed_even_in_a_model_that_is_too_large():
+    balls = '<body><joint type="ball"/><geom size="1" contype="0" conaffinity="0"/></body>' * 30
+    model = model_with(
+        option='cone="elliptic"', geom='solref="-1 1" priority="1"', more=f"<worldbody>{balls}</worldbody>"
+    )
+    assert missing_features(model) == [
+        "92 degrees of freedom (the limit is 64)",
+        "ball joints (joint 2 of body 3, joint 3 of body 4, joint 4 of body 5, joint 5 of body 6, and 26 more)",
+        "a solref with mixed signs (geoms 0 of body 'world' and 'a')",
+        "the elliptic cone",
+    ]
 
-        def __init__(self, magnetism):
-            self.body_magnetism = np.array(magnetism)
-            self._model = model_with()
 
-        def __getattr__(self, name):
-            return getattr(self._model, name)
+def test_a_sensor_matters_only_if_it_is_read():
+    model = model_with(more='<sensor><magnetometer name="compass" site="a"/></sensor>')
+    assert missing_features(model) == []
+    assert missing_features(model, [0]) == ["magnetometer sensors (sensor 'compass')"]
 
-        def __dir__(self):
-            return [*dir(self._model), "body_magnetism"]
 
-    assert missing_features(LaterModel([0.0, 0.0])) == []
-    assert missing_features(LaterModel([0.0, 2.0])) == ["body_magnetism"]
+def test_a_field_that_mujoco_adds_later_is_not_ignored(monkeypatch):
+    magnetism = np.zeros(3)
+    monkeypatch.setattr(mujoco.MjModel, "body_magnetism", magnetism, raising=False)
+    assert missing_features(model_with()) == []
+    magnetism[2] = 0.5
+    assert missing_features(model_with()) == ["body_magnetism (body 'b')"]
+
+
+@pytest.mark.parametrize(
+    "cap", ['iterations="1" ls_iterations="5"', 'ls_iterations="4"', 'iterations="20" solver="CG"']
+)
+def test_a_cap_on_the_solver_is_told_and_is_lifted_on_a_copy(cap):
+    model = model_with(option=cap)
+    assert solver_cap(with_converged_solver(model)) is None
+    assert cap.removesuffix(' solver="CG"') in solver_cap(model)
 
 
 def test_auto_falls_back_with_one_line_and_simd_refuses(edited, capsys):
@@ -110,7 +126,7 @@ def test_auto_falls_back_with_one_line_and_simd_refuses(edited, capsys):
     ("env", "settings", "cause"),
     [
         ("CartPole-v1", {}, "not a single MuJoCo environment"),
-        ("Pusher-v5", {}, "cylinder geoms"),
+        ("Pusher-v5", {}, "cylinder against"),
         ("Hopper-v5", {"compile": False}, "compile is off"),
         ("Hopper-v5", {"wrappers": ["ClipAction"]}, "wrapper ClipAction"),
         ("Hopper-v5", {"algorithm": "ppo", "population": None}, "ppo needs each transition"),

@@ -1,7 +1,11 @@
 """Reads the sites and sensors of a compiled MuJoCo model."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import mujoco
+
+from es_engine.rollouts.simd.elements import Obstacle, element, word
 from es_native.physics.sites import Sensor, Site
 
 
@@ -11,3 +15,8 @@ def read_sites(model: Any) -> tuple[Site, ...]:
 
 def read_sensors(model: Any) -> tuple[Sensor, ...]:
     return ()
+
+
+def sensor_obstacles(model: Any, index: int) -> Iterator[Obstacle]:
+    """Why the simulator cannot compute a sensor, if it cannot."""
+    yield Obstacle(f"{word(mujoco.mjtSensor(model.sensor_type[index]))} sensors", element(model, "sensor", index))
