@@ -1,10 +1,12 @@
 """Reads a compiled MuJoCo model into the plain constants that the simulator is built from."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import mujoco
 
+from es_engine.rollouts.simd.entries import read_entry
 from es_engine.rollouts.simd.geoms import read_geom
 from es_engine.rollouts.simd.pairs import colliding_geoms, pair_parameters
 from es_engine.rollouts.simd.sensors import read_sensors, read_sites
@@ -20,6 +22,7 @@ from es_native.physics.model import (
     Pair,
     Softness,
 )
+from es_native.physics.parameters import combined
 
 JOINT_TYPES = {
     int(mujoco.mjtJoint.mjJNT_FREE): JointType.FREE,
@@ -32,17 +35,20 @@ INTEGRATORS = {
 }
 
 
-def read_model(model: Any) -> Model:
-    """`model` must have no `support.missing_features`."""
+def read_model(model: Any, varied: Collection[str] = ()) -> Model:
+    """`model` must have no `support.missing_features`.
+
+    `varied` names the fields of `model` that differ from lane to lane. `body_inertia` must follow `body_mass`.
+    """
     options = model.opt
     return Model(
-        bodies=tuple(_body(model, index) for index in range(model.nbody)),
-        pairs=tuple(_pair(model, *geoms) for geoms in colliding_geoms(model)),
-        motors=tuple(_motor(model, index) for index in range(model.nu)),
+        bodies=tuple(_body(model, varied, index) for index in range(model.nbody)),
+        pairs=tuple(_pair(model, varied, *geoms) for geoms in colliding_geoms(model)),
+        motors=tuple(_motor(model, varied, index) for index in range(model.nu)),
         sites=read_sites(model),
         sensors=read_sensors(model),
-        armature=_floats(model.dof_armature),
-        damping=_floats(model.dof_damping),
+        armature=tuple(read_entry(model, varied, "dof_armature", dof) for dof in range(model.nv)),
+        damping=tuple(read_entry(model, varied, "dof_damping", dof) for dof in range(model.nv)),
         timestep=float(options.timestep),
         integrator=INTEGRATORS[options.integrator],
         gravity=_floats(options.gravity),
@@ -53,21 +59,22 @@ def read_model(model: Any) -> Model:
     )
 
 
-def _body(model: Any, index: int) -> Body:
+def _body(model: Any, varied: Collection[str], index: int) -> Body:
     first_joint = model.body_jntadr[index]
     return Body(
         parent=int(model.body_parentid[index]),
         position=_floats(model.body_pos[index]),
         quaternion=_floats(model.body_quat[index]),
-        mass=float(model.body_mass[index]),
+        mass=read_entry(model, varied, "body_mass", index),
+        nominal_mass=float(model.body_mass[index]),
         centre_of_mass=_floats(model.body_ipos[index]),
         principal_axes=_floats(model.body_iquat[index]),
         principal_moments=_floats(model.body_inertia[index]),
-        joints=tuple(_joint(model, first_joint + k) for k in range(model.body_jntnum[index])),
+        joints=tuple(_joint(model, varied, first_joint + k) for k in range(model.body_jntnum[index])),
     )
 
 
-def _joint(model: Any, index: int) -> Joint:
+def _joint(model: Any, varied: Collection[str], index: int) -> Joint:
     qpos = int(model.jnt_qposadr[index])
     dof = int(model.jnt_dofadr[index])
     kind = JOINT_TYPES[model.jnt_type[index]]
@@ -76,7 +83,7 @@ def _joint(model: Any, index: int) -> Joint:
         solref=_floats(model.jnt_solref[index]),
         solimp=_floats(model.jnt_solimp[index]),
         margin=float(model.jnt_margin[index]),
-        inverse_mass=float(model.dof_invweight0[dof]),
+        inverse_mass=read_entry(model, varied if is_limited else (), "dof_invweight0", dof),
     )
     return Joint(
         type=kind,
@@ -93,24 +100,29 @@ def _joint(model: Any, index: int) -> Joint:
     )
 
 
-def _pair(model: Any, first: int, second: int) -> Pair:
+def _pair(model: Any, varied: Collection[str], first: int, second: int) -> Pair:
     geoms = [first, second]
-    parameters = pair_parameters(model, first, second)
+    parameters = pair_parameters(model, first, second, varied)
+    inverse_masses = [read_entry(model, varied, "body_invweight0", body, 0) for body in model.geom_bodyid[geoms]]
     softness = Softness(
         solref=_floats(parameters.solref),
         solimp=_floats(parameters.solimp),
         margin=float(model.geom_margin[geoms].sum()),
-        inverse_mass=float(model.body_invweight0[model.geom_bodyid[geoms], 0].sum()),
+        inverse_mass=combined("sum", *inverse_masses),
     )
     friction = parameters.friction if parameters.condim > 1 else None
     return Pair(read_geom(model, first), read_geom(model, second), friction, softness)
 
 
-def _motor(model: Any, index: int) -> Motor:
+def _motor(model: Any, varied: Collection[str], index: int) -> Motor:
+    joint = model.actuator_trnid[index, 0]
+    has_bias = model.actuator_biastype[index] == int(mujoco.mjtBias.mjBIAS_AFFINE)
     return Motor(
-        dof=int(model.jnt_dofadr[model.actuator_trnid[index, 0]]),
+        qpos=int(model.jnt_qposadr[joint]),
+        dof=int(model.jnt_dofadr[joint]),
         control_range=_range(model.actuator_ctrllimited[index], model.actuator_ctrlrange[index]),
-        gain=float(model.actuator_gainprm[index, 0]),
+        gain=read_entry(model, varied, "actuator_gainprm", index, 0),
+        bias=tuple(read_entry(model, varied, "actuator_biasprm", index, k) if has_bias else 0.0 for k in range(3)),
         force_range=_range(model.actuator_forcelimited[index], model.actuator_forcerange[index]),
         gear=float(model.actuator_gear[index, 0]),
     )

@@ -4,12 +4,14 @@ The rules are in MuJoCo's manual, under "Collision detection" and "Contact param
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from es_engine.arrays import Array
+from es_engine.rollouts.simd.entries import read_entry
+from es_native.physics.parameters import Scalar, combined
 
 _LEAST_FRICTION = 1e-5  # MuJoCo's mjMINMU
 _LEAST_WEIGHT = 1e-15  # mjMINVAL
@@ -17,7 +19,7 @@ _WORLD = 0  # the index of the world body
 _BODY_BITS = 16  # an entry of `exclude_signature` holds two indices of bodies
 
 # The values of the options `fricmix` and `solmix` that are implemented. A MuJoCo without these options has the first.
-_MAXIMUM, _GEOMETRIC_MEAN, _MINIMUM = range(3)
+_FRICTION_RULES = ("maximum", "geometric mean", "minimum")
 _AVERAGE, _SERIES = range(2)
 
 
@@ -25,7 +27,7 @@ class ContactParameters(NamedTuple):
     """The parameters of a geom or of a pair, under MuJoCo's names."""
 
     condim: int
-    friction: float
+    friction: Scalar
     solref: Array
     solimp: Array
 
@@ -56,13 +58,13 @@ def colliding_geoms(model: Any) -> Iterator[tuple[int, int]]:
 
 def has_known_mixing_rules(options: Any) -> bool:
     """Whether `pair_parameters` implements the rules that a model's options choose."""
-    return _friction_rule(options) <= _MINIMUM and _softness_rule(options) <= _SERIES
+    return _friction_rule(options) < len(_FRICTION_RULES) and _softness_rule(options) <= _SERIES
 
 
-def pair_parameters(model: Any, first: int, second: int) -> ContactParameters:
+def pair_parameters(model: Any, first: int, second: int, varied: Collection[str] = ()) -> ContactParameters:
     """Those of the geom with the higher priority, or else a mix of both."""
-    a = _own_parameters(model, first)
-    b = _own_parameters(model, second)
+    a = _own_parameters(model, varied, first)
+    b = _own_parameters(model, varied, second)
     if model.geom_priority[first] > model.geom_priority[second]:
         return a
     if model.geom_priority[first] < model.geom_priority[second]:
@@ -78,7 +80,7 @@ def pair_parameters(model: Any, first: int, second: int) -> ContactParameters:
             solref = fraction * a.solref + (1 - fraction) * b.solref
         else:
             solref = np.minimum(a.solref, b.solref)
-    friction = _mixed_friction(_friction_rule(model.opt), a.friction, b.friction)
+    friction = combined(_FRICTION_RULES[_friction_rule(model.opt)], a.friction, b.friction)
     return ContactParameters(max(a.condim, b.condim), friction, solref, solimp)
 
 
@@ -88,19 +90,11 @@ def _exclude_signature(model: Any, first: int, second: int) -> int:
 
 
 def _friction_rule(options: Any) -> int:
-    return getattr(options, "fricmix", _MAXIMUM)
+    return getattr(options, "fricmix", 0)
 
 
 def _softness_rule(options: Any) -> int:
     return getattr(options, "solmix", _AVERAGE)
-
-
-def _mixed_friction(rule: int, a: float, b: float) -> float:
-    if rule == _MAXIMUM:
-        return max(a, b)
-    if rule == _GEOMETRIC_MEAN:
-        return math.sqrt(a * b)
-    return min(a, b)
 
 
 def _fraction_of_first(model: Any, first: int, second: int) -> float:
@@ -111,8 +105,8 @@ def _fraction_of_first(model: Any, first: int, second: int) -> float:
     return float(weights[0] / weights.sum())
 
 
-def _own_parameters(model: Any, geom: int) -> ContactParameters:
-    friction = max(float(model.geom_friction[geom, 0]), _LEAST_FRICTION)
+def _own_parameters(model: Any, varied: Collection[str], geom: int) -> ContactParameters:
+    friction = combined("maximum", read_entry(model, varied, "geom_friction", geom, 0), _LEAST_FRICTION)
     return ContactParameters(int(model.geom_condim[geom]), friction, model.geom_solref[geom], model.geom_solimp[geom])
 
 

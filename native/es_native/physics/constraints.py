@@ -73,11 +73,12 @@ def contact_rows(model: Model, pair: Pair, contact: Contact, velocity: TracedArr
     return rows
 
 
-def edge_compliance(model: Model, pair: Pair) -> float:
+def edge_compliance(model: Model, pair: Pair) -> Any:
     """How many times softer an edge of the pyramid is than a contact without friction."""
     if pair.friction is None:
         return 1.0
-    return 2 * pair.friction**2 * (1 + pair.friction**2) / model.impratio
+    square = pair.friction * pair.friction
+    return 2 * square * (1 + square) / model.impratio
 
 
 def hardness(softness: Softness, compliance: float) -> float:
@@ -86,13 +87,13 @@ def hardness(softness: Softness, compliance: float) -> float:
     return impedance / (1 - impedance) / compliance
 
 
-def _response(model: Model, softness: Softness, distance: Any, compliance: float) -> tuple[Any, Any, float]:
+def _response(model: Model, softness: Softness, distance: Any, compliance: Any) -> tuple[Any, Any, float]:
     """A row's weight, and the two terms of its reference: spring - damping × velocity."""
     depth = softness.margin - distance
     surface_impedance, full_impedance = _impedances(softness)
     rise = (full_impedance - surface_impedance) * _ramp(softness, depth)
     impedance = surface_impedance + rise
-    inverse_mass = max(softness.inverse_mass * compliance, _LEAST)
+    inverse_mass = maximum(softness.inverse_mass * compliance, _LEAST)
     weight = impedance / ((1 - surface_impedance) * inverse_mass - rise * inverse_mass)
 
     if softness.solref[0] > 0:

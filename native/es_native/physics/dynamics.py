@@ -36,6 +36,14 @@ class TreeDynamics:
     joint_forces: TracedArray
 
 
+@dataclass(frozen=True)
+class Actuation:
+    """The forces of the motors in one state."""
+
+    motor_forces: TracedArray  # by motor, before the gear
+    joint_forces: TracedArray  # by degree of freedom
+
+
 def smooth_dynamics(model: Model, kinematics: Kinematics, qpos: TracedArray, motor_forces: TracedArray) -> TreeDynamics:
     """The equations of motion without limits and contacts."""
     inertias = {}
@@ -58,15 +66,21 @@ def smooth_dynamics(model: Model, kinematics: Kinematics, qpos: TracedArray, mot
     return TreeDynamics(inertias, bias_forces, array(model.armature), joint_forces)
 
 
-def motor_forces(model: Model, controls: TracedArray) -> TracedArray:
-    """The force on each degree of freedom."""
-    forces = zeros(model.nv)
+def actuate(model: Model, controls: TracedArray, qpos: TracedArray, qvel: TracedArray) -> Actuation:
+    """The manual's "Actuation model", with a fixed gain and an affine bias."""
+    motor_forces = []
+    joint_forces = zeros(model.nv)
     for motor, control in zip(model.motors, controls, strict=True):
-        force = motor.gain * clip(control, *motor.control_range)
-        forces[motor.dof] += motor.gear * clip(force, *motor.force_range)
+        constant, per_length, per_velocity = motor.bias
+        force = motor.gain * clip(control, *motor.control_range) + constant
+        force = force + per_length * motor.gear * narrow(qpos[motor.qpos])
+        force = force + per_velocity * motor.gear * qvel[motor.dof]
+        force = clip(force, *motor.force_range)
+        motor_forces.append(force)
+        joint_forces[motor.dof] += motor.gear * force
     for joint in model.joints:
-        forces[joint.dof] = clip(forces[joint.dof], *joint.motor_force_range)
-    return forces
+        joint_forces[joint.dof] = clip(joint_forces[joint.dof], *joint.motor_force_range)
+    return Actuation(array(motor_forces), joint_forces)
 
 
 def _newton_euler(inertia: Inertia, frame: BodyFrame, velocity: TracedArray, acceleration: TracedArray) -> TracedArray:
@@ -82,10 +96,10 @@ def _newton_euler(inertia: Inertia, frame: BodyFrame, velocity: TracedArray, acc
 
 def _fluid_force(model: Model, body: Body, frame: BodyFrame, velocity: TracedArray) -> TracedArray:
     """Drag and viscous resistance, on the box that has the body's mass and inertia."""
-    if body.mass < _LEAST_MASS:
+    if body.nominal_mass < _LEAST_MASS:
         return zeros(6)
     moments = np.array(body.principal_moments)
-    half_sides = np.sqrt(1.5 * np.maximum(moments.sum() - 2 * moments, _LEAST_MASS) / body.mass)
+    half_sides = np.sqrt(1.5 * np.maximum(moments.sum() - 2 * moments, _LEAST_MASS) / body.nominal_mass)
     next_sides = np.roll(half_sides, 1)
     last_sides = np.roll(half_sides, 2)
     radius = half_sides.mean()

@@ -10,7 +10,7 @@ from es_native.physics.kinematics import BodyFrame, in_joint_frames
 from es_native.physics.model import WORLD, Model
 from es_native.physics.solver import PhysicsSolution
 from es_native.physics.spatial import TracedArray, array, cross, join, motion_at, narrowed, zeros
-from es_native.physics.tracing import Trace
+from es_native.physics.tracing import Trace, is_zero
 
 FIELDS = (
     "qpos",
@@ -75,7 +75,7 @@ def _centres_of_mass(model: Model, frames: list[BodyFrame]) -> dict[int, TracedA
             body = model.bodies[index]
             frame = frames[index]
             position = narrowed(frame.origin - frames[root].origin) + frame.point(body.centre_of_mass)
-            if mass:
+            if not is_zero(mass):
                 centre = centre + position * (body.mass / mass)
             elif index == root:
                 centre = position

@@ -11,7 +11,7 @@ from es_native.physics.kinematics import in_joint_frames
 from es_native.physics.model import Integrator, JointType, Model
 from es_native.physics.solver import PhysicsSolution
 from es_native.physics.spatial import TracedArray, array, cross, turned, zeros
-from es_native.physics.tracing import Trace, Variables, equal, where
+from es_native.physics.tracing import Trace, Variables, equal, is_zero, where
 
 SolvePass = Callable[[TracedArray, TracedArray], PhysicsSolution]  # from qpos and qvel
 
@@ -45,7 +45,7 @@ def _euler(model: Model, state: JointState, solve: SolvePass) -> PhysicsSolution
     """
     solution = solve(state.qpos.get(), state.qvel.get())
     acceleration = solution.accelerations.joints
-    if any(model.damping):
+    if not all(map(is_zero, model.damping)):
         damping = model.timestep * array(model.damping)
         damped = replace(solution.dynamics, armature=solution.dynamics.armature + damping)
         factorisation = Factorisation(model, solution.kinematics.axes, damped)

@@ -1,10 +1,14 @@
-"""A robot as plain constants. The names and units are MuJoCo's, and so is the order of bodies, qpos and qvel."""
+"""A robot as plain constants. The names and units are MuJoCo's, and so is the order of bodies, qpos and qvel.
+
+A `Scalar` may differ from lane to lane: see `parameters`.
+"""
 
 import enum
 import functools
 from dataclasses import dataclass
 
 from es_native.physics.geoms import Geom
+from es_native.physics.parameters import Parameter, Scalar, parameters_of
 from es_native.physics.sites import Sensor, Site
 
 FloatTuple = tuple[float, ...]
@@ -34,7 +38,7 @@ class Softness:
     solref: FloatTuple
     solimp: FloatTuple
     margin: float  # the constraint acts below this distance
-    inverse_mass: float  # of what the constraint pushes, as MuJoCo estimates it in the model's first pose
+    inverse_mass: Scalar  # of what the constraint pushes, as MuJoCo estimates it in the model's first pose
 
 
 @dataclass(frozen=True)
@@ -84,10 +88,11 @@ class Body:
     parent: int
     position: FloatTuple  # in the parent's frame
     quaternion: FloatTuple
-    mass: float
+    mass: Scalar
+    nominal_mass: float  # in the model file
     centre_of_mass: FloatTuple
     principal_axes: FloatTuple  # a quaternion
-    principal_moments: FloatTuple
+    principal_moments: FloatTuple  # at the nominal mass; they grow in proportion to the mass
     joints: tuple[Joint, ...]
 
     @property
@@ -101,17 +106,19 @@ class Pair:
 
     first: Geom
     second: Geom
-    friction: float | None  # None for `condim` 1
+    friction: Scalar | None  # None for `condim` 1
     softness: Softness
 
 
 @dataclass(frozen=True)
 class Motor:
-    """An actuator that turns a control into a force on one degree of freedom."""
+    """An actuator on a hinge or a slide joint. With a bias it is a servo."""
 
+    qpos: int
     dof: int
     control_range: FloatRange
-    gain: float
+    gain: Scalar
+    bias: tuple[Scalar, ...]  # a constant force, the force per length, and the force per velocity
     force_range: FloatRange
     gear: float
 
@@ -125,8 +132,8 @@ class Model:
     motors: tuple[Motor, ...]
     sites: tuple[Site, ...]
     sensors: tuple[Sensor, ...]
-    armature: FloatTuple  # of each degree of freedom
-    damping: FloatTuple
+    armature: tuple[Scalar, ...]  # of each degree of freedom
+    damping: tuple[Scalar, ...]
     timestep: float
     integrator: Integrator
     gravity: FloatTuple
@@ -134,6 +141,11 @@ class Model:
     density: float
     viscosity: float
     impratio: float
+
+    @functools.cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The entries of MuJoCo's model of which each lane has its own value."""
+        return parameters_of(self)
 
     @functools.cached_property
     def joints(self) -> list[Joint]:

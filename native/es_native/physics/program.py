@@ -6,10 +6,10 @@ The table is float64, with a column for each lane. After it comes the memory tha
 from dataclasses import dataclass
 from typing import Any
 
-from es_native.physics.dynamics import motor_forces
 from es_native.physics.fields import derived_fields
 from es_native.physics.integrators import JointState, integrate
 from es_native.physics.model import JointType, Model
+from es_native.physics.parameters import with_values
 from es_native.physics.pivoting import LaneMasks
 from es_native.physics.solver import PhysicsSolution, solve
 from es_native.physics.spatial import TracedArray, array, choose, narrowed, zeros
@@ -24,7 +24,8 @@ STEPS = 2  # whether to step, or only to observe the state, as after a reset; th
 REWARD = 3
 TERMINATED = 4
 UNSTABLE = 5
-# Both write the state: qpos, qvel and an entry for each term of the reward. The controls and the observation follow.
+# Both write the state: qpos, qvel and an entry for each term of the reward.
+# The model's parameters, the controls and the observation follow.
 STATE = 6
 
 _LARGEST = 1e10  # of a position, velocity or acceleration; MuJoCo's mjMAXVAL
@@ -52,8 +53,13 @@ class Program:
         return _after(self.qvel, len(self.task.terms))
 
     @property
+    def parameters(self) -> slice:
+        """A row for each of `model.parameters`, which the caller writes."""
+        return _after(self.sums, len(self.model.parameters))
+
+    @property
     def controls(self) -> slice:
-        return _after(self.sums, len(self.model.motors))
+        return _after(self.parameters, len(self.model.motors))
 
     @property
     def observation(self) -> slice:
@@ -66,24 +72,25 @@ class Program:
 
 def trace_step(program: Program) -> Trace:
     """Trace the function that steps a task once."""
-    model = program.model
     task = program.task
     trace = Trace(program.precision)
     table = [Variable(trace, Kind.DOUBLE, row=row) for row in range(program.rows)]
+    values = dict(zip(program.model.parameters, narrowed(_read(table[program.parameters])), strict=True))
+    model = with_values(program.model, values.__getitem__)
     steps = _flag(table[STEPS])
     controls = narrowed(_read(table[program.controls]))
-    forces = motor_forces(model, controls)
 
     qpos = trace.variables(_working_precision(model, _read(table[program.qpos])))
     qvel = trace.variables(narrowed(_read(table[program.qvel])))
     state = JointState(qpos, qvel)
-    solution, overflows = _simulate(trace, program, state, forces, table)
+    solution, overflows = _simulate(trace, model, task.frame_skip, state, controls, table)
 
     fields = derived_fields(trace, model, solution)
     fields["qpos"] = choose(steps, state.qpos.get(), _read(table[program.qpos]))
     fields["qvel"] = choose(steps, state.qvel.get(), _read(table[program.qvel]))
     fields["ctrl"] = controls
-    fields["qfrc_actuator"] = forces
+    fields["actuator_force"] = solution.actuation.motor_forces
+    fields["qfrc_actuator"] = solution.actuation.joint_forces
     # MuJoCo computes the contact forces only in a step, so they are 0 after a reset.
     fields["cfrc_ext"] = array(choose(steps, row, zeros(6)) for row in fields["cfrc_ext"])
 
@@ -101,7 +108,7 @@ def trace_step(program: Program) -> Trace:
 
 
 def _simulate(
-    trace: Trace, program: Program, state: JointState, forces: TracedArray, table: list[Variable]
+    trace: Trace, model: Model, frames: int, state: JointState, controls: TracedArray, table: list[Variable]
 ) -> tuple[PhysicsSolution, Any]:
     """Run the frames of a step. Return the last solution, and the lanes that ran out of room for contacts."""
     live = _flag(table[LIVE])
@@ -110,16 +117,16 @@ def _simulate(
     overflows = trace.variable(False, Kind.MASK)
 
     def one_pass(qpos: TracedArray, qvel: TracedArray) -> PhysicsSolution:
-        solution = solve(trace, program.model, qpos, qvel, forces, LaneMasks(live, warm.get()))
+        solution = solve(trace, model, qpos, qvel, controls, LaneMasks(live, warm.get()))
         warm.set(True)
         overflows.set(overflows.get() | solution.overflows)
         return solution
 
     frame = trace.variable(0.0)
     with trace.loop() as loop:
-        solution = integrate(trace, program.model, state, one_pass, steps)
+        solution = integrate(trace, model, state, one_pass, steps)
         frame.set(frame.get() + 1)
-        loop.again = steps & (frame.get() < program.task.frame_skip)
+        loop.again = steps & (frame.get() < frames)
     return solution, overflows.get()
 
 

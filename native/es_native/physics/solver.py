@@ -13,7 +13,7 @@ from typing import Any
 
 from es_native.physics.articulated import Accelerations, Factorisation
 from es_native.physics.body_contacts import BodyContacts
-from es_native.physics.dynamics import TreeDynamics, smooth_dynamics
+from es_native.physics.dynamics import Actuation, TreeDynamics, actuate, smooth_dynamics
 from es_native.physics.kinematics import Kinematics, forward_kinematics
 from es_native.physics.limits import JointLimits
 from es_native.physics.model import Model
@@ -31,6 +31,7 @@ class PhysicsSolution:
     """What one pass has computed, and the constraints from which the forces can be read."""
 
     kinematics: Kinematics
+    actuation: Actuation
     dynamics: TreeDynamics  # without the constraints
     accelerations: Accelerations
     limits: JointLimits
@@ -52,11 +53,12 @@ class PhysicsSolution:
 
 
 def solve(
-    trace: Trace, model: Model, qpos: TracedArray, qvel: TracedArray, motor_forces: TracedArray, lanes: LaneMasks
+    trace: Trace, model: Model, qpos: TracedArray, qvel: TracedArray, controls: TracedArray, lanes: LaneMasks
 ) -> PhysicsSolution:
     """Trace one pass."""
     kinematics = forward_kinematics(model, qpos, qvel)
-    dynamics = smooth_dynamics(model, kinematics, qpos, motor_forces)
+    actuation = actuate(model, controls, qpos, qvel)
+    dynamics = smooth_dynamics(model, kinematics, qpos, actuation.joint_forces)
     limits = JointLimits(trace, model, kinematics, qpos, lanes)
     planes = PlaneContacts(trace, model, kinematics, dynamics, lanes)
     bodies = BodyContacts(trace, model, kinematics, lanes) if model.body_pairs else None
@@ -83,4 +85,4 @@ def solve(
                 if bodies:
                     bodies.correct(pivoting, accelerations)
         loop.again = changed.get() & (solves.get() < MOST_SOLVES)
-    return PhysicsSolution(kinematics, dynamics, accelerations, limits, planes, bodies)
+    return PhysicsSolution(kinematics, actuation, dynamics, accelerations, limits, planes, bodies)

@@ -37,7 +37,7 @@ class TracedValue:
     """An instruction, and its result: one number in each lane. An operation on float32 and float64 gives float64."""
 
     trace: "Trace"
-    number: int  # its place in the trace
+    number: int  # how many were traced before it
     block: int
     operation: str
     kind: Kind
@@ -157,6 +157,8 @@ class Trace:
     instructions: list[TracedValue] = field(default_factory=list)
     _block: int = 0  # the one that is being traced
     _block_count: int = 1
+    _loop_depth: int = 0
+    _hoisted: dict[tuple[Any, ...], TracedValue] = field(default_factory=dict)  # from loops to the first block
     # What this block has computed, and what it knows the variables to hold at each index.
     _known: dict[tuple[Any, ...], TracedValue] = field(default_factory=dict)
     _content: dict[Variable, dict[Any, TracedValue]] = field(default_factory=dict)
@@ -192,7 +194,9 @@ class Trace:
         self._jump(body)
         self._begin(body)
         loop = LoopCondition()
+        self._loop_depth += 1
         yield loop
+        self._loop_depth -= 1
         self._branch(any_lane(loop.again), body, after)
         self._begin(after)
 
@@ -213,8 +217,15 @@ class Trace:
         self._begin(after)
 
     def record(self, operation: str, kind: Kind, *operands: Any) -> TracedValue:
-        """The result of an instruction, which is added unless this block has it already."""
+        """The result of an instruction, which is added unless this block has it already.
+
+        An instruction in a loop whose operands all come from the first block goes there too, and so runs only once.
+        """
         key = (operation, kind, *operands)
+        if self._loop_depth and all(each.block == 0 for each in operands if isinstance(each, TracedValue)):
+            if key not in self._hoisted:
+                self._hoisted[key] = self._hoist(operation, kind, *operands)
+            return self._hoisted[key]
         if key not in self._known:
             self._known[key] = self._append(operation, kind, *operands)
         return self._known[key]
@@ -232,6 +243,13 @@ class Trace:
     def _append(self, operation: str, kind: Kind, *operands: Any) -> TracedValue:
         value = TracedValue(self, len(self.instructions), self._block, operation, kind, operands)
         self.instructions.append(value)
+        return value
+
+    def _hoist(self, operation: str, kind: Kind, *operands: Any) -> TracedValue:
+        """Add an instruction to the first block, before the branch that ends it."""
+        value = TracedValue(self, len(self.instructions), 0, operation, kind, operands)
+        end = next(place for place, each in enumerate(self.instructions) if each.operation == "branch")
+        self.instructions.insert(end, value)
         return value
 
     def _new_block(self) -> int:
