@@ -1,6 +1,7 @@
 """`es.export`: write a policy in another format, and check the result against the policy."""
 
 import copy
+import math
 import os
 import tempfile
 import warnings
@@ -13,9 +14,8 @@ from gymnasium import spaces
 from es_engine.errors import EngineError, UsageError, unknown
 from es_engine.experiments.saved import load_problem
 from es_engine.policies.export.comparison import ActionComparison, compare_actions
-from es_engine.policies.export.formats import PYTHON, ExportFormat, check_replaceable, format_for
-from es_engine.policies.export.graph import input_types, output_types
-from es_engine.policies.export.parts import parts_of
+from es_engine.policies.export.formats import ExportFormat, check_replaceable, format_for, interface_lines, parts_for
+from es_engine.policies.export.parts import PolicyParts
 from es_engine.policies.files import read_policies
 from es_engine.policies.policy import Policy
 from es_engine.policies.policy_set import DEFAULT_POLICY, PolicySet
@@ -35,7 +35,7 @@ class Export:
     """The result of `es.export`: what was written, and how closely it matches the policy."""
 
     path: Path
-    difference: float  # the largest, over all numbers of all actions
+    difference: float  # the largest, over all numbers of all actions; NaN if there was no check
     observations: int  # how many the check used
     text: str  # the report that `es-export` prints
 
@@ -44,11 +44,19 @@ class Export:
 
 
 @engine_block()
-def export(source: Any, path: str | os.PathLike[str], *, policy: str | None = None, env: str | None = None) -> Export:
-    """Write `source` as policy.py, policy.keras, policy.onnx, or a folder with a SavedModel, and check the result.
+def export(
+    source: Any,
+    path: str | os.PathLike[str],
+    *,
+    policy: str | None = None,
+    env: str | None = None,
+    float32: bool = False,
+) -> Export:
+    """Write `source` as a .py, .c, .npz, .keras or .onnx file, or as a folder with a SavedModel, and check the result.
 
     `source` is a run, its folder, a policy file or a policy. `policy` names one of the policies of a multi-agent run.
-    `env` is the environment for the check, in place of the run's own. Nothing is written unless the check passes.
+    `env` is the environment for the check, in place of the run's own. `float32` keeps float64 out of an ONNX or C
+    file. Nothing is written if the check fails. Without a compiler, a C file is written unchecked, with a warning.
     """
     if isinstance(source, Run):
         source = source.folder
@@ -58,14 +66,21 @@ def export(source: Any, path: str | os.PathLike[str], *, policy: str | None = No
 
     target = _checked_target(path)
     export_format = format_for(os.fspath(path), chosen.architecture.network)
+    parts = parts_for(export_format, chosen, float32)
     absolute_target = target.absolute()  # the environment may change the current folder
     with _draft_folder(absolute_target, export_format) as folder:
         observations, origin = _observations_for_check(source, env, policies, name)
-        comparison = _write_checked(chosen, export_format, observations, Path(folder), absolute_target)
+        draft = _draft_path(Path(folder), target, export_format)
+        try:
+            comparison = _write_checked(chosen, parts, export_format, observations, draft)
+            _move_into_place(draft, absolute_target)
+        except OSError as error:
+            raise EngineError(f"cannot write {absolute_target}: {error.strerror or error}") from error
 
-    lines = [f"Wrote {target}, {export_format.name}."]
-    if export_format is not PYTHON:
-        lines += _tensor_table(chosen)
+    lines = [f"Wrote {target}, {export_format.name}.", *interface_lines(export_format, parts, target)]
+    if comparison is None:
+        lines.append("Not checked: no C compiler builds programs for this machine. Install one, or name one in CC.")
+        return Export(target, math.nan, 0, "\n".join(lines))
     lines.append(f"Checked on {len(observations):,} observations {origin}: {comparison}.")
     return Export(target, comparison.largest_difference, len(observations), "\n".join(lines))
 
@@ -110,21 +125,35 @@ def _draft_folder(target: Path, export_format: ExportFormat) -> tempfile.Tempora
 
 
 def _write_checked(
-    policy: Policy, export_format: ExportFormat, observations: list[Any], draft_folder: Path, target: Path
-) -> ActionComparison:
-    """Write a draft, and move it to `target` if it acts as the policy does."""
-    draft = draft_folder / export_format.example
-    try:
-        export_format.write(policy, draft)
-        comparison = compare_actions(policy, export_format.load(policy, draft), observations)
-        if not comparison.passed:
-            raise EngineError(f"the export does not act as the policy does, so nothing was written: {comparison}")
-        if target.is_dir():
-            target.rename(draft_folder / "replaced")  # a rename cannot replace a folder that has files
-        draft.replace(target)
-    except OSError as error:
-        raise EngineError(f"cannot write {target}: {error.strerror or error}") from error
+    policy: Policy, parts: PolicyParts, export_format: ExportFormat, observations: list[Any], draft: Path
+) -> ActionComparison | None:
+    """Write a draft, and refuse it unless it acts as the policy does. None if this machine cannot run it."""
+    export_format.write(policy, parts, draft)
+    exported = export_format.load(policy, parts, draft)
+    if exported is None:
+        return None
+    comparison = compare_actions(policy, exported, observations)
+    if not comparison.passed:
+        raise EngineError(f"the export does not act as the policy does, so nothing was written: {comparison}")
     return comparison
+
+
+def _draft_path(folder: Path, target: Path, export_format: ExportFormat) -> Path:
+    """A draft file has the stem of the target, because the names in a C file begin with it."""
+    example = Path(export_format.example)
+    return folder / (target.stem + example.suffix if example.suffix else example)
+
+
+def _move_into_place(draft: Path, target: Path) -> None:
+    """A rename cannot replace a folder that has files. So an older folder moves aside, and returns after a failure."""
+    older = draft.with_name("replaced")
+    try:
+        if target.is_dir():
+            target.rename(older)
+        draft.replace(target)
+    finally:
+        if older.exists() and not target.exists():
+            older.rename(target)
 
 
 def _observations_for_check(source: Any, env: str | None, policies: PolicySet, name: str) -> tuple[list[Any], str]:
@@ -155,16 +184,3 @@ def _random_observations(space: Space, count: int) -> tuple[list[Any], str]:
     space = copy.deepcopy(space)  # seeding must not change the caller's space
     space.seed(0)
     return [space.sample() for _ in range(count)], "drawn from the observation space"
-
-
-def _tensor_table(policy: Policy) -> list[str]:
-    """A line for each input and output of an exported graph."""
-    parts = parts_of(policy)
-    labels = {tensor.name: tensor.label for tensor in parts.tensors if tensor.path}  # only nested leaves need one
-    lines = []
-    for side, types in (("input", input_types(parts)), ("output", output_types(parts))):
-        for name, tensor_type in types.items():
-            shape = ", ".join(["batch", *map(str, tensor_type.shape)])
-            line = f"  {side:<7}{name:<16}{tensor_type.dtype:<8}[{shape}]  {labels.get(name, '')}"
-            lines.append(line.rstrip())
-    return lines

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from es_native.registers import Register
 
 # tanh(x) = x P(x²) / Q(x²): a minimax fit on |x| <= 7.9, highest power first. In float32 its error is below 5e-7.
-_TANH_LIMIT = 7.9
-_TANH_P = (1.15236745e-05, 0.00295969058, 0.129336932, 1.0)
-_TANH_Q = (2.49001676e-07, 0.00023990282, 0.0238508745, 0.462669322, 1.0)
+TANH_LIMIT = 7.9
+TANH_P = (1.15236745e-05, 0.00295969058, 0.129336932, 1.0)
+TANH_Q = (2.49001676e-07, 0.00023990282, 0.0238508745, 0.462669322, 1.0)
 
 
 def linear(x: Register) -> Register:
@@ -19,9 +19,9 @@ def relu(x: Register) -> Register:
 
 
 def tanh(x: Register) -> Register:
-    x = x.max(-_TANH_LIMIT).min(_TANH_LIMIT)
+    x = x.max(-TANH_LIMIT).min(TANH_LIMIT)
     square = x * x
-    return x * _polynomial(_TANH_P, square) / _polynomial(_TANH_Q, square)
+    return x * _polynomial(TANH_P, square) / _polynomial(TANH_Q, square)
 
 
 def sigmoid(x: Register) -> Register:

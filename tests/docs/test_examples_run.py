@@ -87,7 +87,20 @@ def test_the_page_on_policies(manual, shell):
     shell(page.blocks("sh")[0])
     shell(page.section("Warm start").blocks("sh")[0])
     shell(page.section("Export").blocks("sh")[0])
-    assert run_python(page)["actions"].shape == (1,)
+    shell(page.section("NumPy arrays").blocks("sh")[0])
+    names = run_python(page)
+    assert names["actions"].shape == (1,)
+
+    policy = es.load_policy("runs/mlp")
+    observations = np.random.default_rng(0).normal(0, 0.1, (100, 4))
+    expected = [policy.act(observation) for observation in observations]
+    assert set(expected) == {0, 1}
+    assert [names["act"](observation) for observation in observations] == expected
+
+    (program,) = page.blocks("c")
+    Path("main.c").write_text(program)
+    printed = shell(page.section("C").blocks("sh")[0])
+    assert printed.endswith(f"action {policy.act([0.0, 0.1, 0.05, -0.2])}\n")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from es_engine.errors import UsageError
-from es_engine.policies.export import keras_file, onnx_file, python_file, saved_model
+from es_engine.policies.export import c_file, c_program, keras_file, npz_file, onnx_file, python_file, saved_model
+from es_engine.policies.export.float32 import float32_obstacle, in_float32
+from es_engine.policies.export.graph import tensor_table
+from es_engine.policies.export.parts import PolicyParts, parts_of
 from es_engine.policies.keras.graph_network import GraphNetwork
 from es_engine.policies.networks import Network
 from es_engine.policies.policy import Policy
@@ -19,16 +22,23 @@ class ExportFormat:
 
     name: str  # for messages
     example: str  # a path of this format
-    write: Callable[[Policy, Path], None]
-    load: Callable[[Policy, Path], Any]  # returns an object with `reset` and `act`, in the format's own runtime
+    write: Callable[[Policy, PolicyParts, Path], None]
+    # Returns an object with `reset` and `act`, in the format's own runtime, or None if this machine lacks the runtime.
+    load: Callable[[Policy, PolicyParts, Path], Any]
     is_replaceable: Callable[[Path], bool]  # whether an export may overwrite what exists at a path
 
 
 PYTHON = ExportFormat("a Python file", "policy.py", python_file.write, python_file.load, python_file.is_replaceable)
+C_FILE = ExportFormat("a C file", "policy.c", c_file.write, c_program.load, c_file.is_replaceable)
+NPZ = ExportFormat("a NumPy archive", "policy.npz", npz_file.write, npz_file.load, npz_file.is_replaceable)
 KERAS_FILE = ExportFormat("a Keras file", "policy.keras", keras_file.write, keras_file.load, keras_file.is_replaceable)
 ONNX = ExportFormat("an ONNX file", "policy.onnx", onnx_file.write, onnx_file.load, onnx_file.is_replaceable)
 SAVED_MODEL = ExportFormat("a SavedModel", "policy/", saved_model.write, saved_model.load, saved_model.is_replaceable)
-_BY_SUFFIX = {".py": PYTHON, ".keras": KERAS_FILE, ".onnx": ONNX, "": SAVED_MODEL}
+_BY_SUFFIX = {".py": PYTHON, ".c": C_FILE, ".npz": NPZ, ".keras": KERAS_FILE, ".onnx": ONNX, "": SAVED_MODEL}
+
+# How far float32 may move an input, in stds, or an action, in its scale.
+_NEGLIGIBLE_ROUNDING = 1e-4  # beyond this, a C file uses double unless the user asks for float32
+_MOST_ROUNDING = 1e-3  # beyond this, float32 is refused; a check on random observations could miss the loss
 
 
 def format_for(target: str, network: Network) -> ExportFormat:
@@ -37,6 +47,34 @@ def format_for(target: str, network: Network) -> ExportFormat:
     if isinstance(network, GraphNetwork):
         _check_holds_graph(export_format, network)
     return export_format
+
+
+def parts_for(export_format: ExportFormat, policy: Policy, float32: bool) -> PolicyParts:
+    """The policy's parts, in the precision that the export will have."""
+    parts = parts_of(policy)
+    if float32:
+        if export_format not in (ONNX, C_FILE):
+            raise UsageError(f"--float32 goes with {_listed([ONNX, C_FILE])}, not with {export_format.name}")
+        obstacle = float32_obstacle(parts, _MOST_ROUNDING)
+        if obstacle is not None:
+            advice = "export without --float32, or train with a wrapper that shifts or scales it"
+            raise UsageError(f"float32 is too coarse for this policy: {obstacle}; {advice}")
+        return in_float32(parts)
+    if export_format is C_FILE and float32_obstacle(parts, _NEGLIGIBLE_ROUNDING) is None:
+        return in_float32(parts)  # many controllers have no hardware for double
+    return parts
+
+
+def interface_lines(export_format: ExportFormat, parts: PolicyParts, path: Path) -> list[str]:
+    """What the report says of how to call the export."""
+    if export_format in (PYTHON, NPZ):
+        return []
+    if export_format is not C_FILE:
+        return tensor_table(parts)
+    lines = c_file.describe(parts, path)
+    if parts.precision == "float64":
+        lines.append(f"It uses double, because {float32_obstacle(parts, _NEGLIGIBLE_ROUNDING)}.")
+    return lines
 
 
 def check_replaceable(path: Path, export_format: ExportFormat) -> None:

@@ -74,9 +74,21 @@ def output_types(parts: PolicyParts) -> dict[str, TensorType]:
     return types
 
 
+def tensor_table(parts: PolicyParts) -> list[str]:
+    """A line for each input and output of the graph."""
+    labels = {tensor.name: tensor.label for tensor in parts.tensors if tensor.path}  # only nested leaves need one
+    lines = []
+    for side, types in (("input", input_types(parts)), ("output", output_types(parts))):
+        for name, tensor_type in types.items():
+            shape = ", ".join(["batch", *map(str, tensor_type.shape)])
+            line = f"  {side:<7}{name:<16}{tensor_type.dtype:<8}[{shape}]  {labels.get(name, '')}"
+            lines.append(line.rstrip())
+    return lines
+
+
 def step(ops: Operations, parts: PolicyParts, inputs: Tensors, network: NetworkCall | None = None) -> Tensors:
     """The outputs of the graph for these inputs. If `network` is given, it is called in place of the layers."""
-    x = ops.join([_encode(ops, part, inputs[part.tensor.name]) for part in parts.observations])
+    x = ops.join([_encode(ops, part, inputs[part.tensor.name], parts.precision) for part in parts.observations])
     if parts.filter is not None:
         x = _normalize(ops, parts.filter, x)
     x = ops.cast(x, "float32")
@@ -87,26 +99,29 @@ def step(ops: Operations, parts: PolicyParts, inputs: Tensors, network: NetworkC
     else:
         x, next_memory = network(x, memory)
 
-    outputs = {part.tensor.name: _decode(ops, part, x) for part in parts.actions}
+    outputs = {part.tensor.name: _decode(ops, part, x, parts.precision) for part in parts.actions}
     if parts.memory_size:
         outputs[NEXT_MEMORY] = next_memory
     return outputs
 
 
-def _encode(ops: Operations, part: ObservationPart, x: Any) -> Any:
+def _encode(ops: Operations, part: ObservationPart, x: Any, precision: str) -> Any:
     x = ops.reshape(x, [math.prod(part.tensor.shape)])
-    x = ops.cast(x, "float64")
+    x = ops.cast(x, precision)
     if part.one_hot is None:
         return x
     entries = ops.take(x, part.one_hot.entries)
-    is_hot = ops.apply("equal", entries, part.one_hot.categories.astype(np.float64))
-    return ops.cast(is_hot, "float64")
+    is_hot = ops.apply("equal", entries, part.one_hot.categories.astype(precision))
+    return ops.cast(is_hot, precision)
 
 
 def _normalize(ops: Operations, part: FilterPart, x: Any) -> Any:
     x = ops.apply("subtract", x, part.mean)
+    if part.mean_rest is not None:
+        x = ops.apply("subtract", x, part.mean_rest)
     x = ops.apply("multiply", x, part.gain)
-    return _clip(ops, x, np.array([-part.clip]), np.array([part.clip]))
+    limit = np.array([part.clip], part.gain.dtype)
+    return _clip(ops, x, -limit, limit)
 
 
 def _forward(ops: Operations, layers: list[LayerPart], x: Any, memory: Any) -> tuple[Any, Any]:
@@ -192,13 +207,13 @@ def _lstm(ops: Operations, part: LayerPart, x: Any, state: Any, cell: Any) -> tu
     return next_state, next_cell
 
 
-def _decode(ops: Operations, part: ActionPart, outputs: Any) -> Any:
+def _decode(ops: Operations, part: ActionPart, outputs: Any, precision: str) -> Any:
     x = ops.take(outputs, part.output_indices)
     if part.is_choice:
         x = ops.argmax(x)
     elif part.tanh.any():
         x = _tanh_where(ops, part.tanh, x)
-    x = ops.cast(x, "float64")
+    x = ops.cast(x, precision)
     x = ops.apply("multiply", x, part.scale)
     x = ops.apply("add", x, part.offset)
     x = _clip(ops, x, part.low, part.high)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from es_engine.policies.export.graph import MEMORY, NEXT_MEMORY, Tensors
-from es_engine.policies.export.parts import parts_of
+from es_engine.policies.export.parts import PolicyParts
 from es_engine.policies.policy import Policy
 from es_engine.policies.spaces import assembler, value_at
 
@@ -14,8 +14,8 @@ from es_engine.policies.spaces import assembler, value_at
 class GraphPolicy:
     """Gives a loaded graph the `reset` and `act` of a policy. `run` maps the graph's inputs to its outputs."""
 
-    def __init__(self, policy: Policy, run: Callable[[Tensors], Tensors]) -> None:
-        self._parts = parts_of(policy)
+    def __init__(self, policy: Policy, parts: PolicyParts, run: Callable[[Tensors], Tensors]) -> None:
+        self._parts = parts
         self._action_space = policy.action_space
         self._run = run
         self.reset()

@@ -10,7 +10,7 @@ from typing import Any
 from es_engine.arrays import Array
 from es_engine.policies.export.graph import Tensors, input_types, output_types, step
 from es_engine.policies.export.graph_policy import GraphPolicy
-from es_engine.policies.export.parts import parts_of
+from es_engine.policies.export.parts import PolicyParts
 from es_engine.policies.keras.calling import call_model
 from es_engine.policies.keras.graph_network import GraphNetwork
 from es_engine.policies.keras.internals import refresh_normalization_layers
@@ -23,18 +23,18 @@ from es_engine.tensorflow_loader import keras, tensorflow
 _MODEL_NAME = "policy"
 
 
-def write(policy: Policy, path: Path) -> None:
-    build_model(policy).save(path)
+def write(policy: Policy, parts: PolicyParts, path: Path) -> None:
+    build_model(policy, parts).save(path)
 
 
-def load(policy: Policy, path: Path) -> GraphPolicy:
+def load(policy: Policy, parts: PolicyParts, path: Path) -> GraphPolicy:
     model = load_model_file(path)
-    output_names = list(output_types(parts_of(policy)))
+    output_names = list(output_types(parts))
 
     def run(inputs: Tensors) -> Tensors:
         return call_by_name(model, inputs, output_names)
 
-    return GraphPolicy(policy, tensorflow().function(run, autograph=False))
+    return GraphPolicy(policy, parts, tensorflow().function(run, autograph=False))
 
 
 def is_replaceable(path: Path) -> bool:
@@ -48,9 +48,8 @@ def is_replaceable(path: Path) -> bool:
     return is_named_as_ours and "float64" in cast_dtypes
 
 
-def build_model(policy: Policy) -> Any:
+def build_model(policy: Policy, parts: PolicyParts) -> Any:
     """The policy as a Keras model. The model takes a dict if it has several inputs, and likewise for its outputs."""
-    parts = parts_of(policy)
     inputs = {}
     for name, tensor_type in input_types(parts).items():
         inputs[name] = keras().Input(tensor_type.shape, dtype=tensor_type.dtype, name=name)

@@ -11,7 +11,8 @@ from es_engine.arrays import Array
 from es_engine.errors import require
 from es_engine.policies.export.graph import Tensors, TensorType, input_types, output_types, step
 from es_engine.policies.export.graph_policy import GraphPolicy
-from es_engine.policies.export.parts import parts_of
+from es_engine.policies.export.parts import PolicyParts
+from es_engine.policies.export.space_json import spaces_as_json
 from es_engine.policies.policy import Policy
 
 _OPSET = 17
@@ -31,20 +32,21 @@ _OPERATORS = {
 }
 
 
-def write(policy: Policy, path: Path) -> None:
+def write(policy: Policy, parts: PolicyParts, path: Path) -> None:
     onnx = require("onnx", "onnx")
     model = onnx.helper.make_model(
-        _build_graph(onnx, policy),
+        _build_graph(onnx, parts),
         opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name=_PRODUCER,
         producer_version=es_engine.__version__,
     )
+    onnx.helper.set_model_props(model, spaces_as_json(policy))
     onnx.checker.check_model(model)
     path.write_bytes(model.SerializeToString())
 
 
-def load(policy: Policy, path: Path) -> GraphPolicy:
+def load(policy: Policy, parts: PolicyParts, path: Path) -> GraphPolicy:
     runtime = require("onnxruntime", "onnx")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -55,7 +57,7 @@ def load(policy: Policy, path: Path) -> GraphPolicy:
         outputs = session.run(output_names, inputs)
         return dict(zip(output_names, outputs, strict=True))
 
-    return GraphPolicy(policy, run)
+    return GraphPolicy(policy, parts, run)
 
 
 def is_replaceable(path: Path) -> bool:
@@ -65,8 +67,7 @@ def is_replaceable(path: Path) -> bool:
     return path.is_file() and path.read_bytes().startswith(beginning)
 
 
-def _build_graph(onnx: Any, policy: Policy) -> Any:
-    parts = parts_of(policy)
+def _build_graph(onnx: Any, parts: PolicyParts) -> Any:
     ops = _OnnxOperations(onnx)
     inputs = {name: name for name in input_types(parts)}  # in ONNX, a tensor is its name
     for name, tensor in step(ops, parts, inputs).items():

@@ -1,6 +1,7 @@
 """A policy as plain records of numbers and names. Every export format is written from these."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -44,6 +45,11 @@ class ObservationPart:
     tensor: LeafTensor
     one_hot: OneHot | None  # None if the leaf is only flattened
 
+    @property
+    def inputs(self) -> int:
+        """How many inputs of the network it becomes."""
+        return math.prod(self.tensor.shape) if self.one_hot is None else len(self.one_hot.entries)
+
 
 @dataclass(frozen=True)
 class FilterPart:
@@ -52,6 +58,8 @@ class FilterPart:
     mean: Array
     gain: Array
     clip: float
+    # What a mean in float32 lacks. It is subtracted after `mean`, which matters if the mean is large against the std.
+    mean_rest: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,17 @@ class LayerPart:
     layer: Layer
     arrays: list[Floats]
     memory_size: int  # the numbers that it keeps between steps
+
+    @property
+    def named_arrays(self) -> dict[str, Floats]:
+        """The arrays by their names in Keras. A layer that has a kernel and no bias gets a bias of zeros."""
+        if isinstance(self.layer, GRU | LSTM):
+            return dict(zip(("kernel", "recurrent_kernel", "bias"), self.arrays, strict=True))
+        if not self.arrays:
+            return {}
+        kernel = self.arrays[0]
+        bias = self.arrays[1] if len(self.arrays) > 1 else np.zeros(kernel.shape[-1], np.float32)
+        return {"kernel": kernel, "bias": bias}
 
 
 @dataclass(frozen=True)
@@ -85,6 +104,14 @@ class ActionPart:
     def is_choice(self) -> bool:
         return self.output_indices.ndim == 2
 
+    @property
+    def options(self) -> Array:
+        """How many options each number has, or 0 if it is not a choice."""
+        if not self.is_choice:
+            return np.zeros_like(self.output_indices)
+        counts: Array = np.ptp(self.output_indices, axis=1) + 1
+        return counts
+
 
 @dataclass(frozen=True)
 class PolicyParts:
@@ -95,6 +122,7 @@ class PolicyParts:
     layers: list[LayerPart]  # empty for a `GraphNetwork`
     memory_size: int
     actions: list[ActionPart]
+    precision: str = "float64"  # of the filter and the decoding; the network is always in float32
 
     @property
     def tensors(self) -> list[LeafTensor]:

@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.policies.export.parts import ActionPart, FilterPart, LayerPart, LeafTensor, ObservationPart, parts_of
+from es_engine.policies.export.parts import ActionPart, FilterPart, LayerPart, LeafTensor, ObservationPart, PolicyParts
 from es_engine.policies.file_format import layer_tree
 from es_engine.policies.policy import Policy
 from es_engine.policies.spaces import Space
@@ -29,13 +29,13 @@ _DATA_WIDTH = 112  # columns
 FIRST_LINE = '"""A policy trained with es-engine. It needs NumPy alone.'
 
 
-def write(policy: Policy, path: Path) -> None:
+def write(policy: Policy, parts: PolicyParts, path: Path) -> None:
     template = _TEMPLATE.read_text(encoding="utf-8")
     code = template[: template.index(_PLACEHOLDERS_START)]
 
     arrays: list[Array] = []
-    description = _as_literal(_description(policy), arrays)
-    literal = pprint.pformat(description, width=_DATA_WIDTH, compact=True, sort_dicts=False)
+    plain_data = _as_literal(description(policy, parts), arrays)
+    literal = pprint.pformat(plain_data, width=_DATA_WIDTH, compact=True, sort_dicts=False)
     literal = literal.replace("\n", "\n" + " " * len(_RETURN))
     describe_function = f"def _describe(arrays):\n{_RETURN}{literal}\n"
 
@@ -47,7 +47,7 @@ def write(policy: Policy, path: Path) -> None:
     path.write_text(f"{code}{describe_function}\n\n{arrays_constant}", encoding="utf-8")
 
 
-def load(policy: Policy, path: Path) -> Any:
+def load(policy: Policy, parts: PolicyParts, path: Path) -> Any:
     namespace = runpy.run_path(str(path))
     return namespace["Policy"]()
 
@@ -57,9 +57,8 @@ def is_replaceable(path: Path) -> bool:
     return path.is_file() and path.read_bytes().startswith(FIRST_LINE.encode())
 
 
-def _description(policy: Policy) -> Tree:
+def description(policy: Policy, parts: PolicyParts) -> Tree:
     """The policy's parts as the dicts that the code of standalone.py reads."""
-    parts = parts_of(policy)
     return {
         "observations": [_observation_dict(part) for part in parts.observations],
         "filter": _filter_dict(parts.filter),

@@ -7,7 +7,7 @@ from typing import Any
 from es_engine.policies.export import keras_file
 from es_engine.policies.export.graph import Tensors, input_types, output_types, step
 from es_engine.policies.export.graph_policy import GraphPolicy
-from es_engine.policies.export.parts import PolicyParts, parts_of
+from es_engine.policies.export.parts import PolicyParts
 from es_engine.policies.keras.graph_network import GraphNetwork
 from es_engine.policies.networks import Floats
 from es_engine.policies.policy import Policy
@@ -18,15 +18,14 @@ _CONTENTS = {_MAIN_FILE, "fingerprint.pb", "variables", "assets"}
 _NAMES_IN_AN_EXPORT = (b"__inference_act_", b"serving_default_observation", b"DstT")  # the last is that of a cast
 
 
-def write(policy: Policy, path: Path) -> None:
+def write(policy: Policy, parts: PolicyParts, path: Path) -> None:
     tf = tensorflow()
-    parts = parts_of(policy)
     network = policy.architecture.network
     module = tf.Module()
     if isinstance(network, GraphNetwork):
         act = _act_with_graph(network, network.complete(policy.weights), parts)
     else:
-        model = keras_file.build_model(policy)
+        model = keras_file.build_model(policy, parts)
         module.weights = [variable.value for variable in model.variables]  # TensorFlow saves what the module holds
         act = _act_with_model(model, parts)
 
@@ -39,7 +38,7 @@ def write(policy: Policy, path: Path) -> None:
     tf.saved_model.save(module, str(path), signatures=function, options=options)
 
 
-def load(policy: Policy, path: Path) -> GraphPolicy:
+def load(policy: Policy, parts: PolicyParts, path: Path) -> GraphPolicy:
     tf = tensorflow()
     loaded = tf.saved_model.load(str(path))
 
@@ -47,7 +46,7 @@ def load(policy: Policy, path: Path) -> GraphPolicy:
         tensors = {name: tf.constant(batch) for name, batch in inputs.items()}
         return loaded.signatures["serving_default"](**tensors)
 
-    return GraphPolicy(policy, run)
+    return GraphPolicy(policy, parts, run)
 
 
 def is_replaceable(path: Path) -> bool:

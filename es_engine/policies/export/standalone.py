@@ -29,8 +29,8 @@ ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 class Policy:
     """The observation filter, the network with its memory, and the decoding of the action."""
 
-    def __init__(self) -> None:
-        self._parts = _load_parts()
+    def __init__(self, parts: Any = None) -> None:
+        self._parts = parts or _load_parts()  # by default, the data at the end of this file
         self.reset()
 
     def reset(self) -> None:
