@@ -19,10 +19,11 @@ _IMPLEMENTED = """
     jnt_{type,qposadr,dofadr,pos,axis,stiffness,limited,range,margin,solref,solimp,actfrclimited,actfrcrange}
     dof_{armature,damping,invweight0,frictionloss,solref,solimp}
     geom_{type,bodyid,pos,quat,size,contype,conaffinity,condim,priority,friction,solref,solimp,solmix,margin,gap}
-    pair_{geom1,geom2,signature,dim,friction,solref,solimp,margin,gap}
+    pair_{geom1,geom2,signature,dim,friction,solref,solreffriction,solimp,margin,gap}
     actuator_{trntype,trnid,gaintype,gainprm,biastype,biasprm,gear,ctrllimited,ctrlrange,forcelimited,forcerange}
     site_* sensor_*
     opt.{timestep,gravity,wind,density,viscosity,impratio,integrator,fricmix,solmix,disableflags,enableflags}
+    opt.disableactuator
 """
 _WITHOUT_EFFECT = """
     name* paths signature *_user *_rgba *_matid *_group *_castshadow *_dataid *_sameframe
@@ -49,7 +50,6 @@ _FEATURES = {  # the words of a model file for the commonest fields that are not
     "geom_fluid": "the ellipsoid model of fluids",
     "opt.cone": "the elliptic cone",
     "opt.noslip_iterations": "the noslip solver",
-    "opt.disableactuator": "actuatorgroupdisable",
 }
 # A field with one of these prefixes has a row for each element of that kind.
 _ELEMENT_KINDS = {"jnt": "joint", "dof": "joint", "eq": "equality"} | {

@@ -71,6 +71,8 @@ def _size(model: Any, pair_count: int) -> Iterator[Obstacle]:
 def _options(options: Any) -> Iterator[Obstacle]:
     if options.integrator not in INTEGRATORS:
         yield Obstacle(f"the integrator {word(mujoco.mjtIntegrator(options.integrator))}")
+    if options.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST and max(options.density, options.viscosity) > 0:
+        yield Obstacle("the integrator implicitfast in a fluid")
     if not has_known_mixing_rules(options):
         yield Obstacle("a new rule for fricmix or solmix")
     yield from _flags(options.disableflags, mujoco.mjtDisableBit, _KNOWN_DISABLE_FLAGS)
@@ -88,16 +90,21 @@ def _joints(model: Any) -> Iterator[Obstacle]:
     driven = model.actuator_trnid[model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT), 0]
     for joint, kind in enumerate(model.jnt_type.tolist()):
         name = element(model, "joint", joint)
+        dof = model.jnt_dofadr[joint]
         if kind not in JOINT_TYPES:
             yield Obstacle(f"{word(mujoco.mjtJoint(kind))} joints", name)
         elif kind == int(mujoco.mjtJoint.mjJNT_FREE):
-            angular_dofs = slice(model.jnt_dofadr[joint] + 3, model.jnt_dofadr[joint] + 6)
+            angular_dofs = slice(dof + 3, dof + 6)
             if model.jnt_stiffness[joint] or joint in driven:
                 yield Obstacle("a spring or a motor on a free joint", name)
             if np.ptp(model.dof_armature[angular_dofs]) or np.ptp(model.dof_damping[angular_dofs]):
                 yield Obstacle("a free joint whose armature or damping differs between its axes", name)
-        elif model.jnt_limited[joint]:
+            if model.dof_frictionloss[dof : dof + 6].any():
+                yield Obstacle("frictionloss on a free joint", name)
+        if model.jnt_limited[joint]:
             yield from _softness(model.jnt_solref[joint], model.jnt_solimp[joint], 1.0, name)
+        if model.dof_frictionloss[dof]:
+            yield from _softness(model.dof_solref[dof], model.dof_solimp[dof], 1.0, name)
 
 
 def _actuators(model: Any) -> Iterator[Obstacle]:
@@ -112,7 +119,7 @@ def _contacts(model: Any, pairs: list[tuple[int, int]]) -> Iterator[Obstacle]:
     for pair in pairs:
         name = geom_pair(model, *pair)
         kinds = model.geom_type[list(pair)].tolist()
-        if not can_collide(*kinds):
+        if not can_collide(*kinds) or set(kinds) == {int(mujoco.mjtGeom.mjGEOM_PLANE)}:
             first, second = (word(mujoco.mjtGeom(kind)) for kind in kinds)
             yield Obstacle(f"{second} against {first}", name)
         parameters: Any = pair_parameters(model, *pair)

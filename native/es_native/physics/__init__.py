@@ -2,11 +2,12 @@
 
 Read the files in this order:
 
-- The basic types: `model`, `tracing`, `elementary`, `spatial`.
+- The basic types: `model`, `geoms`, `sites`, `parameters`, `tracing`, `elementary`, `spatial`.
 - A robot that touches nothing: `kinematics`, `inertia`, `dynamics`, `articulated`.
 - Limits and contacts: `collisions`, `constraints`, `solver`. The solver's parts are `pivoting`, `limits`,
   `plane_contacts`, `body_contacts` and `proximity`.
-- One step of a task: `integrators`, `fields`, `task`, `program`.
+- What a task can read: `subtrees`, `fields`, `zones`, `sensors`.
+- One step of a task: `integrators`, `task`, `program`.
 - From there to machine code: `simplification`, `scheduling`, `assembly`, `compiler`.
 - Running it: `simulator`, `batches`.
 

@@ -1,86 +1,94 @@
 """The arrays of MuJoCo's `mjData` that a task may read.
 
-As in MuJoCo, all but qpos and qvel are those of a step's last pass, and not of the state in which it ends.
+As in MuJoCo, all but qpos and qvel are those of a step's last pass, and not of the state in which it ends. `sensordata`
+is that of the first pass of the last frame, which is another pass only with Runge-Kutta.
 """
 
 import numpy as np
 
 from es_native.physics.inertia import Inertia
-from es_native.physics.kinematics import BodyFrame, in_joint_frames
+from es_native.physics.kinematics import Kinematics, body_quaternions, in_joint_frames
 from es_native.physics.model import WORLD, Model
 from es_native.physics.solver import PhysicsSolution
 from es_native.physics.spatial import TracedArray, array, cross, join, motion_at, narrowed, zeros
-from es_native.physics.tracing import Trace, is_zero
+from es_native.physics.subtrees import Subtree
+from es_native.physics.tracing import Trace
 
 FIELDS = (
     "qpos",
     "qvel",
     "ctrl",
+    "actuator_force",
     "qfrc_actuator",
     "qfrc_constraint",
     "xpos",
+    "xquat",
+    "xmat",
     "xipos",
     "site_xpos",
+    "site_xmat",
+    "subtree_com",
     "cinert",
     "cvel",
     "cfrc_ext",
+    "sensordata",
 )
+FORCE_FIELDS = ("cfrc_ext", "qfrc_constraint")
 
 
-def derived_fields(trace: Trace, model: Model, solution: PhysicsSolution) -> dict[str, TracedArray]:
-    """The fields that follow from a solution. What the task does not read is later dropped from the code."""
-    forces = solution.contact_forces(trace)
-    frames = solution.kinematics.frames
-    centres = _centres_of_mass(model, frames)
+def kinematic_fields(model: Model, kinematics: Kinematics) -> dict[str, TracedArray]:
+    """The fields that follow from positions and velocities. What the task does not read is dropped from the code."""
+    frames = kinematics.frames
     cinert = zeros(len(frames), 10)
     cvel = zeros(len(frames), 6)
-    cfrc_ext = zeros(len(frames), 6)
-    for index, centre in centres.items():
+    for index, centre in _centres_of_mass(model, kinematics).items():
         body = model.bodies[index]
         frame = frames[index]
-        velocity = solution.kinematics.velocities[index]
-        force = forces[index]
+        velocity = kinematics.velocities[index]
         offset = frame.point(body.centre_of_mass) - centre
         inertia = Inertia.of_body(body).spatial(frame, offset)
         diagonal = np.diag(inertia)[:3]
         off_diagonal = [inertia[0, 1], inertia[0, 2], inertia[1, 2]]
-        cinert[index] = [*diagonal, *off_diagonal, *(body.mass * offset), body.mass]
+        cinert[index] = [*diagonal, *off_diagonal, *(offset * body.mass), body.mass]
         cvel[index] = join(velocity[:3], motion_at(centre, velocity))
-        cfrc_ext[index] = join(force[:3] - cross(centre, force[3:]), force[3:])
     body_frames = list(zip(model.bodies, frames, strict=True))
+    subtrees = [Subtree(model, kinematics, root) for root in range(len(frames))]
     return {
-        "qfrc_constraint": _constraint_forces(model, solution, forces),
         "xpos": array(frame.origin + frame.position for frame in frames),
+        "xquat": array(body_quaternions(model, kinematics.qpos)),
+        "xmat": array(frame.rotation.ravel() for frame in frames),
         "xipos": array(frame.origin + frame.point(body.centre_of_mass) for body, frame in body_frames),
         "site_xpos": array(frames[site.body].origin + frames[site.body].point(site.position) for site in model.sites),
+        "site_xmat": array(frames[site.body].axes(site.quaternion).ravel() for site in model.sites),
+        "subtree_com": array(subtree.origin + subtree.centre_of_mass() for subtree in subtrees),
         "cinert": cinert,
         "cvel": cvel,
-        "cfrc_ext": cfrc_ext,
     }
 
 
-def _centres_of_mass(model: Model, frames: list[BodyFrame]) -> dict[int, TracedArray]:
+def force_fields(trace: Trace, model: Model, solution: PhysicsSolution) -> dict[str, TracedArray]:
+    """The `FORCE_FIELDS`. They leave branches in the code even if the task does not read them."""
+    forces = solution.contact_forces(trace)
+    cfrc_ext = zeros(len(forces), 6)
+    for index, centre in _centres_of_mass(model, solution.kinematics).items():
+        force = forces[index]
+        cfrc_ext[index] = join(force[:3] - cross(centre, force[3:]), force[3:])
+    return {"cfrc_ext": cfrc_ext, "qfrc_constraint": _constraint_forces(model, solution, forces)}
+
+
+def _centres_of_mass(model: Model, kinematics: Kinematics) -> dict[int, TracedArray]:
     """For each body, the centre of mass of the subtree below the world that it belongs to.
 
     MuJoCo gives `cinert`, `cvel` and `cfrc_ext` about that point. It is measured from the origin of the body's tree.
     """
     centres = {}
-    for root in range(1, len(frames)):
+    for root in range(1, len(model.bodies)):
         if model.bodies[root].parent != WORLD:
             continue
-        members = model.subtree(root)
-        mass = sum(model.bodies[index].mass for index in members)
-        centre = zeros(3)
-        for index in members:
-            body = model.bodies[index]
-            frame = frames[index]
-            position = narrowed(frame.origin - frames[root].origin) + frame.point(body.centre_of_mass)
-            if not is_zero(mass):
-                centre = centre + position * (body.mass / mass)
-            elif index == root:
-                centre = position
-        for index in members:
-            centres[index] = centre + narrowed(frames[root].origin - frames[index].origin)
+        subtree = Subtree(model, kinematics, root)
+        centre = subtree.centre_of_mass()
+        for index in model.subtree(root):
+            centres[index] = narrowed(subtree.origin - kinematics.frames[index].origin + centre)
     return centres
 
 

@@ -21,6 +21,7 @@ from es_native.physics.spatial import (
     join,
     motion_cross,
     normalised,
+    quaternion_product,
     quaternion_rotation,
     zeros,
 )
@@ -54,6 +55,7 @@ class BodyFrame:
 class Kinematics:
     """The places and motions of all bodies in one state."""
 
+    qpos: TracedArray
     frames: list[BodyFrame]  # by body
     axes: list[TracedArray]  # by degree of freedom: the motion that a unit of its speed gives
     speeds: TracedArray  # by degree of freedom
@@ -82,7 +84,22 @@ def forward_kinematics(model: Model, qpos: TracedArray, qvel: TracedArray) -> Ki
             velocity = velocity + relative
         velocities.append(velocity)
         accelerations.append(acceleration)
-    return Kinematics(frames, axes, speeds, velocities, accelerations)
+    return Kinematics(qpos, frames, axes, speeds, velocities, accelerations)
+
+
+def body_quaternions(model: Model, qpos: TracedArray) -> list[TracedArray]:
+    """Each body's rotation as a quaternion. Its sign follows from the joints' angles, which a matrix would lose."""
+    quaternions = [array([1.0, 0.0, 0.0, 0.0])]
+    for body in model.bodies[1:]:
+        quaternion = quaternion_product(quaternions[body.parent], array(body.quaternion))
+        for joint in body.joints:
+            if joint.type == JointType.FREE:
+                quaternion = normalised(qpos[joint.quaternion_qpos])
+            elif joint.type == JointType.HINGE:
+                sine, cosine = sine_and_cosine((qpos[joint.qpos] - joint.reference) / 2)
+                quaternion = quaternion_product(quaternion, array([cosine, *(array(joint.axis) * sine)]))
+        quaternions.append(quaternion)
+    return quaternions
 
 
 def in_joint_frames(model: Model, kinematics: Kinematics, values: TracedArray) -> TracedArray:

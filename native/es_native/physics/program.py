@@ -6,15 +6,16 @@ The table is float64, with a column for each lane. After it comes the memory tha
 from dataclasses import dataclass
 from typing import Any
 
-from es_native.physics.fields import derived_fields
+from es_native.physics.fields import FORCE_FIELDS, force_fields, kinematic_fields
 from es_native.physics.integrators import JointState, integrate
 from es_native.physics.model import JointType, Model
 from es_native.physics.parameters import with_values
 from es_native.physics.pivoting import LaneMasks
+from es_native.physics.sensors import sensor_data
 from es_native.physics.solver import PhysicsSolution, solve
 from es_native.physics.spatial import TracedArray, array, choose, narrowed, zeros
 from es_native.physics.task import TaskSpec, is_healthy, observation, reward
-from es_native.physics.tracing import Kind, Trace, Variable, narrow, where
+from es_native.physics.tracing import Kind, Trace, Variable, any_lane, narrow, where
 
 # The first rows of the table. The caller writes three flags, each 0 or 1:
 LIVE = 0  # whether the lane's results are wanted; if not, they are undefined, and so is its state afterwards
@@ -83,16 +84,19 @@ def trace_step(program: Program) -> Trace:
     qpos = trace.variables(_working_precision(model, _read(table[program.qpos])))
     qvel = trace.variables(narrowed(_read(table[program.qvel])))
     state = JointState(qpos, qvel)
-    solution, overflows = _simulate(trace, model, task.frame_skip, state, controls, table)
+    solution, sensordata, overflows = _simulate(trace, model, task, state, controls, table)
 
-    fields = derived_fields(trace, model, solution)
+    fields = kinematic_fields(model, solution.kinematics)
     fields["qpos"] = choose(steps, state.qpos.get(), _read(table[program.qpos]))
     fields["qvel"] = choose(steps, state.qvel.get(), _read(table[program.qvel]))
     fields["ctrl"] = controls
     fields["actuator_force"] = solution.actuation.motor_forces
     fields["qfrc_actuator"] = solution.actuation.joint_forces
-    # MuJoCo computes the contact forces only in a step, so they are 0 after a reset.
-    fields["cfrc_ext"] = array(choose(steps, row, zeros(6)) for row in fields["cfrc_ext"])
+    fields["sensordata"] = sensordata
+    if any(task.entries_read(name) for name in FORCE_FIELDS):
+        fields |= force_fields(trace, model, solution)
+        # MuJoCo computes the contact forces only in a step, so they are 0 after a reset.
+        fields["cfrc_ext"] = array(choose(steps, row, zeros(6)) for row in fields["cfrc_ext"])
 
     _write(table[program.qpos], fields["qpos"])
     _write(table[program.qvel], fields["qvel"])
@@ -108,26 +112,36 @@ def trace_step(program: Program) -> Trace:
 
 
 def _simulate(
-    trace: Trace, model: Model, frames: int, state: JointState, controls: TracedArray, table: list[Variable]
-) -> tuple[PhysicsSolution, Any]:
-    """Run the frames of a step. Return the last solution, and the lanes that ran out of room for contacts."""
+    trace: Trace, model: Model, task: TaskSpec, state: JointState, controls: TracedArray, table: list[Variable]
+) -> tuple[PhysicsSolution, TracedArray, Any]:
+    """Run the frames of a step. Return the last solution, `sensordata`, and the lanes with too many contacts."""
     live = _flag(table[LIVE])
     steps = _flag(table[STEPS])
     warm = trace.variable(_flag(table[WARM]), Kind.MASK)
     overflows = trace.variable(False, Kind.MASK)
+    sensor_entries = task.entries_read("sensordata")
+    sensordata = trace.variables([])
+    frame = trace.variable(0.0)
+    senses = trace.variable(False, Kind.MASK)  # whether the next pass is the one in which the sensors are read
 
     def one_pass(qpos: TracedArray, qvel: TracedArray) -> PhysicsSolution:
+        nonlocal sensordata
         solution = solve(trace, model, qpos, qvel, controls, LaneMasks(live, warm.get()))
         warm.set(True)
         overflows.set(overflows.get() | solution.overflows)
+        if sensor_entries:
+            with trace.when(any_lane(senses.get())):
+                sensordata = trace.variables(sensor_data(trace, model, solution, live, sensor_entries))
+                senses.set(False)
         return solution
 
-    frame = trace.variable(0.0)
     with trace.loop() as loop:
-        solution = integrate(trace, model, state, one_pass, steps)
         frame.set(frame.get() + 1)
-        loop.again = steps & (frame.get() < frames)
-    return solution, overflows.get()
+        is_last = ~(steps & (frame.get() < task.frame_skip))
+        senses.set(is_last)
+        solution = integrate(trace, model, state, one_pass, steps)
+        loop.again = ~is_last
+    return solution, sensordata.get(), overflows.get()
 
 
 def _working_precision(model: Model, qpos: TracedArray) -> TracedArray:

@@ -98,15 +98,22 @@ def quaternion_rotation(quaternion: Any) -> TracedArray:
     )
 
 
+def quaternion_product(a: TracedArray, b: TracedArray) -> TracedArray:
+    """The turn `a`, and then the turn `b` about the axes that result."""
+    return array([a[0] * b[0] - a[1:] @ b[1:], *(b[1:] * a[0] + a[1:] * b[0] + cross(a[1:], b[1:]))])
+
+
+def conjugate(quaternion: TracedArray) -> TracedArray:
+    return array([quaternion[0], *-quaternion[1:]])
+
+
 def turned(quaternion: TracedArray, rotation_vector: TracedArray) -> TracedArray:
     """The unit quaternion after a turn about an axis of its own frame, by up to a whole turn."""
     quarter = rotation_vector / 4
     sinc, cosine = sinc_and_cosine(quarter @ quarter)
     half_cosine = 2 * cosine * cosine - 1
     half_sine = quarter * (2 * sinc * cosine)
-    scalar = quaternion[0] * half_cosine - quaternion[1:] @ half_sine
-    vector = half_sine * quaternion[0] + quaternion[1:] * half_cosine + cross(quaternion[1:], half_sine)
-    return normalised(array([scalar, *vector]))
+    return normalised(quaternion_product(quaternion, array([half_cosine, *half_sine])))
 
 
 def motion_cross(velocity: TracedArray, motion: TracedArray) -> TracedArray:

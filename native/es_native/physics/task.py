@@ -49,6 +49,12 @@ class TaskSpec:
     constant_reward: float
     terminates: bool  # when unhealthy
 
+    def entries_read(self, field: str) -> set[int]:
+        """The flat indices at which the task reads a field."""
+        probes = [*self.observation, *self.health, *(probe for term in self.terms for probe in term.probes)]
+        sources = [source for probe in probes for source in (probe.source, probe.minus)]
+        return {source[1] for source in sources if isinstance(source, tuple) and source[0] == field}
+
 
 def observation(task: TaskSpec, fields: FieldArrays) -> list[Any]:
     return [_read(probe, fields) for probe in task.observation]
