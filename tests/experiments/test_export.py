@@ -271,3 +271,17 @@ def test_an_export_replaces_an_earlier_export(target):
     policy = random_policy("mlp:3", spaces.Discrete(3), spaces.Box(-1, 1, (2,)))
     es.export(policy, target)
     assert_acts_alike(policy, target)
+
+
+def test_an_interrupt_between_the_two_renames_keeps_the_earlier_folder(monkeypatch):
+    earlier = random_policy("linear", spaces.Discrete(2), spaces.Box(-1, 1, (2,)))
+    es.export(earlier, "policy")
+
+    def interrupt(draft, target):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "replace", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        es.export(random_policy("mlp:3", spaces.Discrete(2), spaces.Box(-1, 1, (2,))), "policy")
+    assert list(Path().iterdir()) == [Path("policy")]
+    assert_acts_alike(earlier, "policy")
