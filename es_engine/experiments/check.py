@@ -1,6 +1,6 @@
 """`es-check`: finding out in a few seconds whether a long job would work."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from es_engine.cluster import INSTALL_MPI, Pool, describe_mpi
 from es_engine.experiments.check_episodes import check_episodes
@@ -31,8 +31,7 @@ def check_run(pool: Pool, request: Request) -> Iterator[Finding]:
     prepared = prepare(request)
     yield _task(prepared.problem, prepared.settings)
     yield from _policies(prepared.problem, prepared.settings)
-    for label, text in prepared.problem.summary():
-        yield Finding(label, text)
+    yield from _runner(prepared.problem)
     for note in prepared.notes:
         yield Finding("note", note)
     yield from check_episodes(pool, prepared.problem, prepared.settings.seed)
@@ -79,6 +78,14 @@ def _policies(problem: Problem, settings: Settings) -> Iterator[Finding]:
         yield Finding("actions", f"{_one_line(actions.space)} from {actions.outputs:,} outputs")
     parameters = len(problem.policies.weights)
     yield Finding("policy", f"{settings.policy}, {parameters:,} parameters, by {settings.algorithm}")
+
+
+def _runner(problem: Problem) -> Iterable[Finding]:
+    if not problem.env_info.is_robot:
+        return [Finding(label, text) for label, text in problem.summary()]
+    from es_engine.experiments.check_model import check_robot  # This imports MuJoCo.
+
+    return check_robot(problem)
 
 
 def _one_line(value: object) -> str:

@@ -45,7 +45,7 @@ def model_with(**parts):
         ({"joint": 'type="free" stiffness="1"'}, "free joint (joint 'a')"),
         ({"joint": 'damping="1 2"'}, "dof_dampingpoly (joint 'a')"),
         ({"joint": 'stiffness="1 2"'}, "jnt_stiffnesspoly (joint 'a')"),
-        ({"geom": 'type="mesh" mesh="m"', "more": MESH}, "mesh against plane (geoms 0 of body 'world' and 'a')"),
+        ({"geom": 'type="mesh" mesh="m"', "more": MESH}, "mesh against plane (geom 0 of body 'world' and geom 'a')"),
         ({"geom": 'condim="4"'}, "condim 4"),
         ({"geom": 'friction="0" priority="1"'}, "too hard for float32"),
         ({"geom": 'adhesion="1"'}, "geom_adhesion (geom 'a')"),
@@ -87,7 +87,7 @@ def test_every_feature_is_listed_even_in_a_model_that_is_too_large():
     assert missing_features(model) == [
         "92 degrees of freedom (the limit is 64)",
         "ball joints (joint 2 of body 3, joint 3 of body 4, joint 4 of body 5, joint 5 of body 6, and 26 more)",
-        "a solref with mixed signs (geoms 0 of body 'world' and 'a')",
+        "a solref with mixed signs (geom 0 of body 'world' and geom 'a')",
         "the elliptic cone",
     ]
 

@@ -26,26 +26,22 @@ def summarise(obstacles: Iterable[Obstacle]) -> list[str]:
 
 def element(model: Any, kind: str, index: int) -> str:
     """Such as "joint 'hip'", or "joint 3 of body 'thigh'" for one without a name."""
-    return f"{kind} {_label(model, kind, index)}"
+    name = mujoco.mj_id2name(model, mujoco.mju_str2Type(kind), int(index))
+    if name:
+        return f"{kind} {name!r}"
+    if kind in _BODY_FIELDS:
+        body = getattr(model, _BODY_FIELDS[kind])[index]
+        return f"{kind} {index} of {element(model, 'body', body)}"
+    return f"{kind} {index}"
 
 
 def geom_pair(model: Any, first: int, second: int) -> str:
-    return f"geoms {_label(model, 'geom', first)} and {_label(model, 'geom', second)}"
+    return f"{element(model, 'geom', first)} and {element(model, 'geom', second)}"
 
 
 def word(member: Any) -> str:
     """The word of a model file for a member of one of MuJoCo's enums: `box` for mjGEOM_BOX."""
     return str(member.name).partition("_")[2].lower()
-
-
-def _label(model: Any, kind: str, index: int) -> str:
-    name = mujoco.mj_id2name(model, mujoco.mju_str2Type(kind), int(index))
-    if name:
-        return repr(name)
-    if kind in _BODY_FIELDS:
-        body = getattr(model, _BODY_FIELDS[kind])[index]
-        return f"{index} of {element(model, 'body', body)}"
-    return str(index)
 
 
 def _line(feature: str, elements: list[str]) -> str:
