@@ -4,23 +4,36 @@ from typing import Any
 
 import mujoco
 
-from es_native.physics.geoms import Geom
+from es_native.physics.geoms import Geom, Shape
 
-_SHAPES = {int(mujoco.mjtGeom.mjGEOM_PLANE), int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)}
+_SHAPES = {  # for each of MuJoCo's types, the shape and the number of sizes that MuJoCo uses
+    int(mujoco.mjtGeom.mjGEOM_PLANE): (Shape.PLANE, 0),
+    int(mujoco.mjtGeom.mjGEOM_SPHERE): (Shape.CAPSULE, 1),
+    int(mujoco.mjtGeom.mjGEOM_CAPSULE): (Shape.CAPSULE, 2),
+    int(mujoco.mjtGeom.mjGEOM_ELLIPSOID): (Shape.ELLIPSOID, 3),
+    int(mujoco.mjtGeom.mjGEOM_CYLINDER): (Shape.CYLINDER, 2),
+    int(mujoco.mjtGeom.mjGEOM_BOX): (Shape.BOX, 3),
+}
 
 
 def can_collide(first_type: int, second_type: int) -> bool:
     """Whether the simulator finds the contacts between geoms of two of MuJoCo's types, given in either order."""
-    return {int(first_type), int(second_type)} <= _SHAPES
+    types = {int(first_type), int(second_type)}
+    if not types <= _SHAPES.keys():
+        return False
+    shapes = {_SHAPES[each][0] for each in types}
+    return Shape.PLANE in shapes or shapes <= {Shape.CAPSULE, Shape.BOX}
 
 
 def read_geom(model: Any, index: int) -> Geom:
-    kind = mujoco.mjtGeom(model.geom_type[index])
+    shape, size_count = _SHAPES[int(model.geom_type[index])]
+    sizes = model.geom_size[index, :size_count].tolist()
+    if model.geom_type[index] == int(mujoco.mjtGeom.mjGEOM_SPHERE):
+        sizes.append(0.0)  # its half length
     return Geom(
         body=int(model.geom_bodyid[index]),
         position=tuple(model.geom_pos[index].tolist()),
         quaternion=tuple(model.geom_quat[index].tolist()),
-        is_plane=kind == mujoco.mjtGeom.mjGEOM_PLANE,
-        radius=float(model.geom_size[index, 0]),
-        half_length=float(model.geom_size[index, 1]) if kind == mujoco.mjtGeom.mjGEOM_CAPSULE else 0.0,
+        shape=shape,
+        sizes=tuple(sizes),
     )

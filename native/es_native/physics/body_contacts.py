@@ -14,12 +14,13 @@ from es_native.physics.constraints import ConstraintRow, contact_rows
 from es_native.physics.kinematics import Kinematics
 from es_native.physics.model import Model, Pair
 from es_native.physics.pivoting import LaneMasks, Pivoting
-from es_native.physics.proximity import find_contacts
+from es_native.physics.proximity import find_contacts, most_contacts
 from es_native.physics.spatial import TracedArray, array, choose, force_at, motion_at, narrowed, zeros
 from es_native.physics.tracing import Kind, Trace, TracedValue, Variable, Variables, any_lane, equal, where
 
 MOST_ROWS = 257  # in one lane; an odd number puts the same slot of different arrays into different cache sets
-_ROWS_PER_PAIR = 8  # at most: two contacts, with four edges each
+_ROWS_PER_CONTACT = 4  # at most: the edges of a pyramid
+_MOST_ROWS_ON_STACK = 4096  # these take 3 MB in the widest vectors
 
 # The entries of a row's record.
 _POINT = slice(0, 3)
@@ -28,13 +29,13 @@ _REFERENCE = 6
 _WEIGHT = 7
 _FIRST_BODY = 8
 _SECOND_BODY = 9
-_ROW_ID = 10  # tells the row from all others that the model can have
+_ROW_ID = 10  # tells the row from others; the contacts of two boxes share theirs, which can only spoil a guess
 _NORMAL = slice(11, 14)
 _RECORD_SIZE = 14
 
 
 class BodyContacts:
-    """The contacts between spheres and capsules. Points are measured from the origin of the first tree."""
+    """The contacts between spheres, capsules and boxes. Points are measured from the origin of the first tree."""
 
     def __init__(self, trace: Trace, model: Model, kinematics: Kinematics, lanes: LaneMasks) -> None:
         self._trace = trace
@@ -44,7 +45,8 @@ class BodyContacts:
         self._last_row_id = 0
 
         # The rows that any lane has.
-        self._found = self._arrays(_RECORD_SIZE, _ROWS_PER_PAIR * len(model.body_pairs) + 1)
+        room = _ROWS_PER_CONTACT * sum(map(most_contacts, model.body_pairs)) + 1
+        self._found = Variables(trace, [trace.real] * _RECORD_SIZE, room, persistent=room > _MOST_ROWS_ON_STACK)
         self._found_count = trace.variable(0, Kind.INDEX)
         find_contacts(trace, model.body_pairs, kinematics, self._origin, lanes.live, self._add_contact)
 

@@ -1,21 +1,21 @@
-"""Where planes, spheres and capsules touch.
+"""Contacts, and the solids that they are computed from.
 
-A capsule is all points within its radius of a segment, so each contact is that of two spheres, or of a sphere and a
-plane. The nearest points of two segments are as in Ericson, Real-Time Collision Detection, section 5.1.9.
+Each kind of pair has a fixed list of possible contacts. One of them exists in the lanes where its distance is below the
+pair's margin. The choice of points is MuJoCo's, as a step agrees with MuJoCo's only if the contacts do.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
-from es_native.physics.elementary import clip, maximum
-from es_native.physics.geoms import Geom
+from es_native.physics.elementary import maximum, minimum
+from es_native.physics.geoms import Geom, Shape
 from es_native.physics.kinematics import BodyFrame
-from es_native.physics.model import Pair
-from es_native.physics.spatial import TINY, TracedArray, array, choose, cross, length, narrowed, normalised
-from es_native.physics.tracing import is_zero, narrow
+from es_native.physics.spatial import TracedArray, array, choose, narrowed, normalised
+from es_native.physics.tracing import is_zero, where
 
-_PARALLEL = 1e-12  # two axes count as parallel if the squared sine of their angle is below this
-_COINCIDENT = 1e-5  # two centres coincide if their distance is below this fraction of the radii
+PARALLEL = 1e-12  # two axes count as parallel if the squared sine of their angle is below this
+ABSENT = math.inf  # the distance of a possible contact, in a lane where it has no meaning
 
 
 @dataclass(frozen=True)
@@ -39,111 +39,101 @@ class ContactForce:
 
 @dataclass(frozen=True)
 class Segment:
-    """The axis of a capsule. That of a sphere has no length."""
+    """An edge of a box, or the axis of a capsule. A capsule is all points within its radius of that segment."""
 
     centre: TracedArray
     axis: TracedArray
-    half_length: float
+    half_length: Any  # 0 for a sphere
 
     def point(self, along: Any) -> TracedArray:
         point: TracedArray = self.centre + self.axis * along
         return point
 
+    def clipped(self, along: Any) -> Any:
+        return 0.0 if self.is_point else within(along, -self.half_length, self.half_length)
+
     def nearest(self, point: TracedArray) -> TracedArray:
-        return self.point(clip((point - self.centre) @ self.axis, -self.half_length, self.half_length))
+        return self.point(self.clipped((point - self.centre) @ self.axis))
+
+    def reach(self, direction: TracedArray) -> Any:
+        """How far the segment extends from its centre in a direction."""
+        return self.half_length * abs(self.axis @ direction)
+
+    @property
+    def is_point(self) -> bool:
+        return is_zero(self.half_length)
 
     @property
     def ends(self) -> list[TracedArray]:
         """Both ends of a capsule's segment, or the centre of a sphere."""
-        if not self.half_length:
+        if self.is_point:
             return [self.centre]
         return [self.point(self.half_length), self.point(-self.half_length)]
 
 
-def segment(geom: Geom, frame: BodyFrame, origin: TracedArray) -> Segment:
-    """The geom's segment, measured from `origin`."""
+@dataclass(frozen=True)
+class Box:
+    """A box, in some place and orientation."""
+
+    centre: TracedArray
+    axes: TracedArray  # as rows
+    half_lengths: TracedArray
+
+    def coordinates(self, point: TracedArray) -> TracedArray:
+        coordinates: TracedArray = self.axes @ (point - self.centre)
+        return coordinates
+
+    def point(self, coordinates: Any) -> TracedArray:
+        point: TracedArray = self.centre + array(coordinates) @ self.axes
+        return point
+
+    def reach(self, direction: TracedArray) -> Any:
+        """How far the box extends from its centre in a direction."""
+        return self.half_lengths @ abs(self.axes @ direction)
+
+
+def placement(geom: Geom, frame: BodyFrame, origin: TracedArray) -> tuple[TracedArray, TracedArray]:
+    """The geom's centre, measured from `origin`, and its axes as rows."""
     centre = narrowed(frame.origin - origin) + frame.point(geom.position)
-    return Segment(centre, frame.axes(geom.quaternion)[:, 2], geom.half_length)
+    return centre, frame.axes(geom.quaternion).T
 
 
-def plane_contacts(pair: Pair, frames: list[BodyFrame]) -> list[Contact]:
-    """A contact for each end of the second geom, measured from the origin of its tree."""
-    plane = pair.first
-    geom = pair.second
-    ground = frames[plane.body]
-    frame = frames[geom.body]
-    normal = ground.axes(plane.quaternion)[:, 2]
-    plane_position = ground.origin + ground.point(plane.position)
-    height = narrow((frame.origin - plane_position) @ normal)  # of the tree's origin
-    capsule = segment(geom, frame, frame.origin)
-    tangent = _tangent_along(capsule.axis, normal) if geom.half_length else _default_tangent(normal)
-    contacts = []
-    for end in capsule.ends:
-        distance = end @ normal + (height - geom.radius)
-        point = end - normal * (geom.radius + 0.5 * distance)
-        contacts.append(Contact(distance, point, normal, tangent))
-    return contacts
+def solid(geom: Geom, frame: BodyFrame, origin: TracedArray) -> Segment | Box:
+    """A box, or the segment of a sphere or a capsule, measured from `origin`."""
+    centre, axes = placement(geom, frame, origin)
+    if geom.shape == Shape.BOX:
+        return Box(centre, axes, array(geom.sizes))
+    return Segment(centre, axes[2], geom.sizes[1])
 
 
 def nearest_points(first: Segment, second: Segment) -> tuple[TracedArray, TracedArray]:
-    """The point of each segment that is nearest to the other segment."""
-    if not first.half_length:
+    """The point of each segment that is nearest to the other (Ericson, Real-Time Collision Detection, 5.1.9)."""
+    if first.is_point:
         return first.centre, second.nearest(first.centre)
-    if not second.half_length:
+    if second.is_point:
         return first.nearest(second.centre), second.centre
     offset = second.centre - first.centre
     cosine = first.axis @ second.axis
     along_first = offset @ first.axis
     along_second = offset @ second.axis
     # The nearest point of the first line to the second, and then of each segment to the other's point.
-    s = (along_first - cosine * along_second) / maximum(1 - cosine * cosine, _PARALLEL)
-    s = clip(s, -first.half_length, first.half_length)
-    t = clip(s * cosine - along_second, -second.half_length, second.half_length)
-    s = clip(t * cosine + along_first, -first.half_length, first.half_length)
+    s = first.clipped((along_first - cosine * along_second) / maximum(1 - cosine * cosine, PARALLEL))
+    t = second.clipped(s * cosine - along_second)
+    s = first.clipped(t * cosine + along_first)
     return first.point(s), second.point(t)
 
 
-def are_parallel(first: Segment, second: Segment) -> bool:
-    """Whether two capsules are parallel in every pose."""
-    if not first.half_length or not second.half_length:
-        return False
-    return all(map(is_zero, cross(first.axis, second.axis)))
-
-
-def parallel_points(first: Segment, second: Segment) -> list[tuple[TracedArray, TracedArray]]:
-    """Parallel capsules touch along a line, and have a contact at each end of it."""
-    points = [first.nearest(end) for end in second.ends]
-    return [(point, second.nearest(point)) for point in points]
-
-
-def surface_distance(pair: Pair, first: TracedArray, second: TracedArray) -> Any:
-    """The distance between the two geoms' spheres around these points of their segments."""
-    return length(second - first) - (pair.first.radius + pair.second.radius)
-
-
-def sphere_contact(pair: Pair, first: TracedArray, second: TracedArray, across: TracedArray) -> Contact:
-    """The contact of the spheres around these points. If the points coincide, its normal is `across` both axes."""
-    distance = surface_distance(pair, first, second)
-    coincide = length(second - first) < _COINCIDENT * (pair.first.radius + pair.second.radius)
-    fallback = choose(across @ across < _PARALLEL, [1.0, 0.0, 0.0], across)
-    normal = normalised(choose(coincide, fallback, second - first))
-    point = first + normal * (pair.first.radius + 0.5 * distance)
-    return Contact(distance, point, normal, _default_tangent(normal))
-
-
-def _default_tangent(normal: TracedArray) -> TracedArray:
+def default_tangent(normal: TracedArray) -> TracedArray:
     """MuJoCo's choice: towards the y axis, or towards z where the normal is near y."""
     guess = choose(abs(normal[1]) < 0.5, [0.0, 1.0, 0.0], [0.0, 0.0, 1.0])
     return normalised(guess - normal * (guess @ normal))
 
 
-def _tangent_along(axis: TracedArray, normal: TracedArray) -> TracedArray:
-    """The axis of a capsule, projected on a plane."""
-    first = _default_tangent(normal)
-    second = cross(normal, first)
-    projection = array([axis @ first, axis @ second])
-    if any(map(is_zero, projection)):  # a quarter turn gives the same pyramid
-        return first
-    projection = choose(projection @ projection < TINY, [1.0, 0.0], normalised(projection))
-    tangent: TracedArray = first * projection[0] + second * projection[1]
-    return tangent
+def within(x: Any, low: Any, high: Any) -> Any:
+    """The nearest number to x between two bounds, which may be traced."""
+    return minimum(maximum(x, low), high)
+
+
+def sign(x: Any) -> Any:
+    """-1 or 1, and never 0."""
+    return where(x < 0, -1.0, 1.0)

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from es_native.physics.articulated import Accelerations
-from es_native.physics.collisions import ContactForce, plane_contacts
+from es_native.physics.collisions import ContactForce
 from es_native.physics.constraints import contact_rows
 from es_native.physics.dynamics import TreeDynamics
+from es_native.physics.geoms import Shape
 from es_native.physics.kinematics import Kinematics
 from es_native.physics.model import Model, Pair
 from es_native.physics.pivoting import LaneMasks, Pivoting, TreeConstraint
+from es_native.physics.plane_collisions import least_plane_distance, plane_contacts
 from es_native.physics.spatial import (
     TracedArray,
     force_at,
@@ -25,20 +27,20 @@ from es_native.physics.tracing import Kind, Trace, TracedValue, Variable, Variab
 
 
 class _PlanePoint:
-    """A sphere, or an end of a capsule. What `make_rows` sets is defined only while `needed` holds."""
+    """A possible contact of a geom with a plane. What `make_rows` sets is defined only while `needed` holds."""
 
-    def __init__(self, trace: Trace, pair: Pair, end: int, touches: TracedValue) -> None:
+    def __init__(self, trace: Trace, pair: Pair, number: int, touches: TracedValue) -> None:
         self.pair = pair
         self.touches = touches
         self.needed = any_lane(touches)
-        self._end = end
+        self._number = number  # among the contacts of the pair
         touched = Variable(trace, Kind.MASK, persistent=True)
         self._touched_before = touched.get()
         touched.set(touches)
 
     def make_rows(self, trace: Trace, model: Model, kinematics: Kinematics, lanes: LaneMasks) -> None:
         with trace.when(self.needed):
-            contact = plane_contacts(self.pair, kinematics.frames)[self._end]
+            contact = plane_contacts(self.pair, kinematics.frames)[self._number]
             velocity = motion_at(contact.point, kinematics.velocities[self.pair.second.body])
             rows = contact_rows(model, self.pair, contact, velocity, self.touches)
             self.position = contact.point
@@ -71,10 +73,9 @@ class PlaneContacts:
         self._trace = trace
         points: dict[int, list[_PlanePoint]] = {}
         for pair in model.plane_pairs:
-            for end, contact in enumerate(plane_contacts(pair, kinematics.frames)):
-                touches = lanes.live & (contact.distance < pair.softness.margin)
+            for number, touches in enumerate(_touching(trace, pair, kinematics, lanes.live)):
                 link_index = model.link_of(pair.second.body)
-                points.setdefault(link_index, []).append(_PlanePoint(trace, pair, end, touches))
+                points.setdefault(link_index, []).append(_PlanePoint(trace, pair, number, touches))
 
         self._links = []
         for index, own in points.items():
@@ -135,3 +136,17 @@ class PlaneContacts:
                     shift = kinematics.frames[point.pair.second.body].origin - kinematics.frames[body].origin
                     outward = point.normal if body == point.pair.first.body else -point.normal
                     visit(ContactForce(point.position + narrowed(shift), outward, size))
+
+
+def _touching(trace: Trace, pair: Pair, kinematics: Kinematics, live: TracedValue) -> list[TracedValue]:
+    """The lanes that have each possible contact. A shape with costly points is first tested by a sphere around it."""
+    frames = kinematics.frames
+    margin = pair.softness.margin
+    if pair.second.shape == Shape.CAPSULE:
+        return [live & (contact.distance < margin) for contact in plane_contacts(pair, frames)]
+    touches = [trace.variable(False, Kind.MASK) for _ in plane_contacts(pair, frames)]
+    is_near = live & (least_plane_distance(pair, frames) < margin)
+    with trace.when(any_lane(is_near)):
+        for variable, contact in zip(touches, plane_contacts(pair, frames), strict=True):
+            variable.set(is_near & (contact.distance < margin))
+    return [variable.get() for variable in touches]

@@ -131,7 +131,7 @@ def _simulate(
         overflows.set(overflows.get() | solution.overflows)
         if sensor_entries:
             with trace.when(any_lane(senses.get())):
-                sensordata = trace.variables(sensor_data(trace, model, solution, live, sensor_entries))
+                sensordata = trace.variables(sensor_data(trace, model, solution, sensor_entries))
                 senses.set(False)
         return solution
 

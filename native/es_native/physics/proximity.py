@@ -1,29 +1,49 @@
-"""Finds the contacts between spheres and capsules, without testing every pair in every pass.
+"""Finds the contacts between spheres, capsules and boxes, without testing every pair in every pass.
 
 Each pair remembers a clearance: its last measured distance, minus the most that its geoms can have moved since. It is
 measured again only when that is used up in some lane. This skips no contact, so no result depends on it.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
-from es_native.physics.collisions import (
-    Contact,
-    Segment,
-    are_parallel,
-    nearest_points,
-    parallel_points,
-    segment,
-    sphere_contact,
-    surface_distance,
-)
-from es_native.physics.geoms import Geom
-from es_native.physics.kinematics import Kinematics
+from es_native.physics.box_collisions import POSSIBLE_CONTACTS, BoxAndBox
+from es_native.physics.capsule_box_collisions import CapsuleAndBox
+from es_native.physics.capsule_collisions import CapsuleAndCapsule
+from es_native.physics.collisions import Box, Contact, Segment, solid
+from es_native.physics.geoms import Shape
+from es_native.physics.kinematics import BodyFrame, Kinematics
 from es_native.physics.model import Pair
-from es_native.physics.spatial import TracedArray, cross, length
-from es_native.physics.tracing import Trace, TracedValue, Variable, Variables, any_lane
+from es_native.physics.plane_collisions import plane_contacts
+from es_native.physics.spatial import TracedArray, length
+from es_native.physics.tracing import Kind, Trace, TracedValue, Variable, Variables, any_lane
 
-_ALLOWANCE = 1e-3  # this fraction of the radii is taken off a clearance, to allow for rounding
+_ALLOWANCE = 1e-3  # this fraction of the inner radii is taken off a clearance, to allow for rounding
+_CONTACT_SIZE = 10  # the distance, point, normal and tangent
+
+
+class Collision(Protocol):
+    """Two solids in one pose. Making it traces only what `least_distance` needs."""
+
+    least_distance: Any  # their distance is at least this
+    contact_range: float  # they have no contact beyond this distance
+
+    def contacts(self) -> list[Contact]:
+        """The possible contacts."""
+
+
+def most_contacts(pair: Pair) -> int:
+    """How many possible contacts two solids can have."""
+    return POSSIBLE_CONTACTS if pair.first.shape == Shape.BOX else 2
+
+
+def pair_contacts(pair: Pair, frames: list[BodyFrame]) -> list[Contact]:
+    """The possible contacts of any pair, without a branch. Points are measured from the second geom's tree."""
+    if pair.first.is_plane:
+        return plane_contacts(pair, frames)
+    origin = frames[pair.second.body].origin
+    first, second = (solid(geom, frames[geom.body], origin) for geom in (pair.first, pair.second))
+    return _collision(pair, first, second).contacts()
 
 
 def find_contacts(
@@ -36,34 +56,62 @@ def find_contacts(
 ) -> None:
     """Trace `on_contact(pair, contact, touches)` in a branch that runs if some lane has the contact."""
     geoms = dict.fromkeys(geom for pair in pairs for geom in (pair.first, pair.second))
-    segments = {geom: segment(geom, kinematics.frames[geom.body], origin) for geom in geoms}
-    parallel = [are_parallel(segments[pair.first], segments[pair.second]) for pair in pairs]
-    travel: dict[Geom, Any] = {geom: _travel(trace, segments[geom]) for geom in geoms}
+    solids = {geom: solid(geom, kinematics.frames[geom.body], origin) for geom in geoms}
+    travel = {geom: _travel(trace, solids[geom]) for geom in geoms}
+    buffer = Variables(trace, [trace.real] * _CONTACT_SIZE, POSSIBLE_CONTACTS)
 
-    for pair, is_parallel in zip(pairs, parallel, strict=True):
-        first = segments[pair.first]
-        second = segments[pair.second]
-        radii = pair.first.radius + pair.second.radius
+    for pair in pairs:
+        allowance = _ALLOWANCE * (pair.first.inner_radius + pair.second.inner_radius)
         clearance = Variable(trace, trace.real, persistent=True)
         clearance.set(clearance.get() - travel[pair.first] - travel[pair.second])
         is_clear = clearance.get() > 0  # false for NaN
         with trace.when(any_lane(live & ~is_clear)):
-            nearest = nearest_points(first, second)
-            clearance.set(surface_distance(pair, *nearest) - (pair.softness.margin + _ALLOWANCE * radii))
+            collision = _collision(pair, solids[pair.first], solids[pair.second])
+            clearance.set(collision.least_distance - (collision.contact_range + allowance))
             with trace.when(any_lane(live & (clearance.get() < 0))):
-                point_pairs = parallel_points(first, second) if is_parallel else [nearest]
-                for points in point_pairs:
-                    contact = sphere_contact(pair, *points, cross(first.axis, second.axis))
+                for contact in _each(trace, collision.contacts(), buffer):
                     touches = live & (contact.distance < pair.softness.margin)
                     with trace.when(any_lane(touches)):
                         on_contact(pair, contact, touches)
 
 
-def _travel(trace: Trace, now: Segment) -> Any:
-    """The most that any point of a segment has moved since the last pass."""
-    centre = Variables(trace, [trace.real] * 3, persistent=True)
-    axis = Variables(trace, [trace.real] * 3, persistent=True)
-    travel = length(now.centre - centre.get()) + now.half_length * length(now.axis - axis.get())
-    centre.set(now.centre)
-    axis.set(now.axis)
-    return travel
+def _collision(pair: Pair, first: Segment | Box, second: Segment | Box) -> Collision:
+    """In a pair with one box, the box comes second."""
+    if isinstance(second, Segment):
+        assert isinstance(first, Segment)
+        return CapsuleAndCapsule(pair, first, second)
+    if isinstance(first, Segment):
+        return CapsuleAndBox(pair, first, second)
+    return BoxAndBox(pair, first, second)
+
+
+def _each(trace: Trace, contacts: list[Contact], buffer: Variables) -> Iterator[Contact]:
+    """Each contact in turn. Many are visited by a loop in the code, so that their rows are traced only once."""
+    if len(contacts) <= 2:
+        yield from contacts
+        return
+    count = trace.variable(0, Kind.INDEX)
+    for contact in contacts:
+        buffer.set([contact.distance, *contact.point, *contact.normal, *contact.tangent], count.get())
+        count.set(count.get() + 1)
+    with trace.count(count.get()) as index:
+        entries = buffer.get(index)
+        yield Contact(entries[0], *entries[1:].reshape(3, 3))
+
+
+def _travel(trace: Trace, now: Segment | Box) -> Any:
+    """The most that any point of a solid has moved since the last pass."""
+    travel = _change(trace, now.centre)
+    if isinstance(now, Segment):
+        return travel + now.half_length * _change(trace, now.axis)
+    return travel + now.half_lengths @ [_change(trace, axis) for axis in now.axes]
+
+
+def _change(trace: Trace, vector: TracedArray) -> Any:
+    """The length of the difference between a vector and its value in the last pass."""
+    if not any(isinstance(entry, TracedValue) for entry in vector):
+        return 0.0
+    last = Variables(trace, [trace.real] * 3, persistent=True)
+    change = length(vector - last.get())
+    last.set(vector)
+    return change

@@ -5,26 +5,24 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from es_native.physics.collisions import Contact, ContactForce, plane_contacts
+from es_native.physics.collisions import ContactForce
 from es_native.physics.elementary import clip
 from es_native.physics.kinematics import body_quaternions
-from es_native.physics.model import Model, Pair
-from es_native.physics.proximity import find_contacts
+from es_native.physics.model import Model
+from es_native.physics.proximity import pair_contacts
 from es_native.physics.sites import Sensor, SensorType, Site
 from es_native.physics.solver import PhysicsSolution
 from es_native.physics.spatial import TracedArray, array, conjugate, cross, motion_at, narrowed, quaternion_product
 from es_native.physics.subtrees import Subtree
-from es_native.physics.tracing import Trace, TracedValue, where
+from es_native.physics.tracing import Trace, where
 from es_native.physics.zones import ray_meets
 
 _AXES = (SensorType.FRAMEXAXIS, SensorType.FRAMEYAXIS, SensorType.FRAMEZAXIS)
 
 
-def sensor_data(
-    trace: Trace, model: Model, solution: PhysicsSolution, live: TracedValue, wanted: Collection[int]
-) -> TracedArray:
+def sensor_data(trace: Trace, model: Model, solution: PhysicsSolution, wanted: Collection[int]) -> TracedArray:
     """MuJoCo's `sensordata`. Only sensors with a `wanted` entry are computed, and the others are NaN."""
-    readings = _Readings(trace, model, solution, live)
+    readings = _Readings(trace, model, solution)
     data: list[Any] = []
     for sensor in model.sensors:
         if any(entry in wanted for entry in sensor.entries):
@@ -63,12 +61,11 @@ class _SiteMotion:
 class _Readings:
     """Computes any sensor from one solution."""
 
-    def __init__(self, trace: Trace, model: Model, solution: PhysicsSolution, live: TracedValue) -> None:
+    def __init__(self, trace: Trace, model: Model, solution: PhysicsSolution) -> None:
         self._trace = trace
         self._model = model
         self._solution = solution
         self._kinematics = solution.kinematics
-        self._live = live
 
     def of(self, sensor: Sensor) -> Any:
         """The entries of a sensor, before its cutoff."""
@@ -175,20 +172,12 @@ class _Readings:
         return total.get()
 
     def _contact_count(self, sensor: Sensor) -> Any:
-        frames = self._kinematics.frames
-        total = self._trace.variable(0.0)
-
-        def count(pair: Pair, contact: Contact, touches: TracedValue) -> None:
-            total.set(total.get() + where(touches, 1.0, 0.0))
-
+        total = 0.0
         for index in sensor.pairs:
             pair = self._model.pairs[index]
-            if pair.first.is_plane:
-                for contact in plane_contacts(pair, frames):
-                    count(pair, contact, contact.distance < pair.softness.margin)
-            else:
-                find_contacts(self._trace, [pair], self._kinematics, frames[pair.first.body].origin, self._live, count)
-        return total.get()
+            for contact in pair_contacts(pair, self._kinematics.frames):
+                total = total + where(contact.distance < pair.softness.margin, 1.0, 0.0)
+        return total
 
 
 def _body_acceleration(solution: PhysicsSolution, body: int) -> TracedArray:
