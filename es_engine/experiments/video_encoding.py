@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from es_engine.arrays import Array
 from es_engine.errors import EngineError, UsageError, require
@@ -32,38 +34,70 @@ def video_path(video: object) -> Path:
 
 
 @contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn an error of the disk into a message for the user."""
+    try:
+        yield
+    except OSError as error:
+        raise EngineError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextlib.contextmanager
 def open_video(path: Path, partial: Path, frame_shape: tuple[int, ...], fps: float) -> Iterator[FrameWriter]:
-    """Give the function that adds a frame to the file `partial`, which will become `path`."""
-    with tempfile.TemporaryFile() as log:
-        command = _ffmpeg_command(partial, path.suffix.lower(), frame_shape, fps)
-        with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=log, stderr=log) as ffmpeg:
+    """Give the function that adds a frame. The whole video then goes to the file `partial`, which will become `path`.
+
+    Until then it is in a file without a name, which the system removes however the process ends.
+    """
+    with contextlib.ExitStack() as stack:
+        with writing(path):
+            video = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+        log = stack.enter_context(open(os.memfd_create("ffmpeg"), "rb"))  # A full disk must not swallow the message.
+        command = _ffmpeg_command(video.fileno(), path.suffix.lower(), frame_shape, fps)
+        streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
+        with subprocess.Popen(command, bufsize=0, pass_fds=[video.fileno()], **streams) as ffmpeg:
 
             def write_frame(frame: Array) -> None:
                 if frame.shape != frame_shape:
                     raise UsageError(f"a video's frames must have one size, got {frame_shape} and then {frame.shape}")
                 assert ffmpeg.stdin is not None
-                _write_all(ffmpeg.stdin, frame.tobytes())
+                try:
+                    _write_all(ffmpeg.stdin, frame.tobytes())
+                except BrokenPipeError:
+                    ffmpeg.wait()
+                    raise
 
-            yield write_frame
+            try:
+                yield write_frame
+            except Exception:
+                has_ffmpeg_failed = bool(ffmpeg.returncode)  # Its own message then says more than a broken pipe.
+                if not has_ffmpeg_failed:
+                    raise
 
         if ffmpeg.returncode != 0:
-            log.seek(0)
-            message = log.read(_LONGEST_MESSAGE).decode(errors="replace").strip()
-            raise EngineError(f"FFmpeg could not write {path}: {message}")
+            raise _ffmpeg_error(path, ffmpeg.returncode, log)
+        with writing(path), partial.open("wb") as copy:
+            shutil.copyfileobj(video, copy)
 
 
-def _ffmpeg_command(output: Path, suffix: str, frame_shape: tuple[int, ...], fps: float) -> list[str]:
+def _ffmpeg_command(descriptor: int, suffix: str, frame_shape: tuple[int, ...], fps: float) -> list[str]:
     program = require("imageio_ffmpeg", "video").get_ffmpeg_exe()
     height, width, _ = frame_shape
     input_options = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps:.4f} -i -"
     options = f"-y -loglevel error {input_options} {_OUTPUT_OPTIONS[suffix]}"
-    return [program, *options.split(), f"file:{output}"]  # without `file:`, a colon in the name would mean a protocol
+    return [program, *options.split(), f"/proc/self/fd/{descriptor}"]
+
+
+def _ffmpeg_error(path: Path, status: int, log: IO[bytes]) -> EngineError:
+    log.seek(0)
+    message = log.read(_LONGEST_MESSAGE).decode(errors="replace").strip()
+    if status < 0:
+        message = f"{signal.strsignal(-status)}. {message}".strip()
+    return EngineError(f"FFmpeg could not write {path}: {message}")
 
 
 def _write_all(pipe: IO[bytes], content: bytes) -> None:
     """An unbuffered pipe may take only a part in each write."""
     rest = memoryview(content)
-    with contextlib.suppress(BrokenPipeError):  # FFmpeg has failed, and `open_video` will report its message
-        while rest:
-            written = pipe.write(rest)
-            rest = rest[written:]
+    while rest:
+        written = pipe.write(rest)
+        rest = rest[written:]

@@ -22,7 +22,8 @@ from es_engine.arrays import Array
 from es_engine.cluster import Isolation, LocalPool, naming_lost_item, open_master_pool
 from es_engine.errors import EngineError, UsageError, missing_extra
 from es_engine.experiments import opengl
-from es_engine.experiments.video_encoding import open_video
+from es_engine.experiments.video_encoding import open_video, writing
+from es_engine.experiments.video_progress import VideoProgress
 from es_engine.policies.keras.graph_network import GraphNetwork
 from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.envs.factory import EnvFactory
@@ -48,7 +49,7 @@ class _Call(NamedTuple):
     keywords: dict[str, Any]
 
 
-def record_video(problem: Problem, seed: int, path: Path) -> None:
+def record_video(problem: Problem, seed: int, path: Path, progress: VideoProgress | None = None) -> None:
     """Write the video to an absolute path. An existing file is replaced only once the new video is complete."""
     variables = {name: value for name, value in _HEADLESS_PYGAME.items() if name not in os.environ}
     calls = None
@@ -57,13 +58,13 @@ def record_video(problem: Problem, seed: int, path: Path) -> None:
         if any(isinstance(each.network, GraphNetwork) for each in problem.policies.architectures.values()):
             calls = _calls_of_episode(problem, seed)  # This policy needs TensorFlow, so it must act here.
 
-    with atomic_path(path) as partial:
-        try:
-            partial.parent.mkdir(parents=True, exist_ok=True)
-            partial.touch()  # find a folder that cannot be written now, and not after a whole episode
-        except OSError as error:
-            raise EngineError(f"cannot write {path}: {error.strerror}") from error
-        _run_in_child(_Recording(problem, seed, calls, path, partial, variables))
+    try:
+        with writing(path), atomic_path(path) as partial:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _run_in_child(_Recording(problem, seed, calls, path, partial, variables, progress))
+    finally:
+        if progress is not None:
+            progress.clear()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +77,7 @@ class _Recording:
     path: Path
     partial: Path  # the file that it writes
     variables: dict[str, str]  # for its os.environ
+    progress: VideoProgress | None
 
     def __call__(self, job: None, start: int, stop: int) -> str | None:
         """Return the message of an `EngineError`, to which the pool would add a traceback."""
@@ -104,8 +106,11 @@ class _Recording:
         with open_video(self.path, self.partial, frame_shape, steps_per_second / steps_per_frame) as write_frame:
 
             def capture(_: _Call) -> None:
-                if next(steps) % steps_per_frame == 0:
+                step = next(steps)
+                if step % steps_per_frame == 0:
                     write_frame(_render(env, env_name))
+                if self.progress is not None:
+                    self.progress.show(step)
 
             _after_each_call(env, capture)
             if self.calls is None:
