@@ -8,7 +8,8 @@ from typing import NoReturn, TextIO
 
 from es_engine.cli.command import FAILED, Parser, is_first_rank, run_command
 from es_engine.cli.flags import add_rank_flags, assignments, start_logging
-from es_engine.experiments.evaluate import execute
+from es_engine.errors import UsageError
+from es_engine.experiments.evaluate import EvaluationRequest, execute
 from es_engine.quantities import count
 
 _DESCRIPTION = """\
@@ -23,17 +24,22 @@ def main() -> NoReturn:
 def _evaluate() -> int:
     arguments = _parser().parse()
     start_logging(arguments)
-    env_args = assignments("--env-arg", arguments.env_arg)
-    json_output = _take_stdout() if arguments.json else None
-    report = execute(
-        arguments.run,
-        arguments.episodes,
-        arguments.seed,
-        arguments.video,
-        arguments.env,
-        env_args,
-        arguments.workers,
+    if len(arguments.sweep) > 1:
+        raise UsageError("--sweep takes one argument of the environment at a time; fix the others with --env-arg")
+    request = EvaluationRequest(
+        run=arguments.run,
+        episodes=arguments.episodes,
+        seed=arguments.seed,
+        env=arguments.env,
+        env_args=assignments("--env-arg", arguments.env_arg),
+        info=arguments.info,
+        sweep=arguments.sweep[0] if arguments.sweep else None,
+        plot=arguments.plot,
+        video=arguments.video,
+        shows_progress=True,
     )
+    json_output = _take_stdout() if arguments.json else None
+    report = execute(request, arguments.workers)
     if is_first_rank():
         if json_output is not None:
             with contextlib.suppress(BrokenPipeError), json_output:
@@ -41,8 +47,10 @@ def _evaluate() -> int:
         else:
             print(report)
             if arguments.video is not None:
-                print(f"Wrote {arguments.video}: the episode with seed {report.seed}")
-    return 0 if report.evaluation.returns else FAILED
+                print(f"Wrote {arguments.video}: the episode with seed {arguments.seed}")
+            if arguments.plot is not None:
+                print(f"Wrote {arguments.plot}")
+    return 0 if report.has_returns else FAILED
 
 
 def _take_stdout() -> TextIO:
@@ -64,6 +72,10 @@ def _parser() -> Parser:
     add("--video", metavar="FILE", help="an .mp4 or .gif of the first episode; needs no display")
     add("--env", metavar="ENV", help="another environment with the same spaces")
     add("--env-arg", action="append", default=[], metavar="KEY=VALUE", help="an argument for the environment")
+    add("--info", action="append", metavar="NAME", help="a number in each step's info to report (default: the run's)")
+    sweep_help = "measure at several values of an argument of the environment: KEY=1,2,3 or KEY=LOW:HIGH:COUNT"
+    add("--sweep", action="append", default=[], metavar="KEY=VALUES", help=sweep_help)
+    add("--plot", metavar="FILE", help="draw the sweep into a .png, .pdf, .svg or .jpg")
     add_rank_flags(add)
     add("--json", action="store_true", help="print one JSON object")
     return parser

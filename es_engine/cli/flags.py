@@ -79,6 +79,7 @@ def _add_running_flags(parser: Parser) -> None:
     add("--max-time", metavar="TIME", help="save and exit 75 after this long: 90, 45s, 3h50m, 03:50:00")
     add("--eval-every", metavar="N", help="in generations; 0 for never (default: within a tenth of the steps)")
     add("--eval-episodes", metavar="N", help="in each evaluation (default: 10)")
+    add("--info", action="append", metavar="NAME", help="a number in each step's info for the evaluations to report")
     add("--checkpoint-every", metavar="TIME", help="default: 60s; there is always one at the end")
     add("--tensorboard", action="store_true", default=None, help="also write the metrics for TensorBoard")
     add("--out", metavar="FOLDER", help="the run folder (default: under runs/, named from the settings)")

@@ -7,6 +7,7 @@ from es_engine.experiments.scores import median_interval
 from es_engine.experiments.seed_groups import GroupsByEnv, SeedGroup, all_groups, runs_of
 from es_engine.experiments.tables import text_table
 from es_engine.quantities import clock, counted
+from es_engine.rollouts.step_info import LAST_PREFIX, MEAN_PREFIX
 from es_engine.training.display import return_text, short_count
 
 _HIGHEST_CONFIDENCE_SHOWN = 0.99  # rounding must not promise 100%
@@ -33,7 +34,7 @@ def comparison_table(groups_by_env: GroupsByEnv, metric: str) -> str:
     if uses_final_evaluations:
         lines.append("A run's final return is that of its best policy, in Gymnasium.")
     unconfirmed = [run for run in simd_runs if run not in final_returns]
-    if unconfirmed:
+    if unconfirmed and not metric.startswith((MEAN_PREFIX, LAST_PREFIX)):  # Info may well come from Gymnasium.
         lines.append(f"The figure of {counted(len(unconfirmed), 'run')} is from the SIMD simulator, not Gymnasium.")
     return "\n".join(lines)
 

@@ -1,6 +1,7 @@
 """Putting a saved policy back into its environment, and measuring it there."""
 
 import dataclasses
+import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,18 +12,19 @@ import numpy as np
 from es_engine import validation
 from es_engine.cluster import Pool
 from es_engine.errors import UsageError
-from es_engine.experiments.video_recording import record_video
 from es_engine.importing import forget_edited_modules
 from es_engine.policies.files import read_policy_file
 from es_engine.policies.policy_set import PolicySet
 from es_engine.references import reference_to
 from es_engine.rollouts.evaluation import Evaluation, evaluate
+from es_engine.rollouts.step_info import checked_names
 from es_engine.rollouts.worker import RolloutWorker
 from es_engine.search.folder import CONFIG_FILE, POLICY_FILE
 from es_engine.storage import Tree, keys
 from es_engine.training.config.files import read_toml, require_training_config
 from es_engine.training.config.schema import Settings, flatten
 from es_engine.training.config.validate import validate
+from es_engine.training.display import info_lines
 from es_engine.training.problem import Problem, problem_for
 from es_engine.training.run_code import CodePlace, map_texts, own_place, warn_if_env_changed
 
@@ -37,6 +39,16 @@ class EvaluationReport:
     env: str
     seed: int  # of the first episode
     evaluation: Evaluation
+    limit: int  # the most steps of an episode
+
+    @property
+    def ended_early(self) -> float:
+        """The fraction of the episodes that ended before the step limit."""
+        return sum(length < self.limit for length in self.evaluation.lengths) / self.evaluation.episodes
+
+    @property
+    def has_returns(self) -> bool:
+        return bool(self.evaluation.returns)
 
     @property
     def mean_length(self) -> float:
@@ -53,8 +65,10 @@ class EvaluationReport:
             "return_min": min(evaluation.returns, default=None),
             "return_max": max(evaluation.returns, default=None),
             "length_mean": self.mean_length,
+            "ended_early": self.ended_early,
             "failed_episodes": evaluation.failed,
             **{f"return_mean/{name}": mean for name, mean in evaluation.by_policy.items()},
+            **evaluation.info,
             "returns": evaluation.returns,
         }
 
@@ -68,39 +82,57 @@ class EvaluationReport:
             f"min {low:,.2f}, median {median:,.2f}, max {high:,.2f}; {self.mean_length:,.1f} steps an episode",
         ]
         lines += [f"policy {name}: {mean:,.2f}" for name, mean in evaluation.by_policy.items()]
-        return "\n".join(lines)
+        return "\n".join(lines + info_lines(evaluation.info))
+
+
+class SavedPolicy:
+    """The policy in a run folder or file, for its own environment or for `env`. The file is read once."""
+
+    def __init__(self, path: str | os.PathLike[str], env: Any = None) -> None:
+        forget_edited_modules()
+        self._path = Path(path).expanduser().absolute()  # the user's code may change the current folder
+        self._user_folder = os.getcwd()
+        _refuse_minimize_folder(Path(path).expanduser())
+        self._tree = read_policy_file(path)
+        self._settings = validate(flatten(self._tree["settings"]))
+        self._make_env = None
+        if callable(env):
+            self._make_env = env
+            env = reference_to(env)
+        elif not isinstance(env, str | None):
+            raise UsageError(f"env must be a name or a function that makes the environment, got a {type(env).__name__}")
+        self._env = env or self._settings.env
+        self._place = own_place(self._tree, self._path, quiet=env is not None)
+        if env is not None:
+            self._place = CodePlace((self._user_folder,)).before(self._place.folders)
+
+    def info_names(self, given: Any) -> tuple[str, ...]:
+        """The keys of the steps' info to report: those that the user gave, or with None the run's own."""
+        return self._settings.info if given is None else checked_names(given)
+
+    def problem(self, env_args: dict[str, Any]) -> Problem:
+        """The policy in its environment, which gets these further arguments."""
+        if self._place.folders[:1] != (self._user_folder,):
+            env_args = map_texts(self._path_from_user_folder, env_args)
+        settings = _with_env(self._settings, self._env, env_args)
+        env_factory = self._place.env_factory(settings, self._make_env)
+        if self._env == self._settings.env:
+            warn_if_env_changed(self._tree, self._path, settings, env_factory)
+        return problem_for(self._policies, settings, env_factory)
+
+    @functools.cached_property
+    def _policies(self) -> PolicySet:
+        return PolicySet.from_tree(self._tree[keys.POLICIES])
+
+    def _path_from_user_folder(self, text: str) -> str:
+        """A path that the user has just given starts in the user's current folder, and not in the run's."""
+        path = os.path.normpath(os.path.join(self._user_folder, text))
+        return path if Path(text).suffix and os.path.isfile(path) else text
 
 
 def load_problem(path: str | os.PathLike[str], env: Any = None, env_args: dict[str, Any] | None = None) -> Problem:
     """The policy in a run folder or file, with its own environment or with `env`, and with any further `env_args`."""
-    forget_edited_modules()
-    full_path = Path(path).expanduser().absolute()  # the user's code may change the current folder
-    _refuse_minimize_folder(Path(path).expanduser())
-    tree = read_policy_file(path)
-    settings = validate(flatten(tree["settings"]))
-    make_env = None
-    if callable(env):
-        make_env = env
-        env = reference_to(make_env)
-    elif not isinstance(env, str | None):
-        raise UsageError(f"env must be a name or a function that makes the environment, got a {type(env).__name__}")
-    place = own_place(tree, full_path, quiet=env is not None)
-    if env is not None:
-        place = CodePlace((os.getcwd(),)).before(place.folders)
-    env_args = env_args or {}
-    if place.folders[:1] != (os.getcwd(),):
-        env_args = map_texts(_path_from_here, env_args)
-    is_own_env = env in (None, settings.env)
-    settings = _with_env(settings, env or settings.env, env_args)
-    env_factory = place.env_factory(settings, make_env)
-    if is_own_env:
-        warn_if_env_changed(tree, full_path, settings, env_factory)
-    return problem_for(PolicySet.from_tree(tree[keys.POLICIES]), settings, env_factory)
-
-
-def _path_from_here(text: str) -> str:
-    """A path that the user has just given starts in the current folder, and not in the run's."""
-    return os.path.abspath(text) if Path(text).suffix and os.path.isfile(text) else text
+    return SavedPolicy(path, env).problem(env_args or {})
 
 
 def _refuse_minimize_folder(folder: Path) -> None:
@@ -118,15 +150,13 @@ def _with_env(settings: Settings, env: str, env_args: dict[str, Any]) -> Setting
 
 
 def evaluate_saved(
-    pool: Pool, problem: Problem, episodes: int, seed: int, video: Path | None = None
+    pool: Pool, problem: Problem, episodes: int, seed: int, info: tuple[str, ...] = ()
 ) -> EvaluationReport:
-    """The episodes begin with `reset(seed=seed)`, `reset(seed=seed + 1)` and so on. `video` shows the first."""
+    """The episodes begin with `reset(seed=seed)`, `reset(seed=seed + 1)` and so on."""
     episodes = validation.whole("episodes", episodes, 1, MOST_EPISODES)
     seed = validation.whole("seed", seed, 0, _HIGHEST_SEED)
-    runner_spec = problem.runner_spec
-    pool.install(RolloutWorker(runner_spec))
-    evaluation = evaluate(pool, runner_spec, problem.runner, problem.policies, episodes, problem.limit, seed, None)
-    if video is not None:
-        runner_spec.env_factory.shared.close()  # The simulator may allow only one running copy.
-        record_video(problem, seed, video)
-    return EvaluationReport(runner_spec.env_factory.name, seed, evaluation)
+    spec = problem.runner_spec
+    pool.install(RolloutWorker(spec))
+    evaluation = evaluate(pool, spec, problem.runner, problem.policies, episodes, problem.limit, seed, None, info)
+    spec.env_factory.shared.close()  # The simulator may allow only one running copy.
+    return EvaluationReport(spec.env_factory.name, seed, evaluation, problem.limit)

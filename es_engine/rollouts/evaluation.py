@@ -1,7 +1,7 @@
 """Measuring a policy, in episodes that have no action noise and do not feed the filter."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from es_engine.rollouts.job import RolloutJob
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults, mean_and_std
 from es_engine.rollouts.runners.base import RunnerSpec
 from es_engine.rollouts.seeds import Purpose
+from es_engine.rollouts.step_info import InfoFigures, info_figures
 from es_engine.storage import Tree
 from es_engine.storage.records import Stored, stored_attributes, stored_values
 
@@ -25,8 +26,18 @@ class Evaluation:
     failed: int  # the number of episodes that did
     steps: int  # of all episodes
     by_policy: dict[str, float]  # the mean return of each policy, if there are several
+    info: InfoFigures = field(default_factory=dict)  # for the names that were asked for
+    # These two are not stored: the keys that any step's info had, and the steps of each episode.
+    info_keys: set[str] = field(default_factory=set, compare=False, repr=False)
+    lengths: list[int] = field(default_factory=list, compare=False, repr=False)
 
-    stored: ClassVar[Stored] = {"returns": "returns", "failed": "failed", "steps": "steps", "by_policy": "by_policy"}
+    stored: ClassVar[Stored] = {
+        "returns": "returns",
+        "failed": "failed",
+        "steps": "steps",
+        "by_policy": "by_policy",
+        "info": "info",
+    }
 
     @property
     def episodes(self) -> int:
@@ -87,8 +98,9 @@ def evaluate(
     limit: int,
     seed: int,
     purpose: Purpose | None,
+    info: tuple[str, ...] = (),
 ) -> Evaluation:
-    """Run the policies for some episodes of at most `limit` steps.
+    """Run the policies for some episodes of at most `limit` steps. `info` names the keys of the steps' info to report.
 
     The same seed and purpose give the same reset seeds, so that two policies can be compared fairly.
     """
@@ -96,14 +108,14 @@ def evaluate(
         runner=runner,
         plan=MatrixPlan(policies.weights[None]),
         repeats=episodes,
-        options=EpisodeOptions(policies.filters, limit),
+        options=EpisodeOptions(policies.filters, limit, info=info),
         seed=seed,
         purpose=purpose,
     )
-    return _summary(job.map(pool, runner_spec), list(policies))
+    return _summary(job.map(pool, runner_spec), list(policies), info)
 
 
-def _summary(results: EpisodeResults, policy_names: list[str]) -> Evaluation:
+def _summary(results: EpisodeResults, policy_names: list[str], info: tuple[str, ...]) -> Evaluation:
     valid = ~results.failed
     by_policy = {}
     if len(policy_names) > 1 and valid.any():
@@ -114,4 +126,7 @@ def _summary(results: EpisodeResults, policy_names: list[str]) -> Evaluation:
         failed=int(results.failed.sum()),
         steps=int(results.lengths.sum()),
         by_policy=by_policy,
+        info=info_figures(results, info),
+        info_keys=results.info_keys,
+        lengths=results.lengths.astype(int).tolist(),
     )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from es_engine.cluster import Pool, current_launch
 from es_engine.quantities import clock
+from es_engine.rollouts.step_info import LAST_PREFIX, MEAN_PREFIX, InfoFigures, names_in
 from es_engine.search.callbacks import Callback
 from es_engine.search.code_snapshot import changes_text
 from es_engine.search.folder import POLICY_FILE
@@ -120,6 +121,8 @@ class Display(Callback):
         if run.closing is not None:
             place = ", in Gymnasium" if self._prepared.problem.physics == "simd" else ""
             say(f"Return of the best policy: {run.closing}{place}")
+            for line in info_lines(run.closing.info):
+                say(line)
         if run.finished:
             say(f"The policy is {run.folder / POLICY_FILE}. Try it: es-eval {shlex.quote(str(run.folder))}")
 
@@ -177,6 +180,16 @@ def return_text(number: float | None) -> str:
     if 10 <= abs(number) < 1e9:
         return f"{number:,.1f}"
     return f"{number:.3g}"
+
+
+def info_lines(figures: InfoFigures) -> list[str]:
+    """A line for each key of the steps' info."""
+    lines = []
+    for name in names_in(figures):
+        mean = return_text(figures[MEAN_PREFIX + name])
+        last = return_text(figures[LAST_PREFIX + name])
+        lines.append(f"info {name}: mean {mean}, last {last}")
+    return lines
 
 
 def say(text: str) -> None:

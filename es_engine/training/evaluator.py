@@ -1,11 +1,12 @@
 """When the policy is evaluated during training, and which one is the best so far."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from es_engine.cluster import Pool
 from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.evaluation import Evaluation, evaluate
 from es_engine.rollouts.seeds import Purpose
+from es_engine.rollouts.step_info import names_in, warn_of_missing
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
 from es_engine.training.config.schema import Settings
@@ -18,6 +19,10 @@ _TRAINING_STEPS_PER_EVALUATION_STEP = 10
 # generation passes between two evaluations. In the SIMD simulator an evaluation is one vector, on one rank.
 _EPISODES_PER_SKIP = {"mujoco": 500, "simd": 100}
 _LONGEST_INTERVAL = 10  # generations
+# A compiled task that lacks the wanted info gets it from episodes in Gymnasium, which may take a tenth of a run's time.
+# A step there takes as long as up to 200 compiled steps, or as 5 if MuJoCo itself computes those.
+_TRAINING_STEPS_PER_INFO_STEP = 10 * 200
+_MUJOCO_STEPS_PER_INFO_STEP = 10 * 5
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,13 @@ class EvaluatedPolicy:
     policies: PolicySet
     generation: int
     evaluation: Evaluation
+    info_episode: Evaluation | None = None  # the first episode again in Gymnasium, if only that gives the info
+
+    def metrics(self) -> Metrics:
+        evaluation = self.evaluation
+        metrics: Metrics = {"eval_return": evaluation.mean, "eval_failed_episodes": evaluation.failed}
+        metrics |= {f"eval_return/{name}": mean for name, mean in evaluation.by_policy.items()}
+        return metrics | (self.info_episode or evaluation).info
 
     def stored(self) -> list[object]:
         return [self.policies.tree(), self.generation, self.evaluation.tree()]
@@ -42,6 +54,8 @@ class PolicyEvaluator:
         self.best: EvaluatedPolicy | None = None
         self._last_generation = -1  # the last that was evaluated
         self._steps = 0  # of all evaluations so far
+        self._info_steps = 0  # of all episodes that ran only for their info
+        self._has_checked_info = False
         self._confirmation: Confirmation | None = None  # the last one
 
     def is_due(self, latest: Metrics) -> bool:
@@ -57,10 +71,23 @@ class PolicyEvaluator:
         evaluation = self._run(pool, policies, self._problem.runner, Purpose.EVALUATION, self._settings.eval_episodes)
         return EvaluatedPolicy(policies, generation, evaluation)
 
+    def with_info(self, pool: Pool, evaluated: EvaluatedPolicy, training_steps: int) -> EvaluatedPolicy:
+        """Add an episode in Gymnasium, if the evaluation could not give the info and the run can afford one."""
+        problem = self._problem
+        is_missing = self._settings.info and not evaluated.evaluation.info
+        is_on_mujoco = problem.env_info.is_robot and problem.physics == "mujoco"
+        cost = _MUJOCO_STEPS_PER_INFO_STEP if is_on_mujoco else _TRAINING_STEPS_PER_INFO_STEP
+        if not is_missing or cost * self._info_steps > training_steps:
+            return evaluated
+        episode = self._run(pool, evaluated.policies, problem.env_info.runner, Purpose.EVALUATION, episodes=1)
+        return replace(evaluated, info_episode=episode)
+
     def record(self, evaluated: EvaluatedPolicy) -> None:
         self.best = self._better(evaluated)
         self._last_generation = evaluated.generation
         self._steps += evaluated.evaluation.steps
+        if evaluated.info_episode is not None:
+            self._info_steps += evaluated.info_episode.steps
 
     @property
     def is_best_outdated(self) -> bool:
@@ -123,7 +150,7 @@ class PolicyEvaluator:
     def final_evaluation(self, pool: Pool, chosen: EvaluatedPolicy) -> Evaluation:
         """In the environment itself, and on new seeds: the best policy's own score is partly the luck of its seeds."""
         in_gymnasium = self._gymnasium_evaluation(chosen)
-        if in_gymnasium is not None:
+        if in_gymnasium is not None and names_in(in_gymnasium.info) == self._settings.info:
             return in_gymnasium
         in_simd = None
         if self._problem.physics == "simd":
@@ -135,12 +162,14 @@ class PolicyEvaluator:
             "best": None if self.best is None else self.best.stored(),
             "last_generation": self._last_generation,
             "steps": self._steps,
+            "info_steps": self._info_steps,
             "confirmation": None if self._confirmation is None else self._confirmation.tree(),
         }
 
     def load_state(self, tree: Tree) -> None:
         self._last_generation = tree["last_generation"]
         self._steps = tree["steps"]
+        self._info_steps = tree.get("info_steps", 0)
         if tree["best"]:
             policies, generation, evaluation = tree["best"]
             self.best = EvaluatedPolicy(PolicySet.from_tree(policies), generation, Evaluation.from_tree(evaluation))
@@ -201,4 +230,12 @@ class PolicyEvaluator:
     def _run(self, pool: Pool, policies: PolicySet, runner: str, purpose: Purpose, episodes: int) -> Evaluation:
         problem = self._problem
         seed = self._settings.seed
-        return evaluate(pool, problem.runner_spec, runner, policies, episodes, problem.limit, seed, purpose)
+        names = self._settings.info
+        spec = problem.runner_spec
+        evaluation = evaluate(pool, spec, runner, policies, episodes, problem.limit, seed, purpose, names)
+        if runner != problem.env_info.runner:  # A compiled task reports all of the names, or has no keys.
+            return evaluation if evaluation.info_keys else replace(evaluation, info={})
+        if evaluation.returns and not self._has_checked_info:
+            self._has_checked_info = True
+            warn_of_missing(names, evaluation.info_keys, spec.env_factory.name)
+        return evaluation

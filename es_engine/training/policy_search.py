@@ -129,9 +129,7 @@ class PolicySearch(SearchLoop):
         evaluated = self._evaluate_or_rewind()
         self._evaluator.record(evaluated)
         self._state.best = self._best_policies()
-        evaluation = evaluated.evaluation
-        metrics = {"eval_return": evaluation.mean, "eval_failed_episodes": evaluation.failed}
-        return metrics | {f"eval_return/{name}": mean for name, mean in evaluation.by_policy.items()}
+        return evaluated.metrics()
 
     def _line_of_metrics(self, metrics: Metrics, evaluation: Metrics | None) -> Metrics:
         if self._edits.names and self._state.generation == self._first_generation + 1:
@@ -205,16 +203,19 @@ class PolicySearch(SearchLoop):
     def _evaluate_or_rewind(self) -> EvaluatedPolicy:
         """A generation is finished only with its evaluation, so an evaluation that is cut short undoes the update."""
         policies = self._trainer.policies
-        generation = self._state.generation + 1
         if self._rewind is None:  # then a stop must wait for the evaluation
-            return self._evaluator.evaluate(self._pool, policies, generation)
+            return self._evaluate_centre(policies)
         try:
             with self._stop_requests.interruptible:
-                return self._evaluator.evaluate(self._pool, policies, generation)
+                return self._evaluate_centre(policies)
         except BaseException:
             self._rewind()
             self._can_save = True
             raise
+
+    def _evaluate_centre(self, policies: PolicySet) -> EvaluatedPolicy:
+        evaluated = self._evaluator.evaluate(self._pool, policies, self._state.generation + 1)
+        return self._evaluator.with_info(self._pool, evaluated, self._state.latest.get("timesteps", 0))
 
     def _confirm_target(self) -> None:
         """A target that was reached in the SIMD simulator counts only once it is reached in Gymnasium too."""

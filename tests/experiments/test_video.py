@@ -1,9 +1,16 @@
 """`es.evaluate` and `es-eval`, and their videos."""
 
+import contextlib
+import itertools
 import json
 import os
+import pty
+import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import imageio_ffmpeg
@@ -11,6 +18,7 @@ import numpy as np
 import pytest
 
 import es_engine as es
+from es_engine.experiments import video_progress
 from es_engine.experiments.opengl import opengl_backend
 from es_engine.tensorflow_loader import keras
 
@@ -33,6 +41,42 @@ def make(seconds=0):
     env = gymnasium.make("CartPole-v1", max_episode_steps=1)
     return gymnasium.wrappers.TransformReward(env, lambda reward: time.sleep(seconds) or reward)
 """
+NOISE = """
+import os, time, numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Noise(CartPoleEnv):
+    frames = 0
+
+    def __init__(self, render_mode=None, signal=0):
+        super().__init__()
+        self.signal = signal
+
+    def step(self, action):
+        return np.zeros(4, np.float32), 1.0, False, False, {}
+
+    def render(self):
+        self.frames += 1
+        if self.signal and self.frames == 100:
+            os.kill(os.getppid(), self.signal)  # The parent is the es-eval that the test has started.
+            time.sleep(60)
+        return self.np_random.integers(256, size=(64, 64, 3))
+"""
+ES_EVAL = Path(sys.executable).with_name("es-eval")
+
+
+@pytest.fixture
+def film_noise():
+    """The arguments for filming a run of 400 steps over an older video."""
+    Path("noise.py").write_text(NOISE)
+    es.train("noise.py:Noise", **TINY, rollout={"max_steps": 400}, out="run")
+    Path("videos").mkdir()
+    Path("videos/old.mp4").write_text("old")
+    return ["run", "--episodes=1", "--video=videos/old.mp4"]
+
+
+def videos():
+    return {path.name: path.read_bytes() for path in Path("videos").iterdir()}
 
 
 def read_video(path):
@@ -120,6 +164,45 @@ def test_a_crash_in_render_is_an_error_and_leaves_no_file():
     with pytest.raises(es.EngineError, match="rendering the episode with seed 5"):
         es.evaluate("run", seed=5, video="videos/crash.mp4")
     assert os.listdir("videos") == []
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15), (signal.SIGKILL, -9)])
+@pytest.mark.slow
+def test_a_signal_leaves_only_the_older_video(cli, film_noise, number, status):
+    cli("es-eval", *film_noise, f"--env-arg=signal={int(number)}", status=status)
+    assert videos() == {"old.mp4": b"old"}
+
+
+def test_a_write_that_fails_is_one_message_and_leaves_only_the_older_video(film_noise):
+    command = ["bash", "-c", 'ulimit -f 100; exec "$@"', "bash", ES_EVAL, *film_noise]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 1
+    assert "error: FFmpeg could not write" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert videos() == {"old.mp4": b"old"}
+
+
+def test_a_terminal_shows_the_progress_in_one_line_that_is_erased(film_noise):
+    screen, terminal = pty.openpty()
+    shown = b""
+    with subprocess.Popen([ES_EVAL, *film_noise], stderr=terminal, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(terminal)
+        with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as reader:  # Linux ends with an error.
+            while part := reader.read(1000):
+                shown += part
+    assert process.returncode == 0
+    assert shown.startswith(b"\r\x1b[KFilming: step 1 of 400, ")
+    assert shown.endswith(b"\r\x1b[K")
+    assert b"\n" not in shown
+
+
+def test_a_log_gets_a_line_of_progress_now_and_then(monkeypatch, capsys):
+    monkeypatch.setattr(video_progress, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    progress = video_progress.VideoProgress(25)
+    for step in range(26):  # Each takes a second.
+        progress.show(step)
+    progress.clear()
+    assert capsys.readouterr().err == "Filming: step 10 of 25, 15.0s left\nFilming: step 20 of 25, 5.0s left\n"
 
 
 def test_a_missing_pygame_names_the_extra_that_brings_it(monkeypatch, tmp_path):

@@ -7,6 +7,7 @@ from es_engine.experiments.plots import figures
 from es_engine.experiments.plots.x_axis import XAxis
 from es_engine.experiments.run_logs import RunLog
 from es_engine.experiments.tables import setting_text
+from es_engine.rollouts.step_info import LAST_PREFIX, MEAN_PREFIX, names_in
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ def draw_diagnostics(run: RunLog, x_metric: str) -> Any:
     panels = [panel for panel in PANELS if _has_data(run, panel)]
     if not panels:
         panels = [_RETURN_PANEL]
+    panels += [info_panel(name) for name in names_in(run.columns)]
     figure, all_axes = figures.new_figure(len(panels))
     x_axis = XAxis(x_metric, [run])
     for axes, panel in zip(all_axes, panels, strict=True):
@@ -54,6 +56,12 @@ def draw_diagnostics(run: RunLog, x_metric: str) -> Any:
     words = [setting_text(run.settings[key]) for key in ("env", "algorithm", "policy") if key in run.settings]
     figure.suptitle(f"{', '.join(words)}, seed {run.settings['seed']}")
     return figure
+
+
+def info_panel(name: str) -> DiagnosticPanel:
+    """The panel for a key of the steps' info."""
+    lines = {MEAN_PREFIX + name: "mean over steps", LAST_PREFIX + name: "last value"}
+    return DiagnosticPanel(setting_text(name), lines)
 
 
 def _has_data(run: RunLog, panel: DiagnosticPanel) -> bool:

@@ -126,11 +126,11 @@ def _count_text(count: float) -> str:
     return f"{count:g}"
 
 
-def figure_path(out: str | os.PathLike[str]) -> Path:
-    """The user's `out` as a path, if a figure can be saved under that name."""
-    path = Path(out).expanduser()
-    if _format_of(path) not in _FORMATS or os.path.isdir(path):
-        raise UsageError(f"out must be a file that ends in .png, .pdf, .svg or .jpg, got {str(out)!r}")
+def figure_path(out: object, name: str = "out") -> Path:
+    """The user's argument `name` as a path, if a figure can be saved there."""
+    path = Path(out).expanduser() if isinstance(out, str | os.PathLike) else None
+    if path is None or _format_of(path) not in _FORMATS or os.path.isdir(path):
+        raise UsageError(f"{name} must be a file that ends in .png, .pdf, .svg or .jpg, got {str(out)!r}")
     return path
 
 

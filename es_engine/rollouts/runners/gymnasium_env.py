@@ -1,5 +1,6 @@
 """The runner for any Gymnasium environment."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gymnasium import spaces
@@ -11,6 +12,7 @@ from es_engine.rollouts.envs.step_checks import as_flag, as_number
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_engine.rollouts.runners.base import RunnerSpec, Weights
 from es_engine.rollouts.runners.serial import SerialRunner
+from es_engine.rollouts.step_info import adding_info
 from es_native.acting import BEGIN, FINISH, STEP
 from es_native.failure import Failure
 
@@ -38,8 +40,11 @@ class GymnasiumRunner(SerialRunner):
         self._actor.load(0, weights, noise_key)
         rewards: list[float] = []
         last_observation = None
+        env_step = self.env.step
+        if options.info:
+            env_step = adding_info(env_step, results, row, options.info)
         with FaultGuard(self.env) as guard:
-            last_observation = self._step_to_end(seed, options.limit, rewards)
+            last_observation = self._step_to_end(env_step, seed, options.limit, rewards)
         failure = Failure.UNSTABLE if guard.unstable else self._failure[0]
         results.record_rewards(row, rewards, options, failure)
         results.moments[0][row] = self._moments[0]
@@ -47,7 +52,7 @@ class GymnasiumRunner(SerialRunner):
             results.behaviours[row] = self._observation[0]
         return last_observation
 
-    def _step_to_end(self, seed: int, limit: int, rewards: list[float]) -> Any:
+    def _step_to_end(self, env_step: Callable[[Any], Any], seed: int, limit: int, rewards: list[float]) -> Any:
         """Reset, append the reward of each step to `rewards`, and return the last observation.
 
         This loop sets the speed of training on a cheap environment. So it uses only local names, and it does not go
@@ -58,7 +63,6 @@ class GymnasiumRunner(SerialRunner):
         write_observation = self._actor.write[0]
         read_action = self._actor.read[0]
         is_discrete = self._is_discrete
-        env_step = self.env.step
         append_reward = rewards.append
 
         observation = begin_episode(self.env, seed, self.runner_spec.env_factory.name)

@@ -40,13 +40,14 @@ class AgentsStep(NamedTuple):
     terminated: dict[Any, bool]
     truncated: dict[Any, bool]
     all_done: bool
+    infos: Any  # as the environment gave them
 
 
 def step_agents(
     env: Any, actors: AgentActors[Any], actions: dict[Any, Any], episode_rewards: EpisodeRewards
 ) -> AgentsStep:
     """Step the environment, check what it gives, and add its rewards to `episode_rewards`."""
-    observations, given_rewards, terminated, truncated, _ = env.step(actions)
+    observations, given_rewards, terminated, truncated, infos = env.step(actions)
     known = actors.policy_of
     check_by_agent("observations", observations, known, expected=env.agents)
     check_by_agent("rewards", given_rewards, known, expected=actions)
@@ -56,7 +57,7 @@ def step_agents(
     episode_rewards.add_step(rewards, actors.policy_of)
     # Some environments never remove finished agents from their list.
     all_done = all(terminated.get(agent) or truncated.get(agent) for agent in env.agents)
-    return AgentsStep(observations, rewards, terminated, truncated, all_done)
+    return AgentsStep(observations, rewards, terminated, truncated, all_done, infos)
 
 
 def record_episode(

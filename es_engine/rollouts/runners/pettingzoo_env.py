@@ -11,6 +11,7 @@ from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_engine.rollouts.runners.base import RunnerSpec, Weights
 from es_engine.rollouts.runners.multi_agent import EpisodeRewards, record_episode, step_agents
 from es_engine.rollouts.runners.serial import SerialRunner
+from es_engine.rollouts.step_info import add_step, infos_of_agents
 
 
 class PettingZooRunner(SerialRunner):
@@ -37,6 +38,8 @@ class PettingZooRunner(SerialRunner):
             if actors.failed:
                 break
             step = step_agents(env, actors, actions, rewards)
+            if options.info:
+                add_step(results, row, options.info, infos_of_agents(step.infos))
             observations = step.observations
             all_done = step.all_done
         actors.end_episode(observations)

@@ -18,6 +18,7 @@ from es_engine.rollouts.envs.properties import has_env_per_slot
 from es_engine.rollouts.envs.step_checks import check_slots, slot_flags, slot_rewards
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
 from es_engine.rollouts.runners.base import EpisodeTable, Runner, RunnerSpec, Weights, failure_of
+from es_engine.rollouts.step_info import add_step, info_of_slot
 from es_native.acting import BEGIN, FINISH, STEP
 from es_native.episodes import SEED
 from es_native.failure import Failure
@@ -44,6 +45,11 @@ class _SlotBlock:
     seed: int | list[int]  # for `reset`: one for each slot, or one for all
     wanted: range  # The slots whose results count. The others only fill the environment.
     first_row: int  # The results of slot k go to the row `first_row` + k.
+
+    @property
+    def rows(self) -> slice:
+        """The rows of the results that belong to the wanted slots."""
+        return slice(self.first_row + self.wanted.start, self.first_row + self.wanted.stop)
 
 
 class VectorRunner(Runner):
@@ -126,7 +132,8 @@ class VectorRunner(Runner):
 
     def _run_block(self, weights: Weights, block: _SlotBlock, options: EpisodeOptions, results: EpisodeResults) -> None:
         self._load(weights, block, options)
-        rewards = self._step_to_end(block, options.limit)
+        results.info[block.rows] = 0.0  # The steps add to these totals, and this may be a second attempt.
+        rewards = self._step_to_end(block, options, results)
         self._record(block, rewards, options, results)
 
     def _load(self, weights: Weights, block: _SlotBlock, options: EpisodeOptions) -> None:
@@ -139,7 +146,7 @@ class VectorRunner(Runner):
         self._unstable[:] = False
         self._last_observations[:] = 0.0
 
-    def _step_to_end(self, block: _SlotBlock, limit: int) -> Array:
+    def _step_to_end(self, block: _SlotBlock, options: EpisodeOptions, results: EpisodeResults) -> Array:
         """Reset, and step until the wanted slots have ended. Return the rewards, with a row for each slot."""
         env = self.env
         width = self.width
@@ -154,10 +161,12 @@ class VectorRunner(Runner):
         while np.count_nonzero(wanted_live):  # For a short array, this is much quicker than `any`.
             observations, step_rewards, terminated, truncated, info = env.step(self._read_actions())
             rewards.append(slot_rewards(step_rewards, width))
+            if options.info:
+                self._add_info(info, block, options.info, results)
             self._lengths += self._live
             self._write_observations(observations)
             done = slot_flags("terminated", terminated, width) | slot_flags("truncated", truncated, width)
-            is_at_limit = len(rewards) == limit
+            is_at_limit = len(rewards) == options.limit
             if is_at_limit or np.count_nonzero(done):
                 self._end_episodes(done, is_at_limit, info)
                 if self._mode is AutoresetMode.DISABLED and np.count_nonzero(wanted_live):
@@ -165,6 +174,11 @@ class VectorRunner(Runner):
                     reclaim_contested_signals()
             self._kernel(address, width, STEP)
         return np.array(rewards).reshape(-1, width).T
+
+    def _add_info(self, info: Any, block: _SlotBlock, names: tuple[str, ...], results: EpisodeResults) -> None:
+        for slot in block.wanted:
+            if self._live[slot]:
+                add_step(results, block.first_row + slot, names, [info_of_slot(info, slot, self.width)])
 
     def _end_episodes(self, done: NDArray[np.bool_], is_at_limit: bool, info: dict[str, Any]) -> None:
         """End the episodes that are done, or all of them at the step limit, and keep their last observations."""
@@ -196,7 +210,6 @@ class VectorRunner(Runner):
             failure = Failure.UNSTABLE if self._unstable[slot] else failures[slot]
             results.record_rewards(block.first_row + slot, rewards[slot, : self._lengths[slot]], options, failure)
         slots = slice(block.wanted.start, block.wanted.stop)
-        rows = slice(block.first_row + slots.start, block.first_row + slots.stop)
-        results.moments[0][rows] = moments[slots]
+        results.moments[0][block.rows] = moments[slots]
         if options.behaviours:
-            results.behaviours[rows] = self._last_observations[slots]
+            results.behaviours[block.rows] = self._last_observations[slots]

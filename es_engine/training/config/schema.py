@@ -31,7 +31,16 @@ STOPS = ("generations", "timesteps", "target_return")
 """The settings that end a run. The first one that is reached ends it."""
 
 MUTABLE_ON_RESUME = frozenset(
-    {*STOPS, "eval_every", "eval_episodes", "checkpoint_every", "tensorboard", "rollout.on_error", "rollout.timeout"}
+    {
+        *STOPS,
+        "eval_every",
+        "eval_episodes",
+        "info",
+        "checkpoint_every",
+        "tensorboard",
+        "rollout.on_error",
+        "rollout.timeout",
+    }
 )
 """The settings that cannot change the weights, so a resumed run may be given new values for them."""
 
@@ -65,6 +74,8 @@ class Settings:
     """Generations between evaluations. 0 turns evaluation off, and `auto` keeps it within a tenth of the steps."""
     eval_episodes: Annotated[int, Interval(ge=1, le=1_000_000)] = 10
     """Episodes in one evaluation."""
+    info: tuple[str, ...] = ()
+    """Keys of each step's `info` whose numbers the evaluations report."""
     checkpoint_every: Annotated[float, Ge(0)] = 60.0
     """Seconds between checkpoints."""
     tensorboard: bool = False
@@ -95,6 +106,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.target_return is not None and self.eval_every == 0:
             raise UsageError("target_return applies to eval_return, and eval_every is 0; turn evaluation on")
+        if self.info and self.eval_every == 0:
+            raise UsageError("info comes from the evaluations, and eval_every is 0; turn them on, or give --info ''")
 
     def tree(self) -> Tree:
         """The settings as nested dicts, as they are stored. A stop that is not set is left out."""

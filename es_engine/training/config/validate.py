@@ -8,6 +8,7 @@ from es_engine import validation
 from es_engine.errors import UsageError
 from es_engine.optimizers.options import unknown_option
 from es_engine.quantities import count, duration
+from es_engine.rollouts.step_info import checked_names
 from es_engine.storage.tags import untagged
 from es_engine.training.config.keys import misplaced_error
 from es_engine.training.config.schema import OPEN_TABLES, TABLES, TYPES, Settings, main_type
@@ -44,6 +45,8 @@ def checked_setting(key: str, value: Any) -> Any:
         raise UsageError(f"{key} is not a switch, got {str(value).lower()}")
     if key == "wrappers":
         return _wrappers(untagged(value))
+    if key == "info":
+        return checked_names(untagged(value))
     if key in _DURATIONS:
         value = duration(key, value)
     return validation.checked(key, _as_meant(value, main_type(annotation)), annotation)
