@@ -1,22 +1,20 @@
 """Steps of the compiled function against `mj_step`, where each lane may have a model of its own."""
 
 import copy
-import ctypes
+from pathlib import Path
 
 import mujoco
 import numpy as np
 import pytest
 
+from es_engine.references import load_module
 from es_engine.rollouts.simd.agreement import step_errors
 from es_engine.rollouts.simd.model import read_model
-from es_native.addresses import aligned_zeros
-from es_native.physics.compiler import compiled
-from es_native.physics.program import LIVE, STEPS, Program
-from es_native.physics.task import Probe, TaskSpec
+from es_engine.rollouts.simd.support import missing_features
 from es_native.physics.tracing import Kind
-from es_native.tasks.robot import PLAIN
 
-FRAMES = 2
+single_steps = load_module(str(Path(__file__).with_name("single_steps.py")))
+
 OBSERVED = ("qpos", "qvel", "actuator_force", "qfrc_actuator", "qfrc_constraint", "cinert", "cvel")
 # The fields of a group get the same factors.
 GROUPS = [
@@ -29,6 +27,28 @@ GROUPS = [
     ("dof_frictionloss",),
 ]
 VARIED = [field for group in GROUPS for field in group] + ["body_invweight0", "dof_invweight0"]
+FLAGS = [
+    *"constraint frictionloss limit contact spring damper gravity clampctrl filterparent actuation refsafe".split(),  # noqa: SIM905
+    "eulerdamp",
+    "spring damper",
+]
+# Every flag changes this model's motion. The braces take its options.
+ARM = """
+    <mujoco>
+      {}
+      <default><joint axis="0 1 0" damping="0.5" stiffness="3" frictionloss="0.4" range="-8 8"/></default>
+      <worldbody>
+        <geom type="plane" size="1 1 1" solref="0.003 1"/>
+        <body pos="0 0 0.06">
+          <joint name="shoulder" actuatorfrcrange="1 6"/><geom size="0.05" pos="0.1 0 0" solref="0.003 1"/>
+          <body pos="0.1 0 0.09"><joint name="elbow"/><geom size="0.05" pos="0.02 0 0"/></body>
+        </body>
+      </worldbody>
+      <actuator>
+        <position joint="shoulder" kp="8" kv="1" ctrlrange="-1 1"/>
+        <velocity joint="elbow" kv="2" forcerange="0.2 2" group="1"/>
+      </actuator>
+    </mujoco>"""
 
 
 def slow(*values):
@@ -53,50 +73,13 @@ def randomised(nominal, rng):
     return model
 
 
-def mujoco_steps(models, rng):
-    """For each model, a step some way into a random episode: its qpos, qvel and ctrl, and the observed fields."""
-    inputs = []
-    results = []
-    for model in models:
-        data = mujoco.MjData(model)
-        mujoco.mj_integratePos(model, data.qpos, rng.uniform(-0.2, 0.2, model.nv), 1.0)
-        for _ in range(rng.integers(1, 25)):
-            data.ctrl = rng.uniform(-1.3, 1.3, model.nu)
-            before = np.concatenate([data.qpos, data.qvel, data.ctrl])
-            mujoco.mj_step(model, data, FRAMES)
-        inputs.append(before)
-        results.append(np.concatenate([getattr(data, field).ravel() for field in OBSERVED]))
-    return np.array(inputs), np.array(results)
-
-
-def program_of(model, varied=(), precision=Kind.DOUBLE):
-    data = mujoco.MjData(model)
-    sources = [(field, index) for field in OBSERVED for index in range(getattr(data, field).size)]
-    probes = tuple(Probe(source, 0.0, PLAIN, (-np.inf, np.inf), 1.0) for source in sources)
-    return Program(read_model(model, varied), TaskSpec(FRAMES, probes, (), (), 0.0, 0.0, False), precision)
-
-
-def lane_steps(program, models, inputs, width=4):
-    """The same steps in the lanes. One vector takes them all in turn, so each finds what the last has left."""
-    code = compiled(program, width)
-    memory = aligned_zeros(code.memory_bytes)
-    table = memory[: 8 * program.rows * width].view(np.float64).reshape(program.rows, width)
-    values = np.array([[getattr(model, name).flat[k] for name, k in program.model.parameters] for model in models])
-    results = []
-    for lanes in np.arange(len(models)).reshape(-1, width):
-        table[[LIVE, STEPS]] = 1.0
-        table[np.r_[program.qpos, program.qvel, program.controls]] = inputs[lanes].T
-        table[program.parameters] = values[lanes].T
-        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.function)(memory.ctypes.data)
-        results.append(table[program.observation].T + 0.0)
-    return np.concatenate(results)
-
-
-def errors(model, varied=(), precision=Kind.DOUBLE):
+def errors(model, varied=()):
+    assert missing_features(model) == []
     rng = np.random.default_rng(0)
     models = [randomised(model, rng) if varied else model for _ in range(96)]
-    inputs, expected = mujoco_steps(models, rng)
-    return step_errors(lane_steps(program_of(model, varied, precision), models, inputs), expected, 1e-3)
+    inputs, expected = single_steps.mujoco_steps(models, OBSERVED, rng)
+    program = single_steps.program_of(model, OBSERVED, varied)
+    return step_errors(single_steps.lane_steps(program, models, inputs), expected, 1e-3)
 
 
 @pytest.mark.parametrize("seed", [100, *slow(*range(101, 106))])
@@ -104,20 +87,55 @@ def test_each_lane_agrees_with_its_own_model_in_float64(seed, random_model):
     assert errors(converging(random_model(seed)), VARIED).max() < 1e-9
 
 
-@pytest.mark.parametrize("seed", [106, *slow(107)])
+@pytest.mark.parametrize("seed", [100, *slow(101, 102)])
 def test_each_lane_is_close_to_its_own_model_in_float32_whatever_its_neighbours(seed, random_model):
     rng = np.random.default_rng(0)
     nominal = converging(random_model(seed))
     models = [randomised(nominal, rng) for _ in range(96)]
-    inputs, expected = mujoco_steps(models, rng)
-    program = program_of(nominal, VARIED, Kind.SINGLE)
-    found = lane_steps(program, models, inputs, 8)
+    inputs, expected = single_steps.mujoco_steps(models, OBSERVED, rng)
+    program = single_steps.program_of(nominal, OBSERVED, VARIED, Kind.SINGLE)
+    found = single_steps.lane_steps(program, models, inputs, 8)
     assert np.median(step_errors(found, expected, 1e-3)) < 1e-4
     assert np.percentile(step_errors(found, expected, 1e-3), 95) < 1e-2
 
     order = rng.permutation(96)
-    shuffled = lane_steps(program, [models[index] for index in order], inputs[order], 8)
+    shuffled = single_steps.lane_steps(program, [models[index] for index in order], inputs[order], 8)
     assert shuffled.tobytes() == found[order].tobytes()
+
+
+def mujoco_results(model):
+    return single_steps.mujoco_steps([model] * 8, OBSERVED, np.random.default_rng(0))[1]
+
+
+@pytest.mark.parametrize("integrator", ["Euler", *slow("implicitfast")])
+@pytest.mark.parametrize("flags", FLAGS)
+def test_a_disable_flag_has_its_effect(flags, integrator):
+    switches = " ".join(f'{flag}="disable"' for flag in flags.split())
+    fluid = 'viscosity="0.5"' if integrator == "Euler" else ""
+    model = converging(ARM.format(f'<option integrator="{integrator}" {fluid}><flag {switches}/></option>'))
+    assert errors(model).max() < 1e-9
+    without_flags = converging(ARM.format(f'<option integrator="{integrator}" {fluid}/>'))
+    has_effect = flags != "eulerdamp" or integrator == "Euler"
+    assert np.allclose(mujoco_results(model), mujoco_results(without_flags)) != has_effect
+
+
+def test_a_disabled_group_of_actuators_keeps_only_its_force_range():
+    assert errors(converging(ARM.format('<option integrator="implicitfast" actuatorgroupdisable="1"/>'))).max() < 1e-9
+
+
+def test_implicitfast_damps_the_tumbling_of_a_free_body():
+    model = converging("""
+        <mujoco>
+          <option integrator="implicitfast" timestep="0.01"/>
+          <worldbody>
+            <geom type="plane" size="1 1 1"/>
+            <body pos="0 0 0.1">
+              <joint type="free" armature="0.01" damping="0.1"/><geom type="capsule" size="0.05 0.2" pos="0.1 0 0.1"/>
+              <body pos="0 0.2 0"><geom size="0.08"/></body>
+            </body>
+          </worldbody>
+        </mujoco>""")
+    assert errors(model, VARIED).max() < 1e-9
 
 
 def test_only_the_entries_that_matter_are_parameters():
@@ -129,3 +147,27 @@ def test_only_the_entries_that_matter_are_parameters():
     assert read_model(model).parameters == ()
     found = read_model(model, ["body_mass", "dof_damping", "dof_invweight0", "geom_friction"]).parameters
     assert found == (("body_mass", 1), ("dof_damping", 1), ("dof_invweight0", 1), ("geom_friction", 0))
+
+
+def test_a_pair_that_moves_as_one_exerts_no_force():
+    model = converging("""
+        <mujoco>
+          <default><geom size="0.1"/></default>
+          <worldbody>
+            <geom name="a"/><geom name="b" pos="0.1 0 0"/>
+            <body pos="0 0 1"><joint axis="0 1 0"/><geom name="c"/><geom name="d" pos="0.1 0 0"/></body>
+          </worldbody>
+          <contact><pair geom1="a" geom2="b"/><pair geom1="c" geom2="d"/></contact>
+          <sensor><contact geom1="c"/></sensor>
+        </mujoco>""")
+    assert errors(model).max() < 1e-9
+    assert "moves as one" in missing_features(model, sensors=[0])[0]  # MuJoCo counts its contact
+
+
+def test_two_pairs_of_the_same_geoms_are_refused():
+    model = converging("""
+        <mujoco>
+          <worldbody><geom name="a" size="1"/><body><joint/><geom name="b" size="1"/></body></worldbody>
+          <contact><pair geom1="a" geom2="b"/><pair geom1="b" geom2="a" condim="1"/></contact>
+        </mujoco>""")
+    assert missing_features(model) == ["several explicit pairs of the same geoms (geoms 'a' and 'b')"]

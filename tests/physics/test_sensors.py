@@ -127,7 +127,7 @@ def test_every_sensor_agrees_in_float64(seed, integrator, random_model):
     assert errors(with_sensors(text, seed), Kind.DOUBLE, varied).max() < 1e-9
 
 
-@pytest.mark.parametrize("seed", [8, pytest.param(9, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_every_sensor_is_close_in_float32(seed, random_model):
     found = errors(with_sensors(random_model(seed), seed), Kind.SINGLE)
     assert np.median(found) < 1e-4

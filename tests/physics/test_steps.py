@@ -139,9 +139,10 @@ def test_every_width_and_every_order_gives_the_same_bits(seed, random_model, mod
         assert shuffled.tobytes() == expected[order].tobytes()
 
 
-def test_flipping_one_row_at_a_time_finds_the_same_solution(monkeypatch, uncached):
+def test_flipping_one_row_at_a_time_finds_the_same_solution(monkeypatch, uncached, edited):
     monkeypatch.setattr(solver, "BLOCK_SOLVES", 0)
-    assert errors_in_float64(gymnasium.make("HalfCheetah-v5"), 400).max() < 1e-9
+    path = edited("half_cheetah", '<joint armature=".1"', '<joint frictionloss="15" armature=".1"')
+    assert errors_in_float64(gymnasium.make("HalfCheetah-v5", xml_file=path), 400).max() < 1e-9
 
 
 def test_a_lane_with_too_many_contacts_fails_alone(monkeypatch, uncached, model_file):

@@ -31,6 +31,7 @@ _WITHOUT_EFFECT = """
     B_* D_* M_* map* tree_* ten_J_* wrap_{objid,prm,type}
     body_{rootid,treeid,dofadr,dofnum,geomadr,geomnum,bvhadr,bvhnum,simple,subtreemass,contype,conaffinity,margin}
     jnt_{bodyid,actuatorid} dof_{bodyid,jntid,parentid,treeid,Madr,M0,simplenum,length} geom_{aabb,rbound}
+    pair_solreffriction
     actuator_{acc0,length0,lengthrange,cranklength,dynprm,actrange,ctrladr,ctrlnum,ctrlspec,outadr,outnum}
     tendon_{adr,num,type,width,range,margin,length0,lengthspring,invweight0,treeid,treenum,actuatorid,sol*}
     opt.{solver,iterations,tolerance,ls_*,jacobian,noslip_tolerance,ccd_*,sdf_*,sleep_tolerance,o_*,magnetic,apirate}

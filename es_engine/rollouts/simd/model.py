@@ -7,6 +7,7 @@ from typing import Any
 import mujoco
 
 from es_engine.rollouts.simd.entries import read_entry
+from es_engine.rollouts.simd.flags import is_actuator_disabled, is_disabled
 from es_engine.rollouts.simd.geoms import read_geom
 from es_engine.rollouts.simd.pairs import colliding_geoms, pair_parameters
 from es_engine.rollouts.simd.sensors import read_sensors, read_sites
@@ -32,6 +33,7 @@ JOINT_TYPES = {
 INTEGRATORS = {
     int(mujoco.mjtIntegrator.mjINT_EULER): Integrator.EULER,
     int(mujoco.mjtIntegrator.mjINT_RK4): Integrator.RK4,
+    int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST): Integrator.IMPLICIT_FAST,
 }
 
 
@@ -41,6 +43,8 @@ def read_model(model: Any, varied: Collection[str] = ()) -> Model:
     `varied` names the fields of `model` that differ from lane to lane. `body_inertia` must follow `body_mass`.
     """
     options = model.opt
+    has_dampers = not is_disabled(model, "damper")
+    has_fluid = has_dampers or not is_disabled(model, "spring")
     return Model(
         bodies=tuple(_body(model, varied, index) for index in range(model.nbody)),
         pairs=tuple(_pair(model, varied, *geoms) for geoms in colliding_geoms(model)),
@@ -48,13 +52,15 @@ def read_model(model: Any, varied: Collection[str] = ()) -> Model:
         sites=read_sites(model),
         sensors=read_sensors(model),
         armature=tuple(read_entry(model, varied, "dof_armature", dof) for dof in range(model.nv)),
-        damping=tuple(read_entry(model, varied, "dof_damping", dof) for dof in range(model.nv)),
+        damping=tuple(read_entry(model, varied, "dof_damping", dof) if has_dampers else 0.0 for dof in range(model.nv)),
         timestep=float(options.timestep),
         integrator=INTEGRATORS[options.integrator],
-        gravity=_floats(options.gravity),
+        eulerdamp=not is_disabled(model, "eulerdamp"),
+        least_time_constant=0.0 if is_disabled(model, "refsafe") else 2 * float(options.timestep),
+        gravity=(0.0, 0.0, 0.0) if is_disabled(model, "gravity") else _floats(options.gravity),
         wind=_floats(options.wind),
-        density=max(float(options.density), 0.0),
-        viscosity=max(float(options.viscosity), 0.0),
+        density=max(float(options.density), 0.0) if has_fluid else 0.0,
+        viscosity=max(float(options.viscosity), 0.0) if has_fluid else 0.0,
         impratio=float(options.impratio),
     )
 
@@ -78,12 +84,15 @@ def _joint(model: Any, varied: Collection[str], index: int) -> Joint:
     qpos = int(model.jnt_qposadr[index])
     dof = int(model.jnt_dofadr[index])
     kind = JOINT_TYPES[model.jnt_type[index]]
-    is_limited = model.jnt_limited[index] and kind != JointType.FREE
+    is_limited = model.jnt_limited[index] and kind != JointType.FREE and not is_disabled(model, "limit")
+    has_friction = model.dof_frictionloss[dof] > 0 and not is_disabled(model, "frictionloss")
+    limits_motors = model.jnt_actfrclimited[index] and not is_disabled(model, "actuation")
+    inverse_mass = read_entry(model, varied if is_limited or has_friction else (), "dof_invweight0", dof)
     softness = Softness(
         solref=_floats(model.jnt_solref[index]),
         solimp=_floats(model.jnt_solimp[index]),
         margin=float(model.jnt_margin[index]),
-        inverse_mass=read_entry(model, varied if is_limited else (), "dof_invweight0", dof),
+        inverse_mass=inverse_mass,
     )
     return Joint(
         type=kind,
@@ -92,11 +101,13 @@ def _joint(model: Any, varied: Collection[str], index: int) -> Joint:
         anchor=_floats(model.jnt_pos[index]),
         axis=_floats(model.jnt_axis[index]),
         reference=float(model.qpos0[qpos]),
-        stiffness=float(model.jnt_stiffness[index]),
+        stiffness=0.0 if is_disabled(model, "spring") else float(model.jnt_stiffness[index]),
         spring_reference=float(model.qpos_spring[qpos]),
         limits=_range(True, model.jnt_range[index]) if is_limited else None,
         softness=softness,
-        motor_force_range=_range(model.jnt_actfrclimited[index], model.jnt_actfrcrange[index]),
+        motor_force_range=_range(limits_motors, model.jnt_actfrcrange[index]),
+        friction_loss=read_entry(model, varied, "dof_frictionloss", dof) if has_friction else 0.0,
+        friction_softness=Softness(_floats(model.dof_solref[dof]), _floats(model.dof_solimp[dof]), 0.0, inverse_mass),
     )
 
 
@@ -107,7 +118,7 @@ def _pair(model: Any, varied: Collection[str], first: int, second: int) -> Pair:
     softness = Softness(
         solref=_floats(parameters.solref),
         solimp=_floats(parameters.solimp),
-        margin=float(model.geom_margin[geoms].sum()),
+        margin=parameters.margin,
         inverse_mass=combined("sum", *inverse_masses),
     )
     friction = parameters.friction if parameters.condim > 1 else None
@@ -116,14 +127,17 @@ def _pair(model: Any, varied: Collection[str], first: int, second: int) -> Pair:
 
 def _motor(model: Any, varied: Collection[str], index: int) -> Motor:
     joint = model.actuator_trnid[index, 0]
-    has_bias = model.actuator_biastype[index] == int(mujoco.mjtBias.mjBIAS_AFFINE)
+    is_on = not is_actuator_disabled(model, index)
+    has_bias = is_on and model.actuator_biastype[index] == int(mujoco.mjtBias.mjBIAS_AFFINE)
+    clamps_control = model.actuator_ctrllimited[index] and not is_disabled(model, "clampctrl")
+    clamps_force = model.actuator_forcelimited[index] and not is_disabled(model, "actuation")
     return Motor(
         qpos=int(model.jnt_qposadr[joint]),
         dof=int(model.jnt_dofadr[joint]),
-        control_range=_range(model.actuator_ctrllimited[index], model.actuator_ctrlrange[index]),
-        gain=read_entry(model, varied, "actuator_gainprm", index, 0),
+        control_range=_range(clamps_control, model.actuator_ctrlrange[index]),
+        gain=read_entry(model, varied, "actuator_gainprm", index, 0) if is_on else 0.0,
         bias=tuple(read_entry(model, varied, "actuator_biasprm", index, k) if has_bias else 0.0 for k in range(3)),
-        force_range=_range(model.actuator_forcelimited[index], model.actuator_forcerange[index]),
+        force_range=_range(clamps_force, model.actuator_forcerange[index]),
         gear=float(model.actuator_gear[index, 0]),
     )
 

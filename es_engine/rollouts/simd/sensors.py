@@ -61,6 +61,9 @@ def _missing_features(model: Any, index: int) -> Iterator[str]:
             yield 'contact sensors with a site, a num above 1, or data other than "found"'
         if model.geom_gap.any() or model.pair_gap.any():
             yield "contact sensors together with a gap"
+        welds = model.body_weldid[model.geom_bodyid]
+        if np.any(welds[model.pair_geom1] == welds[model.pair_geom2]):
+            yield "contact sensors together with an explicit pair that moves as one"
 
 
 def _sensor(model: Any, index: int) -> Sensor:

@@ -1,6 +1,7 @@
 """Whether the simulator has all that affects a model's motion, and the sensors that a task reads."""
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -116,16 +117,20 @@ def _actuators(model: Any) -> Iterator[Obstacle]:
 
 
 def _contacts(model: Any, pairs: list[tuple[int, int]]) -> Iterator[Obstacle]:
+    explicit = Counter(tuple(sorted(pair)) for pair in zip(model.pair_geom1, model.pair_geom2, strict=True))
+    for geoms, count in explicit.items():
+        if count > 1:
+            yield Obstacle("several explicit pairs of the same geoms", geom_pair(model, *geoms))
     for pair in pairs:
         name = geom_pair(model, *pair)
         kinds = model.geom_type[list(pair)].tolist()
         if not can_collide(*kinds) or set(kinds) == {int(mujoco.mjtGeom.mjGEOM_PLANE)}:
             first, second = (word(mujoco.mjtGeom(kind)) for kind in kinds)
             yield Obstacle(f"{second} against {first}", name)
-        parameters: Any = pair_parameters(model, *pair)
+        parameters = pair_parameters(model, *pair)
         if parameters.condim not in (1, 3):
             yield Obstacle(f"condim {parameters.condim}", name)
-        compliance = edge_compliance(model.opt, parameters) if parameters.condim > 1 else 1.0
+        compliance = edge_compliance(parameters.friction, model.opt.impratio) if parameters.condim > 1 else 1.0
         yield from _softness(parameters.solref, parameters.solimp, compliance, name)
 
 

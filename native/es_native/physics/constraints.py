@@ -1,7 +1,8 @@
 """MuJoCo's soft constraints, as in the manual's "Solver parameters" and "Constraint model".
 
 A constraint is one or more rows. A row measures an acceleration x of the robot, and has a reference acceleration and a
-weight. It pushes with the force weight × (reference - x), but never pulls.
+weight. It pushes with the force weight × (reference - x), but never pulls. Only the friction of a joint
+can pull too.
 """
 
 from dataclasses import dataclass
@@ -51,19 +52,27 @@ def limit_row(model: Model, joint: Joint, distance: Any, direction: Any, speed: 
     return ConstraintRow(array([direction]), spring - damping * direction * speed, where(acts, weight, 0.0))
 
 
+def friction_row(model: Model, joint: Joint, speed: Any) -> ConstraintRow:
+    """The row of a joint's dry friction, which is at its surface and so has no spring."""
+    weight, _, damping = _response(model, joint.friction_softness, 0.0, 1.0)
+    return ConstraintRow(array([1.0]), -damping * speed, weight)
+
+
 def contact_rows(model: Model, pair: Pair, contact: Contact, velocity: TracedArray, acts: Any) -> list[ConstraintRow]:
     """One row along the normal, or the four edges of a pyramid of friction.
 
     `velocity` is that of the second geom relative to the first.
     """
-    weight, spring, damping = _response(model, pair.softness, contact.distance, edge_compliance(model, pair))
+    compliance = edge_compliance(pair.friction, model.impratio)
+    weight, spring, damping = _response(model, pair.softness, contact.distance, compliance)
     weight = where(acts, weight, 0.0)
     reference = spring - damping * (contact.normal @ velocity)
     if pair.friction is None:
         return [ConstraintRow(contact.normal, reference, weight)]
     rows = []
-    for tangent in (contact.tangent, cross(contact.normal, contact.tangent)):
-        slope = tangent * pair.friction
+    tangents = (contact.tangent, cross(contact.normal, contact.tangent))
+    for tangent, friction in zip(tangents, pair.friction, strict=True):
+        slope = tangent * friction
         sliding = damping * (slope @ velocity)
         if is_zero(tangent @ velocity):  # no joint moves the point that way, so the two edges act as one
             rows.append(ConstraintRow(contact.normal, reference, 2 * weight))
@@ -73,12 +82,12 @@ def contact_rows(model: Model, pair: Pair, contact: Contact, velocity: TracedArr
     return rows
 
 
-def edge_compliance(model: Model, pair: Pair) -> Any:
+def edge_compliance(friction: tuple[Any, ...] | None, impratio: float) -> Any:
     """How many times softer an edge of the pyramid is than a contact without friction."""
-    if pair.friction is None:
+    if friction is None:
         return 1.0
-    square = pair.friction * pair.friction
-    return 2 * square * (1 + square) / model.impratio
+    square = friction[0] * friction[0]  # MuJoCo takes the first coefficient for all four edges
+    return 2 * square * (1 + square) / impratio
 
 
 def hardness(softness: Softness, compliance: float) -> float:
@@ -98,7 +107,7 @@ def _response(model: Model, softness: Softness, distance: Any, compliance: Any) 
 
     if softness.solref[0] > 0:
         time_constant, damping_ratio = softness.solref
-        time_constant = max(time_constant, 2 * model.timestep)
+        time_constant = max(time_constant, model.least_time_constant)
         stiffness = 1 / (full_impedance * time_constant * damping_ratio) ** 2
         damping = 2 / (full_impedance * time_constant)
     else:

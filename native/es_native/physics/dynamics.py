@@ -5,13 +5,14 @@ Each link obeys the equations of Newton and Euler (Featherstone, section 2.14). 
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from es_native.physics.elementary import clip
 from es_native.physics.inertia import Inertia
 from es_native.physics.kinematics import BodyFrame, Kinematics
-from es_native.physics.model import WORLD, Body, Model
+from es_native.physics.model import WORLD, Body, FloatRange, Model
 from es_native.physics.spatial import (
     TracedArray,
     array,
@@ -21,7 +22,7 @@ from es_native.physics.spatial import (
     motion_at,
     zeros,
 )
-from es_native.physics.tracing import narrow
+from es_native.physics.tracing import is_zero, narrow, where
 
 _LEAST_MASS = 1e-15  # MuJoCo's mjMINVAL
 
@@ -42,6 +43,7 @@ class Actuation:
 
     motor_forces: TracedArray  # by motor, before the gear
     joint_forces: TracedArray  # by degree of freedom
+    damping: TracedArray  # by degree of freedom: how its force falls with its speed; 0 where a force is at its bound
 
 
 def smooth_dynamics(model: Model, kinematics: Kinematics, qpos: TracedArray, motor_forces: TracedArray) -> TreeDynamics:
@@ -53,7 +55,7 @@ def smooth_dynamics(model: Model, kinematics: Kinematics, qpos: TracedArray, mot
         frame = kinematics.frames[link]
         inertias[link] = inertia.spatial(frame, frame.point(inertia.centre))
         velocity = kinematics.velocities[link]
-        bias_forces[link] = _newton_euler(inertia, frame, velocity, kinematics.bias_accelerations[link])
+        bias_forces[link] = newton_euler(inertia, frame, velocity, kinematics.bias_accelerations[link])
     for index, body in enumerate(model.bodies):
         link = model.link_of(index)
         if link != WORLD:
@@ -70,20 +72,31 @@ def actuate(model: Model, controls: TracedArray, qpos: TracedArray, qvel: Traced
     """The manual's "Actuation model", with a fixed gain and an affine bias."""
     motor_forces = []
     joint_forces = zeros(model.nv)
+    damping = zeros(model.nv)
     for motor, control in zip(model.motors, controls, strict=True):
         constant, per_length, per_velocity = motor.bias
         force = motor.gain * clip(control, *motor.control_range) + constant
         force = force + per_length * motor.gear * narrow(qpos[motor.qpos])
         force = force + per_velocity * motor.gear * qvel[motor.dof]
+        damping[motor.dof] -= _if_within(force, motor.force_range, per_velocity * motor.gear**2)
         force = clip(force, *motor.force_range)
         motor_forces.append(force)
         joint_forces[motor.dof] += motor.gear * force
     for joint in model.joints:
+        damping[joint.dof] = _if_within(joint_forces[joint.dof], joint.motor_force_range, damping[joint.dof])
         joint_forces[joint.dof] = clip(joint_forces[joint.dof], *joint.motor_force_range)
-    return Actuation(array(motor_forces), joint_forces)
+    return Actuation(array(motor_forces), joint_forces, damping)
 
 
-def _newton_euler(inertia: Inertia, frame: BodyFrame, velocity: TracedArray, acceleration: TracedArray) -> TracedArray:
+def _if_within(force: Any, bounds: FloatRange, value: Any) -> Any:
+    """`value` where the force is strictly within its bounds, and 0 elsewhere."""
+    low, high = bounds
+    if is_zero(value) or math.isinf(high - low):
+        return value
+    return where((force > low) & (force < high), value, 0.0)
+
+
+def newton_euler(inertia: Inertia, frame: BodyFrame, velocity: TracedArray, acceleration: TracedArray) -> TracedArray:
     """The spatial force that gives a body this spatial acceleration."""
     centre = frame.point(inertia.centre)
     spin = velocity[:3]

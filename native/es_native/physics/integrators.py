@@ -1,17 +1,17 @@
-"""One time step, by either of two methods of the manual's "Numerical integration"."""
+"""One time step, by one of three methods of the manual's "Numerical integration"."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from es_native.physics.articulated import Factorisation
 from es_native.physics.elementary import polynomial
+from es_native.physics.implicit import damped_acceleration, implicit_fast_acceleration
 from es_native.physics.kinematics import in_joint_frames
 from es_native.physics.model import Integrator, JointType, Model
 from es_native.physics.solver import PhysicsSolution
 from es_native.physics.spatial import TracedArray, array, cross, turned, zeros
-from es_native.physics.tracing import Trace, Variables, equal, is_zero, where
+from es_native.physics.tracing import Trace, Variables, equal, where
 
 SolvePass = Callable[[TracedArray, TracedArray], PhysicsSolution]  # from qpos and qvel
 
@@ -33,24 +33,20 @@ def integrate(trace: Trace, model: Model, state: JointState, solve: SolvePass, s
 
     If the mask `steps` is false, the caller wants only to observe the state, and the first pass is the last.
     """
-    if model.integrator == Integrator.EULER:
-        return _euler(model, state, solve)
-    return _runge_kutta(trace, model, state, solve, steps)
+    if model.integrator == Integrator.RK4:
+        return _runge_kutta(trace, model, state, solve, steps)
+    return _euler(model, state, solve)
 
 
 def _euler(model: Model, state: JointState, solve: SolvePass) -> PhysicsSolution:
-    """Semi-implicit: the position moves by the new velocity. The damping B is implicit too.
-
-    With a time step h, (M + h B) a' = M a. That is solved for the difference: (M + h B)(a' - a) = -h B a.
-    """
+    """Semi-implicit: the position moves by the new velocity. `implicitfast` takes more forces implicitly."""
     solution = solve(state.qpos.get(), state.qvel.get())
-    acceleration = solution.accelerations.joints
-    if not all(map(is_zero, model.damping)):
-        damping = model.timestep * array(model.damping)
-        damped = replace(solution.dynamics, armature=solution.dynamics.armature + damping)
-        factorisation = Factorisation(model, solution.kinematics.axes, damped)
-        forces = factorisation.inward(-damping * acceleration)
-        acceleration = acceleration + factorisation.outward(forces * factorisation.inverse_diagonal).joints
+    if model.integrator == Integrator.IMPLICIT_FAST:
+        acceleration = implicit_fast_acceleration(model, solution)
+    elif model.eulerdamp:
+        acceleration = damped_acceleration(model, solution, array(model.damping))
+    else:
+        acceleration = solution.accelerations.joints
     state.qvel.add(model.timestep * in_joint_frames(model, solution.kinematics, acceleration))
     state.qpos.set(_displaced(model, state.qpos.get(), model.timestep * state.qvel.get()))
     return solution

@@ -29,11 +29,12 @@ class Integrator(enum.Enum):
 
     EULER = enum.auto()
     RK4 = enum.auto()
+    IMPLICIT_FAST = enum.auto()
 
 
 @dataclass(frozen=True)
 class Softness:
-    """How a limit or a contact yields."""
+    """How a limit, a contact or the friction of a joint yields."""
 
     solref: FloatTuple
     solimp: FloatTuple
@@ -56,6 +57,8 @@ class Joint:
     limits: FloatRange | None
     softness: Softness  # of the limits
     motor_force_range: FloatRange
+    friction_loss: Scalar  # the largest force of dry friction; 0 for a free joint
+    friction_softness: Softness
 
     @property
     def dofs(self) -> range:
@@ -106,7 +109,7 @@ class Pair:
 
     first: Geom
     second: Geom
-    friction: Scalar | None  # None for `condim` 1
+    friction: tuple[Scalar, ...] | None  # along each of a contact's two tangents; None for `condim` 1
     softness: Softness
 
 
@@ -136,6 +139,8 @@ class Model:
     damping: tuple[Scalar, ...]
     timestep: float
     integrator: Integrator
+    eulerdamp: bool  # whether Euler's method takes the damping implicitly
+    least_time_constant: float  # of a solref
     gravity: FloatTuple
     wind: FloatTuple
     density: float

@@ -26,15 +26,18 @@ class Pivoting:
     """One round of corrections, in which the rows must come in a fixed order."""
 
     def __init__(self, first_only: bool, changed: Variable) -> None:
-        self._first_only = first_only
+        self.first_only = first_only
         self._changed = changed  # true in lanes where a guess of this round was wrong
 
     def correct(self, slack: Variable, shortfall: Any, acts: TracedValue, index: TracedValue | int = 0) -> None:
-        """`slack` is the guess: true in lanes where the row's constraint acts, but the row does not push."""
+        """`slack` is the guess: true in lanes where the row's constraint acts, but the row does not push.
+
+        For the friction of a joint, it is true where the force is at one of its bounds.
+        """
         guess = slack.get(index)
         corrected = acts & (shortfall < 0)
         wrong = guess ^ corrected
-        if self._first_only:
+        if self.first_only:
             is_first_wrong = wrong & ~self._changed.get()
             corrected = guess ^ is_first_wrong
         slack.set(corrected, index)

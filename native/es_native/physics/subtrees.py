@@ -1,6 +1,6 @@
 """A body and all its descendants, taken as one system."""
 
-from es_native.physics.dynamics import _newton_euler
+from es_native.physics.dynamics import newton_euler
 from es_native.physics.inertia import Inertia
 from es_native.physics.kinematics import Kinematics
 from es_native.physics.model import Model
@@ -46,7 +46,7 @@ class Subtree:
         frames = self._kinematics.frames
         total = zeros(6)
         for body, inertia in self._inertias.items():
-            needed = _newton_euler(inertia, frames[body], self._kinematics.velocities[body], accelerations[body])
+            needed = newton_euler(inertia, frames[body], self._kinematics.velocities[body], accelerations[body])
             force = needed - contact_forces[body]
             shift = narrowed(frames[body].origin - frames[self._root].origin)
             total = total + force + join(cross(shift, force[3:]), zeros(3))
