@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from es_engine.rollouts.envs.old_gym import from_gym as from_gym
     from es_engine.rollouts.simd.vector_env import make_vec as make_vec
     from es_engine.rollouts.tasks.custom import Task as Task
+    from es_engine.rollouts.user_robots.robot import Robot as Robot
     from es_engine.search.callbacks import Callback as Callback
     from es_engine.search.metrics_reader import load_metrics as load_metrics
     from es_engine.search.minimize import minimize as minimize
@@ -54,6 +55,7 @@ _EXPORTS = {
     "rollouts.envs.old_gym": ["from_gym"],
     "rollouts.simd.vector_env": ["make_vec"],
     "rollouts.tasks.custom": ["Task"],
+    "rollouts.user_robots.robot": ["Robot"],
     "search.callbacks": ["Callback"],
     "search.metrics_reader": ["load_metrics"],
     "training.run": ["Run"],

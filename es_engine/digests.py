@@ -138,12 +138,12 @@ class _Walk:
     def _function_outline(self, name: str, function: FunctionType) -> object:
         home = sys.modules.get(function.__globals__.get("__name__", "__main__"))
         if home is not None and not _is_users(home):  # A library's closure may hold the user's function or data.
-            return function.__qualname__, self._outline(name, [vars(function), _enclosed(function)])
+            return function.__qualname__, self._outline(name, [vars(function), enclosed_variables(function)])
         if self._counts_by_name(function, home):
             return function.__module__, function.__qualname__
         for variable, value in dict(_variables_read(function)).items():
             self.add(variable, value)
-        for code in _nested(function.__code__):
+        for code in nested_code(function.__code__):
             self.found.texts += [constant for constant in code.co_consts if isinstance(constant, str)]
             for step in dis.get_instructions(code):
                 if step.opname == "IMPORT_NAME":
@@ -225,8 +225,8 @@ def _variables_read(function: FunctionType) -> Iterator[tuple[str, Any]]:
 
     Of `config["mass"]` or `config.mass` only that entry counts, as the others may be settings of the search.
     """
-    scopes = {"LOAD_GLOBAL": function.__globals__, "LOAD_DEREF": _enclosed(function)}
-    steps = [step for code in _nested(function.__code__) for step in dis.get_instructions(code)]
+    scopes = {"LOAD_GLOBAL": function.__globals__, "LOAD_DEREF": enclosed_variables(function)}
+    steps = [step for code in nested_code(function.__code__) for step in dis.get_instructions(code)]
     assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
     for step, following in itertools.pairwise(steps):
         name = step.argval
@@ -248,16 +248,18 @@ def _variables_read(function: FunctionType) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def _enclosed(function: FunctionType) -> dict[str, Any]:
+def enclosed_variables(function: FunctionType) -> dict[str, Any]:
+    """Those that have been assigned."""
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     return {name: cell.cell_contents for name, cell in cells if cell != CellType()}
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """A function's code, and that of the functions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested_code(constant)
 
 
 def _is_users(definition: ModuleType | type) -> bool:

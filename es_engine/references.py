@@ -82,7 +82,12 @@ def search_in(
 
 
 def reference_to(thing: Any) -> str:
-    """The name of a function or class. That of any other object is its type's, in angle brackets."""
+    """The name of a function or class. That of any other object is its type's, in angle brackets.
+
+    A `Robot` knows the variable that holds it.
+    """
+    if hasattr(type(thing), "_reference") and thing._reference():
+        return str(thing._reference())
     if hasattr(thing, "__qualname__"):
         return f"{thing.__module__}:{thing.__qualname__}"
     return f"{type(thing).__module__}:<{type(thing).__name__}>"

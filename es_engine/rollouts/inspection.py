@@ -25,8 +25,7 @@ from es_engine.rollouts.runners.function import FunctionRunner
 from es_engine.rollouts.runners.gymnasium_env import GymnasiumRunner
 from es_engine.rollouts.runners.pettingzoo_env import PettingZooRunner
 from es_engine.rollouts.runners.vector_env import VectorRunner, autoreset_mode
-from es_engine.rollouts.tasks import NotCompiled, compiled_task
-from es_engine.rollouts.tasks.custom import TaskEnv
+from es_engine.rollouts.tasks import NotCompiled, compiled_task, is_compiled_by_user
 from es_engine.user_code import call_user_code
 
 # These wrappers keep statistics across episodes. Each has the reason why a run does not need it.
@@ -103,7 +102,7 @@ def _inspect_gymnasium(env_factory: EnvFactory, env: Any) -> EnvInfo:
         call_user_code(episode_subject(0), _try_one_step, env_factory, env, is_robot)
     if is_robot:
         _check_actuators(env_factory.name, env.action_space)
-    if isinstance(inner, TaskEnv):
+    if is_compiled_by_user(inner):
         inner.compile()  # A resumed run compiles it too, because the user's file may have changed.
     return EnvInfo(
         policy_specs={DEFAULT_POLICY: PolicySpec(env.observation_space, env.action_space)},
@@ -195,6 +194,6 @@ def _fallback_reason(env_factory: EnvFactory, env: Any) -> str | None:
         compiled_task(env)
     except NotCompiled as reason:
         return str(reason)
-    if env_factory.find_factory() and not isinstance(env.unwrapped, TaskEnv):
+    if env_factory.find_factory() and not is_compiled_by_user(env.unwrapped):
         return "a factory may change the environment; name its registered id for the compiled task"
     return None

@@ -12,7 +12,7 @@ from es_engine.rollouts.runners.base import RunnerSpec
 from es_engine.rollouts.runners.choice import RUNNERS, choose_runner, simd_runner_fallback_reason
 from es_engine.rollouts.runners.compiled import CompiledRunner
 from es_engine.rollouts.runners.simd import SimdRunner
-from es_engine.rollouts.simd.choice import Announce, Physics, refusal
+from es_engine.rollouts.simd.choice import Announce, Physics, refusal, warn_of_solver_cap
 from es_engine.storage import Tree, keys
 from es_engine.training.algorithms import is_learner
 from es_engine.training.config.schema import Settings
@@ -93,6 +93,7 @@ def new_problem(settings: Settings, env_factory: EnvFactory, model: Any = None, 
     if settings.physics != "mujoco":
         simd_reason = learner_reason or simd_runner_fallback_reason(spec, env_info, settings.compile, announce)
         if simd_reason is None:
+            warn_of_solver_cap(env_factory.shared_env())
             return Problem(spec, policies, env_info, SimdRunner.name, None)
         if settings.physics == "simd":
             raise refusal(env_factory.name, simd_reason)

@@ -10,6 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
+from es_native.arrays import FLOAT64_BYTES
 from es_native.jit import intrinsic
 
 CACHE_LINE = 64  # bytes; also the size of the widest vector
@@ -88,3 +89,25 @@ def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
         cgutils.raw_memcpy(builder, target_pointer, source_pointer, count, itemsize=1)
 
     return types.void(types.intp, types.intp, types.intp), emit
+
+
+def emit_array(context: Any, builder: Any, array_type: Any, address: Any, shape: list[Any]) -> Any:
+    """A contiguous float64 array at an address, which does not own its memory. `shape` has LLVM values."""
+    strides = [cgutils.intp_t(FLOAT64_BYTES)]
+    for length in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], length))
+    array = context.make_array(array_type)(context, builder)
+    data = builder.inttoptr(address, array.data.type)
+    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=FLOAT64_BYTES, meminfo=None)
+    return array._getvalue()
+
+
+@intrinsic
+def doubles_at(_: Any, address: Any, length: Any) -> Any:
+    """The array of so many float64 at an address."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, length = values
+        return emit_array(context, builder, signature.return_type, address, [length])
+
+    return types.float64[::1](types.intp, types.intp), emit

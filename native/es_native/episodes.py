@@ -26,6 +26,7 @@ FINISHED = -1
 _NO_EPISODE = -1
 _BAD_OBSERVATION = int(Failure.OBSERVATION)
 _BAD_REWARD = int(Failure.REWARD)
+_UNSTABLE = int(Failure.UNSTABLE)
 
 
 @part
@@ -43,6 +44,16 @@ def _no_report(state: Any, index: int) -> float:
     return math.nan
 
 
+@part
+def _no_place(state: Any, coordinates: Any, observation: Any) -> None:
+    pass
+
+
+@part
+def _never_unstable(state: Any) -> bool:
+    return False
+
+
 class Dynamics(NamedTuple):
     """A task as compiled parts. A task with a `name` belongs to this package, so its loop can be cached.
 
@@ -56,6 +67,8 @@ class Dynamics(NamedTuple):
     control: Callable[..., Any] = _no_control  # (state, action)
     advance: Callable[..., Any] = _no_advance  # (the first lane's state)
     report: Callable[..., Any] = _no_report  # (state, index) -> a number of the last step's info, or NaN for none
+    is_unstable: Callable[..., Any] = _never_unstable  # (state) -> whether the simulator gave up on the last step
+    place: Callable[..., Any] = _no_place  # (state, qpos and qvel, observation), for a vector environment
 
 
 @functools.cache
@@ -81,6 +94,7 @@ def episode_loop(dynamics: Dynamics, spec: KernelSpec) -> Callable[..., int]:
     control = dynamics.control
     advance = dynamics.advance
     report = dynamics.report
+    is_unstable = dynamics.is_unstable
     has_info = report is not _no_report  # a constant, so that the loop of a task without info has no code for it
     weight_bytes = FLOAT32_BYTES * spec.size
     is_users_task = dynamics.name is None
@@ -156,12 +170,17 @@ def episode_loop(dynamics: Dynamics, spec: KernelSpec) -> Callable[..., int]:
 
     @pasted
     def record_episode(
-        lane: Any, shift: float, scores: Float64Array, moments: Float64Array, last_observations: Float64Array
+        lane: Any,
+        state: Any,
+        shift: float,
+        scores: Float64Array,
+        moments: Float64Array,
+        last_observations: Float64Array,
     ) -> None:
         episode = lane.episode
         lane.episode = _NO_EPISODE
         if not lane.failure and not math.isfinite(lane.total):
-            lane.failure = _BAD_REWARD
+            lane.failure = _UNSTABLE if is_unstable(state) else _BAD_REWARD
         finish(lane)
         scores[episode, RETURN] = lane.total
         scores[episode, FITNESS] = lane.fitness - shift * lane.steps
@@ -209,7 +228,7 @@ def episode_loop(dynamics: Dynamics, spec: KernelSpec) -> Callable[..., int]:
                 for slot in range(width):
                     lane = lane_at(address, slot)
                     if not lane.live and lane.episode != _NO_EPISODE:
-                        record_episode(lane, shift, scores, moments, last_observations)
+                        record_episode(lane, states[slot], shift, scores, moments, last_observations)
                     if not lane.live and started < len(episodes):
                         load_episode(lane, started, episodes, weights)
                         started += 1

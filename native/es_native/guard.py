@@ -34,6 +34,7 @@ from numba.core import cgutils
 from es_native.jit import intrinsic
 
 ERROR_LEVEL = 3  # mjLOG_ERROR, in the int with which a message begins
+WARNING_BYTES = 8  # the size of mjWarningStat, in which MuJoCo counts the faults that are no errors
 
 _WORD = cgutils.intp_t
 _POINTER = cgutils.voidptr_t

@@ -40,7 +40,7 @@ class _RandomType(types.Type):  # type: ignore[misc]
     """What a task receives as `random`: a pointer to the 64 bits of its episode's stream."""
 
 
-_RANDOM = _RandomType("Random")
+RANDOM = _RandomType("Random")
 extending.register_model(_RandomType)(extending.models.OpaqueModel)
 
 
@@ -52,7 +52,7 @@ def stream(_: Any, bits: Any) -> Any:
         array = context.make_array(bits)(context, builder, values[0])
         return builder.bitcast(array.data, cgutils.voidptr_t)
 
-    return _RANDOM(bits), emit
+    return RANDOM(bits), emit
 
 
 @intrinsic
@@ -65,13 +65,19 @@ def _advance(_: Any, random: Any) -> Any:
         builder.store(bits, state)
         return bits
 
-    return types.uint64(_RANDOM), emit
+    return types.uint64(RANDOM), emit
+
+
+@part
+def next_bits(random: Any) -> np.uint64:
+    """The stream's next 64 bits. They may also serve as the state of a new stream."""
+    return _scramble(_advance(random))
 
 
 @part
 def _unit_uniform(random: Any) -> float:
     """The stream's next number in [0, 1)."""
-    top_53_bits = _scramble(_advance(random)) >> np.uint64(11)
+    top_53_bits = next_bits(random) >> np.uint64(11)
     return np.int64(top_53_bits) * 2.0**-53
 
 

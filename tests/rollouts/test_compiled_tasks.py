@@ -274,7 +274,7 @@ def test_the_gymnasium_form_checks_actions_and_the_indices_of_helpers():
     env.reset(seed=0)
     with pytest.raises(es.UsageError, match="expected an action of Box"):
         env.step([0.0, 0.0])
-    with pytest.raises(es.UsageError, match=r"step, index is out of bounds.*state 1"):
+    with pytest.raises(es.UsageError, match=r"line \d+: index is out of bounds.*state 1.*\n    return array\[index\]"):
         env.step([0.0])
 
 
@@ -292,7 +292,7 @@ def test_an_exception_in_a_task_fails_only_its_own_episode():
     ]
     assert 0 < runs[0].latest["failed_episodes"] == runs[1].latest["failed_episodes"] < 32
     np.testing.assert_allclose(runs[0].centre.weights, runs[1].centre.weights, atol=1e-6)
-    with pytest.raises(ValueError, match="too far\nin the episode with seed"):
+    with pytest.raises(ValueError, match=r"too far\n.*line \d+: raised here\n.*\nin the episode with seed"):
         es.train(task, out="stopped", **settings)
 
 

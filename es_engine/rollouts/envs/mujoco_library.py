@@ -58,9 +58,9 @@ def instability_counts(data: Any) -> Any:
 
 
 def fault_counts(data: Any) -> Any:
-    """A view of the `instability_counts`, and of how often contacts or constraints were dropped for lack of memory."""
+    """A view of the `instability_counts`, and of how often contacts, constraints or bad controls were dropped."""
     kinds = sys.modules["mujoco"].mjtWarning
-    return _warning_counts(data, kinds.mjWARN_CONTACTFULL, kinds.mjWARN_BADQACC)
+    return _warning_counts(data, kinds.mjWARN_CONTACTFULL, kinds.mjWARN_BADCTRL)
 
 
 def was_unstable(env: Any) -> bool:

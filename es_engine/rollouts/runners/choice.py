@@ -13,7 +13,7 @@ from es_engine.rollouts.runners.pettingzoo_env import PettingZooRunner
 from es_engine.rollouts.runners.simd import SimdRunner
 from es_engine.rollouts.runners.vector_env import VectorRunner
 from es_engine.rollouts.simd.choice import Announce, simd_fallback_reason
-from es_engine.rollouts.tasks.custom import TaskEnv
+from es_engine.rollouts.tasks import is_compiled_by_user
 
 RUNNERS: dict[str, type[Runner]] = {
     runner.name: runner
@@ -80,7 +80,7 @@ def _reason_in_comparison(runner_spec: RunnerSpec, env_info: EnvInfo) -> str | N
     found = CompiledRunner(runner_spec).run_from_gymnasium(weights, episodes, options)
     if _agree(found, expected):
         return None
-    if isinstance(runner_spec.env_factory.shared_env().unwrapped, TaskEnv):
+    if is_compiled_by_user(runner_spec.env_factory.shared_env().unwrapped):
         return "the task gave two different episodes for one seed; draw all randomness from its `random` argument"
     return "the compiled task disagrees with the installed Gymnasium"
 

@@ -3,33 +3,29 @@
 import math
 
 from es_engine.arrays import Array
-from es_engine.policies.actor import Actor
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
-from es_engine.rollouts.runners.base import Runner, RunnerSpec, Weights
-from es_engine.rollouts.simd.task import SimdTask
-from es_native.episodes import FAILURE, FINISHED, ROW, episode_loop
-from es_native.failure import Failure
+from es_engine.rollouts.runners.base import EpisodeTable, RunnerSpec, Weights
+from es_engine.rollouts.runners.fused import FusedRunner, RunLoop
+from es_engine.rollouts.simd.choice import simd_task
+from es_native.episodes import FINISHED, ROW
 from es_native.physics.compiler import NARROW_WIDTH, this_processor
-from es_native.physics.simulator import SIMD_ROBOTICS, Simulator
+from es_native.physics.simulator import Simulator
 
 _MOST_BLOCKS = 32  # in one range of episodes
 _ROUNDS = 200  # steps after which the kernel returns to Python, where a signal can stop the run
 
 
-class SimdRunner(Runner):
+class SimdRunner(FusedRunner):
     """Runs the episodes of a MuJoCo task side by side on the SIMD simulator, in the fused loop."""
 
     name = "simd"
-    can_hang = False
     call_bytes = 64_000_000  # lanes idle at the end of each call, so a call should have many episodes
 
     def __init__(self, runner_spec: RunnerSpec) -> None:
         super().__init__(runner_spec)
-        (architecture,) = runner_spec.architectures.values()
         self.width = this_processor().width
-        self._task = SimdTask(self.env)
-        self._actor = Actor(architecture, self.width)
-        self._loop = episode_loop(SIMD_ROBOTICS, architecture.kernel_spec)
+        self._task = simd_task(self.env)
+        self._compile(runner_spec, self._task)
         self._simulator: Simulator | None = None
 
     @classmethod
@@ -42,48 +38,21 @@ class SimdRunner(Runner):
         ranges_per_rank = math.ceil(blocks / (ranks * _MOST_BLOCKS))
         return math.ceil(blocks / (ranks * ranges_per_rank))
 
-    def run(self, weights: Weights, episodes: Array, options: EpisodeOptions) -> EpisodeResults:
-        actor = self._actor
-        network = actor.architecture.network
-        actor.configure(options.filters[0], options.noise)
+    def run(self, weights: Weights, episodes: EpisodeTable, options: EpisodeOptions) -> EpisodeResults:
         results = EpisodeResults.blank(len(episodes), options)
-        robots = self._robots(len(episodes))
-        complete_weights = network.complete(weights)
-        resets = True
-        low, high = options.clip
-        info_indices = results.info_indices(getattr(self._task, "info_names", ()), options)
-        # Without layers, Python computes the network's outputs, so the kernel must return before each step.
-        rounds = _ROUNDS if network.layers else 1
-
-        started = 0
-        while True:
-            started = self._loop(
-                actor.address,
-                robots,
-                complete_weights,
-                episodes,
-                resets,
-                options.limit,
-                options.shift,
-                low,
-                high,
-                results.scores,
-                results.moments[0],
-                results.behaviours,
-                info_indices,
-                results.info,
-                started,
-                rounds,
-            )
-            if started == FINISHED:
-                break
-            if not network.layers:
-                self._forward_in_python(weights, episodes)
-
-        # The simulator reports an unstable episode by a reward of NaN.
-        failures = results.scores[:, FAILURE]
-        failures[failures == Failure.REWARD] = Failure.UNSTABLE
+        self._run_rows(weights, episodes, options, results, range(len(episodes)))
         return results
+
+    def _drive(self, loop: RunLoop, weights: Weights, episodes: EpisodeTable, resets: bool) -> None:
+        robots = self._robots(len(episodes))
+        # Without layers, Python computes the network's outputs, so the kernel must return before each step.
+        has_layers = bool(self._actor.architecture.network.layers)
+        rounds = _ROUNDS if has_layers else 1
+        started = loop(robots, resets, 0, rounds)
+        while started != FINISHED:
+            if not has_layers:
+                self._forward_in_python(weights, episodes)
+            started = loop(robots, resets, started, rounds)
 
     def _robots(self, episodes: int) -> Array:
         """The simulator's robots. Each width must be compiled, so a simulator is kept until a wider one is needed."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from es_engine.arrays import Array
 from es_engine.rollouts.envs import mujoco_library
-from es_engine.rollouts.simd.task import SimdTask
-from es_native.physics.batches import place_robots, step_robots
+from es_engine.rollouts.simd.base import SimdTaskBase
+from es_native.physics.batches import place_kernel, step_kernel
 
 _STEPS = 64  # enough for a robot to fall, so that contacts and limits are among them
 _TOLERANCE = 2e-3  # in units of an entry's std
@@ -23,18 +23,17 @@ class RecordedSteps(NamedTuple):
     results: Array  # the observation, the reward, and whether it terminated
 
 
-def disagreement(env: Any, task: SimdTask, width: int) -> str | None:
+def disagreement(env: Any, task: SimdTaskBase, width: int) -> str | None:
     """Why the simulator cannot stand in for this environment, if it cannot."""
-    expected = random_steps(env, _STEPS)
-    if len(expected.results) < _STEPS // 2:
+    found, expected = task.test_steps(env, _STEPS, width)
+    if len(expected) < _STEPS // 2:
         return "MuJoCo finds this model unstable under random actions, so the two simulators cannot be compared"
-    found = simulated_results(task, expected, width)
-    agrees = step_errors(found, expected.results, _LEAST_STD) < _TOLERANCE
+    agrees = step_errors(found, expected, _LEAST_STD) < _TOLERANCE
     if agrees.mean() >= _LEAST_AGREEMENT:
         return None
     return (
         f"{np.sum(~agrees)} of {len(agrees)} test steps disagree with the installed MuJoCo; its version "
-        "may have other physics, its solver may stop early, or the contacts may be too hard for float32"
+        "may have other physics, or the contacts may be too hard for float32"
     )
 
 
@@ -67,15 +66,17 @@ def random_steps(env: Any, count: int, episode_steps: int = _STEPS, seed: int = 
     return RecordedSteps(np.array(coordinates), np.array(actions), np.array(results, np.float64))
 
 
-def simulated_results(task: SimdTask, steps: RecordedSteps, width: int) -> Array:
+def simulated_results(task: SimdTaskBase, steps: RecordedSteps, width: int) -> Array:
     """The results of the same steps on the SIMD simulator."""
     count = len(steps.results)
     simulator = task.simulator(count, width)
     observations = np.zeros((count, len(task.program.task.observation)))
     rewards = np.zeros(count)
     terminated = np.zeros(count, bool)
-    place_robots(simulator.robots, steps.coordinates, observations)
-    step_robots(simulator.robots, width, np.ones(count, bool), steps.actions, observations, rewards, terminated)
+    if count:
+        place_kernel(task.dynamics)(simulator.robots, steps.coordinates, observations)
+        step_robots = step_kernel(task.dynamics)
+        step_robots(simulator.robots, width, np.ones(count, bool), steps.actions, observations, rewards, terminated)
     return np.column_stack([observations, rewards, terminated])
 
 

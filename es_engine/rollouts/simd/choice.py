@@ -1,29 +1,51 @@
 """The setting `physics`: whether the SIMD simulator or MuJoCo itself runs a task."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
 from es_engine.errors import UsageError
 from es_engine.rollouts.simd.agreement import disagreement
+from es_engine.rollouts.simd.base import SimdTaskBase
 from es_engine.rollouts.simd.task import SimdTask
-from es_engine.rollouts.tasks import NotCompiled
+from es_engine.rollouts.tasks import NotCompiled, compiled_task
+from es_engine.rollouts.user_robots.on_mujoco import UserRobotTask
 from es_native.physics.compiler import is_cached, this_processor
+from es_native.physics.tracing import Kind
 
 Physics = Literal["auto", "simd", "mujoco"]
 Announce = Callable[[str], None] | None  # shows a line that says why the start takes long
 
 
+def simd_task(env: Any, precision: Kind = Kind.SINGLE) -> SimdTaskBase:
+    """Raises `NotCompiled`, with the reason, if the SIMD simulator cannot run this environment."""
+    task = compiled_task(env)
+    if not isinstance(task, UserRobotTask):
+        return SimdTask(env, precision)
+    from es_engine.rollouts.user_robots.on_lanes import UserSimdTask  # This imports MuJoCo.
+
+    return UserSimdTask(task.compiled, precision)
+
+
 def simd_fallback_reason(env: Any, announce: Announce) -> str | None:
     """Why the SIMD simulator cannot run this environment, or None."""
     try:
-        task = SimdTask(env)
+        task = simd_task(env)
     except NotCompiled as reason:
         return str(reason)
     width = this_processor().width
     if announce and not is_cached(task.program, width):
         announce(f"Compiling this model's physics for {width} SIMD lanes. That takes some seconds, once.")
     return disagreement(env, task, width)
+
+
+def warn_of_solver_cap(env: Any) -> None:
+    """For an environment that will run on the SIMD simulator."""
+    from es_engine.rollouts.simd.solver_cap import solver_cap  # This imports MuJoCo.
+
+    if message := solver_cap(env.unwrapped.model):
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def announce_on_stderr(line: str) -> None:

@@ -1,4 +1,4 @@
-"""A Gymnasium task as a program for the simulator."""
+"""One of Gymnasium's MuJoCo tasks as a program for the simulator."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,34 +6,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from es_engine.arrays import Array
+from es_engine.rollouts.simd.agreement import random_steps, simulated_results
+from es_engine.rollouts.simd.base import SimdTaskBase, check_support
 from es_engine.rollouts.tasks import NotCompiled, compiled_task
 from es_engine.rollouts.tasks.robot import Description, Read, RobotTask, addresses
-from es_native.physics.compiler import this_processor
 from es_native.physics.fields import FIELDS
 from es_native.physics.program import Program
-from es_native.physics.simulator import Simulator
+from es_native.physics.simulator import SIMD_ROBOTICS, Simulator
 from es_native.physics.task import Probe, ProbeSource, RewardTerm, TaskSpec
 from es_native.physics.tracing import Kind
 
 
-class SimdTask:
-    """The simulator's program for one environment. Raises `NotCompiled`, with the reason, if there can be none."""
+class SimdTask(SimdTaskBase):
+    """The observation, the reward and the ending are part of the program."""
+
+    dynamics = SIMD_ROBOTICS
 
     def __init__(self, env: Any, precision: Kind = Kind.SINGLE) -> None:
         task = compiled_task(env)
         if not isinstance(task, RobotTask):
             raise NotCompiled("this is not a MuJoCo task")
-        if not this_processor().is_supported:
-            raise NotCompiled("this processor has neither AVX2 nor NEON")
-        # These two import MuJoCo, which a run on any other task must not need.
-        from es_engine.rollouts.simd.model import read_model
-        from es_engine.rollouts.simd.support import missing_features
+        from es_engine.rollouts.simd.model import read_model  # This imports MuJoCo, which other tasks must not need.
 
         robot = env.unwrapped
         description = task.description
-        missing = missing_features(robot.model)
-        if missing:
-            raise NotCompiled(f"the model has {', '.join(missing)}")
+        check_support(robot.model)
         if not description.start:
             raise NotCompiled("only Gymnasium can draw this task's starts")
 
@@ -43,8 +41,19 @@ class SimdTask:
         self.program = Program(read_model(robot.model), task_spec, precision)
 
     def simulator(self, count: int, width: int) -> Simulator:
-        """A simulator for `count` robots, in vectors of `width` lanes."""
         return Simulator(self.program, self._start, count, width)
+
+    def test_steps(self, env: Any, count: int, width: int) -> tuple[Array, Array]:
+        from es_engine.rollouts.simd.solver_cap import with_converged_solver
+
+        robot = env.unwrapped
+        own_model = robot.model
+        robot.model = with_converged_solver(own_model)
+        try:
+            steps = random_steps(env, count)
+        finally:
+            robot.model = own_model
+        return simulated_results(self, steps, width), steps.results
 
     def _task_spec(self, description: Description, frame_skip: int) -> TaskSpec:
         terms = []

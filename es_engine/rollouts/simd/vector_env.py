@@ -18,9 +18,17 @@ from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.properties import own_step_limit
 from es_engine.rollouts.inspection import inspect_env
-from es_engine.rollouts.simd.choice import Physics, announce_on_stderr, refusal, simd_fallback_reason
-from es_engine.rollouts.simd.task import SimdTask
-from es_native.physics.batches import place_robots, reset_robots, step_robots
+from es_engine.rollouts.simd.choice import (
+    Physics,
+    announce_on_stderr,
+    refusal,
+    simd_fallback_reason,
+    simd_task,
+    warn_of_solver_cap,
+)
+from es_engine.rollouts.tasks.custom import first_stream_state
+from es_engine.rollouts.user_robots.robot import Robot
+from es_native.physics.batches import place_kernel, reset_kernel, step_kernel
 from es_native.physics.compiler import this_processor
 
 MOST_ENVS = 65_536
@@ -28,30 +36,30 @@ _LARGEST_SEED = 2**64
 
 
 def make_vec(
-    env: str,
+    env: str | Robot,
     num_envs: int = 1,
     *,
     physics: Physics = "auto",
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     **env_args: Any,
 ) -> VectorEnv[Any, Any, Any]:
-    """`num_envs` copies of a Gymnasium task, on the SIMD simulator where `physics` and the model allow.
+    """`num_envs` copies of a Gymnasium task or a `Robot`, on the SIMD simulator where `physics` and the model allow.
 
     `env_args` are the task's own keyword arguments. For a MuJoCo task, the result also has `qpos`, `qvel` and
-    `set_state`. Its `physics` says which simulator it runs on. The SIMD simulator does not give the task's `info`.
+    `set_state`. Its `physics` says which simulator it runs on. The SIMD simulator gives only a `Robot`'s `info`.
     """
-    if not isinstance(env, str):
-        raise UsageError(f"env must be the id of a task, such as 'Humanoid-v5', got {env!r:.80}")
+    if not isinstance(env, str | Robot):
+        raise UsageError(f"env must be the id of a task, such as 'Humanoid-v5', or a Robot, got {env!r:.80}")
     count = validation.whole("num_envs", num_envs, 1, MOST_ENVS)
     if physics not in typing.get_args(Physics):
         raise unknown("physics", physics, typing.get_args(Physics))
     mode = _autoreset_mode(autoreset_mode)
 
-    env_factory = EnvFactory(env, env_args)
+    env_factory = EnvFactory(env, env_args) if isinstance(env, str) else EnvFactory("the robot", env_args, factory=env)
     inspect_env(env_factory)  # raises an error that names a bad argument or model
     single = env_factory.shared_env()
     try:
-        if _uses_simd(env, single, physics):
+        if _uses_simd(env_factory.name, single, physics):
             return SimdVectorEnv(single, count, mode)
     finally:
         env_factory.shared.close()
@@ -71,6 +79,7 @@ def _uses_simd(name: str, env: Any, physics: Physics) -> bool:
         return False
     reason = "render_mode is set" if env.render_mode else simd_fallback_reason(env, announce_on_stderr)
     if reason is None:
+        warn_of_solver_cap(env)
         return True
     if physics == "simd":
         raise refusal(name, reason)
@@ -95,7 +104,9 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
         self.max_episode_steps = own_step_limit(env)
 
         width = this_processor().width_for(num_envs)
-        self._simulator = SimdTask(env).simulator(num_envs, width)
+        self._task = simd_task(env)
+        self._simulator = self._task.simulator(num_envs, width)
+        self._observations = np.zeros(self.observation_space.shape or ())  # the latest ones
         self._streams = _streams([None] * num_envs)
         self._steps = np.zeros(num_envs, np.int64)
         self._ended = np.zeros(num_envs, bool)  # true from an episode's end until the reset
@@ -115,9 +126,11 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
         model = self._simulator.program.model
         positions = _rows("qpos", qpos, (self.num_envs, model.nq))
         velocities = _rows("qvel", qvel, (self.num_envs, model.nv))
-        place_robots(self._simulator.robots, np.hstack([positions, velocities]), self._new_observations())
+        if not self._has_started:
+            self.reset()
+        place_robots = place_kernel(self._task.dynamics)
+        place_robots(self._simulator.robots, np.hstack([positions, velocities]), self._observations)
         self._ended[:] = False
-        self._has_started = True
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         """Environment i gets `seed` + i, or entry i of a list. `options["reset_mask"]` resets only some."""
@@ -131,24 +144,25 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
         if isinstance(seed, int):
             super().reset(seed=seed)
 
-        observations = self._simulator.read(self._simulator.program.observation)
-        self._restart(chosen, observations)
+        self._restart(chosen)
         self._has_started = True
-        return observations, {}
+        return self._observations.copy(), self._task_info(chosen)
 
     def step(self, actions: ArrayLike) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         self._check_started()
-        actions = _rows("actions", actions, self.action_space.shape or ())
+        actions = _rows("actions", actions, self.action_space.shape or ()).reshape(self.num_envs, -1)
         mode = self.metadata["autoreset_mode"]
         if mode == AutoresetMode.DISABLED and self._ended.any():
             raise UsageError(f"environment {self._ended.argmax()} has ended; reset it with options['reset_mask']")
 
         stepping = ~self._ended
-        observations = self._new_observations()
+        observations = self._observations
         rewards = np.zeros(self.num_envs)
         terminated = np.zeros(self.num_envs, bool)
         simulator = self._simulator
-        step_robots(simulator.robots, simulator.width, stepping, actions, observations, rewards, terminated)
+        step_robots = step_kernel(self._task.dynamics)
+        with self._task.naming_slips():
+            step_robots(simulator.robots, simulator.width, stepping, actions, observations, rewards, terminated)
         self._steps += 1
         step_limit = self.max_episode_steps or sys.maxsize
         truncated = stepping & (self._steps >= step_limit)
@@ -157,18 +171,27 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
         unstable = np.isnan(rewards)
         if unstable.any():
             rewards[unstable] = 0.0
+            terminated[unstable] = True
             observations[unstable] = 0.0
             # In Gymnasium's vector info, `_key` says which environments have `key`.
             info |= {"unstable": unstable, "_unstable": unstable.copy()}
-        self._restart(self._ended, observations)  # those that ended in the step before
+        self._restart(self._ended)  # those that ended in the step before
         self._ended = terminated | truncated
         if mode == AutoresetMode.SAME_STEP and self._ended.any():
-            info |= _final_info(self._ended, observations)
-            self._restart(self._ended, observations)
-        return observations, rewards, terminated, truncated, info
+            info |= _final_info(self._ended, observations, self._task_info(self._ended))
+            self._restart(self._ended)
+        info |= self._task_info(np.ones(self.num_envs, bool))
+        return observations.copy(), rewards, terminated, truncated, info
 
-    def _restart(self, chosen: Array, observations: Array) -> None:
-        reset_robots(self._simulator.robots, chosen, self._streams, observations)
+    def _task_info(self, chosen: Array) -> dict[str, Any]:
+        info: dict[str, Any] = {}
+        for name, values in self._simulator.info().items():
+            info |= {name: values, f"_{name}": chosen.copy()}
+        return info
+
+    def _restart(self, chosen: Array) -> None:
+        with self._task.naming_slips():
+            reset_kernel(self._task.dynamics)(self._simulator.robots, chosen, self._streams, self._observations)
         self._steps[chosen] = 0
         self._ended = self._ended & ~chosen
 
@@ -181,9 +204,6 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
         if len(seed) != self.num_envs:
             raise UsageError(f"seed must be one number or a list of {self.num_envs}, got {len(seed)}")
         return [None if each is None else validation.whole("seed", each, 0, _LARGEST_SEED) for each in seed]
-
-    def _new_observations(self) -> Array:
-        return np.empty(self.observation_space.shape or ())
 
     def _check_started(self) -> None:
         if not self._has_started:
@@ -212,8 +232,8 @@ class MujocoVectorEnv(SyncVectorEnv):
 
 
 def _rows(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
-    """The values as a float64 array of exactly this shape. The kernels themselves check no bounds."""
-    rows = np.require(values, np.float64, ["C", "W"])
+    """A float64 copy of the values, of exactly this shape. The kernels themselves check no bounds."""
+    rows = np.array(values, np.float64, order="C")
     if rows.shape != shape:
         raise UsageError(f"{name} must have the shape {shape}, with a row for each environment, got {rows.shape}")
     return rows
@@ -221,13 +241,13 @@ def _rows(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
 
 def _streams(seeds: list[int | None]) -> Array:
     """The state of a random stream for each seed. None takes one from the operating system."""
-    states = [np.random.SeedSequence(seed).generate_state(1, np.uint64)[0] for seed in seeds]
-    return np.array(states, np.uint64).view(np.int64)
+    rng = np.random.default_rng()
+    return np.array([first_stream_state(seed, rng) for seed in seeds], np.int64)
 
 
-def _final_info(ended: Array, observations: Array) -> dict[str, Any]:
+def _final_info(ended: Array, observations: Array, task_info: dict[str, Any]) -> dict[str, Any]:
     """Gymnasium's info for the environments that end and restart in the same step."""
     final = np.full(len(ended), None, object)
     for index in np.flatnonzero(ended):
         final[index] = observations[index].copy()
-    return {"final_obs": final, "_final_obs": ended.copy(), "final_info": {}, "_final_info": ended.copy()}
+    return {"final_obs": final, "_final_obs": ended.copy(), "final_info": task_info, "_final_info": ended.copy()}

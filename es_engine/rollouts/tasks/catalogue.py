@@ -11,6 +11,7 @@ from es_engine.rollouts.tasks.equations import EQUATIONS, EquationTask
 from es_engine.rollouts.tasks.robot import RobotTask
 from es_engine.rollouts.tasks.robots import ROBOTS
 from es_engine.rollouts.tasks.variants import changed_member, stock_class
+from es_engine.rollouts.user_robots.on_mujoco import UserRobotTask, is_users_robot
 
 # `gymnasium.make` adds these. They change no step, and the fused loop has a step limit of its own.
 _HARMLESS_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
@@ -20,8 +21,7 @@ def compiled_task(env: Any) -> CompiledTask:
     """Raises `NotCompiled` unless the environment is exactly one that a kernel reproduces."""
     inner = getattr(env, "unwrapped", env)
     class_name = _class_name(inner)
-    is_users_task = type(inner) is TaskEnv
-    if not (is_users_task or class_name in EQUATIONS or class_name in ROBOTS):
+    if not (is_compiled_by_user(inner) or class_name in EQUATIONS or class_name in ROBOTS):
         raise NotCompiled("this environment has no compiled form")
     _check_wrappers(env, inner)
     if inner.render_mode == "human":
@@ -31,14 +31,21 @@ def compiled_task(env: Any) -> CompiledTask:
         _check_unchanged(inner, stock(), EQUATIONS[class_name].arguments)
     else:  # A robot's kernel reads its constants from the environment.
         _check_unchanged(inner, stock)
+    if is_users_robot(inner):
+        return UserRobotTask(inner)
     try:
-        if is_users_task:
+        if type(inner) is TaskEnv:
             return CustomTask(inner.task)
         if class_name in EQUATIONS:
             return EquationTask(inner, EQUATIONS[class_name])
         return RobotTask(inner, ROBOTS[class_name])
     except (AttributeError, OSError, ValueError) as error:
         raise NotCompiled(f"the installed Gymnasium or MuJoCo differs from the compiled task: {error}") from error
+
+
+def is_compiled_by_user(env: Any) -> bool:
+    """Whether an unwrapped environment is that of an `es.Task` or an `es.Robot`. It then has `compile`."""
+    return type(env) is TaskEnv or is_users_robot(env)
 
 
 def _class_name(env: Any) -> str:

@@ -1,7 +1,6 @@
 """A user's own task, written as two Numba functions."""
 
 import functools
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -18,8 +17,10 @@ from es_engine.errors import UsageError
 from es_engine.policies.spaces import Space
 from es_engine.rollouts.settings import MOST_STEPS
 from es_engine.rollouts.tasks.base import CompiledTask
-from es_engine.rollouts.tasks.index_checks import with_checked_callees
+from es_engine.rollouts.tasks.slips import compile_slip, naming_lines
+from es_engine.rollouts.tasks.user_functions import UserFunctions, check_function
 from es_native.episodes import Dynamics
+from es_native.failing_line import CompileError
 from es_native.jit import kernel, part
 from es_native.randomness import stream
 
@@ -31,17 +32,7 @@ PythonStepper = Callable[[Array, Array, Array, Array, bool], tuple[float, bool]]
 
 
 def _check_function(name: str, value: Any) -> Any:
-    function = _without_jit(value)
-    parameters = _PARAMETERS[name]
-    expected = f"a Task's {name} must be a function of ({', '.join(parameters)})"
-    if not inspect.isfunction(function):
-        raise UsageError(f"{expected}, got {function!r:.200}")
-    signature = inspect.signature(function)
-    try:
-        signature.bind(*parameters)
-    except TypeError:
-        raise UsageError(f"{expected}, got {function.__name__}{signature}") from None
-    return value
+    return check_function("Task", name, _PARAMETERS[name], value)
 
 
 def _check_observation_space(name: str, space: Any) -> Any:
@@ -80,6 +71,19 @@ class Task:
         return gymnasium.wrappers.TimeLimit(TaskEnv(self), self.max_steps)
 
 
+def first_stream_state(seed: int | None, rng: np.random.Generator) -> int:
+    """The state of an episode's random stream. With a seed, it is the same as in the fused loop."""
+    return int(rng.integers(_SEED_LIMIT)) if seed is None else seed % _SEED_LIMIT
+
+
+def action_numbers(action: Any, space: Space) -> Array:
+    """The flat array that a kernel takes."""
+    numbers = np.array(action, np.float64).ravel()
+    if len(numbers) != math.prod(space.shape or ()):
+        raise UsageError(f"expected an action of {space}, got {action!r:.200}")
+    return numbers
+
+
 class TaskEnv(gymnasium.Env[Any, Any]):
     """Steps a `Task` from Python, with every index checked. A seed gives the same episode as in the fused loop."""
 
@@ -101,33 +105,28 @@ class TaskEnv(gymnasium.Env[Any, Any]):
             try:
                 stepper.compile((floats, floats, floats, numba.int64[::1], numba.boolean))
             except Exception as error:  # Numba also raises built-in exceptions for code that it cannot compile
-                rules = "step must return (reward, terminated), and the functions that they call need @numba.njit"
-                raise UsageError(f"Numba cannot compile the task's reset or step ({rules}):\n{error}") from None
+                cause = compile_slip(error) if isinstance(error, CompileError) else error
+                rule = "step must return (reward, terminated)"
+                raise UsageError(f"Numba cannot compile the task's reset or step ({rule}):\n{cause}") from None
             self._stepper = stepper
         return self._stepper
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._random[0] = self.np_random.integers(_SEED_LIMIT) if seed is None else seed % _SEED_LIMIT
+        self._random[0] = first_stream_state(seed, self.np_random)
         observation, _, _ = self._run(action=np.zeros(0), resets=True)
         return observation, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        numbers = np.array(action, np.float64).ravel()
-        if len(numbers) != self._action_size:
-            raise UsageError(f"expected an action of {self.action_space}, got {action!r:.200}")
-        observation, reward, terminated = self._run(numbers, resets=False)
+        observation, reward, terminated = self._run(action_numbers(action, self.action_space), resets=False)
         return observation, reward, terminated, False, {}
 
     def _run(self, action: Array, resets: bool) -> tuple[Any, float, bool]:
         stepper = self.compile()
-        try:
+        lengths = f"state {len(self.state)}, observation {self._observation.size}, action {self._action_size}"
+        # A slip must end the run, not just the episode: the fused loop checks no index, and would corrupt memory.
+        with naming_lines(lengths, slips=IndexError):
             reward, terminated = stepper(self.state, action, self._observation.ravel(), self._random, resets)
-        except IndexError as error:
-            # This must end the run, not just the episode: the fused loop checks no index, and would corrupt memory.
-            sizes = f"state {len(self.state)}, observation {self._observation.size}, action {self._action_size}"
-            function = "reset" if resets else "step"
-            raise UsageError(f"in the task's {function}, {error}; the arrays have these lengths: {sizes}") from None
         return self._observation.astype(self.observation_space.dtype), reward, terminated
 
 
@@ -164,8 +163,9 @@ def python_stepper(dynamics: Dynamics) -> PythonStepper:
 @functools.lru_cache(maxsize=32)
 def _dynamics(task: Task, checks_indices: bool) -> Dynamics:
     """The user's functions, with the state cleared before a reset, and each observation rounded to its space's type."""
-    users_reset = _jit_users_function(task.reset, checks_indices)
-    users_step = _jit_users_function(task.step, checks_indices)
+    jitted = UserFunctions({"reset": task.reset, "step": task.step}).jitted(checks_indices)
+    users_reset = jitted["reset"]
+    users_step = jitted["step"]
     is_float32 = task.observation_space.dtype == np.float32
     task_part = part(key=(id(task), checks_indices), allocates=True, boundscheck=checks_indices)
 
@@ -189,15 +189,3 @@ def _dynamics(task: Task, checks_indices: bool) -> Dynamics:
         return float(reward), bool(terminated)
 
     return Dynamics(reset, step)
-
-
-def _jit_users_function(function: Any, checks_indices: bool) -> Any:
-    function = _without_jit(function)
-    if checks_indices:
-        function = with_checked_callees(function)
-    return numba.njit(function, error_model="numpy", forceinline=True, boundscheck=checks_indices)
-
-
-def _without_jit(function: Any) -> Any:
-    """The Python function, whether or not the user has decorated it with `numba.njit`."""
-    return getattr(function, "py_func", function)

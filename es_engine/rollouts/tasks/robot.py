@@ -58,6 +58,7 @@ class RobotTask(CompiledTask):
 
     dynamics = ROBOTICS
     resets = False
+    most_lanes = 1
 
     def __init__(self, env: Any, describe: Callable[[Any], Description]) -> None:
         mujoco_library.silence()

@@ -5,12 +5,14 @@ is not what notices edited code: that is `take_snapshot`, which looks further an
 """
 
 import hashlib
+import os
 from collections.abc import Iterable
 from typing import Any
 
 from es_engine.policies.keras.naming import is_model
 from es_engine.references import is_loadable, reference_to
 from es_engine.rollouts.tasks.custom import Task
+from es_engine.rollouts.user_robots.robot import Robot
 
 
 def fingerprint(objects: Iterable[Any]) -> str:
@@ -37,6 +39,9 @@ def _defining_parts(thing: Any) -> Any:
     if isinstance(thing, Task):
         spaces = repr((thing.observation_space, thing.action_space))
         return _defining_parts(thing.reset), _defining_parts(thing.step), thing.state_size, thing.max_steps, spaces
+    if isinstance(thing, Robot):
+        arguments = vars(thing) | {"model": os.path.basename(thing.model)}
+        return [_defining_parts(value) if callable(value) else repr(value) for value in arguments.values()]
     if hasattr(thing, "func"):  # It is a `functools.partial`.
         return _defining_parts(thing.func), thing.args, thing.keywords
     if isinstance(thing, int | float | str | tuple):

@@ -46,6 +46,7 @@ _ROBOT = np.dtype(
     ]
 )
 _draw_at = record_reader(_DRAW)
+lane_record_at = record_reader(_ROBOT)
 
 
 class Simulator:
@@ -83,6 +84,16 @@ class Simulator:
         by_lane = self._tables[:, rows].transpose(0, 2, 1)  # (vector, lane, row)
         return np.concatenate(by_lane)[: len(self.robots)]
 
+    def write(self, rows: slice, values: Float64Array) -> None:
+        """The reverse of `read`."""
+        for index, row in enumerate(values):
+            vector, lane = divmod(index, self.width)
+            self._tables[vector, rows, lane] = row
+
+    def info(self) -> dict[str, Float64Array]:
+        """The task's own numbers by name, with an entry for each robot."""
+        return {}
+
     def _robot_records(self, count: int, function: int) -> NDArray[Any]:
         vector, lane = np.divmod(np.arange(count), self.width)
         robots = np.zeros(count, _ROBOT)
@@ -92,7 +103,7 @@ class Simulator:
         robots["spare"] = self._memory[-1].ctypes.data
         robots["draws"] = self._draws.ctypes.data
         robots["row_bytes"] = FLOAT64_BYTES * self.width
-        robots["coordinates"] = len(self._draws)
+        robots["coordinates"] = self.program.model.nq + self.program.model.nv
         robots["controls"] = self.program.controls.start
         robots["observation"] = self.program.observation.start
         robots["rows"] = self.program.rows
@@ -122,13 +133,18 @@ def _observe(robot: Any, observation: Any) -> None:
 
 
 @part
-def _begin(robot: Any, observation: Any) -> None:
+def begin(robot: Any) -> None:
     """Observe the state in the spare vector, and move it to the robot's lane."""
     call_function(robot.function, robot.spare)
     for row in range(STATE, robot.rows):
         _set(robot, robot.column, row, _get(robot, robot.spare, row))
     _set(robot, robot.column, WARM, 0.0)
-    _observe(robot, observation)
+
+
+@part
+def copy_to_spare(robot: Any) -> None:
+    for row in range(STATE, robot.rows):
+        _set(robot, robot.spare, row, _get(robot, robot.column, row))
 
 
 @part(forceinline=False)
@@ -145,7 +161,8 @@ def reset(robot: Any, observation: Any, random: Any) -> None:
             previous = _draw_at(robot.draws, index - 1)
             _set(robot, robot.spare, STATE + index - 1, previous.centre + previous.scale * other)
         _set(robot, robot.spare, STATE + index, draw.centre + draw.scale * noise)
-    _begin(robot, observation)
+    begin(robot)
+    _observe(robot, observation)
 
 
 @part
@@ -153,15 +170,21 @@ def place(robot: Any, coordinates: Any, observation: Any) -> None:
     """Like `reset`, with qpos and then qvel given."""
     for index in range(robot.coordinates):
         _set(robot, robot.spare, STATE + index, coordinates[index])
-    _begin(robot, observation)
+    begin(robot)
+    _observe(robot, observation)
+
+
+@part
+def take_part(robot: Any) -> None:
+    """Have the robot take part in its vector's next step."""
+    _set(robot, robot.column, LIVE, 1.0)
 
 
 @part
 def control(robot: Any, action: Any) -> None:
-    """Have the robot take part in its vector's next step."""
     for row in range(robot.controls, robot.observation):
         _set(robot, robot.column, row, action[row - robot.controls])
-    _set(robot, robot.column, LIVE, 1.0)
+    take_part(robot)
 
 
 @part
@@ -175,9 +198,14 @@ def advance(robot: Any) -> None:
 
 
 @part
+def is_unstable(robot: Any) -> bool:
+    return bool(_get(robot, robot.column, UNSTABLE))
+
+
+@part
 def outcome(robot: Any, action: Any, observation: Any, random: Any) -> tuple[float, bool]:
     """The reward of the last step, and whether the episode has ended. An unstable one ends with a reward of NaN."""
-    if _get(robot, robot.column, UNSTABLE):
+    if is_unstable(robot):
         return math.nan, True
     _observe(robot, observation)
     reward = _get(robot, robot.column, REWARD)
@@ -185,4 +213,4 @@ def outcome(robot: Any, action: Any, observation: Any, random: Any) -> tuple[flo
     return reward, terminated
 
 
-SIMD_ROBOTICS = Dynamics(reset, outcome, "simd robot", control, advance)
+SIMD_ROBOTICS = Dynamics(reset, outcome, "simd robot", control, advance, is_unstable=is_unstable, place=place)

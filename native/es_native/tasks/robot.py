@@ -12,7 +12,7 @@ import numpy as np
 from es_native.addresses import copy_bytes, read_double, read_int, record_reader
 from es_native.arrays import FLOAT64_BYTES
 from es_native.episodes import Dynamics
-from es_native.guard import guarded_call
+from es_native.guard import WARNING_BYTES, guarded_call
 from es_native.jit import part, pasted
 
 # The function that a probe applies.
@@ -76,7 +76,6 @@ ROBOT = np.dtype(
 )
 
 _WARNINGS = 3  # MuJoCo counts how often qpos, qvel and qacc were out of range
-_WARNING_BYTES = 8  # the size of mjWarningStat
 
 _probe_at = record_reader(PROBE)
 _term_at = record_reader(TERM)
@@ -119,7 +118,7 @@ def _simulate(robot: Any) -> bool:
             return False
     warnings = 0
     for k in range(_WARNINGS):
-        warnings += read_int(robot.warnings + k * _WARNING_BYTES)
+        warnings += read_int(robot.warnings + k * WARNING_BYTES)
     return warnings == 0
 
 

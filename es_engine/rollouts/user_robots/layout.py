@@ -1,0 +1,45 @@
+"""The fields and the names that `data` has for a model."""
+
+import itertools
+import math
+from typing import Any
+
+from es_engine.errors import unknown
+from es_native.physics.fields import FIELDS
+from es_native.user_robots.data import WRITABLE, Elements, Layout
+
+_BODY_FIELDS = ("xpos", "xquat", "xmat", "xipos", "subtree_com", "cvel", "cinert", "cfrc_ext")
+_JOINT_FIELDS = ("qvel", "qfrc_actuator", "qfrc_constraint")
+
+
+def layout_of(model: Any, data: Any) -> Layout:
+    shapes = {name: getattr(data, name).shape for name in WRITABLE}
+    shapes["time"] = ()
+    shapes |= {name: getattr(data, name).shape for name in FIELDS}
+    layout = Layout(shapes, {}, unknown)
+
+    def spans(field: str, first_rows: Any) -> tuple[tuple[int, int], ...]:
+        """Each element has the rows of the field up to the next element's first."""
+        start, stop = layout.span(field)
+        row_size = math.prod(shapes[field][1:])
+        edges = [start + row_size * int(row) for row in first_rows] + [stop]
+        return tuple(itertools.pairwise(edges))
+
+    def add(kind: str, count: int, attributes: dict[str, Any]) -> None:
+        names = tuple(getattr(model, kind)(index).name for index in range(count))
+        layout.elements[kind] = Elements(names, attributes)
+
+    add("body", model.nbody, {name: spans(name, range(model.nbody)) for name in _BODY_FIELDS})
+    velocities = {name: spans(name, model.jnt_dofadr) for name in _JOINT_FIELDS}
+    add("joint", model.njnt, {"qpos": spans("qpos", model.jnt_qposadr), **velocities})
+    add("site", model.nsite, {name: spans(f"site_{name}", range(model.nsite)) for name in ("xpos", "xmat")})
+    add("sensor", model.nsensor, {"data": spans("sensordata", model.sensor_adr)})
+    actuators = range(model.nu)
+    add("actuator", model.nu, {"ctrl": spans("ctrl", actuators), "force": spans("actuator_force", actuators)})
+    return layout
+
+
+def entries_of(layout: Layout, positions: Any) -> list[tuple[str, int]]:
+    """The field of each position in the block, and the flat index into that field."""
+    entries = [(name, index) for name, shape in layout.shapes.items() for index in range(math.prod(shape))]
+    return [entries[position] for position in positions]
