@@ -30,6 +30,7 @@ PAIRS = [
 FLOOR_ONLY = 'contype="0" conaffinity="2"'
 STEP = '<geom type="box" size=".3 .2 .1" pos="0 0 -.1"/>'
 PLANE = '<geom type="plane" size="5 5 1"/>'
+SPARE_BODY = '<body pos="0 0 1"><joint/><joint axis="1 0 0"/><geom size=".1"/></body>'  # Humanoid's task reads qpos[2]
 # What stands still, the height of a body that rests on it, and that body's geom.
 RESTING = {
     "box on a box": (STEP, 0.05, 'type="box" size=".1 .08 .05"'),
@@ -188,7 +189,7 @@ def test_a_body_that_cannot_turn_slides_along_a_box_of_its_own_width(geom, model
           <worldbody>
             {STEP}
             <body pos=".2 0 .049"><joint name="x" type="slide" axis="1 0 0"/><joint type="slide"/><geom {geom}/></body>
-            <body pos="0 0 1"><joint/><geom size=".1"/></body>
+            {SPARE_BODY}
           </worldbody>
           <actuator><motor joint="x" gear="100" ctrlrange="-1 1"/></actuator>
         </mujoco>""")
@@ -196,6 +197,24 @@ def test_a_body_that_cannot_turn_slides_along_a_box_of_its_own_width(geom, model
     assert step_tests.errors_in_float64(env, 200, 25).max() < 1e-9
     assert step_tests.fraction_with_contact(env) > 0.2
     assert np.percentile(errors_in_float32(env, 200, 25), 95) < 1e-2
+
+
+def test_a_box_that_only_turns_finds_what_is_in_its_way(model_file):
+    path = model_file(f"""
+        <mujoco>
+          <worldbody>
+            <geom size=".05" pos=".2 .15 0"/><geom type="capsule" size=".05 .1" pos=".2 -.15 0" euler="10 10 0"/>
+            <body>
+              <inertial pos=".1 0 0" mass="2" diaginertia=".1 .1 .1"/>
+              <joint name="turn"/><geom type="box" size=".3 .02 .05"/>
+            </body>
+            {SPARE_BODY}
+          </worldbody>
+          <actuator><motor joint="turn" gear="30" ctrlrange="-1 1"/></actuator>
+        </mujoco>""")
+    env = step_tests.any_robot(path, frame_skip=20, include_qfrc_actuator_in_observation=False)
+    assert step_tests.errors_in_float64(env, 100, 25).max() < 1e-9
+    assert step_tests.fraction_with_contact(env) > 0.2
 
 
 @pytest.mark.parametrize("width", cases([8], [4, 16]))
