@@ -1,8 +1,9 @@
 """Contacts with planes, as the solver sees them. The code for a point is skipped unless it touches in some lane."""
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from es_native.physics.articulated import Accelerations
@@ -10,7 +11,7 @@ from es_native.physics.collisions import ContactForce
 from es_native.physics.constraints import contact_rows
 from es_native.physics.dynamics import TreeDynamics
 from es_native.physics.geoms import Shape
-from es_native.physics.kinematics import Kinematics
+from es_native.physics.kinematics import BodyFrame, Kinematics
 from es_native.physics.model import Model, Pair
 from es_native.physics.pivoting import LaneMasks, Pivoting, TreeConstraint
 from es_native.physics.plane_collisions import least_plane_distance, plane_contacts
@@ -35,31 +36,68 @@ class _PlanePoint:
         self.needed = any_lane(touches)
         self._number = number  # among the contacts of the pair
         touched = Variable(trace, Kind.MASK, persistent=True)
-        self._touched_before = touched.get()
+        self.touched_before = touched.get()
         touched.set(touches)
 
     def make_rows(self, trace: Trace, model: Model, kinematics: Kinematics, lanes: LaneMasks) -> None:
-        with trace.when(self.needed):
-            contact = plane_contacts(self.pair, kinematics.frames)[self._number]
-            velocity = motion_at(contact.point, kinematics.velocities[self.pair.second.body])
-            rows = contact_rows(model, self.pair, contact, velocity, self.touches)
-            self.position = contact.point
-            self.normal = contact.normal
-            keeps_guess = self.touches & self._touched_before & lanes.warm
-            self.constraint = TreeConstraint(trace, rows, self.touches, keeps_guess)
+        contact = plane_contacts(self.pair, kinematics.frames)[self._number]
+        velocity = motion_at(contact.point, kinematics.velocities[self.pair.second.body])
+        rows = contact_rows(model, self.pair, contact, velocity, self.touches)
+        self.position = contact.point
+        self.normal = contact.normal
+        keeps_guess = self.touches & self.touched_before & lanes.warm
+        self.constraint = TreeConstraint(trace, rows, self.touches, keeps_guess)
 
     def force(self, accelerations: Accelerations) -> TracedArray:
         """The force of the plane on the geom."""
         return self.constraint.force(motion_at(self.position, accelerations.bodies[self.pair.second.body]))
 
 
+class _GeomOnPlane:
+    """The points of a pair. Except for spheres and capsules, they exist only if a sphere around the geom touches."""
+
+    def __init__(self, trace: Trace, pair: Pair, frames: list[BodyFrame], live: TracedValue) -> None:
+        self.pair = pair
+        self._trace = trace
+        self._near_in_any_lane = None
+        if pair.second.shape == Shape.CAPSULE:
+            self.touches = self._find_points(frames, live)
+            return
+
+        is_near = live & (least_plane_distance(pair, frames) < pair.softness.margin)
+        self._near_in_any_lane = any_lane(is_near)
+        was_near = Variable(trace, Kind.MASK, persistent=True)
+        touches = trace.variable(False, Kind.MASK)
+        with trace.when(self._near_in_any_lane):
+            touches.set(self._find_points(frames, is_near))
+            for point in self._points:  # what a point remembers is out of date if this branch did not run
+                point.touched_before &= was_near.get()
+        was_near.set(is_near)
+        self.touches = touches.get()
+
+    def needed_points(self) -> Iterator[_PlanePoint]:
+        is_near = self._near_in_any_lane
+        with contextlib.nullcontext() if is_near is None else self._trace.when(is_near):
+            for point in self._points:
+                with self._trace.when(point.needed):
+                    yield point
+
+    def _find_points(self, frames: list[BodyFrame], lanes: TracedValue) -> TracedValue:
+        """Make the points, and return those of the lanes in which any of them touches."""
+        self._points = []
+        for number, contact in enumerate(plane_contacts(self.pair, frames)):
+            touches = lanes & (contact.distance < self.pair.softness.margin)
+            self._points.append(_PlanePoint(self._trace, self.pair, number, touches))
+        return functools.reduce(operator.or_, [point.touches for point in self._points])
+
+
 @dataclass(frozen=True)
 class _LinkOnPlane:
-    """A link with the points at which it can touch a plane."""
+    """A link with the geoms of it that can touch a plane."""
 
     index: int
-    points: list[_PlanePoint]
-    needed: TracedValue  # one of its points touches in some lane
+    geoms: list[_GeomOnPlane]
+    needed: TracedValue  # one of them touches in some lane
     inertia: Variables  # with that of the contacts; the upper triangle
     bias_force: Variables
 
@@ -71,21 +109,21 @@ class PlaneContacts:
         self, trace: Trace, model: Model, kinematics: Kinematics, dynamics: TreeDynamics, lanes: LaneMasks
     ) -> None:
         self._trace = trace
-        points: dict[int, list[_PlanePoint]] = {}
-        for pair in model.plane_pairs:
-            for number, touches in enumerate(_touching(trace, pair, kinematics, lanes.live)):
-                link_index = model.link_of(pair.second.body)
-                points.setdefault(link_index, []).append(_PlanePoint(trace, pair, number, touches))
+        # What needs no branch comes first, as a value that is used after a branch has to go through memory.
+        indices = dict.fromkeys(model.link_of(pair.second.body) for pair in model.plane_pairs)
+        inertias = {index: trace.variables(upper_triangle(dynamics.inertias[index])) for index in indices}
+        bias_forces = {index: trace.variables(dynamics.bias_forces[index]) for index in indices}
+        pairs = sorted(model.plane_pairs, key=lambda pair: pair.second.shape != Shape.CAPSULE)
+        self._geoms = [_GeomOnPlane(trace, pair, kinematics.frames, lanes.live) for pair in pairs]
 
         self._links = []
-        for index, own in points.items():
-            needed = any_lane(functools.reduce(operator.or_, [point.touches for point in own]))
-            inertia = trace.variables(upper_triangle(dynamics.inertias[index]))
-            bias_force = trace.variables(dynamics.bias_forces[index])
-            self._links.append(_LinkOnPlane(index, own, needed, inertia, bias_force))
+        for index in indices:
+            own = [geom for geom in self._geoms if model.link_of(geom.pair.second.body) == index]
+            needed = any_lane(functools.reduce(operator.or_, [geom.touches for geom in own]))
+            self._links.append(_LinkOnPlane(index, own, needed, inertias[index], bias_forces[index]))
         for link in self._links:
             with trace.when(link.needed):
-                for point in link.points:
+                for point in _needed_points(link.geoms):
                     point.make_rows(trace, model, kinematics, lanes)
 
     def added_to(self, dynamics: TreeDynamics) -> TreeDynamics:
@@ -94,11 +132,10 @@ class PlaneContacts:
             with self._trace.when(link.needed):
                 link.inertia.set(upper_triangle(dynamics.inertias[link.index]))
                 link.bias_force.set(dynamics.bias_forces[link.index])
-                for point in link.points:
-                    with self._trace.when(point.needed):
-                        mass, force = point.constraint.mass_and_force()
-                        link.inertia.add(upper_triangle(point_inertia(point.position, mass)))
-                        link.bias_force.add(-force_at(point.position, force))
+                for point in _needed_points(link.geoms):
+                    mass, force = point.constraint.mass_and_force()
+                    link.inertia.add(upper_triangle(point_inertia(point.position, mass)))
+                    link.bias_force.add(-force_at(point.position, force))
         inertias = {link.index: from_upper_triangle(link.inertia.get(), 6) for link in self._links}
         forces = {link.index: link.bias_force.get() for link in self._links}
         return replace(dynamics, inertias=dynamics.inertias | inertias, bias_forces=dynamics.bias_forces | forces)
@@ -106,47 +143,34 @@ class PlaneContacts:
     def correct(self, pivoting: Pivoting, accelerations: Accelerations) -> None:
         for link in self._links:
             with self._trace.when(link.needed):
-                for point in link.points:
-                    with self._trace.when(point.needed):
-                        acceleration = motion_at(point.position, accelerations.bodies[link.index])
-                        point.constraint.correct(pivoting, acceleration)
+                for point in _needed_points(link.geoms):
+                    acceleration = motion_at(point.position, accelerations.bodies[link.index])
+                    point.constraint.correct(pivoting, acceleration)
 
     def add_forces(self, totals: list[Variables], kinematics: Kinematics, accelerations: Accelerations) -> None:
         """Add the spatial force of each contact to the variables of its two bodies."""
         for link in self._links:
-            for point in link.points:
+            for point in _needed_points(link.geoms):
                 ground = point.pair.first.body
                 body = point.pair.second.body
-                with self._trace.when(point.needed):
-                    force = point.force(accelerations)
-                    shift = kinematics.frames[body].origin - kinematics.frames[ground].origin
-                    totals[body].add(force_at(point.position, force))
-                    totals[ground].add(-force_at(point.position + shift, force))
+                force = point.force(accelerations)
+                shift = kinematics.frames[body].origin - kinematics.frames[ground].origin
+                totals[body].add(force_at(point.position, force))
+                totals[ground].add(-force_at(point.position + shift, force))
 
     def visit_forces(
         self, body: int, kinematics: Kinematics, accelerations: Accelerations, visit: Callable[[ContactForce], None]
     ) -> None:
         """Trace `visit` for each contact of a body, in a branch that runs if some lane has the contact."""
-        for link in self._links:
-            for point in link.points:
-                if body not in (point.pair.first.body, point.pair.second.body):
-                    continue
-                with self._trace.when(point.needed):
-                    size = where(point.touches, point.force(accelerations) @ point.normal, 0.0)
-                    shift = kinematics.frames[point.pair.second.body].origin - kinematics.frames[body].origin
-                    outward = point.normal if body == point.pair.first.body else -point.normal
-                    visit(ContactForce(point.position + narrowed(shift), outward, size))
+        geoms = [geom for geom in self._geoms if body in (geom.pair.first.body, geom.pair.second.body)]
+        for point in _needed_points(geoms):
+            size = where(point.touches, point.force(accelerations) @ point.normal, 0.0)
+            shift = kinematics.frames[point.pair.second.body].origin - kinematics.frames[body].origin
+            outward = point.normal if body == point.pair.first.body else -point.normal
+            visit(ContactForce(point.position + narrowed(shift), outward, size))
 
 
-def _touching(trace: Trace, pair: Pair, kinematics: Kinematics, live: TracedValue) -> list[TracedValue]:
-    """The lanes that have each possible contact. A shape with costly points is first tested by a sphere around it."""
-    frames = kinematics.frames
-    margin = pair.softness.margin
-    if pair.second.shape == Shape.CAPSULE:
-        return [live & (contact.distance < margin) for contact in plane_contacts(pair, frames)]
-    touches = [trace.variable(False, Kind.MASK) for _ in plane_contacts(pair, frames)]
-    is_near = live & (least_plane_distance(pair, frames) < margin)
-    with trace.when(any_lane(is_near)):
-        for variable, contact in zip(touches, plane_contacts(pair, frames), strict=True):
-            variable.set(is_near & (contact.distance < margin))
-    return [variable.get() for variable in touches]
+def _needed_points(geoms: list[_GeomOnPlane]) -> Iterator[_PlanePoint]:
+    """Each point in turn, in a branch that runs if it touches in some lane."""
+    for geom in geoms:
+        yield from geom.needed_points()
