@@ -74,16 +74,19 @@ def random_scene(seed):
         <geom type="plane" size="5 5 1" euler="{numbers(rng, -20, 20, 3)}" contype="3" condim="1"/>
         {random_geom(rng, "box", 'pos="0.2 0 0"')}
         <body pos="0 0 0.22">
-          <freejoint/>{random_geom(rng, "box")}{random_geom(rng, "cylinder", FLOOR_ONLY + ' pos="-.1 0 -.1"')}
+          <freejoint/>{random_geom(rng, "box", 'name="trunk"')}
+          {random_geom(rng, "cylinder", FLOOR_ONLY + ' pos="-.1 0 -.1"')}
           <body pos="0.1 0.1 0">
             <joint name="hip" axis="{numbers(rng, -1, 1, 3)}" armature="0.05"/>
-            {random_geom(rng, "capsule")}{random_geom(rng, "ellipsoid", FLOOR_ONLY + ' pos="0 .1 -.1"')}
+            {random_geom(rng, "capsule", 'name="limb"')}
+            {random_geom(rng, "ellipsoid", FLOOR_ONLY + ' pos="0 .1 -.1"')}
           </body>
         </body>
         <body pos="0.2 -0.1 0.3">
-          <freejoint/>{random_geom(rng, "box")}{random_geom(rng, "sphere", 'pos="0 .05 -.1"')}
+          <freejoint/>{random_geom(rng, "box", 'name="loose"')}{random_geom(rng, "sphere", 'pos="0 .05 -.1"')}
         </body>
       </worldbody>
+      <contact><pair geom1="loose" geom2="trunk"/><pair geom1="loose" geom2="limb"/></contact>
       <actuator><motor joint="hip" gear="10" ctrlrange="-1 1"/></actuator>
     </mujoco>"""
 
@@ -219,7 +222,7 @@ def test_a_box_that_only_turns_finds_what_is_in_its_way(model_file):
 
 @pytest.mark.parametrize("width", cases([8], [4, 16]))
 def test_a_lane_does_not_depend_on_its_neighbours_or_the_width(width, model_file):
-    env = step_tests.any_robot(model_file(random_scene(0)), reset_noise_scale=0.3)
+    env = step_tests.any_robot(model_file(random_scene(0)), reset_noise_scale=0.3, frame_skip=10)
     task = SimdTask(env)
     steps = random_steps(env, 400, 50)
     expected = simulated_results(task, steps, 8)

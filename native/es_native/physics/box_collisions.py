@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from es_native.physics.collisions import ABSENT, Box, Contact, Segment, default_tangent, nearest_points, sign
+from es_native.physics.collisions import ABSENT, Contact, OrientedBox, Segment, default_tangent, nearest_points, sign
 from es_native.physics.elementary import maximum, minimum
 from es_native.physics.model import Pair
 from es_native.physics.separation import across_edges, slab_crossing, wider, widest_separation
@@ -34,7 +34,7 @@ _CORNERS = [(1.0, 1.0), (-1.0, 1.0), (-1.0, -1.0), (1.0, -1.0)]  # of a face, in
 class BoxAndBox:
     """Two boxes in one pose."""
 
-    def __init__(self, pair: Pair, first: Box, second: Box) -> None:
+    def __init__(self, pair: Pair, first: OrientedBox, second: OrientedBox) -> None:
         self._first = first
         self._second = second
         self._margin = pair.softness.margin
@@ -112,22 +112,24 @@ def _covered_corners(
     return points
 
 
-def _leading_face(box: Box, direction: TracedArray) -> Box:
+def _leading_face(box: OrientedBox, direction: TracedArray) -> OrientedBox:
     """The face that is turned most in a direction, as a flat box whose z axis is the face's normal."""
     box = _with_z_axis(box, abs(box.axes @ direction))
     x, y, z = box.axes
     normal = z * sign(z @ direction)
-    return Box(box.centre + normal * box.half_lengths[2], array([x, y, normal]), array([*box.half_lengths[:2], 0.0]))
+    return OrientedBox(
+        box.centre + normal * box.half_lengths[2], array([x, y, normal]), array([*box.half_lengths[:2], 0.0])
+    )
 
 
-def _leading_edge(box: Box, direction: TracedArray) -> Segment:
+def _leading_edge(box: OrientedBox, direction: TracedArray) -> Segment:
     """The edge that is farthest in a direction, among the four that lie across it."""
     box = _with_z_axis(box, -abs(box.axes @ direction))
     x, y = box.half_lengths[:2] * array(map(sign, box.axes[:2] @ direction))
     return Segment(box.point([x, y, 0.0]), box.axes[2], box.half_lengths[2])
 
 
-def _with_z_axis(box: Box, scores: TracedArray) -> Box:
+def _with_z_axis(box: OrientedBox, scores: TracedArray) -> OrientedBox:
     """The same box, with its axes renamed so that the one with the highest score is z."""
     best = box
     highest = scores[2]
@@ -139,8 +141,8 @@ def _with_z_axis(box: Box, scores: TracedArray) -> Box:
     return best
 
 
-def _either(mask: Any, if_true: Box, if_false: Box) -> Box:
-    return Box(
+def _either(mask: Any, if_true: OrientedBox, if_false: OrientedBox) -> OrientedBox:
+    return OrientedBox(
         choose(mask, if_true.centre, if_false.centre),
         array(choose(mask, a, b) for a, b in zip(if_true.axes, if_false.axes, strict=True)),
         choose(mask, if_true.half_lengths, if_false.half_lengths),

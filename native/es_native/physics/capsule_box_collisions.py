@@ -9,7 +9,7 @@ A point of the segment is centre + axis × t. The box is the part that three sla
 from dataclasses import replace
 from typing import Any
 
-from es_native.physics.collisions import ABSENT, Box, Contact, Segment, default_tangent, sign, within
+from es_native.physics.collisions import ABSENT, Contact, OrientedBox, Segment, default_tangent, sign, within
 from es_native.physics.elementary import maximum, minimum
 from es_native.physics.model import Pair
 from es_native.physics.separation import Crossing, across_edges, slab_crossing, widest_separation
@@ -23,7 +23,7 @@ _GRAZING = 1e-5  # a segment counts as inside the box if its gap is below this f
 class CapsuleAndBox:
     """A sphere or a capsule, and a box, in one pose."""
 
-    def __init__(self, pair: Pair, segment: Segment, box: Box) -> None:
+    def __init__(self, pair: Pair, segment: Segment, box: OrientedBox) -> None:
         self._segment = segment
         self._box = box
         self._radius = pair.first.inner_radius

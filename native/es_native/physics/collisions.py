@@ -72,7 +72,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Box:
+class OrientedBox:
     """A box, in some place and orientation."""
 
     centre: TracedArray
@@ -98,11 +98,11 @@ def placement(geom: Geom, frame: BodyFrame, origin: TracedArray) -> tuple[Traced
     return centre, frame.axes(geom.quaternion).T
 
 
-def solid(geom: Geom, frame: BodyFrame, origin: TracedArray) -> Segment | Box:
+def solid(geom: Geom, frame: BodyFrame, origin: TracedArray) -> Segment | OrientedBox:
     """A box, or the segment of a sphere or a capsule, measured from `origin`."""
     centre, axes = placement(geom, frame, origin)
     if geom.shape == Shape.BOX:
-        return Box(centre, axes, array(geom.sizes))
+        return OrientedBox(centre, axes, array(geom.sizes))
     return Segment(centre, axes[2], geom.sizes[1])
 
 

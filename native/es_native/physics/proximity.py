@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from es_native.physics.box_collisions import POSSIBLE_CONTACTS, BoxAndBox
 from es_native.physics.capsule_box_collisions import CapsuleAndBox
 from es_native.physics.capsule_collisions import CapsuleAndCapsule
-from es_native.physics.collisions import Box, Contact, Segment, solid
+from es_native.physics.collisions import Contact, OrientedBox, Segment, solid
 from es_native.physics.geoms import Shape
 from es_native.physics.kinematics import BodyFrame, Kinematics
 from es_native.physics.model import Pair
@@ -75,7 +75,7 @@ def find_contacts(
                         on_contact(pair, contact, touches)
 
 
-def _collision(pair: Pair, first: Segment | Box, second: Segment | Box) -> Collision:
+def _collision(pair: Pair, first: Segment | OrientedBox, second: Segment | OrientedBox) -> Collision:
     """In a pair with one box, the box comes second."""
     if isinstance(second, Segment):
         assert isinstance(first, Segment)
@@ -99,7 +99,7 @@ def _each(trace: Trace, contacts: list[Contact], buffer: Variables) -> Iterator[
         yield Contact(entries[0], *entries[1:].reshape(3, 3))
 
 
-def _travel(trace: Trace, now: Segment | Box) -> Any:
+def _travel(trace: Trace, now: Segment | OrientedBox) -> Any:
     """The most that any point of a solid has moved since the last pass."""
     travel = _change(trace, now.centre)
     if isinstance(now, Segment):

@@ -7,7 +7,7 @@ faces, and the directions across an edge of each. If there is no gap, the least 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from es_native.physics.collisions import PARALLEL, Box, Segment, sign
+from es_native.physics.collisions import PARALLEL, OrientedBox, Segment, sign
 from es_native.physics.spatial import TracedArray, choose, cross, normalised
 from es_native.physics.tracing import where
 
@@ -27,7 +27,9 @@ class Crossing(NamedTuple):
     slope: Any  # how fast the line crosses; positive
 
 
-def widest_separation(first: Segment | Box, second: Box, directions: Iterable[TracedArray]) -> Separation:
+def widest_separation(
+    first: Segment | OrientedBox, second: OrientedBox, directions: Iterable[TracedArray]
+) -> Separation:
     """The separation with the largest gap, among some unit directions."""
     offset = second.centre - first.centre
     widest = None
@@ -45,7 +47,7 @@ def wider(first: Separation, second: Separation) -> Separation:
     return Separation(where(is_second, second.gap, first.gap), choose(is_second, second.normal, first.normal))
 
 
-def across_edges(edge: TracedArray, box: Box) -> list[TracedArray]:
+def across_edges(edge: TracedArray, box: OrientedBox) -> list[TracedArray]:
     """The directions across an edge and each axis of a box. The normal of a face stands in where they are parallel."""
     directions = []
     for axis in box.axes:
