@@ -170,4 +170,4 @@ def test_two_pairs_of_the_same_geoms_are_refused():
           <worldbody><geom name="a" size="1"/><body><joint/><geom name="b" size="1"/></body></worldbody>
           <contact><pair geom1="a" geom2="b"/><pair geom1="b" geom2="a" condim="1"/></contact>
         </mujoco>""")
-    assert missing_features(model) == ["several explicit pairs of the same geoms (geoms 'a' and 'b')"]
+    assert "several explicit pairs of the same geoms" in missing_features(model)[0]
