@@ -11,10 +11,12 @@ from es_engine.experiments.findings import Finding
 from es_engine.quantities import counted
 from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.runners.compiled import CompiledRunner
+from es_engine.rollouts.simd.choice import simd_task
 from es_engine.rollouts.simd.elements import summarise
 from es_engine.rollouts.simd.sensors import sensor_obstacles
 from es_engine.rollouts.simd.solver_cap import solver_cap
 from es_engine.rollouts.simd.support import missing_features
+from es_engine.rollouts.tasks import NotCompiled
 from es_engine.training.problem import Problem
 from es_native.physics.compiler import this_processor
 
@@ -26,7 +28,7 @@ _PYTHON = "Python, which steps the Gymnasium environment"
 def check_robot(problem: Problem) -> Iterator[Finding]:
     """For an environment on MuJoCo: the lines of the run's summary, and then the path that follows from them."""
     env = problem.runner_spec.env_factory.shared_env()
-    features = missing_features(env.unwrapped.model) if problem.simd_fallback_reason else []
+    features = _missing_for_task(env) if problem.simd_fallback_reason else []
     if features and features[0] in str(problem.simd_fallback_reason):  # each gets a line of its own instead
         problem = replace(problem, simd_fallback_reason=_count_of(features))
     for label, text in problem.summary():
@@ -56,6 +58,15 @@ def check_model_file(path: str) -> Iterator[Finding]:
     obstacles = [obstacle for sensor in range(model.nsensor) for obstacle in sensor_obstacles(model, sensor)]
     for feature in summarise(obstacles):
         yield Finding("off the lanes", f"only if the task reads them: {feature}")
+
+
+def _missing_for_task(env: Any) -> list[str]:
+    """Only a compiled task knows which sensors it reads. For any other, the model alone is checked."""
+    try:
+        simd_task(env)
+    except NotCompiled as reason:
+        return reason.features or missing_features(env.unwrapped.model)
+    return []
 
 
 def _load(path: str) -> Any:

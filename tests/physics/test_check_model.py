@@ -12,6 +12,14 @@ from es_engine.training.config.parse import read_request
 ELLIPTIC = ("<option ", '<option cone="elliptic" ')
 GRAVCOMP = ('<body name="foot" ', '<body name="foot" gravcomp="1" ')
 CAPPED = ("<option ", '<option iterations="2" ')
+CLOCK = ("</mujoco>", '<sensor><clock name="now"/><subtreecom name="com" body="world"/></sensor></mujoco>')
+TASK = """
+import es_engine as es
+def reset(data, state, random): pass
+def observe(data, state, observation): observation[0] = data.sensor({sensor!r}).data[0]
+def reward(data, state, action): return data.qvel[0], False
+robot = es.Robot({model!r}, reset=reset, observe=observe, reward=reward, observation_size=1, max_steps=20)
+"""
 
 
 def texts(findings, label):
@@ -35,9 +43,22 @@ def test_an_environment_is_told_its_path_and_each_obstacle(changes, settings, pa
     assert "elliptic" not in texts(findings, "physics")[0]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sensor", "label", "text"),
+    [("now", "off the lanes", "clock sensors (sensor 'now')"), ("com", "solver", "iterations")],
+)
+def test_a_robot_is_told_once_of_the_sensor_that_it_reads_or_of_its_cap(sensor, label, text, cli, edited):
+    Path("task.py").write_text(TASK.format(model=edited("inverted_pendulum", *CAPPED, *CLOCK), sensor=sensor))
+    result = cli("es-check", "task.py:robot", "--quiet")
+    (line,) = result.stdout.splitlines()
+    assert line.startswith(f"warning  {label}")
+    assert text in line
+    assert text not in result.stderr
+
+
 def test_a_model_file_is_told_of_its_cap_and_of_sensors_that_it_must_not_read(edited):
-    clock = ("</mujoco>", '<sensor><clock name="now"/><jointpos joint="rootx"/></sensor></mujoco>')
-    findings = list(check_model_file(edited("hopper", *CAPPED, *clock)))
+    findings = list(check_model_file(edited("hopper", *CAPPED, *CLOCK)))
     assert texts(findings, "path") == ["SIMD lanes, as an es.Robot"]
     assert 'iterations="2"' in texts(findings, "solver")[0]
     assert texts(findings, "off the lanes") == ["only if the task reads them: clock sensors (sensor 'now')"]

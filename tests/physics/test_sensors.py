@@ -118,11 +118,14 @@ def errors(model, precision, varied=()):
     [
         (0, "RK4"),
         (1, "Euler"),
-        *(pytest.param(seed, ["RK4", "Euler"][seed % 2], marks=pytest.mark.slow) for seed in range(2, 6)),
+        pytest.param(6, "implicitfast", marks=pytest.mark.slow),
+        *(pytest.param(seed, ["RK4", "Euler"][seed % 2], marks=pytest.mark.slow) for seed in range(2, 5)),
     ],
 )
 def test_every_sensor_agrees_in_float64(seed, integrator, random_model):
     text = re.sub(r'integrator="\w+"', f'integrator="{integrator}"', random_model(seed))
+    if integrator == "implicitfast":
+        text = re.sub(r' (density|viscosity)="[^"]*"', "", text)
     varied = ["body_mass", "body_invweight0", "dof_invweight0"] if seed % 3 == 1 else []
     assert errors(with_sensors(text, seed), Kind.DOUBLE, varied).max() < 1e-9
 

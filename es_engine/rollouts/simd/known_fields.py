@@ -19,7 +19,7 @@ _IMPLEMENTED = """
     jnt_{type,qposadr,dofadr,pos,axis,stiffness,limited,range,margin,solref,solimp,actfrclimited,actfrcrange}
     dof_{armature,damping,invweight0,frictionloss,solref,solimp}
     geom_{type,bodyid,pos,quat,size,contype,conaffinity,condim,priority,friction,solref,solimp,solmix,margin,gap}
-    pair_{geom1,geom2,signature,dim,friction,solref,solreffriction,solimp,margin,gap}
+    pair_{geom1,geom2,signature,dim,friction,solref,solimp,margin,gap}
     actuator_{trntype,trnid,gaintype,gainprm,biastype,biasprm,gear,ctrllimited,ctrlrange,forcelimited,forcerange}
     site_* sensor_*
     opt.{timestep,gravity,wind,density,viscosity,impratio,integrator,fricmix,solmix,disableflags,enableflags}

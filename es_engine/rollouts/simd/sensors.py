@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from es_engine.rollouts.simd.elements import Obstacle, element, word
+from es_engine.rollouts.simd.flags import is_disabled
 from es_engine.rollouts.simd.pairs import colliding_geoms
 from es_native.physics.model import WORLD
 from es_native.physics.sites import ZONE_SHAPES, Sensor, SensorType, Site, Zone
@@ -41,7 +42,7 @@ def _missing_features(model: Any, index: int) -> Iterator[str]:
     if kind.upper() not in SensorType.__members__:
         yield f"{kind} sensors"
         return
-    if model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_SENSOR):
+    if is_disabled(model, "sensor") or (kind == "actuatorvel" and is_disabled(model, "actuation")):
         yield "sensors that a flag disables"
     for field in dir(model):
         name = field.removeprefix("sensor_")
