@@ -86,15 +86,16 @@ def trace_step(program: Program) -> Trace:
     state = JointState(qpos, qvel)
     solution, sensordata, overflows = _simulate(trace, model, task, state, controls, table)
 
-    fields = kinematic_fields(model, solution.kinematics)
+    reads_forces = any(task.entries_read(name) for name in FORCE_FIELDS)
+    fields = force_fields(trace, model, solution) if reads_forces else {}
+    fields |= kinematic_fields(model, solution.kinematics)
     fields["qpos"] = choose(steps, state.qpos.get(), _read(table[program.qpos]))
     fields["qvel"] = choose(steps, state.qvel.get(), _read(table[program.qvel]))
     fields["ctrl"] = controls
     fields["actuator_force"] = solution.actuation.motor_forces
     fields["qfrc_actuator"] = solution.actuation.joint_forces
     fields["sensordata"] = sensordata
-    if any(task.entries_read(name) for name in FORCE_FIELDS):
-        fields |= force_fields(trace, model, solution)
+    if reads_forces:
         # MuJoCo computes the contact forces only in a step, so they are 0 after a reset.
         fields["cfrc_ext"] = array(choose(steps, row, zeros(6)) for row in fields["cfrc_ext"])
 

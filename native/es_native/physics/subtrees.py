@@ -1,5 +1,7 @@
 """A body and all its descendants, taken as one system."""
 
+from collections.abc import Callable
+
 from es_native.physics.dynamics import newton_euler
 from es_native.physics.inertia import Inertia
 from es_native.physics.kinematics import Kinematics
@@ -24,13 +26,13 @@ class Subtree:
         """Measured from `origin`. A subtree without mass has that of its root."""
         if is_zero(self._mass):
             return self._position(self._root)
-        return self._mean({body: self._position(body) for body in self._inertias})
+        return self._mean(self._position)
 
     def velocity(self) -> TracedArray:
         """That of the centre of mass."""
         if is_zero(self._mass):
             return zeros(3)
-        return self._mean({body: self._velocity(body) for body in self._inertias})
+        return self._mean(self._velocity)
 
     def angular_momentum(self) -> TracedArray:
         """About the centre of mass."""
@@ -61,8 +63,9 @@ class Subtree:
         centre = self._kinematics.frames[body].point(self._inertias[body].centre)
         return motion_at(centre, self._kinematics.velocities[body])
 
-    def _mean(self, values: dict[int, TracedArray]) -> TracedArray:
+    def _mean(self, value_of: Callable[[int], TracedArray]) -> TracedArray:
+        """The mean over the bodies, weighted by mass."""
         total = zeros(3)
-        for body, value in values.items():
-            total = total + value * (self._inertias[body].mass / self._mass)
+        for body, inertia in self._inertias.items():
+            total = total + value_of(body) * (inertia.mass / self._mass)
         return total
