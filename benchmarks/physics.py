@@ -10,6 +10,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from statistics import harmonic_mean, median
+from typing import NamedTuple
 
 import es_engine as es
 import harness
@@ -49,27 +50,38 @@ class Stopwatch(es.Callback):
             run.stop()
 
 
-def timed_run(name, physics, start, generations=None, policy="linear"):
+class Subject(NamedTuple):
+    """What to train, and the size of the perturbations."""
+
+    env: str
+    sigma: float
+
+
+def stock(name):
+    return Subject(f"{name}-v5", ROBOTS[name].sigma)
+
+
+def timed_run(subject, physics, start, generations=None, policy="linear"):
     """Train, and return the `Stopwatch`. `start` is a saved policy, or None for an untrained one."""
-    settings = {"algorithm": "ars", "population": POPULATION, "sigma": ROBOTS[name].sigma, "learning_rate": 0.002}
+    settings = {"algorithm": "ars", "population": POPULATION, "sigma": subject.sigma, "learning_rate": 0.002}
     settings |= {"warm_start": start} if start else {"policy": policy}
     settings["rollout"] = {"first_max_steps": 20, "growth_steps": 1}  # only the first generation is cut short
     stopwatch = Stopwatch(generations)
     with tempfile.TemporaryDirectory() as out:
         fixed = {"preset": "none", "timesteps": 1e15, "eval_every": 0, "checkpoint_every": "10h", "quiet": True}
-        es.train(f"{name}-v5", physics=physics, out=out, callbacks=stopwatch, **fixed, **settings)
+        es.train(subject.env, physics=physics, out=out, callbacks=stopwatch, **fixed, **settings)
     return stopwatch
 
 
-def against_mujoco(name, start):
+def against_mujoco(subject, start):
     """The mean length of an episode, the SIMD simulator's steps a second, and MuJoCo's."""
-    generations = timed_run(name, "simd", start).generations
+    generations = timed_run(subject, "simd", start).generations
     simd_runs = []
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        mujoco_run = process.submit(timed_run, name, "mujoco", start, generations)
+        mujoco_run = process.submit(timed_run, subject, "mujoco", start, generations)
         while not mujoco_run.done():
             began = time.process_time()
-            simd_runs.append(timed_run(name, "simd", start, generations))
+            simd_runs.append(timed_run(subject, "simd", start, generations))
             time.sleep(SLEEP_RATIO * (time.process_time() - began))
     simd_rate = harmonic_mean(run.rate for run in simd_runs)  # the runs all have the same steps
     return simd_runs[0].episode_length, simd_rate, mujoco_run.result().rate
@@ -98,7 +110,7 @@ def report_training(arguments):
     for name in arguments.robots:
         row = [name]
         for start in (None, trained_policy(name, arguments.out)):
-            length, simd_rate, mujoco_rate = against_mujoco(name, start)
+            length, simd_rate, mujoco_rate = against_mujoco(stock(name), start)
             row += [f"{length:.0f}", f"{simd_rate:,.0f}", f"{mujoco_rate:,.0f}", f"{simd_rate / mujoco_rate:.0f}"]
         rows.append(row)
         print(*row, sep="  ", file=sys.stderr, flush=True)
@@ -117,8 +129,8 @@ def report_other_uses(arguments):
         vector_fractions = []
         vector_rates = []
         for _ in range(REPEATS):
-            linear_rate = timed_run(name, "simd", None).rate
-            mlp_rate = timed_run(name, "simd", None, policy="mlp:64,64").rate
+            linear_rate = timed_run(stock(name), "simd", None).rate
+            mlp_rate = timed_run(stock(name), "simd", None, policy="mlp:64,64").rate
             vector_rate = vector_env_rate(envs)
             mlp_fractions.append(mlp_rate / linear_rate)
             vector_fractions.append(vector_rate / linear_rate)

@@ -157,7 +157,7 @@ def test_an_exception_or_a_nan_fails_only_its_own_episode(crawler):
         for physics in ("simd", "mujoco")
     ]
     assert 16 < runs[0].latest["failed_episodes"] == runs[1].latest["failed_episodes"] < 48
-    with pytest.raises(ValueError, match=rf"(?s)too fast.*line {marked_line(gives_up)}.*in the episode with seed"):
+    with pytest.raises(es.EngineError, match=rf"(?s)too fast.*line {marked_line(gives_up)}.*in the episode with seed"):
         es.train(robot, physics="simd", out="stopped", **settings)
 
 
