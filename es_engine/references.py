@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import os
 import pkgutil
 import sys
@@ -17,6 +18,7 @@ from es_engine.user_code import call_user_code
 from es_engine.user_modules import discard_old_bytecode, module_files, with_imports
 
 T = TypeVar("T")
+HOME_MODULE = "_es_engine_module"  # an object's attribute with the name of the module that created it
 
 
 def load_reference(reference: str) -> Any:
@@ -82,12 +84,12 @@ def search_in(
 
 
 def reference_to(thing: Any) -> str:
-    """The name of a function or class. That of any other object is its type's, in angle brackets.
+    """The name of a function or class, or of the variable that holds an object with a `HOME_MODULE`.
 
-    A `Robot` knows the variable that holds it.
+    That of any other object is its type's, in angle brackets.
     """
-    if hasattr(type(thing), "_reference") and thing._reference():
-        return str(thing._reference())
+    if variable := _variable_holding(thing):
+        return variable
     if hasattr(thing, "__qualname__"):
         return f"{thing.__module__}:{thing.__qualname__}"
     return f"{type(thing).__module__}:<{type(thing).__name__}>"
@@ -96,6 +98,15 @@ def reference_to(thing: Any) -> str:
 def is_loadable(reference: str) -> bool:
     """False for the name of a lambda, a local function, or anything else that another process cannot import."""
     return not reference.startswith("__main__:") and "<" not in reference.rpartition(":")[2]
+
+
+def _variable_holding(thing: Any) -> str | None:
+    module = sys.modules.get(inspect.getattr_static(thing, HOME_MODULE, ""))
+    if module is None:
+        return None
+    file = getattr(module, "__file__", None)
+    location = file if file and module.__name__ == _module_name(Path(file)) else module.__name__
+    return next((f"{location}:{name}" for name, value in vars(module).items() if value is thing), None)
 
 
 def _modules_beside(missing: str) -> list[str]:
@@ -107,9 +118,14 @@ def _modules_beside(missing: str) -> list[str]:
     return [module.name for module in pkgutil.iter_modules(folders, f"{package}.")]
 
 
-def _load_file(path: Path) -> ModuleType:
+def _module_name(path: Path) -> str:
+    """For a file that is loaded by its path. Files of one name in two folders are two modules."""
     path_hash = hashlib.sha256(bytes(path)).hexdigest()[:8]
-    name = f"{path.stem}_{path_hash}"  # files of one name in two folders are two modules
+    return f"{path.stem}_{path_hash}"
+
+
+def _load_file(path: Path) -> ModuleType:
+    name = _module_name(path)
     if not path.is_file():
         raise unknown("Python file", path, [str(other) for other in path.parent.glob("*.py")])
     if name not in sys.modules:

@@ -33,10 +33,12 @@
     <default class="foot">
       <!-- With a priority, the foot's friction counts, and not the larger of its own and the floor's. -->
       <geom size="0.023" pos="0 0 -0.21" mass="0.05" priority="1"/>
+      <site pos="0 0 -0.21"/>
     </default>
   </default>
 
   <asset>
+    <texture type="skybox" builtin="gradient" width="32" height="32" rgb1="0.6 0.75 0.9" rgb2="1 1 1"/>
     <texture name="tiles" type="2d" builtin="checker" width="64" height="64" rgb1="0.8 0.8 0.8" rgb2="0.65 0.67 0.7"/>
     <material name="floor" texture="tiles" texuniform="true" texrepeat="2 2"/>
   </asset>
@@ -60,6 +62,7 @@
             <joint name="front_left_knee" class="knee"/>
             <geom class="calf"/>
             <geom class="foot"/>
+            <site name="front_left_foot" class="foot"/>
           </body>
         </body>
       </body>
@@ -74,6 +77,7 @@
             <joint name="front_right_knee" class="knee"/>
             <geom class="calf"/>
             <geom class="foot"/>
+            <site name="front_right_foot" class="foot"/>
           </body>
         </body>
       </body>
@@ -88,6 +92,7 @@
             <joint name="rear_left_knee" class="knee"/>
             <geom class="calf"/>
             <geom class="foot"/>
+            <site name="rear_left_foot" class="foot"/>
           </body>
         </body>
       </body>
@@ -102,6 +107,7 @@
             <joint name="rear_right_knee" class="knee"/>
             <geom class="calf"/>
             <geom class="foot"/>
+            <site name="rear_right_foot" class="foot"/>
           </body>
         </body>
       </body>

@@ -160,3 +160,17 @@ def test_the_objective_of_the_recipe_runs_a_program(manual):
     candidates = es.CMAES([1.0], population=4).ask()
     values = cls(["echo"]).values(candidates.plan, 1, 3)
     assert values.tolist() == [candidates[1][0], candidates[2][0]]
+
+
+def test_the_page_on_robots(manual, shell):
+    page = manual["robots.md"]
+    (model,) = page.blocks("xml")
+    Path("pole.xml").write_text(model)
+    task, script = page.blocks("python")
+    Path("my_file.py").write_text(task)
+    Path("script.py").write_text(script)
+    for block in page.blocks("sh"):
+        shell(block.replace("es-eval runs/pole", "es-eval runs/pole --episodes 2"))
+    assert es.evaluate("runs/pole", episodes=20)["return_mean"] > 160  # a pole that falls gets about 15
+    assert Path("mass.png").exists()
+    assert "my_file:pole: return" in shell("python script.py && es-eval runs/short --episodes 2")

@@ -19,6 +19,8 @@ from es_native.physics.batches import reset_kernel, step_kernel
 from es_native.user_robots.on_mujoco import ON_MUJOCO
 
 _CHOSEN = np.ones(1, bool)
+_VIEW_DISTANCE = 3.5  # in radii of the robot
+_LEAST_RADIUS = 0.01
 _VIEW_STATISTICS = ("extent", "center", "meansize")  # A model may set these for its pictures.
 
 
@@ -46,6 +48,7 @@ class RobotEnv(MujocoEnv, EzPickle):
         except ValueError as error:
             raise UsageError(f"MuJoCo cannot load {robot.model}: {str(error).strip()}") from None
         self.metadata = self.metadata | {"render_fps": max(1, round(1 / self.dt))}  # type: ignore[misc]
+        self._choose_camera(camera)
         self.action_space = _action_space(robot, self.model)
         check_effect(self.model, robot.randomize)
         self._memory: RobotMemory | None = None
@@ -87,10 +90,25 @@ class RobotEnv(MujocoEnv, EzPickle):
         centre = self.data.subtree_com[self.model.jnt_bodyid[0]]
         viewer = self.mujoco_renderer.viewer
         if viewer is None:
-            self._camera["lookat"] = centre.copy()
+            self._camera |= {"lookat": centre.copy(), "distance": _VIEW_DISTANCE * self._radius(centre)}
         else:
             viewer.cam.lookat[:] = centre
         return super().render()  # type: ignore[no-untyped-call]
+
+    def _choose_camera(self, camera: dict[str, Any]) -> None:
+        """Gymnasium would ignore a wrong name, and its default for `track` depends on its version."""
+        names = [self.model.camera(index).name for index in range(self.model.ncam)]
+        name = camera.get("camera_name")
+        if name is not None and name not in names:
+            raise unknown("camera", name, names)
+        if name is None and camera.get("camera_id") is None and "track" in names:
+            self.mujoco_renderer.camera_id = names.index("track")
+
+    def _radius(self, centre: Array) -> float:
+        """That of a sphere around all geoms that can move."""
+        moves = self.model.body_weldid[self.model.geom_bodyid] != 0
+        reach = np.linalg.norm(self.data.geom_xpos - centre, axis=1) + self.model.geom_rbound
+        return float(reach[moves].max(initial=_LEAST_RADIUS))
 
     def _after_kernel(self, memory: RobotMemory) -> dict[str, Any]:
         """Raise MuJoCo's error or draw the picture, and return the info."""

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import os
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from annotated_types import Interval
 
 from es_engine import validation
 from es_engine.errors import UsageError, require, unknown
+from es_engine.references import HOME_MODULE
 from es_engine.rollouts.settings import MOST_STEPS
 from es_engine.rollouts.tasks.user_functions import check_function
 from es_engine.rollouts.user_robots.randomization import FIELDS, check_ranges
@@ -93,7 +93,7 @@ class Robot:
     def __post_init__(self) -> None:
         validation.check_fields(self)
         caller = _callers_globals()
-        object.__setattr__(self, "_module", caller.get("__name__"))
+        object.__setattr__(self, HOME_MODULE, caller.get("__name__"))  # so that `es-eval` finds a robot again
         object.__setattr__(self, "model", _find_model(str(self.model), caller.get("__file__")))
         object.__setattr__(self, "info", {name: self._state_index(name) for name in self.info})
         if np.shape(self.observation_noise) not in ((), (self.observation_size,)):
@@ -113,12 +113,6 @@ class Robot:
         robot = dataclasses.replace(robot, randomize={**robot.randomize, **_among(arguments, FIELDS)})
         env = RobotEnv(robot, render_mode, **_among(arguments, _CAMERA_ARGUMENTS))
         return gymnasium.wrappers.TimeLimit(env, robot.max_steps)
-
-    def _reference(self) -> str | None:
-        """`module:name`, if a variable of the module that created this robot holds it. `es-eval` then finds it."""
-        module = sys.modules.get(vars(self)["_module"])
-        names = [name for name, value in vars(module).items() if value is self] if module else []
-        return f"{module.__name__}:{names[0]}" if module and names else None
 
     def _state_index(self, name: str) -> int:
         if not self.state_size:
