@@ -15,8 +15,8 @@ ROBOT = """
   <worldbody>
     <geom type="plane" size="1 1 1"/>
     <body name="a" {body}>
-      <joint name="a" {joint}/><geom name="a" size="0.1 0.1 0.1" pos="0.1 0 0" {geom}/><site name="a"/>
-      <body name="b" pos="0 0 1"><joint name="b"/><geom name="b" size="0.1" pos="0.1 0 0"/></body>
+      <joint name="a" {joint}/><geom name="a" size="0.1 0.1 0.1" {geom}/><site name="a"/>
+      <body name="b" pos="0 0 1"><joint name="b"/><geom name="b" size="0.1"/></body>
     </body>
   </worldbody>
   {more}
@@ -46,7 +46,6 @@ def model_with(**parts):
         ({"joint": 'damping="1 2"'}, "dof_dampingpoly (joint 'a')"),
         ({"joint": 'stiffness="1 2"'}, "jnt_stiffnesspoly (joint 'a')"),
         ({"geom": 'type="mesh" mesh="m"', "more": MESH}, "mesh against plane (geom 0 of body 'world' and geom 'a')"),
-        ({"joint": 'pos="0.1 0 0"'}, "centre of mass cannot move (geom 0 of body 'world' and geom 'a')"),
         ({"geom": 'condim="4"'}, "condim 4"),
         ({"geom": 'friction="0" priority="1"'}, "too hard for float32"),
         ({"geom": 'adhesion="1"'}, "geom_adhesion (geom 'a')"),

@@ -24,8 +24,6 @@ MOST_PAIRS = 500
 _MOST_INSPECTED_PAIRS = 10_000  # a scene can have millions
 # A contact multiplies the rounding error of float32 by its hardness: its weight over the mass that it acts on.
 _HARDEST = 3e4
-# A contact is softer the more easily the centres of mass move. One between the world and a fixed wheel is rigid.
-_LEAST_INVERSE_MASS = 1e-12
 
 # The flags that are implemented, and then those that do not change the motion.
 _KNOWN_DISABLE_FLAGS = """
@@ -132,8 +130,6 @@ def _contacts(model: Any, pairs: list[tuple[int, int]]) -> Iterator[Obstacle]:
         parameters = pair_parameters(model, *pair)
         if parameters.condim not in (1, 3):
             yield Obstacle(f"condim {parameters.condim}", name)
-        if model.body_invweight0[model.geom_bodyid[list(pair)], 0].sum() < _LEAST_INVERSE_MASS:
-            yield Obstacle("contacts of a body whose centre of mass cannot move", name)
         compliance = edge_compliance(parameters.friction, model.opt.impratio) if parameters.condim > 1 else 1.0
         yield from _softness(parameters.solref, parameters.solimp, compliance, name)
 
