@@ -21,6 +21,8 @@ TESTS_AT_LOWEST_VERSIONS = [
     "tests/experiments/test_export.py::test_an_export_replaces_an_earlier_export",
     "tests/physics/test_tracing.py",
     "tests/policies/test_pixels.py",
+    "tests/robots/test_robot_randomization.py",
+    "tests/robots/test_robot_slips.py",
     "tests/search/test_minimize.py",
     "tests/storage",
     "tests/training/test_callbacks.py",

@@ -18,6 +18,7 @@ from es_engine.rollouts.user_robots.robot import Robot
 from es_native.physics.batches import reset_kernel, step_kernel
 from es_native.user_robots.on_mujoco import ON_MUJOCO
 
+_RENDER_MODES = ["human", "rgb_array", "depth_array", "rgbd_tuple"]  # Gymnasium 1.1 insists on this very list.
 _CHOSEN = np.ones(1, bool)
 _VIEW_DISTANCE = 3.5  # in radii of the robot
 _LEAST_RADIUS = 0.01
@@ -27,7 +28,7 @@ _VIEW_STATISTICS = ("extent", "center", "meansize")  # A model may set these for
 class RobotEnv(MujocoEnv, EzPickle):
     """Steps a `Robot` from Python. A seed gives the same episode as in the compiled runner."""
 
-    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["human", "rgb_array", "depth_array"]}  # type: ignore[misc]
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": _RENDER_MODES}  # type: ignore[misc]
 
     def __init__(self, robot: Robot, render_mode: str | None = None, **camera: Any) -> None:
         EzPickle.__init__(self, robot, render_mode, **camera)  # The records hold addresses, so a copy is built anew.
