@@ -51,7 +51,7 @@ def open_video(path: Path, partial: Path, frame_shape: tuple[int, ...], fps: flo
     with contextlib.ExitStack() as stack:
         with writing(path):
             video = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
-        log = stack.enter_context(open(os.memfd_create("ffmpeg"), "rb"))  # A full disk must not swallow the message.
+            log = stack.enter_context(tempfile.TemporaryFile())
         command = _ffmpeg_command(video.fileno(), path.suffix.lower(), frame_shape, fps)
         streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
         with subprocess.Popen(command, bufsize=0, pass_fds=[video.fileno()], **streams) as ffmpeg:
@@ -92,6 +92,8 @@ def _ffmpeg_error(path: Path, status: int, log: IO[bytes]) -> EngineError:
     message = log.read(_LONGEST_MESSAGE).decode(errors="replace").strip()
     if status < 0:
         message = f"{signal.strsignal(-status)}. {message}".strip()
+    if not message:  # A full disk takes no log either.
+        message = f"it ended with status {status} and no message; is the disk full?"
     return EngineError(f"FFmpeg could not write {path}: {message}")
 
 

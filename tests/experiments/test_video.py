@@ -182,6 +182,13 @@ def test_a_write_that_fails_is_one_message_and_leaves_only_the_older_video(film_
     assert videos() == {"old.mp4": b"old"}
 
 
+def test_a_python_without_memfd_create_can_film(cli, film_noise):
+    """That of conda-forge has none."""
+    Path("noise.py").write_text(NOISE + "vars(os).pop('memfd_create', None)")
+    cli("es-eval", *film_noise)
+    assert videos()["old.mp4"][4:8] == b"ftyp"
+
+
 def test_a_terminal_shows_the_progress_in_one_line_that_is_erased(film_noise):
     screen, terminal = pty.openpty()
     shown = b""
