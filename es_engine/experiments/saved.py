@@ -39,11 +39,13 @@ class EvaluationReport:
     env: str
     seed: int  # of the first episode
     evaluation: Evaluation
-    limit: int  # the most steps of an episode
+    limit: int | None  # the most steps of an episode, if the environment or the settings state that
 
     @property
-    def ended_early(self) -> float:
-        """The fraction of the episodes that ended before the step limit."""
+    def ended_early(self) -> float | None:
+        """The fraction of the episodes that ended before the step limit, if there is one."""
+        if self.limit is None:
+            return None
         return sum(length < self.limit for length in self.evaluation.lengths) / self.evaluation.episodes
 
     @property
@@ -159,4 +161,5 @@ def evaluate_saved(
     pool.install(RolloutWorker(spec))
     evaluation = evaluate(pool, spec, problem.runner, problem.policies, episodes, problem.limit, seed, None, info)
     spec.env_factory.shared.close()  # The simulator may allow only one running copy.
-    return EvaluationReport(spec.env_factory.name, seed, evaluation, problem.limit)
+    limit = None if problem.has_default_limit else problem.limit
+    return EvaluationReport(spec.env_factory.name, seed, evaluation, limit)

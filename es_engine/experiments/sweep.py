@@ -1,6 +1,6 @@
 """Measuring a saved policy at several values of one argument of its environment."""
 
-import math
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +37,8 @@ class SweepReport:
         return [str(value) if isinstance(value, float) else setting_text(value) for value in self.sweep.values]
 
     def tree(self) -> Tree:
-        values = [_as_json(as_lists(value)) for value in self.sweep.values]
+        text = json.dumps(as_lists(self.sweep.values))
+        values = json.loads(text, parse_constant=lambda name: str(float(name)))  # JSON has no infinity or NaN.
         return {"sweep": self.sweep.key, "values": values, "results": [report.tree() for report in self.reports]}
 
     def __str__(self) -> str:
@@ -78,16 +79,7 @@ def _cells(report: EvaluationReport) -> dict[str, str]:
         "return": return_text(evaluation.mean),
         "std": return_text(evaluation.std),
         "length": f"{report.mean_length:,.1f}",
-        "ended early": f"{report.ended_early:.1%}",
+        "ended early": "none" if report.ended_early is None else f"{report.ended_early:.1%}",
         "failed": f"{evaluation.failed:,}",
         **{metric: return_text(figure) for metric, figure in evaluation.info.items()},
     }
-
-
-def _as_json(value: Any) -> Any:
-    """JSON has no infinity or NaN, so those become text."""
-    if isinstance(value, list):
-        return [_as_json(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _as_json(item) for key, item in value.items()}
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

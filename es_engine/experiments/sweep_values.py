@@ -47,6 +47,8 @@ def read_sweep(given: Any) -> Sweep:
 
 
 def _typed_values(key: str, text: str) -> list[Any]:
+    if text.startswith(("(", "{")):
+        text = f"[{text}]"
     if text.startswith("["):  # for values that have commas of their own
         values = _value(key, text)
         if not isinstance(values, list):

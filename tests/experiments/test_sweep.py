@@ -27,6 +27,8 @@ COUNTER = f"{Path(__file__).parents[1] / 'environments' / 'reporting.py'}:Counte
         ("x=1:2:3", [1.0, 1.5, 2.0]),
         ("x=true,a.xml,module:name", [True, "a.xml", "module:name"]),
         ("x=[(1, 2), (3, 4)]", [(1, 2), (3, 4)]),
+        ("x=(1, 2),(3, 4)", [(1, 2), (3, 4)]),
+        ("x={a = 1, b = 2},{a = 3}", [{"a": 1, "b": 2}, {"a": 3}]),
         ({"x": np.arange(2)}, [0, 1]),
     ],
 )
@@ -63,6 +65,14 @@ def test_each_value_gives_what_a_single_evaluation_does(cli):
     assert len({single["return_mean"] for single in singles}) == 3
     with pytest.raises(es.UsageError, match="did you mean 'g'"):
         es.evaluate("run", sweep="gg=1,2")
+
+
+def test_without_a_step_limit_no_episode_is_said_to_end_early(cli):
+    es.train(COUNTER, **TINY, out="run")
+    report = es.evaluate("run", sweep={"scale": [1.5, -np.inf]}, episodes=2)
+    assert report["values"] == [1.5, "-inf"]
+    assert [result["ended_early"] for result in report["results"]] == [None, None]
+    assert cli("es-eval", "run", "--sweep=scale=1", "--episodes=2").stdout.split()[-1] == "none"
 
 
 def test_the_table_and_the_figure_show_the_results(cli, monkeypatch):
