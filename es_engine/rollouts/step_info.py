@@ -38,9 +38,9 @@ def checked_names(given: Any) -> tuple[str, ...]:
 
 def add_step(results: EpisodeResults, row: int, names: tuple[str, ...], infos: Iterable[Any]) -> None:
     """Add a step to an episode's totals. `infos` has a dict for each agent, and the step's value is their mean."""
-    tables = [info for info in infos if isinstance(info, Mapping)]
+    tables = [_with_nested_keys(info) for info in infos if isinstance(info, Mapping)]
     for table in tables:
-        results.info_keys.update(key for key in table if isinstance(key, str))
+        results.info_keys.update(table)
     for name, totals in zip(names, results.info[row], strict=True):
         numbers = [_number(name, table.get(name)) for table in tables]
         known = [number for number in numbers if not math.isnan(number)]
@@ -114,6 +114,16 @@ def warn_of_missing(names: Iterable[str], keys: Collection[str], env_name: str) 
         given = f"Its steps gave: {listed}" if keys else "Its steps gave no info at all"
         message = f"no step of {env_name} had {shown(name)} in its info{hint} {given}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _with_nested_keys(info: Mapping[Any, Any]) -> dict[str, Any]:
+    """The entries by their names. That of `info["reward"]["ctrl"]` is `reward/ctrl`, unless `info` has such a key."""
+    entries = {key: value for key, value in info.items() if isinstance(key, str)}
+    nested = {}
+    for key, value in entries.items():
+        if isinstance(value, Mapping):
+            nested |= {f"{key}/{inner}": item for inner, item in value.items() if isinstance(inner, str)}
+    return nested | entries
 
 
 def _number(name: str, value: Any) -> float:

@@ -27,6 +27,7 @@ class Counter(gymnasium.Env):
             "gaps": np.array([7.0 if self.steps == 1 else np.nan]),
             "huge": np.inf,
             "label": "text",
+            "costs": {"energy": 3},
         }
         if is_last:
             info["is_success"] = self.length == 4

@@ -22,6 +22,8 @@ ON_SEEDS_0_TO_2 = {
     "info_last/is_success": 1 / 3,
     "info_mean/gaps": 7.0,
     "info_last/gaps": 7.0,
+    "info_mean/costs/energy": 3.0,
+    "info_last/costs/energy": 3.0,
     "info_mean/huge": None,
     "info_last/huge": None,
 }
@@ -37,7 +39,7 @@ def info_of(line):
 )
 def test_each_kind_of_environment_gives_the_known_figures(name, mode):
     env_args = {"mode": mode} if mode else {}
-    info = ["step, is_success", "gaps", "huge", "step"]
+    info = ["step, is_success", "gaps", "costs/energy", "huge", "step"]
     run = es.train(f"{FILE}:{name}", env_args=env_args, info=info, generations=1, **SMALL)
     assert info_of(es.evaluate(run, episodes=3)) == pytest.approx(ON_SEEDS_0_TO_2)
     assert info_of(run.metrics[0]).keys() == run.closing.info.keys() == ON_SEEDS_0_TO_2.keys()
@@ -50,7 +52,8 @@ def test_the_commands_report_and_draw_the_same_figures_on_any_workers(cli, outco
     flags += ["--generations=3", "--info=step", "--info=huge", "--workers=2", "--out=two"]
     assert "info huge: mean none, last none" in cli("es-train", COUNTER, *flags).stdout
     assert outcome("one") == outcome("two")
-    printed = cli("es-eval", "two", "--episodes=3", "--info=step,is_success,gaps,huge", "--json", "--workers=2").stdout
+    names = "step,is_success,gaps,costs/energy,huge"
+    printed = cli("es-eval", "two", "--episodes=3", "--info", names, "--json", "--workers=2").stdout
     assert info_of(json.loads(printed)) == pytest.approx(ON_SEEDS_0_TO_2)
 
     panel = es.plot("one", quiet=True).axes[-1]
@@ -70,7 +73,9 @@ def test_info_may_change_on_a_resume_and_leaves_the_weights(outcome):
 
 
 def test_wrong_names_and_values_are_explained():
-    with pytest.warns(RuntimeWarning, match="did you mean 'step'.*gaps, huge, is_success, label, step") as caught:
+    with pytest.warns(
+        RuntimeWarning, match="did you mean 'step'.*costs/energy, gaps, huge, is_success, label, step"
+    ) as caught:
         run = es.train(COUNTER, generations=2, info="steps", **SMALL)
     assert len(caught) == 1
     assert run.latest["info_mean/steps"] is None
@@ -82,6 +87,12 @@ def test_wrong_names_and_values_are_explained():
         es.train(COUNTER, info=[3])
     with pytest.raises(es.UsageError, match="eval_every is 0"):
         es.train(COUNTER, info="step", eval_every=0)
+
+
+def test_a_plot_of_info_says_why_a_short_run_has_none():
+    run = es.train(COUNTER, generations=1, info="step", **SMALL | {"eval_every": 5})
+    with pytest.raises(es.UsageError, match=r"no run has any info_mean/step yet.*--eval-every"):
+        es.plot(run.folder, y="info_mean/step")
 
 
 def test_a_compiled_task_reports_from_the_fused_loop(monkeypatch):

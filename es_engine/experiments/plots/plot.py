@@ -12,6 +12,7 @@ from es_engine.experiments.plots.diagnostics import draw_diagnostics
 from es_engine.experiments.plots.x_axis import x_metric_named
 from es_engine.experiments.run_logs import RunLog, RunPaths, load_run_logs
 from es_engine.experiments.seed_groups import all_groups, group_runs
+from es_engine.rollouts.step_info import LAST_PREFIX, MEAN_PREFIX, names_in
 from es_engine.training.display import say
 
 
@@ -69,7 +70,11 @@ def _runs_with_metric(runs: list[RunLog], metric: str) -> list[RunLog]:
     if not kept and metric in RETURN_LABELS:
         raise UsageError(f"no run has any {metric} yet, {runs[0].folder} among them; choose another metric as y")
     if not kept:
-        raise unknown("metric", metric, [name for run in runs for name in run.columns])
+        metrics = [name for run in runs for name in run.columns]
+        if metric.startswith((MEAN_PREFIX, LAST_PREFIX)) and not names_in(metrics):
+            advice = "it needs --info and an evaluation, for which a short run also needs --eval-every"
+            raise UsageError(f"no run has any {metric} yet, {runs[0].folder} among them; {advice}")
+        raise unknown("metric", metric, metrics)
     for run in runs:
         if metric not in run.columns:
             warnings.warn(f"{run.folder} has no {metric} so far. It is left out", RuntimeWarning, stacklevel=3)
