@@ -1,6 +1,6 @@
 """Numba kernels: arrays in, arrays out. Internal to es-engine.
 
-- Compiling: `jit`, `cache`, `numba_internals`, `failing_line`.
+- Compiling: `jit`, `cache`, `numba_internals`, `checked_compiler`, `failing_line`.
 - Tools for kernels: `arrays`, `addresses`, `randomness`, `trigonometry`, `guard`, `failure`.
 - A network's code: `registers`, `activations`, `products`, `layers`.
 - A policy and its memory: `kernel_spec`, `lanes`, `lane_access`.

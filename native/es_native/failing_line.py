@@ -1,4 +1,4 @@
-"""Tells at which line of a user's function compiled code has failed, or why the function does not compile.
+"""Tells at which line of a user's function compiled code has failed.
 
 Numba's exceptions have no traceback. So each way out of a function with an exception first stores a text that names
 the line. That costs nothing while there is no exception.
@@ -9,9 +9,7 @@ import json
 from typing import Any, NamedTuple
 
 from llvmlite import binding
-from numba.core import cgutils, errors
-
-from es_native.numba_internals import compiler_with_hooks
+from numba.core import cgutils
 
 _SYMBOL = "es_native_failing_line"
 
@@ -28,44 +26,21 @@ class Line(NamedTuple):
     is_raise: bool = False  # whether the user's own `raise` or `assert` made it fail
 
 
-class CompileError(Exception):
-    """Numba cannot compile a line. `cause` is its own error."""
-
-    def __init__(self, line: Line, cause: Exception) -> None:
-        super().__init__(line, cause)
-        self.line = line
-        self.cause = cause
-
-
 def take_failing_line() -> Line | None:
-    """The line from which the last exception came, if it came from a function that `LineCompiler` compiled."""
+    """The line from which the last exception came, if it came from a function that `CheckedCompiler` compiled."""
     text = _failing_line.value
     _failing_line.value = None
     return None if text is None else Line(*json.loads(text))
 
 
-def _emit_store(builder: Any, location: Any, is_raise: bool) -> None:
+def emit_failing_line(builder: Any, line: Line) -> None:
     """Callers store after their callees, so the first line is the innermost one, and stays."""
     module = builder.module
     variable = module.globals.get(_SYMBOL)
     if variable is None:
         variable = cgutils.add_global_variable(module, cgutils.voidptr_t, _SYMBOL)
-    text = json.dumps(Line(location.filename, location.line, is_raise)).encode() + b"\0"
+    text = json.dumps(line).encode() + b"\0"
     constant = cgutils.global_constant(module, "line", cgutils.make_bytearray(text))
     earlier = builder.load(variable)
     own = builder.bitcast(constant, cgutils.voidptr_t)
     builder.store(builder.select(cgutils.is_null(builder, earlier), own, earlier), variable)
-
-
-def _raise_compile_error(function: Any, error: Exception) -> None:
-    if isinstance(error, CompileError | errors.ForceLiteralArg):  # With the latter, Numba asks for a second attempt.
-        return
-    code = function.__code__
-    location = getattr(error, "loc", None)
-    is_in_function = getattr(location, "filename", None) == code.co_filename
-    number = location.line if location and is_in_function else code.co_firstlineno
-    raise CompileError(Line(code.co_filename, number), error) from None
-
-
-LineCompiler = compiler_with_hooks(_emit_store, _raise_compile_error)
-"""The option `pipeline_class` of `numba.njit` for a user's function."""

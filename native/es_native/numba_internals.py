@@ -1,15 +1,14 @@
-"""Every use of a name that Numba keeps private.
+"""Every use of a name that Numba keeps private, apart from `checked_compiler`.
 
-Numba has no public way to replace a function's disk cache, to store compiled code, to switch off reference counts, to
-call compiled code by its address, or to tell the line at which it failed.
+Numba has no public way to replace a function's disk cache, to store compiled code, to switch off reference counts, or
+to call compiled code by its address.
 These names may change in any release, so `setup.cfg` has an upper bound for Numba. Check this file before you raise it.
 """
 
 import pickle
-from collections.abc import Callable
 from typing import Any
 
-from numba.core import compiler, compiler_machinery, ir, lowering, serialize, typed_passes
+from numba.core import compiler, serialize
 from numba.core.registry import cpu_target
 from numba.core.runtime import nrt
 
@@ -56,14 +55,15 @@ def target_processor() -> tuple[str, str, str]:
     return triple, name, features
 
 
-def knows(value: Any) -> bool:
-    """Whether Numba has a type for this value, as it has for NumPy's functions and for those with an `overload`."""
+def has_overload(function: Any) -> bool:
+    """Whether Numba runs other code in place of a Python function. With `register_jitable`, it does not."""
     cpu_target.typing_context.refresh()
     try:
-        cpu_target.typing_context.resolve_value_type(value)
+        templates = cpu_target.typing_context.resolve_value_type(function).templates
     except ValueError:
         return False
-    return True
+    definitions = [getattr(template, "_overload_func", template) for template in templates]
+    return not all(each.__qualname__.startswith("register_jitable.") for each in definitions)
 
 
 def native_address(result: Any) -> int:
@@ -80,59 +80,3 @@ def emit_native_call(context: Any, builder: Any, signature: Any, address: Any, a
     with builder.if_then(status.is_error, likely=False):
         convention.return_status_propagate(builder, status)
     return result
-
-
-def compiler_with_hooks(
-    on_error_exit: Callable[[Any, Any, bool], None], on_compile_error: Callable[[Any, Exception], None]
-) -> type:
-    """A `pipeline_class` for `numba.njit`.
-
-    `on_error_exit(builder, location, is_raise)` may emit instructions wherever the code leaves with an exception.
-    `on_compile_error(function, error)` may raise an error in place of Numba's, which its callers pass on unchanged.
-    """
-
-    class Lower(lowering.Lower):  # type: ignore[misc]
-        """Writes the instructions of each statement."""
-
-        def lower_inst(self, statement: Any) -> None:
-            blocks = [self.builder.block]
-            first_new = len(self.function.blocks)
-            try:
-                super().lower_inst(statement)
-            except Exception as error:
-                error.loc = statement.loc  # type: ignore[attr-defined]  # as Numba's errors of typing have
-                raise
-            if isinstance(statement, ir.Return):
-                return
-            is_raise = isinstance(statement, ir.Raise | ir.StaticRaise | ir.DynamicRaise)
-            for block in blocks + self.function.blocks[first_new:]:
-                if block.is_terminated and block.terminator.opname == "ret":
-                    with self.builder.goto_block(block):
-                        on_error_exit(self.builder, statement.loc, is_raise)
-
-    @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
-    class Lowering(typed_passes.NativeLowering):  # type: ignore[misc]
-        """The pass that uses `Lower`."""
-
-        _name = "es_native_lowering"
-        lowering_class = Lower
-
-    class Compiler(compiler.Compiler):  # type: ignore[misc]
-        """Numba's usual passes, with `Lowering`."""
-
-        def define_pipelines(self) -> list[Any]:
-            pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-            for index, (each, description) in enumerate(pipeline.passes):
-                if each is typed_passes.NativeLowering:
-                    pipeline.passes[index] = (Lowering, description)
-            pipeline.finalize()
-            return [pipeline]
-
-        def compile_extra(self, function: Any) -> Any:
-            try:
-                return super().compile_extra(function)
-            except Exception as error:
-                on_compile_error(function, error)
-                raise
-
-    return Compiler

@@ -99,3 +99,14 @@ def test_a_bad_range_is_named(crawler, arguments, message):
 def test_a_fixed_robot_cannot_be_pushed(changed):
     with pytest.raises(es.UsageError, match="push_speed needs a first moving body with a free joint"):
         es.make_vec(changed('<freejoint name="root"/>', '<joint name="root"/>'), push_speed=1)
+
+
+def test_a_heavier_robot_has_no_stronger_muscles(changed):
+    robot = changed('<motor name="wrist" joint="wrist"', '<muscle name="wrist" joint="wrist"', randomize={})
+    forces = []
+    for env in (robot(), robot(body_mass=2)):
+        env.reset(seed=0)
+        env.unwrapped.data.act = 1.0
+        mujoco.mj_forward(env.unwrapped.model, env.unwrapped.data)
+        forces.append(env.unwrapped.data.actuator_force[1])
+    assert forces[1] == pytest.approx(forces[0]) != 0

@@ -96,6 +96,48 @@ def own_randomness(data, state, random):  # here
     state[0] = np.random.random()  # noqa: NPY002
 
 
+def flat_past_the_end(data, state, action):
+    return data.xpos.flat[12], False  # here
+
+
+def writes_through_flat(data, state, action):
+    data.qpos.flat[0] = 4.0  # here
+    return 0.0, False
+
+
+def forgets_a_branch(data, state, action):
+    for index in range(2):
+        last = state[index]
+    if state[0] < 0:
+        bonus = 5.0
+    return last + bonus, False  # here
+
+
+def clips_an_unset_entry(data, state, observation):  # here
+    observation[:7] = 0.0
+    for index in range(8):
+        observation[index] = max(-10.0, min(10.0, observation[index]))
+
+
+@numba.extending.register_jitable
+def third(array):
+    return array[2]  # here
+
+
+def calls_a_registered_helper(data, state, action):
+    return third(action), False
+
+
+def has_a_helper_as_default(data, state, action, helper=nth):
+    return helper(action, 2), False
+
+
+def changes_a_view(data, state, action):
+    offset = data.xpos[2]
+    offset -= state[0]  # here
+    return offset[0], False
+
+
 def marked_line(function):
     lines, first = inspect.getsourcelines(getattr(function, "py_func", function))
     return first + next(index for index, line in enumerate(lines) if line.endswith("# here\n"))
@@ -120,6 +162,13 @@ def marked_line(function):
         ("reward", bad_helper, adds_text, "Numba cannot compile this: .*add"),
         ("reward", forgets_the_ending, None, "reward must always return two values"),
         ("reward", swaps_the_results, None, "reward must always return two values"),
+        ("reward", flat_past_the_end, None, "index is out of bounds"),
+        ("reward", writes_through_flat, None, "this array is read-only"),
+        ("reward", forgets_a_branch, None, "the variable bonus has no value yet"),
+        ("observe", clips_an_unset_entry, None, r"observe has not set observation\[7\]"),
+        ("reward", calls_a_registered_helper, third, "index is out of bounds"),
+        ("reward", has_a_helper_as_default, nth, "index is out of bounds"),
+        ("reward", changes_a_view, None, "this array is read-only"),
         ("reset", own_randomness, None, "draw random numbers from the argument `random`"),
     ],
 )

@@ -99,7 +99,8 @@ def test_elements_are_found_by_name_or_id_even_in_a_loop(crawler):
         for index in range(2):
             observation[index] = data.body(names[index]).xpos[0]
             observation[2 + index] = data.joint(index + 1).qvel[0]
-        observation[4] = height(data, "hand") + data.body("hand").id
+        body = data.body("hand") if state[0] > 0 else data.body("arm")
+        observation[4] = height(data, "hand") + body.id
         observation[5] = data.site("tip").xmat.reshape(3, 3)[2, 0]
         observation[6] = data.actuator("shoulder").force[0]
         observation[7] = data.sensor("wrist").data[0] + len(data.joint("root").qpos)
@@ -121,6 +122,18 @@ def test_a_bad_control_ends_the_episode_as_unstable(crawler, physics):
     assert rewards[0] == 0
     assert not observations[0].any()
     assert envs.step(np.zeros((2, 2)))[0][0].any()
+
+
+@pytest.mark.parametrize("physics", ["simd", "mujoco"])
+def test_a_users_nan_is_not_blamed_on_the_physics(crawler, physics):
+    envs = es.make_vec(
+        dataclasses.replace(crawler, reward=lambda data, state, action: (np.nan, False)), physics=physics
+    )
+    envs.reset(seed=0)
+    _, rewards, terminated, _, info = envs.step([[0.0, 0.0]])
+    assert np.isnan(rewards[0])
+    assert not terminated[0]
+    assert "unstable" not in info
 
 
 def test_copies_own_their_memory(crawler):

@@ -93,12 +93,13 @@ print(reward, compiles)
     def edit(name, old, new):
         (project / name).write_text((project / name).read_text().replace(old, new))
 
-    (project / "costs.py").write_text("SCALE = 1\ndef cost(x):\n    return SCALE * x\n")
-    edit("crawler.py", "EFFORT * action[1] ** 2", "costs.cost(EFFORT)")
-    edit("crawler.py", "import es_engine", "import costs\nimport es_engine")
+    # The module has the name of one of Python's own.
+    (project / "turtle.py").write_text("SCALE = 1\ndef cost(x):\n    return SCALE * x\n")
+    edit("crawler.py", "EFFORT * action[1] ** 2", "turtle.cost(EFFORT)")
+    edit("crawler.py", "import es_engine", "import turtle\nimport es_engine")
     first, _ = reward_and_compiles()
     assert reward_and_compiles() == (first, False)
-    edit("costs.py", "SCALE = 1", "SCALE = 3")
+    edit("turtle.py", "SCALE = 1", "SCALE = 3")
     assert reward_and_compiles() == (pytest.approx(first - 0.02), True)
     edit("crawler.xml", 'joint="wrist" ctrlrange', 'joint="wrist" gear="3" ctrlrange')
     assert reward_and_compiles()[0] != pytest.approx(first - 0.02)
@@ -112,3 +113,16 @@ def test_a_changed_variable_is_noticed_within_one_process(crawler):
         env = robot()
         env.reset(seed=0)
         assert env.step([0.0, 0.0])[1] == value
+
+
+def test_compiled_code_keeps_the_values_of_an_array_that_changes_later(crawler):
+    def first_reward(column):
+        env = dataclasses.replace(crawler, reward=lambda data, state, action: (column[1], False))()
+        env.reset(seed=0)
+        return env.step([0.0, 0.0])[1]
+
+    limits = np.array([[1.0, 2.0], [3.0, 4.0]])
+    assert first_reward(limits[:, 0]) == 3
+    original = limits.copy()
+    limits *= 10
+    assert first_reward(original[:, 0]) == 3

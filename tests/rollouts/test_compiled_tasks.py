@@ -278,6 +278,25 @@ def test_the_gymnasium_form_checks_actions_and_the_indices_of_helpers():
         env.step([0.0])
 
 
+def by_name(x):
+    return {"half": x / 2}["half"] + len(str(Path("a")))
+
+
+@numba.njit
+def through_python(x):
+    with numba.objmode(y="float64"):
+        y = by_name(x)
+    return y
+
+
+def test_a_helper_may_call_python_in_object_mode():
+    task = task_of(lambda state, action, observation, random: (through_python(action[0]), False))
+    env = task()
+    env.reset(seed=0)
+    assert env.step([1.0])[1] == 1.5
+    assert es.train(task, generations=1, out="run", quiet=True).finished
+
+
 def test_an_exception_in_a_task_fails_only_its_own_episode():
     def step(state, action, observation, random):
         if state[0] > 0.8:

@@ -170,8 +170,9 @@ class SimdVectorEnv(VectorEnv[Array, Any, Any]):
         info: dict[str, Any] = {}
         unstable = np.isnan(rewards)
         if unstable.any():
+            unstable &= simulator.unstable()  # A user's own reward may be NaN too.
+        if unstable.any():
             rewards[unstable] = 0.0
-            terminated[unstable] = True
             observations[unstable] = 0.0
             # In Gymnasium's vector info, `_key` says which environments have `key`.
             info |= {"unstable": unstable, "_unstable": unstable.copy()}

@@ -19,8 +19,8 @@ from es_engine.rollouts.settings import MOST_STEPS
 from es_engine.rollouts.tasks.base import CompiledTask
 from es_engine.rollouts.tasks.slips import compile_slip, naming_lines
 from es_engine.rollouts.tasks.user_functions import UserFunctions, check_function
+from es_native.checked_compiler import CompileError
 from es_native.episodes import Dynamics
-from es_native.failing_line import CompileError
 from es_native.jit import kernel, part
 from es_native.randomness import stream
 

@@ -8,16 +8,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from es_engine.errors import UsageError
-from es_native.failing_line import CompileError, Line, take_failing_line
+from es_native.checked_compiler import CompileError
+from es_native.failing_line import Line, take_failing_line
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _END_OF_CAUSE = re.compile(r'^\s*(File "|During:|There are \d+ candidate|Raised from)', re.MULTILINE)
 _PREAMBLE = re.compile(r"Failed in nopython mode pipeline.*")
 # Numba's words for the commonest slips, and what to tell the user in their place.
 _PLAIN_CAUSES = {
-    r"setitem\(readonly array|Cannot modify readonly array|readonly array.*out(put)? ": (
+    # `array -= values` gives the last of these.
+    r"setitem\(readonly array|Cannot modify readonly array|readonly array.*out(put)? |^'NoneType' .* 'args'$": (
         "this array is read-only. Global arrays are constants, and of `data`, only reset and control may write, "
-        "to qpos, qvel and ctrl"
+        "to qpos, qvel and ctrl. To change a copy, use `.copy()`"
     ),
     r"Cannot resolve setattr|No definition for lowering .*\.\w+ = ": (
         "an attribute cannot be replaced. To change an array, write `array[:] = values`"

@@ -11,12 +11,14 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
+import numpy as np
 from numba.extending import is_jitted
 
 from es_engine.digests import digests_of, enclosed_variables, nested_code
 from es_engine.errors import UsageError
-from es_native.failing_line import LineCompiler
-from es_native.numba_internals import has_fixed_signatures, knows
+from es_engine.user_modules import file_of
+from es_native.checked_compiler import CheckedCompiler
+from es_native.numba_internals import has_fixed_signatures, has_overload
 
 _LIBRARIES = frozenset({"numpy", "numba", *sys.stdlib_module_names})  # Numba has its own version of their functions
 _RANDOM_MODULES = ("random", "numpy.random")
@@ -59,9 +61,9 @@ class UserFunctions:
             return None
         return "".join(digests.values.values())
 
-    def jitted(self, checks_indices: bool, suffix: str = "") -> dict[str, Any]:
-        """The functions, ready to compile. `suffix` keeps their symbols apart from those of any cached code."""
-        copies = _Copies(checks_indices, suffix)
+    def jitted(self, checks_indices: bool, key: str = "") -> dict[str, Any]:
+        """The functions, ready to compile. Code that will be kept under a `key` gets its own symbols and arrays."""
+        copies = _Copies(checks_indices, key)
         return {name: copies.of(function, function) for name, function in self._roots.items()}
 
     def _visit(self, value: Any, reader: Any) -> object:
@@ -70,6 +72,8 @@ class UserFunctions:
             return self._visit_function(value)
         if isinstance(value, ModuleType):
             return self._visit_module(value, reader)
+        if isinstance(value, tuple) and any(map(callable, value)):
+            self._is_hashable = False
         if getattr(value, "__module__", None) in ("random", "numpy.random", "numpy.random.mtrand"):
             self.random_function = reader
         if callable(value) and not _is_from_library(value) and not _is_plain_class(value):
@@ -106,16 +110,20 @@ class UserFunctions:
 class _Copies:
     """Makes one jitted copy of each function."""
 
-    def __init__(self, checks_indices: bool, suffix: str) -> None:
+    def __init__(self, checks_indices: bool, key: str) -> None:
         self._checks_indices = checks_indices
-        self._suffix = suffix
+        self._key = key
         self._copies: dict[Any, Any] = {}
 
     def of(self, value: Any, reader: Any) -> Any:
         """What the copy of the function `reader` gets in place of a value that it names."""
         if isinstance(value, ModuleType) and not _is_from_library(value):
             return self._module(value, reader)
-        if not _is_users_function(value):
+        if self._key and isinstance(value, np.ndarray):
+            return np.array(value)  # Numba would compile the address of a large or strided array, which may change.
+        if type(value) is tuple or _is_named_tuple(value):
+            return tuple.__new__(type(value), [self.of(item, reader) for item in value])
+        if not _is_users_function(value) or (is_jitted(value) and not self._checks_indices):
             return value
         return self._copies.get(value) or self._function(value)
 
@@ -130,10 +138,14 @@ class _Copies:
     def _function(self, function: Any) -> Any:
         plain = without_jit(function)
         cells = {name: CellType() for name in plain.__code__.co_freevars}
-        own_globals = {"__name__": __name__}  # Loading cached code imports this module, which is always there.
-        copy = FunctionType(plain.__code__, own_globals, plain.__name__, plain.__defaults__, tuple(cells.values()))
-        copy.__qualname__ += f"_{len(self._copies)}{self._suffix}"
-        options = _own_options(function) | {"boundscheck": self._checks_indices, "pipeline_class": LineCompiler}
+        own_globals = dict(plain.__globals__)
+        defaults = tuple(self.of(each, plain) for each in plain.__defaults__ or ())
+        copy = FunctionType(plain.__code__, own_globals, plain.__name__, defaults or None, tuple(cells.values()))
+        copy.__qualname__ += f"_{len(self._copies)}{self._key}"
+        options = _own_options(function) | {"boundscheck": self._checks_indices, "pipeline_class": CheckedCompiler}
+        if self._key:
+            own_globals["__name__"] = __name__  # Loading cached code imports this module, which is always there.
+            options["parallel"] = False
         # The copy is registered before it gets its variables, because functions may call each other.
         jitted = self._copies[function] = numba.jit(copy, **options)
         for name, value in _variables(plain).items():
@@ -150,7 +162,7 @@ class _Copies:
 
 def _own_options(function: Any) -> dict[str, Any]:
     if is_jitted(function):
-        return dict(function.targetoptions, locals=function.locals, parallel=False)
+        return dict(function.targetoptions, locals=function.locals)
     return {"nopython": True, "error_model": "numpy", "forceinline": True}
 
 
@@ -162,13 +174,20 @@ def _signatures(function: Any) -> list[Any]:
 def _is_users_function(value: Any) -> bool:
     if is_jitted(value):
         return True
-    return inspect.isfunction(value) and not _is_from_library(value) and not knows(value)
+    return inspect.isfunction(value) and not _is_from_library(value) and not has_overload(value)
 
 
 def _is_from_library(value: Any) -> bool:
     """Whether a module, or the one that defines a function, is NumPy's, Numba's or Python's."""
-    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", type(value).__module__)
-    return str(name).partition(".")[0] in _LIBRARIES
+    name = str(getattr(value, "__module__", type(value).__module__))
+    module = value if isinstance(value, ModuleType) else sys.modules.get(name)
+    if module is None:
+        return name == "None"  # a built-in method
+    return module.__name__.partition(".")[0] in _LIBRARIES and file_of(module) is None
+
+
+def _is_named_tuple(value: Any) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_fields")
 
 
 def _is_plain_class(value: Any) -> bool:
@@ -192,6 +211,7 @@ def _attributes(module: ModuleType, reader: Any) -> dict[str, Any]:
 def _names(function: Any) -> Iterator[str]:
     for code in nested_code(function.__code__):
         yield from code.co_names
+        yield from (each for each in code.co_consts if isinstance(each, str))  # as in `getattr(module, "name")`
 
 
 def _code_outline(code: CodeType) -> str:

@@ -14,7 +14,7 @@ from es_engine.rollouts.tasks.slips import at_line, compile_slip, first_line, na
 from es_engine.rollouts.tasks.user_functions import UserFunctions, without_jit
 from es_engine.rollouts.user_robots.robot import Robot
 from es_native.cache import read_cached, write_cached
-from es_native.failing_line import CompileError
+from es_native.checked_compiler import CompileError
 from es_native.numba_internals import dump_compiled, load_compiled, native_address, target_context, target_processor
 from es_native.user_robots.data import Layout
 from es_native.user_robots.entry import SIGNATURE, Sizes, UnsetObservationError, argument_types, entry_point
@@ -26,6 +26,7 @@ class CompiledFunctions(NamedTuple):
     address: int  # of their entry point
     read: list[int]  # the entries of the block that they can reach
     result: Any  # Numba's, which owns the code
+    functions: Any = None  # They own any array that is too large to be part of the code.
 
 
 _loaded: dict[str, CompiledFunctions] = {}  # by key
@@ -70,7 +71,7 @@ def naming_slips(robot: Robot, layout: Layout, sizes: Sizes) -> Iterator[None]:
 
 def _compile(functions: UserFunctions, layout: Layout, sizes: Sizes, key: str) -> CompiledFunctions:
     try:
-        jitted = functions.jitted(checks_indices=True, suffix=key[:24])
+        jitted = functions.jitted(checks_indices=True, key=key[:24])
         for name, arguments in argument_types(layout).items():
             jitted[name].get_call_template(arguments, {})  # Unlike `compile`, this fills in default arguments.
             _check_result(name, jitted[name])
@@ -79,7 +80,7 @@ def _compile(functions: UserFunctions, layout: Layout, sizes: Sizes, key: str) -
     except CompileError as error:
         raise UsageError(compile_slip(error)) from None
     (result,) = entry.overloads.values()
-    return CompiledFunctions(native_address(result), sorted(layout.read), result)
+    return CompiledFunctions(native_address(result), sorted(layout.read), result, jitted)
 
 
 def _check_result(name: str, function: Any) -> None:

@@ -92,6 +92,7 @@ class RobotMemory:
 
         self.set_table("factors", randomization.factor_table(model, robot.randomize))
         if randomization.changes_inertia(robot.randomize):
+            randomization.fix_muscle_forces(model)
             self.set_function("mj_setConst")
         if np.any(robot.observation_noise):
             self.set_table("noise", np.full(robot.observation_size, robot.observation_noise))

@@ -29,6 +29,7 @@ _INERTIAL = ("body_mass", "dof_armature")  # MuJoCo derives the softness of cont
 _DERIVED = ("body_invweight0", "dof_invweight0")
 _ABOVE_ZERO = ("body_mass", "geom_friction", "pair_friction")
 _LARGEST_FACTOR = 1000
+_MUSCLE_FORCE, _MUSCLE_SCALE = 2, 3  # columns of gainprm and biasprm
 _LEVEL = 1e-6  # an axis is horizontal if its z is below this
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -93,6 +94,17 @@ def check_effect(model: Any, ranges: Ranges) -> None:
     has_other_bias = model.actuator_biastype > int(mujoco.mjtBias.mjBIAS_AFFINE)
     if "actuator_gainprm" in ranges and np.any(has_other_gain | has_other_bias):
         raise UsageError("actuator_gainprm can be randomised for motors and servos, but not for muscles and the like")
+
+
+def fix_muscle_forces(model: Any) -> None:
+    """MuJoCo derives a muscle's default force from the mass that it moves, which would undo a factor on the mass."""
+    import mujoco
+
+    is_muscle = model.actuator_gaintype == int(mujoco.mjtGain.mjGAIN_MUSCLE)
+    for parameters in (model.actuator_gainprm, model.actuator_biasprm):
+        has_default = is_muscle & (parameters[:, _MUSCLE_FORCE] < 0)
+        accelerations = np.maximum(model.actuator_acc0[has_default], mujoco.mjMINVAL)
+        parameters[has_default, _MUSCLE_FORCE] = parameters[has_default, _MUSCLE_SCALE] / accelerations
 
 
 def push_table(model: Any, qvel_start: int) -> Array:

@@ -112,7 +112,8 @@ class Robot:
         robot = dataclasses.replace(self, **_among(arguments, _ENV_ARGUMENTS))
         robot = dataclasses.replace(robot, randomize={**robot.randomize, **_among(arguments, FIELDS)})
         env = RobotEnv(robot, render_mode, **_among(arguments, _CAMERA_ARGUMENTS))
-        return gymnasium.wrappers.TimeLimit(env, robot.max_steps)
+        ordered = gymnasium.wrappers.OrderEnforcing(env, disable_render_order_enforcing=True)
+        return gymnasium.wrappers.TimeLimit(ordered, robot.max_steps)
 
     def _state_index(self, name: str) -> int:
         if not self.state_size:

@@ -90,6 +90,11 @@ class Simulator:
             vector, lane = divmod(index, self.width)
             self._tables[vector, rows, lane] = row
 
+    def unstable(self) -> NDArray[np.bool_]:
+        """For each robot that took part in the last step, whether it became unstable."""
+        flags: NDArray[np.bool_] = self.read(slice(UNSTABLE, UNSTABLE + 1))[:, 0] != 0
+        return flags
+
     def info(self) -> dict[str, Float64Array]:
         """The task's own numbers by name, with an entry for each robot."""
         return {}

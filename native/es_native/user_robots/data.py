@@ -12,6 +12,7 @@ from typing import Any
 
 from numba import extending, types
 from numba.core import cgutils, errors
+from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AttributeTemplate
 
 from es_native.addresses import emit_array
@@ -90,6 +91,14 @@ class _ElementType(types.Type):  # type: ignore[misc]
     def key(self) -> Any:
         return self.data, self.kind, self.constant
 
+    def unify(self, context: Any, other: Any) -> Any:
+        """One variable may hold different elements of a kind."""
+        is_same_kind = isinstance(other, _ElementType) and (other.data, other.kind) == (self.data, self.kind)
+        return _ElementType(self.data, self.kind, None) if is_same_kind else None
+
+    def can_convert_to(self, context: Any, other: Any) -> Any:
+        return Conversion.safe if other == _ElementType(self.data, self.kind, None) else None
+
     @property
     def elements(self) -> Elements:
         return self.data.layout.elements[self.kind]
@@ -101,6 +110,11 @@ class _ElementType(types.Type):  # type: ignore[misc]
         if self.constant is None:
             return list(ids)
         return [each for each in ids if self.constant != "" and self.constant in (each, self.elements.names[each])]
+
+    def check_exists(self) -> None:
+        if not self.possible_ids:
+            names = [name for name in self.elements.names if name]
+            raise errors.TypingError(str(self.data.layout.describe_unknown(self.kind, self.constant, names)))
 
 
 @extending.register_model(DataType)
@@ -117,6 +131,12 @@ class _ElementModel(extending.models.StructModel):  # type: ignore[misc]
 
     def __init__(self, manager: Any, element: _ElementType) -> None:
         super().__init__(manager, element, [("address", types.intp), ("id", types.intp)])
+
+
+@extending.lower_cast(_ElementType, _ElementType)  # type: ignore[untyped-decorator]
+def _emit_cast(context: Any, builder: Any, source: _ElementType, target: _ElementType, value: Any) -> Any:
+    source.check_exists()
+    return value
 
 
 def data_reader(data: DataType) -> Callable[..., Any]:
@@ -165,9 +185,7 @@ class _ElementAttributes(AttributeTemplate):  # type: ignore[misc]
     def generic_resolve(self, element: _ElementType, name: str) -> Any:
         describe_unknown = element.data.layout.describe_unknown
         elements = element.elements
-        if not element.possible_ids:
-            names = [each for each in elements.names if each]
-            raise errors.TypingError(str(describe_unknown(element.kind, element.constant, names)))
+        element.check_exists()
         if name == "id":
             return types.intp
         if name not in elements.spans:

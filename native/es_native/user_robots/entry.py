@@ -7,18 +7,19 @@ from numba import types
 
 from es_native.addresses import doubles_at
 from es_native.arrays import FLOAT64_BYTES
-from es_native.jit import intrinsic, kernel
+from es_native.jit import intrinsic, kernel, part
 from es_native.numba_internals import emit_native_call
 from es_native.randomness import RANDOM
 from es_native.user_robots.data import DataType, Layout, data_reader
 
-RESET, CONTROL, REWARD, OBSERVE = range(4)
+RESET, CONTROL, REWARD, OBSERVE, TRY_OBSERVE = range(5)
 
 # (which function, the address of the block, the address of the action or the observation, random) -> (reward, ended)
 SIGNATURE = types.Tuple([types.float64, types.boolean])(types.intp, types.intp, types.intp, RANDOM)
 
 # The bits of a NaN that no calculation gives, unless it starts from this one.
 _UNSET = np.int64(0x7FF8_0000_0000_E5E5)
+_FAR = 1e30  # beyond the bounds of any clipping
 
 
 class UnsetObservationError(Exception):
@@ -44,6 +45,13 @@ def argument_types(layout: Layout) -> dict[str, tuple[Any, ...]]:
     }
 
 
+@part(allocates=True)
+def _check_marks(observation: Any) -> None:
+    for index in range(len(observation)):
+        if np.float64(abs(observation[index])).view(np.int64) == _UNSET:
+            raise UnsetObservationError(index)
+
+
 def entry_point(functions: dict[str, Any], layout: Layout, sizes: Sizes, key: object) -> Any:
     """Make the kernel with `SIGNATURE`. `functions` are jitted, and have the `argument_types`."""
     reset = functions["reset"]
@@ -55,6 +63,17 @@ def entry_point(functions: dict[str, Any], layout: Layout, sizes: Sizes, key: ob
     state_offset = FLOAT64_BYTES * layout.size
     state_size, action_size, observation_size = sizes
 
+    @part(key=key, allocates=True, forceinline=False)
+    def try_observe(data: Any, state: Any) -> None:
+        """Clipping can turn an unset entry's mark into a number. But that number depends on what the entry held."""
+        trials = np.full((2, observation_size), _FAR)
+        trials[1] = -_FAR
+        for observation in trials:
+            observe(data, state.copy(), observation)
+        for index in range(observation_size):
+            if abs(trials[0, index] - trials[1, index]) > 0:
+                raise UnsetObservationError(index)
+
     @kernel(key=key, cache=False)
     def run(which: int, block: int, array: int, random: Any) -> tuple[float, bool]:
         state = doubles_at(block + state_offset, state_size)
@@ -65,14 +84,14 @@ def entry_point(functions: dict[str, Any], layout: Layout, sizes: Sizes, key: ob
             reset(writable_data(block), state, random)
         elif which == CONTROL:
             control(writable_data(block), state, doubles_at(array, action_size), random)
+        elif which == TRY_OBSERVE:
+            try_observe(readable_data(block), state)
         else:
             observation = doubles_at(array, observation_size)
             for index in range(observation_size):
                 observation[index] = np.int64(_UNSET).view(np.float64)
             observe(readable_data(block), state, observation)
-            for index in range(observation_size):
-                if np.float64(abs(observation[index])).view(np.int64) == _UNSET:
-                    raise UnsetObservationError(index)
+            _check_marks(observation)
         return 0.0, False
 
     return run

@@ -15,7 +15,7 @@ from es_native.arrays import FLOAT64_BYTES
 from es_native.guard import guarded_call
 from es_native.jit import part
 from es_native.randomness import next_bits, stream
-from es_native.user_robots.entry import CONTROL, OBSERVE, RESET, REWARD, call_entry
+from es_native.user_robots.entry import CONTROL, OBSERVE, RESET, REWARD, TRY_OBSERVE, call_entry
 
 # One float64 to copy. Both are offsets in bytes, from addresses that the caller gives.
 COPY = np.dtype([("source", "i8"), ("target", "i8")])
@@ -136,6 +136,12 @@ def observe(robot: Any, observation: Any) -> None:
     for index in range(len(stds)):
         quantile = next_bits(stream(robot.disturbance_stream)) >> np.uint64(64 - _QUANTILE_BITS)
         observation[index] += stds[index] * _QUANTILES[quantile]
+
+
+@part
+def observe_start(robot: Any, observation: Any) -> None:
+    call_entry(robot.entry, TRY_OBSERVE, robot.block, 0, stream(robot.user_stream))
+    observe(robot, observation)
 
 
 @part

@@ -24,7 +24,7 @@ def _reset(robot: Any, observation: Any, random: Any) -> None:
     episode.begin(robot, random)
     copy_entries(robot.parameters, 0, lane.spare)
     _begin(robot, lane)
-    episode.observe(robot, observation)
+    episode.observe_start(robot, observation)
 
 
 @part

@@ -31,7 +31,7 @@ def _reset(robot: Any, observation: Any, random: Any) -> None:
     for index in range(len(forces)):
         forces[index] = 0.0
     _read_outputs(robot)
-    episode.observe(robot, observation)
+    episode.observe_start(robot, observation)
 
 
 @part(forceinline=False)
