@@ -132,9 +132,9 @@ class SavedPolicy:
         return path if Path(text).suffix and os.path.isfile(path) else text
 
 
-def load_problem(path: str | os.PathLike[str], env: Any = None, env_args: dict[str, Any] | None = None) -> Problem:
-    """The policy in a run folder or file, with its own environment or with `env`, and with any further `env_args`."""
-    return SavedPolicy(path, env).problem(env_args or {})
+def load_problem(path: str | os.PathLike[str], env: Any = None) -> Problem:
+    """The policy in a run folder or file, with its own environment or with `env`."""
+    return SavedPolicy(path, env).problem({})
 
 
 def _refuse_minimize_folder(folder: Path) -> None:

@@ -119,7 +119,7 @@ def warn_of_missing(names: Iterable[str], keys: Collection[str], env_name: str) 
 def _with_nested_keys(info: Mapping[Any, Any]) -> dict[str, Any]:
     """The entries by their names. That of `info["reward"]["ctrl"]` is `reward/ctrl`, unless `info` has such a key."""
     entries = {key: value for key, value in info.items() if isinstance(key, str)}
-    nested = {}
+    nested: dict[str, Any] = {}
     for key, value in entries.items():
         if isinstance(value, Mapping):
             nested |= {f"{key}/{inner}": item for inner, item in value.items() if isinstance(inner, str)}
