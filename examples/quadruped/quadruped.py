@@ -17,8 +17,7 @@ COMMAND, SPEED, FELL = range(3)  # the entries of `state`
 
 
 def reset(data, state, random):
-    for joint in range(12):
-        data.qpos[7 + joint] = STANDING[joint] + random.uniform(-0.1, 0.1)
+    data.qpos[7:] = STANDING + random.uniform(-0.1, 0.1, size=12)
     state[COMMAND] = random.uniform(0.3, 1.0)
 
 

@@ -8,7 +8,7 @@ from numba import extending, types
 from numba.core import cgutils
 
 from es_native.arrays import Int64Array
-from es_native.jit import PART_OPTIONS, intrinsic, kernel, part
+from es_native.jit import intrinsic, kernel, part
 
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)  # what the generator adds to its state for each number
 
@@ -82,21 +82,38 @@ def _unit_uniform(random: Any) -> float:
 
 
 # The methods of `random`. They have no annotations, because Numba requires the inner and the outer signature to be
-# equal. Users may pass the arguments by these names.
+# equal. Users may pass the arguments by these names. As in NumPy, a `size` or an array among them gives an array.
+_METHOD_OPTIONS = {"forceinline": True, "no_cpython_wrapper": True}
 
 
-@extending.overload_method(_RandomType, "uniform", jit_options=PART_OPTIONS)
-def _uniform(random, low=0.0, high=1.0):  # type: ignore[no-untyped-def]
-    def uniform(random, low=0.0, high=1.0):  # type: ignore[no-untyped-def]
+def _gives_array(first: Any, second: Any, size: Any) -> bool:
+    return isinstance(first, types.Array) or isinstance(second, types.Array) or not cgutils.is_nonelike(size)
+
+
+@extending.overload_method(_RandomType, "uniform", jit_options=_METHOD_OPTIONS)
+def _uniform(random, low=0.0, high=1.0, size=None):  # type: ignore[no-untyped-def]
+    def number(random, low=0.0, high=1.0, size=None):  # type: ignore[no-untyped-def]
         return low + (high - low) * _unit_uniform(random)
 
-    return uniform
+    def array(random, low=0.0, high=1.0, size=None):  # type: ignore[no-untyped-def]
+        draws = np.empty((low + high).shape if size is None else size)
+        for index in range(draws.size):
+            draws.flat[index] = _unit_uniform(random)
+        return low + (high - low) * draws
+
+    return array if _gives_array(low, high, size) else number
 
 
-@extending.overload_method(_RandomType, "normal", jit_options=PART_OPTIONS)
-def _normal(random, mean=0.0, deviation=1.0):  # type: ignore[no-untyped-def]
-    def box_muller(random, mean=0.0, deviation=1.0):  # type: ignore[no-untyped-def]
+@extending.overload_method(_RandomType, "normal", jit_options=_METHOD_OPTIONS)
+def _normal(random, mean=0.0, deviation=1.0, size=None):  # type: ignore[no-untyped-def]
+    def box_muller(random, mean=0.0, deviation=1.0, size=None):  # type: ignore[no-untyped-def]
         radius = math.sqrt(-2.0 * math.log(1.0 - _unit_uniform(random)))
         return mean + deviation * radius * math.cos(math.tau * _unit_uniform(random))
 
-    return box_muller
+    def array(random, mean=0.0, deviation=1.0, size=None):  # type: ignore[no-untyped-def]
+        draws = np.empty((mean + deviation).shape if size is None else size)
+        for index in range(draws.size):
+            draws.flat[index] = random.normal()
+        return mean + deviation * draws
+
+    return array if _gives_array(mean, deviation, size) else box_muller

@@ -72,6 +72,10 @@ def misspelt_field(data, state, action):
     return data.qvell[0], False  # here
 
 
+def missing_field(data, state, action):
+    return data.act[0], False  # here
+
+
 def uses_a_list(data, state, action):
     return GAINS[0], False  # here
 
@@ -158,6 +162,7 @@ def marked_line(function):
         ("control", replaces_a_field, None, r"an attribute cannot be replaced.*array\[:\] = values"),
         ("reward", misspelt_body, None, "unknown body 'trunc'; did you mean 'trunk'"),
         ("reward", misspelt_field, None, "unknown field of data 'qvell'; did you mean 'qvel'"),
+        ("reward", missing_field, None, "unknown field of data 'act': of MuJoCo's, it has only qpos, qvel"),
         ("reward", uses_a_list, None, "Numba cannot use GAINS"),
         ("reward", bad_helper, adds_text, "Numba cannot compile this: .*add"),
         ("reward", forgets_the_ending, None, "reward must always return two values"),

@@ -136,6 +136,31 @@ def test_a_users_nan_is_not_blamed_on_the_physics(crawler, physics):
     assert "unstable" not in info
 
 
+def test_an_array_of_random_numbers_is_so_many_single_ones(crawler):
+    home = mujoco.MjModel.from_xml_path(crawler.model).qpos0
+    highs = np.array([1.0, 5.0])
+
+    def by_arrays(data, state, random):
+        data.qpos[:] = home + random.uniform(-0.1, 0.1, size=9)
+        data.qvel[:] = random.normal(0, 2, 8)
+        state[:] = random.uniform(0, highs)
+
+    def by_loops(data, state, random):
+        for index in range(9):
+            data.qpos[index] += random.uniform(-0.1, 0.1)
+        for index in range(8):
+            data.qvel[index] = random.normal(0, 2)
+        for index in range(2):
+            state[index] = random.uniform(0, highs[index])
+
+    starts = []
+    for reset in (by_arrays, by_loops):
+        env = dataclasses.replace(crawler, reset=reset)()
+        _, info = env.reset(seed=0)
+        starts.append([*env.unwrapped.state_vector(), *info.values()])
+    np.testing.assert_allclose(*starts, rtol=1e-14)
+
+
 def test_copies_own_their_memory(crawler):
     envs = es.make_vec(crawler, 3, physics="simd", observation_noise=0.1)
     envs.reset(seed=0)

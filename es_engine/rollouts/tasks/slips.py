@@ -22,11 +22,11 @@ _PLAIN_CAUSES = {
         "to qpos, qvel and ctrl. To change a copy, use `.copy()`"
     ),
     r"Cannot resolve setattr|No definition for lowering .*\.\w+ = ": (
-        "an attribute cannot be replaced. To change an array, write `array[:] = values`"
+        "an attribute cannot be replaced. To change an array, write `array[:] = values` or `array[:] += values`"
     ),
     r"NameError: name '(\w+)' is not defined": r"\1 is not defined",
     r"(?:Untyped global name|assigned to variable) '(\w+)'": (
-        r"Numba cannot use \1. A global must be a number, a text, a tuple, an array or a function"
+        r"Numba cannot use \1. A global must be a number, a text, an array, a function, or a tuple or named tuple"
     ),
     r"(?m)^unknown .*": r"\g<0>",  # This one is ours, from `data`.
     r"scipy .* is required for linear algebra": "`@`, np.dot and np.linalg need SciPy: pip install scipy",

@@ -4,9 +4,11 @@ import itertools
 import math
 from typing import Any
 
+import mujoco
+
 from es_engine.errors import unknown
 from es_native.physics.fields import FIELDS
-from es_native.user_robots.data import WRITABLE, Elements, Layout
+from es_native.user_robots.data import KINDS, WRITABLE, Elements, Layout
 
 _BODY_FIELDS = ("xpos", "xquat", "xmat", "xipos", "subtree_com", "cvel", "cinert", "cfrc_ext")
 _JOINT_FIELDS = ("qvel", "qfrc_actuator", "qfrc_constraint")
@@ -16,7 +18,7 @@ def layout_of(model: Any, data: Any) -> Layout:
     shapes = {name: getattr(data, name).shape for name in WRITABLE}
     shapes["time"] = ()
     shapes |= {name: getattr(data, name).shape for name in FIELDS}
-    layout = Layout(shapes, {}, unknown)
+    layout = Layout(shapes, {}, _describe_unknown)
 
     def spans(field: str, first_rows: Any) -> tuple[tuple[int, int], ...]:
         """Each element has the rows of the field up to the next element's first."""
@@ -37,6 +39,13 @@ def layout_of(model: Any, data: Any) -> Layout:
     actuators = range(model.nu)
     add("actuator", model.nu, {"ctrl": spans("ctrl", actuators), "force": spans("actuator_force", actuators)})
     return layout
+
+
+def _describe_unknown(what: str, name: Any, choices: list[str]) -> str:
+    """A field that MuJoCo has is no misspelling."""
+    if what == "field of data" and hasattr(mujoco.MjData, name):
+        return f"unknown {what} {name!r}: of MuJoCo's, it has only {', '.join([*choices, *KINDS])}"
+    return str(unknown(what, name, choices))
 
 
 def entries_of(layout: Layout, positions: Any) -> list[tuple[str, int]]:

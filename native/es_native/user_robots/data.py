@@ -39,7 +39,7 @@ class Layout:
 
     shapes: dict[str, tuple[int, ...]]  # by field, in the block's order
     elements: dict[str, Elements]  # by kind
-    describe_unknown: Callable[[str, Any, list[str]], Any] = field(repr=False)  # (what, name, choices) -> a message
+    describe_unknown: Callable[[str, Any, list[str]], str] = field(repr=False)  # (what, name, choices) -> a message
     read: set[int] = field(default_factory=set, repr=False)  # the entries that the code compiled so far can reach
 
     def span(self, name: str) -> Span:
@@ -114,7 +114,7 @@ class _ElementType(types.Type):  # type: ignore[misc]
     def check_exists(self) -> None:
         if not self.possible_ids:
             names = [name for name in self.elements.names if name]
-            raise errors.TypingError(str(self.data.layout.describe_unknown(self.kind, self.constant, names)))
+            raise errors.TypingError(self.data.layout.describe_unknown(self.kind, self.constant, names))
 
 
 @extending.register_model(DataType)
@@ -160,7 +160,7 @@ class _DataAttributes(AttributeTemplate):  # type: ignore[misc]
         if name in KINDS:
             return None  # These are methods, which `_define_finder` provides.
         if name not in layout.shapes:
-            raise errors.TypingError(str(layout.describe_unknown("field of data", name, list(layout.shapes))))
+            raise errors.TypingError(layout.describe_unknown("field of data", name, list(layout.shapes)))
         dimensions = len(layout.shapes[name])
         return data.array_type(layout.span(name)[0], dimensions) if dimensions else types.float64
 
@@ -189,7 +189,7 @@ class _ElementAttributes(AttributeTemplate):  # type: ignore[misc]
         if name == "id":
             return types.intp
         if name not in elements.spans:
-            raise errors.TypingError(str(describe_unknown(f"{element.kind} field", name, [*elements.spans, "id"])))
+            raise errors.TypingError(describe_unknown(f"{element.kind} field", name, [*elements.spans, "id"]))
         start, _ = elements.spans[name][0]
         return element.data.array_type(start, 1)
 
