@@ -11,7 +11,8 @@ from es_native.physics.batches import place_kernel, step_kernel
 
 _STEPS = 64  # enough for a robot to fall, so that contacts and limits are among them
 _TOLERANCE = 2e-3  # in units of an entry's std
-_LEAST_STD = 0.02  # without this floor, rounding would count as an error in an entry that never varies
+# Without a floor, rounding would count as an error in an entry that never varies. It grows with magnitudes above 1.
+_LEAST_STD = 0.02
 _LEAST_AGREEMENT = 0.9  # a fraction of the steps; one in which a contact only just begins may differ
 
 
@@ -25,10 +26,11 @@ class RecordedSteps(NamedTuple):
 
 def disagreement(env: Any, task: SimdTaskBase, width: int) -> str | None:
     """Why the simulator cannot stand in for this environment, if it cannot."""
-    found, expected = task.test_steps(env, _STEPS, width)
+    found, expected, magnitudes = task.test_steps(env, _STEPS, width)
     if len(expected) < _STEPS // 2:
         return "MuJoCo finds this model unstable under random actions, so the two simulators cannot be compared"
-    agrees = step_errors(found, expected, _LEAST_STD) < _TOLERANCE
+    least_std = _LEAST_STD * np.maximum(magnitudes, 1.0)
+    agrees = step_errors(found, expected, least_std) < _TOLERANCE
     if agrees.mean() >= _LEAST_AGREEMENT:
         return None
     return (
@@ -80,7 +82,7 @@ def simulated_results(task: SimdTaskBase, steps: RecordedSteps, width: int) -> A
     return np.column_stack([observations, rewards, terminated])
 
 
-def step_errors(found: Array, expected: Array, least_std: float) -> Array:
+def step_errors(found: Array, expected: Array, least_std: Array | float) -> Array:
     """The error of each row's worst entry, in units of that entry's std."""
     std = np.maximum(expected.std(axis=0), least_std)
     errors: Array = (np.abs(found - expected) / std).max(axis=1)

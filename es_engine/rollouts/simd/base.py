@@ -2,13 +2,21 @@
 
 from abc import abstractmethod
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from es_engine.arrays import Array
 from es_engine.rollouts.tasks.base import KernelTask, NotCompiled
 from es_native.physics.compiler import this_processor
 from es_native.physics.program import Program
 from es_native.physics.simulator import Simulator
+
+
+class ComparedSteps(NamedTuple):
+    """The results of the same steps on the SIMD simulator and on MuJoCo, with a row for each step."""
+
+    found: Array
+    expected: Array
+    magnitudes: Array | float = 1.0  # of the numbers from which each result is computed; rounding errors grow with it
 
 
 class SimdTaskBase(KernelTask):
@@ -21,11 +29,8 @@ class SimdTaskBase(KernelTask):
         """A simulator for `count` robots, in vectors of `width` lanes."""
 
     @abstractmethod
-    def test_steps(self, env: Any, count: int, width: int) -> tuple[Array, Array]:
-        """The results of the same random steps on this simulator and on MuJoCo, with a row for each.
-
-        MuJoCo solves to convergence. The steps that it finds unstable are left out.
-        """
+    def test_steps(self, env: Any, count: int, width: int) -> ComparedSteps:
+        """Random steps, which MuJoCo solves to convergence. Those that it finds unstable are left out."""
 
 
 def check_support(model: Any, sensors: Collection[int] = ()) -> None:

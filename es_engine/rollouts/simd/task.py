@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from es_engine.arrays import Array
 from es_engine.rollouts.simd.agreement import random_steps, simulated_results
-from es_engine.rollouts.simd.base import SimdTaskBase, check_support
+from es_engine.rollouts.simd.base import ComparedSteps, SimdTaskBase, check_support
 from es_engine.rollouts.tasks import NotCompiled, compiled_task
 from es_engine.rollouts.tasks.robot import Description, Read, RobotTask, addresses
 from es_native.physics.fields import FIELDS
@@ -43,7 +42,7 @@ class SimdTask(SimdTaskBase):
     def simulator(self, count: int, width: int) -> Simulator:
         return Simulator(self.program, self._start, count, width)
 
-    def test_steps(self, env: Any, count: int, width: int) -> tuple[Array, Array]:
+    def test_steps(self, env: Any, count: int, width: int) -> ComparedSteps:
         from es_engine.rollouts.simd.solver_cap import with_converged_solver
 
         robot = env.unwrapped
@@ -53,7 +52,7 @@ class SimdTask(SimdTaskBase):
             steps = random_steps(env, count)
         finally:
             robot.model = own_model
-        return simulated_results(self, steps, width), steps.results
+        return ComparedSteps(simulated_results(self, steps, width), steps.results)
 
     def _task_spec(self, description: Description, frame_skip: int) -> TaskSpec:
         terms = []

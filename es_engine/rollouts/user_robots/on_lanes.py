@@ -3,14 +3,14 @@
 import contextlib
 import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
 from es_engine.arrays import Array
 from es_engine.rollouts.envs import mujoco_library
-from es_engine.rollouts.simd.base import SimdTaskBase, check_support
+from es_engine.rollouts.simd.base import ComparedSteps, SimdTaskBase, check_support
 from es_engine.rollouts.simd.model import read_model
 from es_engine.rollouts.simd.sensors import sensors_with_entries
 from es_engine.rollouts.simd.solver_cap import with_converged_solver
@@ -19,6 +19,7 @@ from es_engine.rollouts.user_robots.memory import CompiledRobot, Entry, RobotMem
 from es_engine.rollouts.user_robots.randomization import varied_fields
 from es_native.arrays import FLOAT64_BYTES
 from es_native.physics.batches import place_kernel, step_kernel
+from es_native.physics.fields import FORCE_FIELDS
 from es_native.physics.program import Program
 from es_native.physics.simulator import SIMD_ROBOTICS, Simulator
 from es_native.physics.task import Probe, TaskSpec
@@ -27,6 +28,19 @@ from es_native.tasks.robot import PLAIN
 from es_native.user_robots.on_lanes import ON_LANES
 
 _TEST_EPISODE_STEPS = 32
+# In metres and radians. A start without noise often has geoms that are exactly parallel, or that only just touch.
+# There the contacts depend on rounding, so a test episode starts a little off.
+_TEST_START_NOISE = 1e-3
+
+
+class _TestStep(NamedTuple):
+    """A step that MuJoCo took."""
+
+    coordinates: Array  # qpos and qvel before the step
+    parameters: Array
+    controls: Array
+    outputs: Array
+    magnitudes: Array  # for each output, as in `ComparedSteps`
 
 
 class UserSimdTask(SimdTaskBase):
@@ -50,12 +64,12 @@ class UserSimdTask(SimdTaskBase):
     def naming_slips(self) -> contextlib.AbstractContextManager[None]:
         return self.compiled.naming_slips()
 
-    def test_steps(self, env: Any, count: int, width: int) -> tuple[Array, Array]:
+    def test_steps(self, env: Any, count: int, width: int) -> ComparedSteps:
         """These compare all that the functions can read. Only `reset` and `observe` run, for the starts."""
         steps = list(self._random_steps(env.unwrapped, count))
         if not steps:
-            return np.zeros(0), np.zeros(0)
-        coordinates, parameters, controls, expected = map(np.array, zip(*steps, strict=True))
+            return ComparedSteps(np.zeros(0), np.zeros(0))
+        coordinates, parameters, controls, expected, magnitudes = map(np.array, zip(*steps, strict=True))
         program = self.program
         simulator = Simulator(program, [], len(steps), width)
         derived = np.zeros((len(steps), len(program.task.observation)))
@@ -63,10 +77,13 @@ class UserSimdTask(SimdTaskBase):
         simulator.write(program.parameters, parameters)
         chosen = np.ones(len(steps), bool)
         step_kernel(SIMD_ROBOTICS)(simulator.robots, width, chosen, controls, derived, np.zeros(len(steps)), ~chosen)
-        return np.hstack([simulator.read(program.qpos), simulator.read(program.qvel), derived]), expected
+        found = np.hstack([simulator.read(program.qpos), simulator.read(program.qvel), derived])
+        return ComparedSteps(found, expected, magnitudes)
 
-    def _random_steps(self, env: Any, count: int) -> Iterator[tuple[Array, Array, Array, Array]]:
-        """For each stable step on MuJoCo: qpos and qvel, the parameters and the controls, and then the outputs."""
+    def _random_steps(self, env: Any, count: int) -> Iterator[_TestStep]:
+        """The stable ones among `count` steps on MuJoCo."""
+        entries = self.compiled.outputs.values()
+        is_force = np.array([_is_force_or_acceleration(self.compiled.model, entry) for entry in entries])
         rng = np.random.default_rng(0)
         is_stable = False
         for step in range(count):
@@ -76,6 +93,7 @@ class UserSimdTask(SimdTaskBase):
                     model = with_converged_solver(env.model)
                     data = mujoco.MjData(model)
                     data.qpos, data.qvel = env.data.qpos, env.data.qvel
+                    mujoco.mj_integratePos(model, data.qpos, rng.normal(0.0, _TEST_START_NOISE, model.nv), 1.0)
                 coordinates = np.concatenate([data.qpos, data.qvel])
                 is_limited = model.actuator_ctrllimited[:, np.newaxis]
                 data.ctrl = rng.uniform(*np.where(is_limited, model.actuator_ctrlrange, [-1.0, 1.0]).T)
@@ -86,7 +104,11 @@ class UserSimdTask(SimdTaskBase):
                 is_stable = False
             if is_stable:
                 parameters = _values(model, self.program.model.parameters)
-                yield coordinates, parameters, data.ctrl.copy(), _values(data, self.compiled.outputs.values())
+                outputs = _values(data, entries)
+                # A force or an acceleration can be the small difference of large ones, as it is for a body at rest.
+                largest = max(np.abs(each).max() for each in (data.cfrc_ext, data.cfrc_int, data.cacc))
+                magnitudes = np.where(is_force, largest, np.abs(outputs))
+                yield _TestStep(coordinates, parameters, data.ctrl.copy(), outputs, magnitudes)
 
 
 class UserSimulator(Simulator):
@@ -128,6 +150,15 @@ class UserSimulator(Simulator):
 
 def _values(structure: Any, entries: Any) -> Array:
     return np.array([getattr(structure, name).flat[index] for name, index in entries])
+
+
+def _is_force_or_acceleration(model: Any, entry: Entry) -> bool:
+    """Whether an entry of MuJoCo's data depends on the solver's result."""
+    field, index = entry
+    if field != "sensordata":
+        return field in FORCE_FIELDS
+    (sensor,) = sensors_with_entries(model, [index])
+    return bool(model.sensor_needstage[sensor] == int(mujoco.mjtStage.mjSTAGE_ACC))
 
 
 def _with_least_friction(compiled: CompiledRobot) -> Any:
