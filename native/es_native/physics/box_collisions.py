@@ -56,7 +56,7 @@ class BoxAndBox:
         directions = itertools.chain.from_iterable(across_edges(axis, second) for axis in first.axes)
         edges = widest_separation(first, second, directions)
         is_same_normal = abs(edges.normal @ face.normal) > _SAME_NORMAL
-        preference = where(is_same_normal, _CLEARLY_WIDER * abs(face.gap) + self._rounding, 0.0)
+        preference = where(is_same_normal, maximum(_CLEARLY_WIDER * abs(face.gap), self._rounding), 0.0)
         edges_cross = edges.gap > face.gap + preference
         normal = choose(edges_cross, edges.normal, face.normal)
         tangent = default_tangent(normal)
