@@ -16,7 +16,7 @@ from es_native.physics.kinematics import BodyFrame, Kinematics
 from es_native.physics.model import Pair
 from es_native.physics.plane_collisions import plane_contacts
 from es_native.physics.spatial import TracedArray, length
-from es_native.physics.tracing import Kind, Trace, TracedValue, Variable, Variables, any_lane
+from es_native.physics.tracing import Kind, Trace, TracedValue, Variable, Variables, any_lane, where
 
 _ALLOWANCE = 1e-3  # this fraction of the inner radii is taken off a clearance, to allow for rounding
 _CONTACT_SIZE = 10  # the distance, point, normal and tangent
@@ -41,9 +41,18 @@ def pair_contacts(pair: Pair, frames: list[BodyFrame]) -> list[Contact]:
     """The possible contacts of any pair, without a branch. Points are measured from the second geom's tree."""
     if pair.first.is_plane:
         return plane_contacts(pair, frames)
-    origin = frames[pair.second.body].origin
-    first, second = (solid(geom, frames[geom.body], origin) for geom in (pair.first, pair.second))
-    return _collision(pair, first, second).contacts()
+    return _collision(pair, *_solids(pair, frames)).contacts()
+
+
+def count_contacts(trace: Trace, pair: Pair, frames: list[BodyFrame]) -> Any:
+    """How many contacts a pair has. Those of two solids are traced in a branch that runs if they are near."""
+    if pair.first.is_plane:
+        return _count(pair, pair_contacts(pair, frames))
+    count = trace.variable(0.0)
+    clearance = trace.variable(_clearance(pair, _collision(pair, *_solids(pair, frames))))
+    with trace.when(any_lane(clearance.get() < 0)):
+        count.set(_count(pair, pair_contacts(pair, frames)))
+    return count.get()
 
 
 def find_contacts(
@@ -61,13 +70,12 @@ def find_contacts(
     buffer = Variables(trace, [trace.real] * _CONTACT_SIZE, POSSIBLE_CONTACTS)
 
     for pair in pairs:
-        allowance = _ALLOWANCE * (pair.first.inner_radius + pair.second.inner_radius)
         clearance = Variable(trace, trace.real, persistent=True)
         clearance.set(clearance.get() - travel[pair.first] - travel[pair.second])
         is_clear = clearance.get() > 0  # false for NaN
         with trace.when(any_lane(live & ~is_clear)):
             collision = _collision(pair, solids[pair.first], solids[pair.second])
-            clearance.set(collision.least_distance - (collision.contact_range + allowance))
+            clearance.set(_clearance(pair, collision))
             with trace.when(any_lane(live & (clearance.get() < 0))):
                 for contact in _each(trace, collision.contacts(), buffer):
                     touches = live & (contact.distance < pair.softness.margin)
@@ -83,6 +91,21 @@ def _collision(pair: Pair, first: Segment | OrientedBox, second: Segment | Orien
     if isinstance(first, Segment):
         return CapsuleAndBox(pair, first, second)
     return BoxAndBox(pair, first, second)
+
+
+def _solids(pair: Pair, frames: list[BodyFrame]) -> list[Segment | OrientedBox]:
+    origin = frames[pair.second.body].origin
+    return [solid(geom, frames[geom.body], origin) for geom in (pair.first, pair.second)]
+
+
+def _clearance(pair: Pair, collision: Collision) -> Any:
+    """How far two solids can move before they may have a contact."""
+    allowance = _ALLOWANCE * (pair.first.inner_radius + pair.second.inner_radius)
+    return collision.least_distance - (collision.contact_range + allowance)
+
+
+def _count(pair: Pair, contacts: list[Contact]) -> Any:
+    return sum(where(contact.distance < pair.softness.margin, 1.0, 0.0) for contact in contacts)
 
 
 def _each(trace: Trace, contacts: list[Contact], buffer: Variables) -> Iterator[Contact]:

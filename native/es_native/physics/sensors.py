@@ -9,7 +9,7 @@ from es_native.physics.collisions import ContactForce
 from es_native.physics.elementary import clip
 from es_native.physics.kinematics import body_quaternions
 from es_native.physics.model import Model
-from es_native.physics.proximity import pair_contacts
+from es_native.physics.proximity import count_contacts
 from es_native.physics.sites import Sensor, SensorType, Site
 from es_native.physics.solver import PhysicsSolution
 from es_native.physics.spatial import TracedArray, array, conjugate, cross, motion_at, narrowed, quaternion_product
@@ -172,12 +172,8 @@ class _Readings:
         return total.get()
 
     def _contact_count(self, sensor: Sensor) -> Any:
-        total = 0.0
-        for index in sensor.pairs:
-            pair = self._model.pairs[index]
-            for contact in pair_contacts(pair, self._kinematics.frames):
-                total = total + where(contact.distance < pair.softness.margin, 1.0, 0.0)
-        return total
+        frames = self._kinematics.frames
+        return sum(count_contacts(self._trace, self._model.pairs[index], frames) for index in sensor.pairs)
 
 
 def _body_acceleration(solution: PhysicsSolution, body: int) -> TracedArray:
