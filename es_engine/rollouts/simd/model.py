@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 import mujoco
+import numpy as np
 
 from es_engine.rollouts.simd.entries import read_entry
 from es_engine.rollouts.simd.flags import is_actuator_disabled, is_disabled
@@ -23,7 +24,7 @@ from es_native.physics.model import (
     Pair,
     Softness,
 )
-from es_native.physics.parameters import combined
+from es_native.physics.parameters import Scalar, combined
 
 JOINT_TYPES = {
     int(mujoco.mjtJoint.mjJNT_FREE): JointType.FREE,
@@ -35,6 +36,8 @@ INTEGRATORS = {
     int(mujoco.mjtIntegrator.mjINT_RK4): Integrator.RK4,
     int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST): Integrator.IMPLICIT_FAST,
 }
+_LEAST_INVERSE_MASS = 1e-12  # anything smaller is the rounding error of 0
+_RIGID_FRACTION = 1e-3  # a softer contact differs more from MuJoCo's, and a harder one has more rounding error
 
 
 def read_model(model: Any, varied: Collection[str] = ()) -> Model:
@@ -112,17 +115,30 @@ def _joint(model: Any, varied: Collection[str], index: int) -> Joint:
 
 
 def _pair(model: Any, varied: Collection[str], first: int, second: int) -> Pair:
-    geoms = [first, second]
     parameters = pair_parameters(model, first, second, varied)
-    inverse_masses = [read_entry(model, varied, "body_invweight0", body, 0) for body in model.geom_bodyid[geoms]]
     softness = Softness(
         solref=_floats(parameters.solref),
         solimp=_floats(parameters.solimp),
         margin=parameters.margin,
-        inverse_mass=combined("sum", *inverse_masses),
+        inverse_mass=_inverse_mass(model, varied, [first, second]),
     )
     friction = parameters.friction if parameters.condim > 1 else None
     return Pair(read_geom(model, first), read_geom(model, second), friction, softness)
+
+
+def _inverse_mass(model: Any, varied: Collection[str], geoms: list[int]) -> Scalar:
+    """The inverse mass from which a pair's contacts get their softness: that of the two centres of mass.
+
+    If neither can move, as for a seesaw on the floor, MuJoCo's contact is rigid. Float32 cannot solve that, so the
+    contact gets a small fraction of the inverse mass at the rim of the turning geoms.
+    """
+    bodies = model.geom_bodyid[geoms]
+    linear, angular = model.body_invweight0[bodies].T
+    if linear.sum() > _LEAST_INVERSE_MASS:
+        return combined("sum", *(read_entry(model, varied, "body_invweight0", body, 0) for body in bodies))
+    offsets = np.linalg.norm(model.geom_pos[geoms] - model.body_ipos[bodies], axis=1)
+    radii = offsets + model.geom_rbound[geoms]
+    return float(_RIGID_FRACTION * angular @ radii**2)
 
 
 def _motor(model: Any, varied: Collection[str], index: int) -> Motor:
