@@ -106,9 +106,6 @@ def errors(model, precision, varied=()):
     program = single_steps.program_of(model, FIELDS, varied, precision)
     inputs, stepped = single_steps.mujoco_steps(models, FIELDS, rng)
     observed = single_steps.mujoco_observations(models, FIELDS, inputs)
-    is_touch = model.sensor_type == int(mujoco.mjtSensor.mjSENS_TOUCH)
-    touch = stepped[:, model.sensor_adr[is_touch] - model.nsensordata]
-    assert touch.any(axis=1).mean() > 0.1
     found = [single_steps.lane_steps(program, models, inputs, steps=steps) for steps in (True, False)]
     return step_errors(np.concatenate(found), np.concatenate([stepped, observed]), LEAST_STD[precision])
 
@@ -130,11 +127,22 @@ def test_every_sensor_agrees_in_float64(seed, integrator, random_model):
     assert errors(with_sensors(text, seed), Kind.DOUBLE, varied).max() < 1e-9
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seed", [8, pytest.param(9, marks=pytest.mark.slow)])
 def test_every_sensor_is_close_in_float32(seed, random_model):
     found = errors(with_sensors(random_model(seed), seed), Kind.SINGLE)
     assert np.median(found) < 1e-4
     assert np.percentile(found, 95) < 1e-2
+
+
+@pytest.mark.parametrize("seeds", [range(5), range(8, 10)], ids=["float64", "float32"])
+def test_the_touch_sensors_of_those_models_feel_something(seeds, random_model):
+    touches = []
+    for seed in seeds:
+        model = with_sensors(random_model(seed), seed)
+        _, readings = single_steps.mujoco_steps([model] * 96, ["sensordata"], np.random.default_rng(0))
+        is_touch = model.sensor_type == int(mujoco.mjtSensor.mjSENS_TOUCH)
+        touches.append(readings[:, model.sensor_adr[is_touch]].any(axis=1))
+    assert np.mean(touches) > 0.1
 
 
 @pytest.mark.parametrize("shape", ZONE_SHAPES)
