@@ -122,3 +122,16 @@ def test_a_seesaw_bounces_off_the_floor(scene):
     model = mujoco.MjModel.from_xml_path(robot.model)
     model.body_invweight0[2, 0] = 1e-7  # At exactly 0, MuJoCo's own rounding changes a bounce by up to 5%.
     assert np.percentile(velocity_errors(without_forces, model, steps=60), 99.7) < 2e-3
+
+
+def test_an_actuator_with_two_controls_runs_on_mujoco(model_file):
+    def read_motor(data, state, observation):
+        observation[0] = data.actuator("motor").ctrl[0]
+        observation[1] = data.actuator("motor").force[0]
+
+    text = SCENE.format(things=SITE).replace("<motor", '<pid joint="arm" kp="2"/><motor name="motor"')
+    robot = es.Robot(model_file(text), reset=reset, observe=read_motor, reward=reward, observation_size=2)
+    with pytest.warns(RuntimeWarning, match="gaintype pid"):
+        envs = es.make_vec(robot)
+    envs.reset(seed=0)
+    assert envs.step([[0.125, 0.25, 0.5]])[0].tolist() == [[0.5, 0.5]]

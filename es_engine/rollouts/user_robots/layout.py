@@ -36,8 +36,11 @@ def layout_of(model: Any, data: Any) -> Layout:
     add("joint", model.njnt, {"qpos": spans("qpos", model.jnt_qposadr), **velocities})
     add("site", model.nsite, {name: spans(f"site_{name}", range(model.nsite)) for name in ("xpos", "xmat")})
     add("sensor", model.nsensor, {"data": spans("sensordata", model.sensor_adr)})
-    actuators = range(model.nu)
-    add("actuator", model.nu, {"ctrl": spans("ctrl", actuators), "force": spans("actuator_force", actuators)})
+    # In a recent MuJoCo, an actuator such as <pid> has several controls, and others have none or several forces.
+    force_starts = getattr(model, "actuator_outadr", range(model.nu))
+    control_starts = getattr(model, "actuator_ctrladr", range(model.nu))
+    actuator_fields = {"ctrl": spans("ctrl", control_starts), "force": spans("actuator_force", force_starts)}
+    add("actuator", len(force_starts), actuator_fields)
     return layout
 
 
