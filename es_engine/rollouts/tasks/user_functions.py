@@ -139,13 +139,13 @@ class _Copies:
         plain = without_jit(function)
         cells = {name: CellType() for name in plain.__code__.co_freevars}
         own_globals = dict(plain.__globals__)
+        options = _own_options(function) | {"boundscheck": self._checks_indices, "pipeline_class": CheckedCompiler}
+        if self._key:
+            own_globals["__name__"] = __name__  # Loading cached code imports this module, and the user's may be gone.
+            options["parallel"] = False
         defaults = tuple(self.of(each, plain) for each in plain.__defaults__ or ())
         copy = FunctionType(plain.__code__, own_globals, plain.__name__, defaults or None, tuple(cells.values()))
         copy.__qualname__ += f"_{len(self._copies)}{self._key}"
-        options = _own_options(function) | {"boundscheck": self._checks_indices, "pipeline_class": CheckedCompiler}
-        if self._key:
-            own_globals["__name__"] = __name__  # Loading cached code imports this module, which is always there.
-            options["parallel"] = False
         # The copy is registered before it gets its variables, because functions may call each other.
         jitted = self._copies[function] = numba.jit(copy, **options)
         for name, value in _variables(plain).items():
