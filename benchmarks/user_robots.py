@@ -19,7 +19,7 @@ from physics import Subject, against_mujoco, stock, timed_run
 QUADRUPED = Subject("examples/quadruped/quadruped.py:robot", 0.04)
 CHEETAH = Subject("examples/cheetah.py:cheetah", stock("HalfCheetah").sigma)
 EPISODES = 100
-TURNS = 9
+TURNS = 21
 
 
 def train_quadruped(seed, out):
@@ -75,12 +75,16 @@ def report_speed(arguments):
 
 
 def main():
+    reports = {"learning": report_learning, "speed": report_speed}
     parser = harness.parser(__doc__)
-    parser.add_argument("report", choices=["learning", "speed"])
+    parser.add_argument("report", choices=list(reports))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("runs/user-robots"))
+    parser.add_argument("--avx2", action="store_true", help="compile the simulator for AVX2 only")
     arguments = parser.parse_args()
-    {"learning": report_learning, "speed": report_speed}[arguments.report](arguments)
+    if arguments.avx2:
+        harness.avx2_only()
+    reports[arguments.report](arguments)
 
 
 if __name__ == "__main__":

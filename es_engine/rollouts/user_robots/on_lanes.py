@@ -130,6 +130,9 @@ class UserSimulator(Simulator):
         outputs = [row_bytes * rows[entry] for entry in compiled.outputs.values()]
         parameters = [row_bytes * row for row in range(program.rows)[program.parameters]]
         self._episodes.set_copies("inputs", compiled.inputs, inputs)
+        moves_state = compiled.robot.control or compiled.robot.push_speed
+        first = 0 if moves_state else model.nq + model.nv  # The controls come last.
+        self._episodes.set_copies("step_inputs", list(compiled.inputs)[first:], inputs[first:])
         self._episodes.set_copies("outputs", outputs, compiled.outputs)
         self._episodes.set_copies("parameters", addresses_in(model, program.model.parameters), parameters)
 

@@ -1,5 +1,6 @@
 """A user's functions as one piece of machine code, which kernels call by its address."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,11 @@ def argument_types(layout: Layout) -> dict[str, tuple[Any, ...]]:
 
 @part(allocates=True)
 def _check_marks(observation: Any) -> None:
+    has_nan = False
+    for index in range(len(observation)):  # Without an exit, this loop runs in vector instructions.
+        has_nan |= math.isnan(observation[index])
+    if not has_nan:
+        return
     for index in range(len(observation)):
         if np.float64(abs(observation[index])).view(np.int64) == _UNSET:
             raise UnsetObservationError(index)

@@ -64,6 +64,7 @@ ROBOT = np.dtype(
         ("is_fatal", "i8"),  # whether MuJoCo has reported an error
         # Only in the lanes:
         ("lane", "i8"),  # the address of the simulator's own record
+        ("step_inputs", _TABLE),  # those of the inputs that can change before a step
         ("parameters", _TABLE),  # from the model to the simulator
     ]
 )

@@ -41,7 +41,7 @@ def _place(robot: Any, coordinates: Any, observation: Any) -> None:
 def _control(robot: Any, action: Any) -> None:
     lane = lane_record_at(robot.lane, 0)
     episode.apply_action(robot, action)
-    copy_entries(robot.inputs, robot.block, lane.column)
+    copy_entries(robot.step_inputs, robot.block, lane.column)
     simulator.take_part(lane)
 
 
