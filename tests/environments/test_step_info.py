@@ -46,6 +46,7 @@ def test_each_kind_of_environment_gives_the_known_figures(name, mode):
     assert info_of(es.evaluate(run, episodes=3, info=[])) == {}
 
 
+@pytest.mark.slow
 def test_the_commands_report_and_draw_the_same_figures_on_any_workers(cli, outcome):
     run = es.train(COUNTER, generations=3, info=["step", "huge"], out="one", **SMALL)
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in SMALL.items() if key != "quiet"]

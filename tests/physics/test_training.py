@@ -67,6 +67,7 @@ def test_a_wide_generation_is_evaluated_less_often_in_the_lanes(tmp_path, physic
     assert [line["generation"] for line in lines if line["eval_return"] is not None] == evaluated
 
 
+@pytest.mark.slow
 def test_humanoid_trains_on_it_by_default(cli):
     printed = cli("es-train", "Humanoid-v5", "--generations", 3, ranks=2).stdout
     assert "physics    simd" in printed

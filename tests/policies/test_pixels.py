@@ -97,6 +97,7 @@ def test_bad_pixel_settings_are_refused(settings, message):
     [("network.reference_batch=4", (4, 84, 84)), ("env_args.obs_type=ram", (128,))],
     ids=["pixels", "ram"],
 )
+@pytest.mark.slow
 def test_atari_under_mpirun_is_the_run_of_one_rank(cli, outcome, settings, shape):
     flags = ["--population", 4, "--generations", 1, "--eval-every", 0, "--set", "rollout.max_steps=60"]
     cli("es-train", "ALE/Asterix-v5", *flags, "--set", settings, "--out", "two", ranks=2)

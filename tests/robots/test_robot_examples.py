@@ -14,6 +14,7 @@ import es_engine as es
 from es_engine.references import load_reference
 
 
+@pytest.mark.slow
 def test_the_cheetah_is_gymnasiums(repository):
     ours = es.make_vec(load_reference(f"{repository}/examples/cheetah.py:cheetah"), 16, physics="simd")
     stock = es.make_vec("HalfCheetah-v5", 16, physics="simd")

@@ -12,6 +12,7 @@ import es_engine as es
 SETTINGS = {"generations": 3, "population": 32, "eval_episodes": 4, "quiet": True}
 
 
+@pytest.mark.slow
 def test_workers_and_a_resume_give_the_same_weights(cli, project):
     command = ["es-train", "project/crawler.py:robot", "--population", 32, "--env-arg", "push_speed=0.5"]
     assert "simd" in cli(*command, "--generations", 4, "--out", "whole").stdout
@@ -72,6 +73,7 @@ def test_a_capped_solver_runs_in_the_lanes_with_a_warning(changed):
         es.train(robot, physics="simd", out="run", **SETTINGS)
 
 
+@pytest.mark.slow
 def test_cached_code_is_used_until_something_that_it_reads_is_edited(project):
     script = """
 import sys
