@@ -6,7 +6,6 @@ from typing import Any
 
 import mujoco
 
-from es_engine.errors import UsageError
 from es_engine.experiments.findings import Finding
 from es_engine.quantities import counted
 from es_engine.rollouts.envs import mujoco_library
@@ -74,7 +73,7 @@ def _load(path: str) -> Any:
     try:
         return mujoco.MjModel.from_xml_path(path)
     except (ValueError, mujoco.FatalError) as error:
-        raise UsageError(f"MuJoCo cannot load {path}: {str(error).strip()}") from None
+        raise mujoco_library.load_error(path, error) from None
 
 
 def _count_of(features: list[str]) -> str:

@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from es_engine.errors import UsageError
+
 _DEFAULT_LOG_FILE = "MUJOCO_LOG.TXT"
 _WarningHook = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 
@@ -72,6 +74,11 @@ def is_fatal(error: Exception) -> bool:
     """Whether MuJoCo raised this error, as it does when a step needs more memory than the model has."""
     mujoco = sys.modules.get("mujoco")
     return mujoco is not None and isinstance(error, mujoco.FatalError)
+
+
+def load_error(path: object, error: Exception) -> UsageError:
+    """The error for a model file that MuJoCo has refused."""
+    return UsageError(f"MuJoCo cannot load {path}: {str(error).strip()}")
 
 
 def symbol(name: str) -> int:

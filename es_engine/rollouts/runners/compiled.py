@@ -24,7 +24,7 @@ class CompiledRunner(FusedRunner):
         lanes_that_fit = _CACHED_WEIGHTS // architecture.kernel_spec.size
         self.width = min(max(1, lanes_that_fit), self.task.most_lanes)
         self._states = self.task.states(self.width)
-        self._compile(runner_spec, self.task)
+        self._compile(self.task)
 
     def run(self, weights: Weights, episodes: EpisodeTable, options: EpisodeOptions) -> EpisodeResults:
         if not self.task.resets:

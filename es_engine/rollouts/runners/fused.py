@@ -8,7 +8,7 @@ from es_engine.arrays import Array
 from es_engine.errors import UsageError
 from es_engine.policies.actor import Actor
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults
-from es_engine.rollouts.runners.base import EpisodeTable, Runner, RunnerSpec, Weights
+from es_engine.rollouts.runners.base import EpisodeTable, Runner, Weights
 from es_engine.rollouts.tasks.base import KernelTask
 from es_native.episodes import SEED, episode_loop
 
@@ -21,8 +21,8 @@ class FusedRunner(Runner):
 
     can_hang = False
 
-    def _compile(self, runner_spec: RunnerSpec, task: KernelTask) -> None:
-        (architecture,) = runner_spec.architectures.values()
+    def _compile(self, task: KernelTask) -> None:
+        (architecture,) = self.runner_spec.architectures.values()
         self._kernel_task = task
         self._actor = Actor(architecture, self.width)
         self._loop = episode_loop(task.dynamics, architecture.kernel_spec)

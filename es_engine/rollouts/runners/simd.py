@@ -25,7 +25,7 @@ class SimdRunner(FusedRunner):
         super().__init__(runner_spec)
         self.width = this_processor().width
         self._task = simd_task(self.env)
-        self._compile(runner_spec, self._task)
+        self._compile(self._task)
         self._simulator: Simulator | None = None
 
     @classmethod

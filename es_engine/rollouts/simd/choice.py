@@ -6,26 +6,27 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from es_engine.errors import UsageError
+from es_engine.rollouts.envs.properties import unwrapped
 from es_engine.rollouts.simd.agreement import disagreement
 from es_engine.rollouts.simd.base import SimdTaskBase
 from es_engine.rollouts.simd.task import SimdTask
 from es_engine.rollouts.tasks import NotCompiled, compiled_task
-from es_engine.rollouts.user_robots.on_mujoco import UserRobotTask
+from es_engine.rollouts.user_robots.on_mujoco import UserRobotTask, is_users_robot
 from es_native.physics.compiler import is_cached, this_processor
-from es_native.physics.tracing import Kind
 
 Physics = Literal["auto", "simd", "mujoco"]
 Announce = Callable[[str], None] | None  # shows a line that says why the start takes long
 
 
-def simd_task(env: Any, precision: Kind = Kind.SINGLE) -> SimdTaskBase:
+def simd_task(env: Any) -> SimdTaskBase:
     """Raises `NotCompiled`, with the reason, if the SIMD simulator cannot run this environment."""
-    task = compiled_task(env)
-    if not isinstance(task, UserRobotTask):
-        return SimdTask(env, precision)
+    if not is_users_robot(unwrapped(env)):
+        return SimdTask(env)
     from es_engine.rollouts.user_robots.on_lanes import UserSimdTask  # This imports MuJoCo.
 
-    return UserSimdTask(task.compiled, precision)
+    task = compiled_task(env)  # It refuses wrappers.
+    assert isinstance(task, UserRobotTask)
+    return UserSimdTask(task.compiled)
 
 
 def simd_fallback_reason(env: Any, announce: Announce) -> str | None:

@@ -11,6 +11,7 @@ from gymnasium.utils import EzPickle
 
 from es_engine.arrays import Array
 from es_engine.errors import UsageError, unknown
+from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.tasks.custom import action_numbers, first_stream_state
 from es_engine.rollouts.user_robots.memory import CompiledRobot, RobotMemory, memory_on_mujoco
 from es_engine.rollouts.user_robots.randomization import check_effect
@@ -47,7 +48,7 @@ class RobotEnv(MujocoEnv, EzPickle):
                 **camera,
             )
         except ValueError as error:
-            raise UsageError(f"MuJoCo cannot load {robot.model}: {str(error).strip()}") from None
+            raise mujoco_library.load_error(robot.model, error) from None
         self.metadata = self.metadata | {"render_fps": max(1, round(1 / self.dt))}  # type: ignore[misc]
         self._choose_camera(camera)
         self.action_space = _action_space(robot, self.model)

@@ -54,17 +54,22 @@ def compiled_functions(robot: Robot, layout: Layout, sizes: Sizes) -> CompiledFu
     return _loaded[key]
 
 
-@contextlib.contextmanager
-def naming_slips(robot: Robot, layout: Layout, sizes: Sizes) -> Iterator[None]:
-    """Around a kernel that calls the robot's functions. A slip in them becomes a `UsageError` with the line."""
+def lengths_text(layout: Layout, sizes: Sizes) -> str:
+    """The lengths of the arrays that a message about an index gives."""
     lengths = sizes._asdict() | {name: layout.shapes[name][0] for name in ("qpos", "qvel", "ctrl", "xpos")}
+    return ", ".join(f"{name} {length}" for name, length in lengths.items())
+
+
+@contextlib.contextmanager
+def naming_slips(robot: Robot, lengths: str) -> Iterator[None]:
+    """Around a kernel that calls the robot's functions. A slip in them becomes a `UsageError` with the line."""
     try:
-        with naming_lines(", ".join(f"{name} {length}" for name, length in lengths.items())):
+        with naming_lines(lengths):
             yield
     except UnsetObservationError as error:
         message = (
             f"observe has not set observation[{error.args[0]}]. In each call it must write all "
-            f"{sizes.observation} entries of the array that it is given, as in `observation[:] = values`"
+            f"{robot.observation_size} entries of the array that it is given, as in `observation[:] = values`"
         )
         raise UsageError(at_line(first_line(without_jit(robot.observe)), message)) from None
 

@@ -11,7 +11,7 @@ import numpy as np
 from es_engine.arrays import Array
 from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.user_robots import randomization
-from es_engine.rollouts.user_robots.functions import compiled_functions, naming_slips
+from es_engine.rollouts.user_robots.functions import compiled_functions, lengths_text, naming_slips
 from es_engine.rollouts.user_robots.layout import entries_of, layout_of
 from es_engine.rollouts.user_robots.robot import Robot
 from es_native.arrays import FLOAT64_BYTES
@@ -32,6 +32,7 @@ class CompiledRobot:
         self.layout = layout_of(self.model, data)
         self.sizes = Sizes(robot.state_size, math.prod(action_shape), robot.observation_size)
         self.code = compiled_functions(robot, self.layout, self.sizes)
+        self._lengths = lengths_text(self.layout, self.sizes)
 
         time, derived_start = self.layout.span("time")
         self.inputs = self._entries(range(time))
@@ -50,7 +51,7 @@ class CompiledRobot:
         return CompiledRobot, (self.robot, self.model, (self.sizes.action,))
 
     def naming_slips(self) -> contextlib.AbstractContextManager[None]:
-        return naming_slips(self.robot, self.layout, self.sizes)
+        return naming_slips(self.robot, self._lengths)
 
     def reads(self, field: str) -> list[int]:
         """The flat indices of those entries of a derived field that the functions can read."""

@@ -23,7 +23,6 @@ from es_native.physics.fields import FORCE_FIELDS
 from es_native.physics.program import Program
 from es_native.physics.simulator import SIMD_ROBOTICS, Simulator
 from es_native.physics.task import Probe, TaskSpec
-from es_native.physics.tracing import Kind
 from es_native.tasks.robot import PLAIN
 from es_native.user_robots.on_lanes import ON_LANES
 
@@ -48,14 +47,14 @@ class UserSimdTask(SimdTaskBase):
 
     dynamics = ON_LANES
 
-    def __init__(self, compiled: CompiledRobot, precision: Kind) -> None:
+    def __init__(self, compiled: CompiledRobot) -> None:
         self.compiled = compiled
         robot = compiled.robot
         sensors = sensors_with_entries(compiled.model, compiled.reads("sensordata"))
         check_support(_with_least_friction(compiled), sensors)
         probes = tuple(Probe(entry, 0.0, PLAIN, UNBOUNDED, 1.0) for entry in compiled.derived.values())
         task = TaskSpec(robot.frame_skip, probes, (), (), 0.0, 0.0, terminates=False)
-        self.program = Program(read_model(compiled.model, varied_fields(robot.randomize)), task, precision)
+        self.program = Program(read_model(compiled.model, varied_fields(robot.randomize)), task)
         self.info_names = tuple(robot.info)
 
     def simulator(self, count: int, width: int) -> "UserSimulator":
