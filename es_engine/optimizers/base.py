@@ -57,7 +57,7 @@ class Optimizer(Stateful, ABC):
     default_policy: ClassVar[str] = "linear"
     can_grow: ClassVar[bool] = False  # `update` copes with any number of batches of `population`
     uses_behaviour: ClassVar[bool] = False  # `update` reads `behaviours`
-    mirrored: ClassVar[bool] = False  # candidates 2k and 2k + 1 lie opposite each other
+    mirrored: bool = False  # candidates 2k and 2k + 1 lie opposite each other
     _adapts_each_std: ClassVar[bool] = False  # so `sigma` may have an entry for each parameter
 
     stored: ClassVar[Stored] = {

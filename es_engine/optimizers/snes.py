@@ -36,6 +36,7 @@ class SNES(TableOptimizer):
     """Separable NES (Schaul, Glasmachers and Schmidhuber 2011).
 
     Each parameter has a standard deviation of its own in `sigmas`; `sigma` is their mean.
+    With `mirrored`, the candidates come in opposite pairs, which cancels much of the noise in a return.
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {"population": 32, "sigma": 0.1}
@@ -52,8 +53,10 @@ class SNES(TableOptimizer):
         learning_rate: float = 1.0,
         sigma_learning_rate: float | None = None,
         shaping: str = "utilities",
+        mirrored: bool = False,
         **options: Any,
     ) -> None:
+        self.mirrored = validation.flag("mirrored", mirrored)
         super().__init__(x0, **options)
         if sigma_learning_rate is None:
             sigma_learning_rate = (3 + math.log(self._free_dimension)) / (5 * math.sqrt(self._free_dimension))
@@ -71,14 +74,20 @@ class SNES(TableOptimizer):
             return
         utilities = self._shape(scores)
         weights = (utilities - utilities.mean()) / len(scores)
-        self.centre += self.learning_rate * self.sigmas * self._weighted_sum(candidates, weights)
-        gradient = self._weighted_sum(candidates, weights, squared=True)  # Σu(ε² - 1), as the weights sum to zero
+        centre_weights = weights
+        sigma_weights = weights
+        if self.mirrored:  # a pair has ε and -ε, which have the same square
+            centre_weights = weights[0::2] - weights[1::2]
+            sigma_weights = weights[0::2] + weights[1::2]
+        self.centre += self.learning_rate * self.sigmas * self._weighted_sum(candidates, centre_weights)
+        gradient = self._weighted_sum(candidates, sigma_weights, squared=True)  # Σu(ε² - 1), as the u sum to zero
         log_change = self.sigma_learning_rate / 2 * gradient
         self.sigmas *= np.exp(log_change.clip(-10, 10))  # without the clip, raw fitness could overflow
         self.sigma = self._clip_sigmas(self.sigmas)
 
     def _default_population(self) -> int:
-        return 4 + int(3 * math.log(self._free_dimension))
+        population = 4 + int(3 * math.log(self._free_dimension))
+        return population + population % 2 if self.mirrored else population
 
     def _scale(self) -> Array:
         return self.sigmas

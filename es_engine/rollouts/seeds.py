@@ -22,6 +22,7 @@ class Purpose(enum.IntEnum):
     EVALUATION = 3
     FINAL_EVALUATION = 4
     RESTART = 5
+    WHITENING = 6
 
 
 def keys(seed: int, purpose: Purpose, generation: int, indices: ArrayLike) -> NDArray[np.int64]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from es_engine.cluster import Pool
-from es_engine.optimizers import Optimizer
+from es_engine.optimizers import Optimizer, Plan
 from es_engine.search.objective import Objective, Results
 from es_engine.search.trainer import Metrics, Trainer
 
@@ -30,9 +30,9 @@ class Evolution(Trainer):
             self._parallel_map = lambda compute, count: pool.map(_ArithmeticJob(compute), count)
 
     def collect(self, pool: Pool) -> Results:
-        results = self._objective.evaluate(pool, self.optimizer.ask().plan, None)
+        results = self._objective.evaluate(pool, self._for_objective(self.optimizer.ask().plan), None)
         while self._objective.wants_more(results):
-            results = self._objective.evaluate(pool, self.optimizer.grow().plan, results)
+            results = self._objective.evaluate(pool, self._for_objective(self.optimizer.grow().plan), results)
         return results
 
     def update(self, pool: Pool, collected: Results) -> Metrics:
@@ -52,6 +52,10 @@ class Evolution(Trainer):
         if pool.size > 1:
             for table in self.optimizer.tables:
                 pool.unshare(table)
+
+    def _for_objective(self, plan: Plan) -> Plan:
+        """The candidates as the objective takes them. A subclass may let the optimizer search in other coordinates."""
+        return plan
 
     def _tell(self, results: Results) -> None:
         optimizer = self.optimizer

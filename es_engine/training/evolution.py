@@ -7,7 +7,7 @@ import numpy as np
 from es_engine.arrays import Array
 from es_engine.cluster import Pool
 from es_engine.errors import UsageError
-from es_engine.optimizers import Optimizer, has_gained
+from es_engine.optimizers import Optimizer, Plan, has_gained
 from es_engine.optimizers.base import LARGEST_POPULATION
 from es_engine.optimizers.restarts import StallDetector, restart
 from es_engine.policies.policy_set import PolicySet
@@ -17,11 +17,14 @@ from es_engine.search.objective import Results
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
 from es_engine.training.config.schema import Settings
-from es_engine.training.objective import EpisodeObjective
+from es_engine.training.input_sample import sample_inputs
+from es_engine.training.objective import CandidateEpisodes, EpisodeObjective
 from es_engine.training.problem import Problem
 from es_engine.training.trainer import PolicyTrainer
+from es_engine.training.whitening import Whitening, check_whitening
 
 _TIED_GENERATIONS = 5  # in a row, before the warning
+_GENERATIONS_PER_WHITENING = 10
 
 
 class PolicyEvolution(Evolution, PolicyTrainer):
@@ -40,17 +43,33 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         self._settings = settings
         self._stall_detector = StallDetector(settings.restart)
         self._restarts = 0
+        self._whitening: Whitening | None = None  # None until it is first fitted
         self._tied_generations = 0
         self._has_warned_of_ties = False
 
     @property
     def policies(self) -> PolicySet:
-        return self._problem.policies.at(self.optimizer.mean, self._episodes.filters)
+        weights = self.optimizer.mean
+        if self._whitening is not None:
+            self._whitening.transform.apply(weights[None])
+        return self._problem.policies.at(weights, self._episodes.filters)
+
+    def collect(self, pool: Pool) -> Results:
+        results = super().collect(pool)
+        assert isinstance(results, CandidateEpisodes)
+        if self._settings.whitening and (self.optimizer.generation + 1) % _GENERATIONS_PER_WHITENING == 0:
+            job = self._episodes.job(self._for_objective(self.optimizer.ask().plan))
+            results.inputs = sample_inputs(pool, self._problem.runner_spec, job, results.episodes.lengths.mean())
+        return results
 
     def update(self, pool: Pool, collected: Results) -> Metrics:
         step_limit = self._episodes.step_limit  # of this generation, before the update moves it on
         metrics = super().update(pool, collected)
         self._warn_of_ties(collected.fitness)
+        assert isinstance(collected, CandidateEpisodes)
+        if collected.inputs is not None and len(collected.inputs.rows):
+            whitening = self._whitening or Whitening.none(self._problem.policies)
+            self._whitening = whitening.fitted(collected.inputs.rows, self._settings.whitening, self.optimizer.mean)
         if self._settings.restart.patience:
             if not self._episodes.failed_generations and self._has_stalled(metrics, step_limit):
                 self._restart(self._restarts + 1)
@@ -59,6 +78,8 @@ class PolicyEvolution(Evolution, PolicyTrainer):
 
     def state(self) -> Tree:
         own = {"optimizer": self.optimizer.state(), "stall": self._stall_detector.state(), "restarts": self._restarts}
+        if self._whitening is not None:
+            own["whitening"] = self._whitening.tree()
         return own | self._episodes.state()
 
     def load_state(self, tree: Tree) -> None:
@@ -66,6 +87,11 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         self.optimizer.load_state(tree["optimizer"])
         self._stall_detector.load_state(tree["stall"])
         self._episodes.load_state(tree)
+        if "whitening" in tree:
+            self._whitening = Whitening.from_tree(tree["whitening"])
+
+    def _for_objective(self, plan: Plan) -> Plan:
+        return plan if self._whitening is None else self._whitening.plan(plan)
 
     def _restart(self, number: int) -> None:
         """Begin search number `number`, where 0 is the run's first. Each has a seed of its own."""
@@ -75,6 +101,7 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         restart(self.optimizer, self._problem.policies.weights, seed, keep=["_revision"])
         self._stall_detector = StallDetector(self._settings.restart)
         self._restarts = number
+        self._whitening = None
 
     def _warn_of_ties(self, fitness: Array) -> None:
         """Ties are no fault where the search has worked its way up to them, as on a task that it has solved."""
@@ -107,5 +134,7 @@ def _check(algorithm: type[Optimizer], problem: Problem, settings: Settings, epi
         raise UsageError(f"a generation may have {LARGEST_POPULATION:,} episodes, got {episodes:,}")
     if rollout.behaviour and not callable(problem.runner_spec.env_factory.find(rollout.behaviour)):
         raise UsageError(f"rollout.behaviour must name a function, and {rollout.behaviour} is none")
+    if settings.whitening:
+        check_whitening(problem.policies, settings)
     if rollout.min_steps and not algorithm.can_grow:
         raise UsageError(f"rollout.min_steps needs a population that can grow, and {settings.algorithm} has none")

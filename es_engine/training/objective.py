@@ -16,6 +16,7 @@ from es_engine.search.objective import Objective, Results
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
 from es_engine.training.config.schema import Settings
+from es_engine.training.input_sample import InputSample
 from es_engine.training.problem import Problem
 
 MOST_FAILED_GENERATIONS = 5  # in a row
@@ -28,6 +29,7 @@ class CandidateEpisodes(Results):
 
     episodes: EpisodeResults  # without their moments
     moments: list[MomentTable]  # one for each policy
+    inputs: InputSample | None = None  # in a generation after which the whitening is fitted again
 
 
 class EpisodeObjective(Objective):
@@ -56,7 +58,7 @@ class EpisodeObjective(Objective):
         else:
             parts = [_episodes_of(earlier)]
             tables = _moments_of(earlier)
-        job = self._job(plan, first=sum(map(len, parts)))
+        job = self.job(plan, first=sum(map(len, parts)))
         for part in job.map_in_parts(pool, self._problem.runner_spec):
             for table, rows in zip(tables, part.moments, strict=True):
                 table.add(rows)
@@ -73,7 +75,7 @@ class EpisodeObjective(Objective):
     def record(self, results: Results) -> bool:
         episodes = _episodes_of(results)
         self._generation += 1
-        self._timesteps += int(episodes.lengths.sum())
+        self._timesteps += _steps_of(results)
         if np.isnan(results.fitness).all():
             self.failed_generations += 1
             if self.failed_generations >= MOST_FAILED_GENERATIONS:
@@ -87,7 +89,9 @@ class EpisodeObjective(Objective):
         return True
 
     def metrics(self, results: Results) -> Metrics:
-        return episode_metrics(_episodes_of(results), list(self._problem.policies))
+        metrics = episode_metrics(_episodes_of(results), list(self._problem.policies))
+        metrics["timesteps"] = _steps_of(results)
+        return metrics
 
     def state(self) -> Tree:
         moments = [each.moments for each in self.filters]
@@ -99,7 +103,7 @@ class EpisodeObjective(Objective):
         pairs = zip(self.filters, tree["moments"], strict=True)
         self.filters = tuple(old.with_moments(moments) for old, moments in pairs)
 
-    def _job(self, plan: Plan, first: int) -> RolloutJob:
+    def job(self, plan: Plan, first: int = 0) -> RolloutJob:
         """The job for the plan's episodes from number `first` on."""
         settings = self._settings
         options = EpisodeOptions(
@@ -146,6 +150,12 @@ class EpisodeObjective(Objective):
 def _episodes_of(results: Results) -> EpisodeResults:
     assert isinstance(results, CandidateEpisodes)
     return results.episodes
+
+
+def _steps_of(results: Results) -> int:
+    assert isinstance(results, CandidateEpisodes)
+    steps = int(results.episodes.lengths.sum())
+    return steps if results.inputs is None else steps + results.inputs.steps
 
 
 def _moments_of(results: Results) -> list[MomentTable]:

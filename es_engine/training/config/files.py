@@ -14,7 +14,7 @@ from es_engine.training.config.layers import DEFAULT, ConfigLayer
 LARGEST_FILE = 1_000_000  # bytes
 _USUAL_MISTAKES = 'In TOML, text such as "Hopper-v5" needs straight quotes, and true and false are in lower case'
 
-ADDED_SETTINGS = {"physics": "mujoco", "filter.robust": False, "filter.cutoff": 1e-7, "info": ()}
+ADDED_SETTINGS = {"physics": "mujoco", "filter.robust": False, "filter.cutoff": 1e-7, "info": (), "whitening": 0.0}
 """By dotted key, the value that behaves as release 0.1.0 did, where that had no such setting or another default."""
 ADDED_LAYER = ConfigLayer.of(ADDED_SETTINGS, DEFAULT.because("as in the release that wrote the file"))
 

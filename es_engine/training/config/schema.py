@@ -84,6 +84,8 @@ class Settings:
     """Train on the compiled task, if the environment has one."""
     physics: Physics = "auto"
     """The simulator for a MuJoCo task. `auto` takes `simd` where it can, and otherwise `mujoco`."""
+    whitening: Annotated[float, Interval(ge=0, le=1e6)] = 0.0
+    """The search moves the first layer less along directions in which the inputs have more than this variance."""
     wrappers: tuple[dict[str, Any], ...] = ()
     """Wrappers around the environment, innermost first. Each is a name, or a table of `name` and its arguments."""
     env_args: dict[str, Any] = field(default_factory=dict)
