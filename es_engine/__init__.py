@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from es_engine.errors import EngineError as EngineError
     from es_engine.errors import UsageError as UsageError
+    from es_engine.experiments.comparing.compare import compare as compare
     from es_engine.experiments.evaluate import evaluate as evaluate
     from es_engine.experiments.export import export as export
     from es_engine.experiments.plots.plot import plot as plot
@@ -41,6 +42,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "errors": ["EngineError", "UsageError"],
+    "experiments.comparing.compare": ["compare"],
     "experiments.export": ["export"],
     "experiments.evaluate": ["evaluate"],
     "experiments.plots.plot": ["plot"],

@@ -11,6 +11,7 @@ from es_engine.quantities import count
 
 AddFlag = Callable[..., argparse.Action]
 """The `add_argument` method of a parser, or of one of its groups."""
+POLICY_HELP = "linear, mlp:64,64, gru:32, lstm:32, cnn, keras:FILE or keras:module:factory"
 
 
 def add_training_flags(parser: Parser) -> Parser:
@@ -18,7 +19,16 @@ def add_training_flags(parser: Parser) -> Parser:
     parser.add_argument(
         "target", nargs="?", metavar="ENV", help="a Gymnasium id, module:factory, a TOML file or a run folder"
     )
-    _add_problem_flags(parser)
+    add = parser.add_argument_group("what to train").add_argument
+    algorithm = add("--algorithm", metavar="NAME")
+    parser.help_on_demand(algorithm, algorithm_help)
+    add("--policy", metavar="NAME", help=POLICY_HELP)
+    return add_setting_flags(parser, add)
+
+
+def add_setting_flags(parser: Parser, add: AddFlag) -> Parser:
+    """The flags of es-train other than the task, the algorithm and the policy. `add` is for those on what to train."""
+    _add_problem_flags(add)
     _add_stop_flags(parser)
     _add_running_flags(parser)
     return parser
@@ -49,11 +59,7 @@ def assignments(flag: str, texts: list[str]) -> dict[str, Any]:
     return dict(assignment(flag, text) for text in texts)
 
 
-def _add_problem_flags(parser: Parser) -> None:
-    add = parser.add_argument_group("what to train").add_argument
-    algorithm = add("--algorithm", metavar="NAME")
-    parser.help_on_demand(algorithm, _algorithm_help)
-    add("--policy", metavar="NAME", help="linear, mlp:64,64, gru:32, lstm:32, cnn, keras:FILE or keras:module:factory")
+def _add_problem_flags(add: AddFlag) -> None:
     add("--warm-start", metavar="RUN", help="begin from the policy saved in a run folder or file")
     add("--preset", metavar="NAME", help="a named set of settings")
     add("--env-arg", action="append", default=[], metavar="KEY=VALUE", help="an argument for the environment")
@@ -88,7 +94,7 @@ def _add_running_flags(parser: Parser) -> None:
     add("--quiet", action="store_true", default=None, help="print only warnings and errors")
 
 
-def _algorithm_help() -> str:
+def algorithm_help() -> str:
     from es_engine.training.algorithms import ALGORITHM_HELP
 
     return ALGORITHM_HELP

@@ -47,16 +47,20 @@ def _final_evaluation_returns(runs: list[RunLog]) -> dict[RunLog, float]:
 
 def _row(env: str, group: SeedGroup, scores_by_run: dict[RunLog, float]) -> list[str]:
     scores = [scores_by_run[run] for run in group.runs]
-    steps = statistics.median(run.columns["timesteps"][-1] for run in group.runs)
-    seconds = statistics.median(run.columns["wall_time"][-1] for run in group.runs)
+    steps = [run.columns["timesteps"][-1] for run in group.runs]
+    seconds = [run.columns["wall_time"][-1] for run in group.runs]
+    unfinished = sum(not run.is_finished for run in group.runs)
+    seeds = f"{len(scores)} ({unfinished} unfinished)" if unfinished else str(len(scores))
+    return [env, group.label, seeds, *median_cells(scores, steps, seconds)]
+
+
+def median_cells(scores: list[float], steps: list[float], seconds: list[float]) -> list[str]:
+    """The last columns of a row: the median score, its interval, and the median steps and time."""
     return [
-        env,
-        group.label,
-        str(len(scores)),
         return_text(statistics.median(scores)),
         _interval_text(scores),
-        short_count(steps),
-        clock(seconds),
+        short_count(statistics.median(steps)),
+        clock(statistics.median(seconds)),
     ]
 
 

@@ -1,5 +1,6 @@
 """Finding run folders, and reading their settings and metrics. This runs none of the user's code."""
 
+import functools
 import glob
 import os
 import warnings
@@ -53,6 +54,17 @@ class RunLog:
         if metric != "eval_return" or not isinstance(target, int | float):
             return False
         return bool(self.columns[metric][-1] >= target)
+
+    @functools.cached_property
+    def is_finished(self) -> bool:
+        """Whether the run has reached one of its stops."""
+        for stop, metric in (("generations", "generation"), ("timesteps", "timesteps")):
+            total = self.settings.get(stop)
+            if isinstance(total, int | float) and self.columns[metric][-1] >= total:
+                return True
+        saved = RunFolder(self.folder).load_policy() or {}
+        has_final_evaluation = saved.get(keys.FINAL_GENERATION) == self.columns["generation"][-1]
+        return bool(has_final_evaluation)
 
     def score(self, metric: str) -> float:
         """One number for the level at which a metric ended."""

@@ -204,7 +204,8 @@ class Learner(PolicyTrainer, Generic[OptionsT, StateT]):
         defaults = Settings().flat()
         for key, value in self._settings.flat().items():
             table, _, name = key.partition(".")
-            if not name or table in OPEN_TABLES:  # these belong to the run, the environment and `options_class`
+            is_of_run = not name and key != "whitening"
+            if is_of_run or table in OPEN_TABLES:  # the open tables belong to the environment and `options_class`
                 continue
             if name not in self.used_settings.get(table, ()) and value != defaults.get(key):
                 raise UsageError(

@@ -122,7 +122,7 @@ class StopRequests:
 
 
 class NestedStopRequests(StopRequests):
-    """For a run inside a study. It has a clock of its own and no STOP file, and stops when the study does."""
+    """For a run of a study or comparison. It has a clock of its own and no STOP file, and stops with the whole."""
 
     def __init__(self, outer: StopRequests) -> None:
         super().__init__(signals=())

@@ -14,6 +14,7 @@ from es_engine.search.callbacks import Callback
 from es_engine.search.code_snapshot import changes_text
 from es_engine.search.folder import POLICY_FILE
 from es_engine.search.stopping import StopRequests
+from es_engine.training.advice import Adviser
 from es_engine.training.preparation import Prepared
 from es_engine.training.run import Run
 from es_engine.training.summary import summary
@@ -51,6 +52,7 @@ class Display(Callback):
         self._steps_per_second = 0.0
         self._eval_return: float | None = None
         self._failed_episodes = 0
+        self._adviser = Adviser(prepared.settings)
 
     def on_start(self, run: Run) -> None:
         self._origin = _Position.of(run)
@@ -78,6 +80,8 @@ class Display(Callback):
             self._steps_per_second = (now.timesteps - self._origin.timesteps) / (now.time - self._origin.time)
         if now.time >= self._next_update:
             self._show_progress(run, now)
+        if advice := self._adviser.after_generation(run, self._eval_return):
+            say(advice)
         if is_first:  # its time may be mostly compilation, so later rates leave it out
             self._origin = now
 
@@ -123,6 +127,9 @@ class Display(Callback):
             say(f"Return of the best policy: {run.closing}{place}")
             for line in info_lines(run.closing.info):
                 say(line)
+        has_trained = run.generation > self._first_generation
+        if run.finished and has_trained and (advice := self._adviser.at_end(run)):
+            say(advice)
         if run.finished:
             say(f"The policy is {run.folder / POLICY_FILE}. Try it: es-eval {shlex.quote(str(run.folder))}")
 

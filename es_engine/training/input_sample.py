@@ -49,7 +49,7 @@ def _cut_job(training_job: RolloutJob, cut: int, limit: int) -> RolloutJob:
     """Each cut has seeds of its own, and candidates of its own as far as the population allows."""
     plan = training_job.plan
     numbers = np.arange(cut * _EPISODES_PER_CUT, (cut + 1) * _EPISODES_PER_CUT) % len(plan)
-    weights = np.concatenate([plan.rows(number, number + 1) for number in numbers])
+    weights = np.concatenate([plan.rows(number, number + 1) for number in numbers.tolist()])
     return replace(
         training_job,
         plan=MatrixPlan(weights),

@@ -14,19 +14,20 @@ from es_engine.rollouts.simd.choice import announce_on_stderr
 from es_engine.search.checkpoints import is_from_before_requeue, shown_path
 from es_engine.search.code_record import CODE_KEY, CodeRecord
 from es_engine.search.code_snapshot import CodeSnapshot, changes_since
-from es_engine.search.folder import RunFolder
-from es_engine.storage import Tree, keys
+from es_engine.search.folder import CHECKPOINT_FILE, PREVIOUS_FILE, RunFolder
+from es_engine.storage import Tree, keys, load_tree
 from es_engine.storage.config_text import commented_toml_text
 from es_engine.training.algorithms import Algorithm
 from es_engine.training.config.layers import Origin
-from es_engine.training.config.naming import default_folder
+from es_engine.training.config.naming import default_folders
 from es_engine.training.config.parse import Request
-from es_engine.training.config.resolve import Resolved, resolve_new, resolve_stored, with_choices
+from es_engine.training.config.resolve import ORIGINS_KEY, Resolved, resolve_new, resolve_stored, with_choices
 from es_engine.training.config.schema import Settings
 from es_engine.training.evolution import PolicyEvolution
 from es_engine.training.problem import Problem, new_problem, stored_problem
 from es_engine.training.run_code import CodePlace, own_place, snapshot_of, warn_if_env_changed
 from es_engine.training.stops import passed_stops_note, without_passed_stops
+from es_engine.training.task_defaults import task_defaults
 from es_engine.training.trainer import PolicyTrainer
 from es_engine.training.warm_start import warm_start_path
 
@@ -72,6 +73,17 @@ def prepare(request: Request) -> Prepared:
     return _prepare(request, folder, checkpoint, _code_place(request, folder, checkpoint))
 
 
+def with_preset_table(request: Request) -> Request:
+    """The request with its preset's table in it, so that it resolves alike in any release, and without the task."""
+    resolved = resolve_new(request)
+    table = resolved.preset.table
+    if resolved.preset.needs_task:
+        env_factory = _env_factory(request, resolved, CodePlace(request.folders), is_new=True)
+        table = task_defaults(env_factory)
+        env_factory.shared.close()
+    return replace(request, preset_table=table)
+
+
 def _prepare(request: Request, folder: RunFolder, checkpoint: Tree | None, place: CodePlace) -> Prepared:
     if checkpoint is None:
         resolved = resolve_new(replace(request, folders=place.folders))
@@ -81,6 +93,8 @@ def _prepare(request: Request, folder: RunFolder, checkpoint: Tree | None, place
         raw_options = checkpoint.get(keys.RAW_OPTIONS, {})
 
     env_factory = _env_factory(request, resolved, place, is_new=checkpoint is None)
+    if resolved.preset.needs_task:
+        resolved = resolve_new(replace(request, folders=place.folders, preset_table=task_defaults(env_factory)))
     policy = request.objects.get("policy")  # a model that a script builds has other random weights at every start
     objects = {"algorithm": resolved.algorithm.cls, "policy": None if is_model(policy) else policy}
     code = snapshot_of(resolved.settings, env_factory, objects)
@@ -113,8 +127,19 @@ def _run_folder(request: Request) -> RunFolder:
     if request.out is not None:
         return RunFolder(request.out)
     start = Path.cwd()  # importing the user's optimizer may change it
-    name = default_folder(request, resolve_new(request).settings)
-    return RunFolder(shown_path(name, start / name))
+    current, first_release = (RunFolder(shown_path(name, start / name)) for name in default_folders(request))
+    if first_release.path != current.path and _has_run_with_default_algorithm(first_release):
+        return first_release
+    return current
+
+
+def _has_run_with_default_algorithm(folder: RunFolder) -> bool:
+    """A command that names the algorithm has the same folder, and its run is another one."""
+    try:
+        origins = load_tree(folder.path / CHECKPOINT_FILE, kind="checkpoint").get(ORIGINS_KEY, {})
+    except UsageError:  # If the checkpoint is damaged, the resume says so, or takes the one before it.
+        return (folder.path / PREVIOUS_FILE).exists() or (folder.path / CHECKPOINT_FILE).exists()
+    return not Origin.from_text(origins.get("algorithm", "")).is_users
 
 
 def _code_place(request: Request, folder: RunFolder, checkpoint: Tree | None) -> CodePlace:

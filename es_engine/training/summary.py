@@ -21,7 +21,7 @@ def summary(prepared: Prepared, pool: Pool, generation: int) -> str:
         *problem.summary(),
         ("policy", _policy(settings, problem)),
         ("algorithm", _algorithm(settings)),
-        ("until", _stops(settings)),
+        ("until", stops_text(settings)),
         ("ranks", _ranks(pool)),
         ("folder", folder),
         *(("note", note) for note in prepared.notes),
@@ -52,7 +52,7 @@ def _algorithm(settings: Settings) -> str:
     return ", ".join(parts)
 
 
-def _stops(settings: Settings) -> str:
+def stops_text(settings: Settings) -> str:
     stops = []
     if settings.generations:
         stops.append(counted(settings.generations, "generation"))

@@ -26,7 +26,7 @@ _KEPT_INPUTS = 384  # the latest rows, on which a fit rests
 
 @dataclass(frozen=True, eq=False)
 class LayerTransform:
-    """Turns the optimizer's vector into weights. Its first matrix M becomes gain * (M - U diag(damping) U'M) + offset."""
+    """From the optimizer's vector to weights: the first matrix M becomes gain * (M - U diag(damping) U'M) + offset."""
 
     directions: Floats  # U, of shape (inputs, directions)
     damping: Floats  # for each direction, the fraction that is taken away

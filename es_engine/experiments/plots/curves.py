@@ -21,17 +21,21 @@ def draw_curves(groups_by_env: GroupsByEnv, x_metric: str, y_metric: str) -> Any
     colours = _colours_by_label(groups)
     figure, panels = figures.new_figure(len(groups_by_env))
     legend = {}
+    unfinished = []
     for axes, (env, env_groups) in zip(panels, groups_by_env.items(), strict=True):
         x_axis = XAxis(x_metric, runs_of(env_groups))
         for group in env_groups:
             line = _draw_group(axes, group, x_axis, y_metric, colours[group.label], whole_seeds=len(env_groups) == 1)
             legend[_with_seed_count(group.label, groups)] = line
+            unfinished += _mark_unfinished(axes, group, x_axis, y_metric, colours[group.label])
         axes.set_title(setting_text(env))
         if axes.get_subplotspec().is_first_col():
             axes.set_ylabel(RETURN_LABELS.get(y_metric, y_metric))
         x_axis.apply_to(axes)
         figures.number_ticks(axes.yaxis)
 
+    if unfinished:
+        legend["end of an unfinished run"] = unfinished[0]
     has_bands = any(len(group.runs) > 1 for group in groups)
     title = "Median and interquartile range over seeds" if has_bands else None
     figures.legend_below(figure, legend, title)
@@ -81,6 +85,16 @@ def _draw_group(axes: Any, group: SeedGroup, x_axis: XAxis, y_metric: str, colou
     low, median, high = np.percentile(on_grid, [25, 50, 75], axis=0)
     axes.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
     return _draw_line(axes, grid, median, colour)
+
+
+def _mark_unfinished(axes: Any, group: SeedGroup, x_axis: XAxis, y_metric: str, colour: Any) -> list[Any]:
+    """Draw a cross where each unfinished run has come to, and return the crosses."""
+    crosses = []
+    for run in group.runs:
+        if not run.is_finished:
+            xs, ys = x_axis.curve(run, y_metric, _MOST_POINTS)
+            crosses += axes.plot(xs[-1:], ys[-1:], color=colour, marker="x", linestyle="none")
+    return crosses
 
 
 def _draw_line(axes: Any, xs: Array, ys: Array, colour: Any) -> Any:

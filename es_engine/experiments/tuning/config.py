@@ -22,11 +22,11 @@ from es_engine.training.config.derive import DEFAULT_STOP
 from es_engine.training.config.files import ADDED_LAYER, read_toml, toml_text
 from es_engine.training.config.layers import EMPTY, FILE, STUDY, ConfigLayer
 from es_engine.training.config.merge import merge, overlay
-from es_engine.training.config.naming import default_folder
+from es_engine.training.config.naming import default_folders
 from es_engine.training.config.parse import Request
 from es_engine.training.config.resolve import fits_stored, resolve_new
 from es_engine.training.config.schema import Flat, Settings
-from es_engine.training.preparation import Prepared, prepare
+from es_engine.training.preparation import Prepared, prepare, with_preset_table
 
 STUDY_FILE = "study.toml"
 JOURNAL_FILE = "journal.jsonl"
@@ -43,6 +43,7 @@ _MUTABLE_SETTINGS = ("checkpoint_every", "tensorboard")  # It may also be given 
 _TRIALS_PER_FINALIST = 5
 _MAX_DEFAULT_FINALISTS = 4
 _FINAL_SEEDS_FACTOR = 3  # A finalist runs on this many times the seeds of a trial.
+_PRESET_KEY = "preset"  # in study.toml, the table that the study began with. Release 0.1.0 did not store it.
 _STORED_TYPES = {
     VERSION_KEY: int,
     "complete": bool,
@@ -146,13 +147,18 @@ class StudyConfig:
         tree["complete"] = self.start.complete
         tree["folders"] = list(self.start.folders)
         tree["settings"] = tagged(dict(self.start.flags))
+        if self.start.preset_table is not None:
+            tree[_PRESET_KEY] = self.start.preset_table
         tree["space"] = self.written_space
         atomic_write(self.folder / STUDY_FILE, toml_text(tree).encode())
 
     def _request(self, changes: Flat, out: Path | None = None) -> Request:
         given, trial = _drop_options_of_other_algorithm(self.start.flags, ConfigLayer.of(changes, STUDY))
         objects = {key: thing for key, thing in self.start.objects.items() if key not in changes}
-        return dataclasses.replace(self.start, flags=overlay(given, trial), objects=objects, out=out)
+        request = dataclasses.replace(self.start, flags=overlay(given, trial), objects=objects, out=out)
+        if "env" in changes or "preset" in changes:  # The stored table is that of the first trial.
+            return dataclasses.replace(request, preset_table=None)
+        return request
 
 
 def study_config(request: Request, space: Any, options: Mapping[str, Any]) -> StudyConfig:
@@ -187,12 +193,15 @@ def study_config(request: Request, space: Any, options: Mapping[str, Any]) -> St
 
 
 def _default_study_folder(request: Request) -> Path:
-    run_folder = default_folder(request, resolve_new(request).settings)
-    return Path("studies", run_folder.name)
+    current, first_release = (Path("studies", folder.name) for folder in default_folders(request))
+    if os.path.isfile(first_release / STUDY_FILE) and _PRESET_KEY not in _load(first_release / STUDY_FILE):
+        return first_release
+    return current
 
 
 def _new_start(start: Request) -> Request:
     """Fix the choices that must be the same in every trial."""
+    start = with_preset_table(start)
     resolved = resolve_new(start)
     # If the algorithm were left open, the options of a trial could lead to another one.
     flags = start.flags.with_value("algorithm", resolved.settings.algorithm, resolved.origins["algorithm"])
@@ -210,6 +219,8 @@ def _resumed_start(folder: Path, start: Request, stored: Tree, given: Mapping[st
         start,
         flags=_stored_flags(stored["settings"]),
         complete=stored["complete"],
+        preset_table=stored.get(_PRESET_KEY),
+        first_release=_PRESET_KEY not in stored,
         folders=tuple(dict.fromkeys(folders)),
     )
     changed = [key for key, value in given.items() if key not in _MUTABLE_OPTIONS and value != stored[key]]

@@ -1,14 +1,16 @@
 """Running a study on the master, from its config to its result."""
 
 import functools
-import itertools
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from es_engine.cluster import Pool
-from es_engine.errors import EngineError, UsageError
+from es_engine.errors import EngineError
+from es_engine.experiments.scheduling.folders import create_folder, move_aside
+from es_engine.experiments.scheduling.run_copies import remove_copies_and_locks
+from es_engine.experiments.scheduling.scheduler import ERROR_FILE
 from es_engine.experiments.tuning import report
 from es_engine.experiments.tuning.config import (
     BEST_FILE,
@@ -18,13 +20,11 @@ from es_engine.experiments.tuning.config import (
     TRIALS_FOLDER,
     StudyConfig,
 )
-from es_engine.experiments.tuning.run_copies import remove_copies_and_locks
 from es_engine.experiments.tuning.study_code import CODE_FILE, compare_code, drop_outputs
 from es_engine.experiments.tuning.study_plot import save_study_plot
-from es_engine.experiments.tuning.trial_scheduler import ERROR_FILE, TrialScheduler
+from es_engine.experiments.tuning.trial_scheduler import TrialScheduler
 from es_engine.experiments.tuning.trial_store import TrialStore
 from es_engine.experiments.tuning.trials import Trial, best_trial, ranking, searched_settings
-from es_engine.search import set_aside
 from es_engine.search.code_record import CODE_FOLDER
 from es_engine.search.folder import STOP_FILE
 from es_engine.search.lock import RunLock
@@ -32,6 +32,8 @@ from es_engine.search.stopping import StopRequests
 from es_engine.storage import atomic_write
 from es_engine.training.config.files import toml_text
 from es_engine.training.display import say
+
+_OWN_FILES = (TRIALS_FOLDER, BEST_FILE, PLOT_FILE, JOURNAL_FILE, CODE_FILE, CODE_FOLDER, STUDY_FILE)
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,11 @@ class Study:
 
 def run_study(config: StudyConfig, pool: Pool, stop_requests: StopRequests) -> Study:
     """Run or resume the study in `config.folder`, until it is finished or asked to stop."""
-    _create_folder(config.folder)
+    create_folder(config.folder)
     _warn_of_idle_ranks(config, pool)
     with RunLock(config.path):
         if config.overwrite:
-            _move_aside(config.folder)
+            move_aside(config.folder, _OWN_FILES)
         config.save()
         compare_code(config.folder, config.code)
         stop_requests.watch_stop_file(config.path / STOP_FILE)
@@ -77,25 +79,6 @@ def run_study(config: StudyConfig, pool: Pool, stop_requests: StopRequests) -> S
     elif pool.size > 1 and busy_fraction > 0:
         _show(config, f"The ranks spent {busy_fraction:.0%} of their time on runs.")
     return _result(config, store, best)
-
-
-def _move_aside(folder: Path) -> None:
-    """The settings go last, so that the folder holds one study or none after a kill at any point."""
-    target = set_aside.first_free(folder / set_aside.SET_ASIDE_FOLDER / str(number) for number in itertools.count(1))
-    try:
-        target.mkdir(parents=True)
-        for name in (TRIALS_FOLDER, BEST_FILE, PLOT_FILE, JOURNAL_FILE, CODE_FILE, CODE_FOLDER, STUDY_FILE):
-            if (folder / name).exists():
-                (folder / name).rename(target / name)
-    except OSError as error:
-        raise set_aside.cannot_set_aside(folder, error) from error
-
-
-def _create_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot create the folder {folder}: {error.strerror}; give another --out") from None
 
 
 def _warn_of_idle_ranks(config: StudyConfig, pool: Pool) -> None:

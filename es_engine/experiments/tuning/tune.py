@@ -1,13 +1,14 @@
 """`es.tune` and `es-tune`: open a pool, read the user's arguments, and run the study."""
 
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from es_engine.cluster import Pool, configure_logging, current_launch, open_master_pool, open_pool
+from es_engine.cluster import configure_logging
 from es_engine.errors import require
-from es_engine.importing import forget_edited_modules
+from es_engine.experiments.scheduling.master import PoolOpener, run_on_master
 from es_engine.search.stopping import StopRequests, pass_on_signal
 from es_engine.user_code import engine_block
 
@@ -44,21 +45,12 @@ def tune(
 
 def execute(target: Any, keywords: Mapping[str, Any], stop_requests: StopRequests, comm: Any = None) -> "Study":
     """What `tune` and `es-tune` share. `target` is an environment, a settings file, a study's folder or None."""
-    forget_edited_modules()
-    if comm is None and current_launch() is None:
-        return _tune_on_master(target, keywords, stop_requests, mpi_pool=None)
-    # Under MPI the pool opens first, so that only the master reads files and imports Optuna.
-    with open_pool(keywords.get("workers"), comm, arguments={"env": target, **keywords}) as pool:
-        if not pool.is_master:
-            study: Study = pool.serve()
-            return study
-        study = _tune_on_master(target, keywords, stop_requests, pool)
-        pool.result = study
-    return study
+    on_master = functools.partial(_tune_on_master, target, keywords, stop_requests)
+    return run_on_master(on_master, {"env": target, **keywords}, comm)
 
 
 def _tune_on_master(
-    target: Any, keywords: Mapping[str, Any], stop_requests: StopRequests, mpi_pool: Pool | None
+    target: Any, keywords: Mapping[str, Any], stop_requests: StopRequests, open_ranks: PoolOpener
 ) -> "Study":
     require("optuna", "tune")
     require("matplotlib", "tune")
@@ -74,10 +66,7 @@ def _tune_on_master(
         target = None
     request = read_request(target, settings)
     stop_requests.set_time_limit(request.max_time)
-    if mpi_pool is not None:
-        return run_study(study_config(request, space, options), mpi_pool, stop_requests)
-    # Without MPI the pool opens only now, because a settings file may give the number of workers.
-    with open_master_pool(request.workers) as pool:
+    with open_ranks(request.workers) as pool:
         return run_study(study_config(request, space, options), pool, stop_requests)
 
 

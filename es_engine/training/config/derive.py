@@ -13,14 +13,13 @@ from es_engine.errors import UsageError
 from es_engine.policies.files import read_policy_file
 from es_engine.policies.network_names import CNN, KERAS
 from es_engine.references import search_in
-from es_engine.training.algorithms import Algorithm, find_algorithm
-from es_engine.training.config.keys import dotted
-from es_engine.training.config.layers import DEFAULT, EMPTY, PRESET, ConfigLayer, Origin
+from es_engine.training.algorithms import Algorithm
+from es_engine.training.config.layers import DEFAULT, EMPTY, ConfigLayer, Origin
 from es_engine.training.config.merge import listed, overlay, requested_algorithm
 from es_engine.training.config.parse import Request
-from es_engine.training.config.schema import STOPS, Settings, flatten
+from es_engine.training.config.preset_choice import ChosenPreset, default_algorithm, preset_for
+from es_engine.training.config.schema import STOPS, flatten
 from es_engine.training.config.validate import validate
-from es_engine.training.presets import preset
 
 DEFAULT_STOP = {"timesteps": 1_000_000}
 
@@ -28,7 +27,7 @@ DEFAULT_STOP = {"timesteps": 1_000_000}
 _ARCHITECTURE_KEYS = ("policy", "network.", "actions.squash", "actions.bins", "filter.enabled")
 _FILTER_KEYS = ("filter.floor", "filter.clip", "filter.cutoff")
 _ENVIRONMENT_KEYS = ("env", "wrappers", "agents.")  # "env" covers env_args too.
-_TASK_KEYS = (*STOPS, "env_args", "wrappers", "agents", "rollout.max_steps")
+TASK_KEYS = (*STOPS, "env_args", "wrappers", "agents", "rollout.max_steps")
 
 _ATARI_PREPROCESSING = {
     "env_args.frameskip": 1,  # The wrapper does the skipping, because it needs the last two frames.
@@ -45,17 +44,7 @@ class Derived:
     algorithm: Algorithm
     folders: tuple[str, ...]
     """Where to look for the user's modules. A warm start can add folders to the request's."""
-
-
-@dataclass(frozen=True)
-class _Preset:
-    """A preset's settings for one environment."""
-
-    shared: ConfigLayer
-    by_algorithm: dict[str, ConfigLayer]
-
-    def part_for(self, algorithm: str) -> ConfigLayer:
-        return self.by_algorithm.get(algorithm, EMPTY)
+    preset: ChosenPreset
 
 
 def derive(request: Request, given: ConfigLayer) -> Derived:
@@ -68,9 +57,9 @@ def derive(request: Request, given: ConfigLayer) -> Derived:
         given = _for_atari(given) | given
         given = defaults_for_policy(given.get("policy", "")) | given
 
-    chosen_preset = _preset_for(request, given)
+    chosen_preset = preset_for(request, given)
     if "algorithm" not in given:
-        name, origin = _default_algorithm(chosen_preset, given)
+        name, origin = default_algorithm(chosen_preset, given)
         given = given.with_value("algorithm", name, origin)
     algorithm = requested_algorithm(request, given["algorithm"])
     shared, given = _keep_only_task_for_learner(chosen_preset.shared, algorithm, given)
@@ -79,7 +68,8 @@ def derive(request: Request, given: ConfigLayer) -> Derived:
     defaults = overlay(defaults, shared)
     defaults = overlay(defaults, chosen_preset.part_for(algorithm.name))
     defaults, given = _drop_target_without_evaluation(defaults, given)
-    return Derived(overlay(defaults, given), algorithm, request.folders)
+    defaults = _drop_whitening_that_cannot_work(defaults, given)
+    return Derived(overlay(defaults, given), algorithm, request.folders, chosen_preset)
 
 
 def default_of(algorithm: str) -> Origin:
@@ -146,47 +136,13 @@ def defaults_for_policy(policy: str) -> ConfigLayer:
     return EMPTY
 
 
-def _preset_for(request: Request, given: ConfigLayer) -> _Preset:
-    shared, by_algorithm = preset(given.get("preset", Settings.preset), given.get("env", Settings.env))
-    if request.complete:
-        return _Preset(EMPTY, {})
-    parts = {name: ConfigLayer.of(dotted(tree), PRESET) for name, tree in by_algorithm.items()}
-    return _Preset(ConfigLayer.of(dotted(shared), PRESET), parts)
-
-
-def _default_algorithm(chosen_preset: _Preset, given: ConfigLayer) -> tuple[str, Origin]:
-    """The preset's algorithm. That of the default preset gives way to the general one if it does not fit."""
-    general = Settings.algorithm
-    name = chosen_preset.shared.get("algorithm")
-    if name is None:
-        return general, DEFAULT
-    user_chose_preset = given.get("preset", Settings.preset) != Settings.preset
-    if user_chose_preset or name == general:
-        return name, PRESET
-    misfit = _misfit(find_algorithm(name), chosen_preset, given)
-    if misfit is None:
-        return name, PRESET
-    return general, DEFAULT.because(f"the preset's {name} {misfit}")
-
-
-def _misfit(algorithm: Algorithm, chosen_preset: _Preset, given: ConfigLayer) -> str | None:
-    """Why the preset's algorithm does not fit the user's policy or options. None if it fits."""
-    tuned_for = {**algorithm.defaults, **chosen_preset.shared, **chosen_preset.part_for(algorithm.name)}["policy"]
-    if given.get("policy", tuned_for) != tuned_for:
-        return f"was chosen for the policy {tuned_for}"
-    for option in find_algorithm(Settings.algorithm).options:
-        if option not in algorithm.options and f"optimizer.{option}" in given:
-            return f"has no option {option}"
-    return None
-
-
 def _keep_only_task_for_learner(
     shared: ConfigLayer, algorithm: Algorithm, given: ConfigLayer
 ) -> tuple[ConfigLayer, ConfigLayer]:
     """A gradient learner takes from a preset only what defines the task. The rest was tuned for evolution."""
     if not algorithm.is_learner or shared.get("algorithm") == algorithm.name:
         return shared, given
-    task = shared.starting_with(*_TASK_KEYS)
+    task = shared.starting_with(*TASK_KEYS)
     dropped = shared.without([*task, *given])
     if dropped:
         given = given.with_reason("algorithm", f"a gradient learner does without {listed(dropped)}")
@@ -199,3 +155,10 @@ def _drop_target_without_evaluation(defaults: ConfigLayer, given: ConfigLayer) -
     if str(given.get("eval_every")) != "0" or not target:
         return defaults, given
     return defaults.without(target), given.with_reason("eval_every", f"drops {listed(target)}")
+
+
+def _drop_whitening_that_cannot_work(defaults: ConfigLayer, given: ConfigLayer) -> ConfigLayer:
+    """A preset's whitening needs the filter, and the episodes' last observations."""
+    if given.get("filter.enabled") is False or given.get("rollout.behaviour"):
+        return defaults.without(["whitening"])
+    return defaults

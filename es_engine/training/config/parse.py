@@ -12,6 +12,7 @@ from es_engine.policies.keras.naming import policy_name
 from es_engine.quantities import count, duration
 from es_engine.references import reference_to
 from es_engine.search.folder import CHECKPOINT_FILE
+from es_engine.storage import Tree
 from es_engine.storage.config_text import VERSION_KEY
 from es_engine.training.config.files import ADDED_LAYER, read_toml, require_training_config
 from es_engine.training.config.fingerprint import fingerprint
@@ -38,6 +39,10 @@ class Request:
     flags: ConfigLayer
     complete: bool = False
     """Whether the file holds every setting, as a config.toml does. No preset applies then."""
+    preset_table: Tree | None = None
+    """Stands in for the preset's table: the one with which a study began, or the defaults for a task without one."""
+    first_release: bool = False
+    """Whether what the user left out is filled in as release 0.1.0 did it."""
     objects: Mapping[str, Any] = field(default_factory=dict)
     """The environment, algorithm or policy, where it was passed as an object. `flags` has its name."""
     folders: tuple[str, ...] = ()

@@ -17,6 +17,7 @@ from es_engine.training.config.files import ADDED_LAYER
 from es_engine.training.config.layers import CHECKPOINT, DEFAULT, ConfigLayer, Origin
 from es_engine.training.config.merge import merge, overlay, requested_algorithm
 from es_engine.training.config.parse import Request
+from es_engine.training.config.preset_choice import NO_TABLE, ChosenPreset
 from es_engine.training.config.schema import MUTABLE_ON_RESUME, STOPS, Settings, flatten
 from es_engine.training.config.validate import check_option_names, checked_setting, validate
 from es_engine.validation import shown
@@ -35,6 +36,8 @@ class Resolved:
     algorithm: Algorithm
     folders: tuple[str, ...]
     """Where to look for the user's modules."""
+    preset: ChosenPreset = NO_TABLE
+    """What filled in the settings of a new run."""
 
     def notes(self) -> list[str]:
         """A line for each rule that changed or dropped a value that the user wrote."""
@@ -46,7 +49,8 @@ def resolve_new(request: Request) -> Resolved:
     """The settings of a new run."""
     given = merge(request)
     derived = derive(request, given)
-    return _validated(derived.layer, derived.algorithm, derived.folders)
+    resolved = _validated(derived.layer, derived.algorithm, derived.folders)
+    return dataclasses.replace(resolved, preset=derived.preset)
 
 
 def resolve_stored(request: Request, checkpoint: Tree, folder: Path) -> Resolved:

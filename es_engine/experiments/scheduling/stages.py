@@ -1,6 +1,7 @@
-"""The unit of a study's work: one seed of one trial, trained on one rank up to a fraction of its budget."""
+"""The unit of work: one run, trained on one rank up to a fraction of its budget, and then given a score."""
 
 import contextlib
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -8,26 +9,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from es_engine.cluster import LocalPool, launcher_rank, portable_error
+from es_engine.cluster import LocalPool, Pool, launcher_rank, portable_error
 from es_engine.errors import EngineError
-from es_engine.experiments.scores import final_score
-from es_engine.experiments.tuning.run_copies import copy_run, is_locked
+from es_engine.experiments.scheduling.run_copies import copy_run, is_locked
 from es_engine.search.callbacks import Callback
 from es_engine.search.stopping import NestedStopRequests, StopRequests
-from es_engine.search.trainer import Metrics
 from es_engine.training.config.parse import Request
 from es_engine.training.policy_search import PolicySearch
 from es_engine.training.preparation import prepare
+from es_engine.training.problem import Problem
 from es_engine.training.run import Run
 
-
-@dataclass(frozen=True)
-class Stage:
-    """A piece of one run. It resumes from the run's checkpoint, so any rank can take it, even a second time."""
-
-    trial: int
-    request: Request
-    budget_fraction: float
+_LONGEST_SUMMARY = 200  # characters
 
 
 class StageResult(NamedTuple):
@@ -37,6 +30,26 @@ class StageResult(NamedTuple):
     failure: str | None = None
     seconds: float = 0.0
     copy: Path | None = None  # where it ran, if another attempt held the run's folder
+
+
+class EndedRun(NamedTuple):
+    """A run at the end of a stage, with what it takes to run more episodes of it."""
+
+    run: Run
+    problem: Problem
+    pool: Pool
+    stop_requests: StopRequests
+    processor_seconds: float | None  # of the whole run; None if an earlier stage did a part of it
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A piece of one run. It resumes from the run's checkpoint, so any rank can take it, even a second time."""
+
+    group: int  # The stages of a group succeed or fail together, as the seeds of a trial do.
+    request: Request
+    score: Callable[[EndedRun], StageResult]
+    budget_fraction: float = 1.0
 
 
 def work(stage: Stage, start: int, stop: int) -> StageResult:
@@ -70,6 +83,7 @@ class _FolderRefusedError(Exception):
 def _train(stage: Stage, stop_requests: StopRequests, go_on: Callable[[], bool]) -> StageResult:
     pause = _PauseAtBudget(stage.budget_fraction, go_on)
     search = None
+    began = time.process_time()
     try:
         with LocalPool() as pool:
             prepared = prepare(stage.request)
@@ -77,9 +91,10 @@ def _train(stage: Stage, stop_requests: StopRequests, go_on: Callable[[], bool])
             if is_locked(prepared.folder.path):  # Making the environment may have taken long.
                 raise EngineError(f"{prepared.folder.path} is in use")
             search.run()
-            return StageResult(*_score(search.result()))
+            seconds = time.process_time() - began if prepared.checkpoint is None else None
+            return stage.score(EndedRun(search.result(), prepared.problem, pool, stop_requests, seconds))
     except EngineError as error:
-        # A full disk or a locked folder says nothing about the trial's settings, and would fail every other trial too.
+        # A full disk or a locked folder says nothing about the run's settings, and would fail every other run too.
         if search is not None and not pause.started:
             raise _FolderRefusedError(str(error)) from error
         if isinstance(error.__cause__, OSError):
@@ -87,28 +102,6 @@ def _train(stage: Stage, stop_requests: StopRequests, go_on: Callable[[], bool])
         return StageResult(-math.inf, str(error))
     except (Exception, SystemExit) as error:
         return StageResult(-math.inf, str(portable_error(error, launcher_rank())))
-
-
-def _score(run: Run) -> tuple[float, str | None]:
-    """The run's score, and why it failed if it did."""
-    evaluated = [line for line in run.metrics if "eval_failed_episodes" in line]
-    returns = [_return_or_worst(line["eval_return"], line["eval_failed_episodes"]) for line in evaluated]
-    # Use the final evaluation if the budget was too short for any other, or if the others were not in Gymnasium.
-    if run.closing is not None and (not returns or run.settings["physics"] == "simd"):
-        returns = [_return_or_worst(run.closing.mean, run.closing.failed)]
-    score = final_score(returns or [-math.inf])
-    if not math.isfinite(score) or _last_failed_entirely(evaluated):
-        return -math.inf, "diverged: episodes of its last evaluations failed"
-    return score, None
-
-
-def _return_or_worst(mean_return: float | None, failed_episodes: int) -> float:
-    """One failed episode spoils an evaluation: the mean of the others would reward falling over early."""
-    return -math.inf if failed_episodes or mean_return is None else mean_return
-
-
-def _last_failed_entirely(evaluated: list[Metrics]) -> bool:
-    return bool(evaluated) and evaluated[-1]["eval_return"] is None
 
 
 class _PauseAtBudget(Callback):
@@ -129,3 +122,13 @@ class _PauseAtBudget(Callback):
         is_spent = run.generation >= generations or run.latest.get("timesteps", 0) >= timesteps
         if is_spent or not self._go_on():
             run.stop()
+
+
+def failure_summary(failure: str) -> str:
+    """One line of a failure's text. In a traceback it is the line after the last frame, which names the exception."""
+    lines = failure.strip().splitlines() or [""]
+    summary = lines[0]
+    for line, next_line in itertools.pairwise(lines):
+        if line.startswith("  "):  # the frames of a traceback are indented
+            summary = next_line
+    return summary[:_LONGEST_SUMMARY]

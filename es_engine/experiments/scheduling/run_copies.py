@@ -31,7 +31,7 @@ def copy_run(run: Path) -> Path:
             with contextlib.suppress(FileNotFoundError):
                 (shutil.copytree if file.is_dir() else shutil.copy)(file, copy / file.name)
     except OSError as error:
-        raise EngineError(f"cannot copy {run}: {error.strerror}. The study can resume") from error
+        raise EngineError(f"cannot copy {run}: {error.strerror}. The same command resumes") from error
     return copy
 
 
@@ -45,11 +45,11 @@ def adopt_copy(copy: Path, run: Path) -> None:
     shutil.rmtree(replaced, ignore_errors=True)
 
 
-def remove_copies_and_locks(trials: Path) -> None:
-    """Call with the study's lock held, and no stage running."""
-    for copy in trials.glob(f"*/*{_COPY}*"):
+def remove_copies_and_locks(parent: Path) -> None:
+    """The runs are two levels below `parent`. Call with the lock of the whole held, and no stage running."""
+    for copy in parent.glob(f"*/*{_COPY}*"):
         shutil.rmtree(copy, ignore_errors=True)
-    for lock in trials.glob(f"*/*/{LOCK_FILE}"):
+    for lock in parent.glob(f"*/*/{LOCK_FILE}"):
         with contextlib.suppress(OSError):
             lock.unlink()
 

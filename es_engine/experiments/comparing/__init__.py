@@ -1,0 +1,1 @@
+"""`es.compare`: a grid of tasks, algorithms, policies and seeds."""

@@ -1,0 +1,109 @@
+"""Which table of a preset applies to a new run, and which algorithm the run gets if the user names none."""
+
+from dataclasses import dataclass
+
+import gymnasium
+
+from es_engine.quantities import count
+from es_engine.storage import Tree
+from es_engine.training.algorithms import find_algorithm
+from es_engine.training.config.keys import dotted
+from es_engine.training.config.layers import DEFAULT, PRESET, ConfigLayer, Origin
+from es_engine.training.config.parse import Request
+from es_engine.training.config.schema import Settings
+from es_engine.training.presets import preset_table
+
+_OPTION = "optimizer."
+_OPTIONS_OF_ALL = ("optimizer.population", "optimizer.sigma")  # These mean the same under every evolution strategy.
+_BY_TASK = DEFAULT.because("for a task of this kind and size")
+
+
+@dataclass(frozen=True)
+class ChosenPreset:
+    """The settings that fill in what the user left out. The table's form is that of a preset's file."""
+
+    table: Tree
+    origin: Origin = PRESET
+    needs_task: bool = False
+    """Whether the table is still missing, because it depends on the environment. See `task_defaults`."""
+
+    @property
+    def shared(self) -> ConfigLayer:
+        """What applies under every algorithm."""
+        return ConfigLayer.of(dotted({key: value for key, value in self.table.items() if key != "with"}), self.origin)
+
+    def part_for(self, algorithm: str) -> ConfigLayer:
+        return ConfigLayer.of(dotted(self.table.get("with", {}).get(algorithm, {})), self.origin)
+
+
+NO_TABLE = ChosenPreset({})
+
+
+def preset_for(request: Request, given: ConfigLayer) -> ChosenPreset:
+    """`given` has the user's settings, and what they imply."""
+    name = given.get("preset", Settings.preset)
+    env = given.get("env", Settings.env)
+    current = ChosenPreset(preset_table(name, env))
+    if request.complete:
+        return NO_TABLE
+    if request.preset_table is not None:
+        return ChosenPreset(request.preset_table, PRESET if current.table else _BY_TASK)
+
+    first = ChosenPreset(preset_table(name, env, first_release=True))
+    if request.first_release or _asks_for_mujoco_itself(given):
+        return first
+    if not current.table:
+        return ChosenPreset({}, needs_task=_leaves_search_open(given))
+    if "algorithm" not in given and _misfit(current, given) and not _misfit(first, given):
+        return first  # The command was written for the algorithm that the preset had then.
+    return current
+
+
+def default_algorithm(preset: ChosenPreset, given: ConfigLayer) -> tuple[str, Origin]:
+    """The preset's algorithm. That of the default preset gives way to the general one if it does not fit."""
+    general = Settings.algorithm
+    name = preset.shared.get("algorithm")
+    if name is None:
+        return general, DEFAULT
+    user_chose_preset = preset.origin == PRESET and given.get("preset", Settings.preset) != Settings.preset
+    if user_chose_preset or name == general:
+        return name, preset.origin
+    misfit = _misfit(preset, given)
+    if misfit is None:
+        return name, preset.origin
+    return general, DEFAULT.because(f"the preset's {name} {misfit}")
+
+
+def _asks_for_mujoco_itself(given: ConfigLayer) -> bool:
+    """Its steps cost far more than the SIMD simulator's, and the first release's presets were chosen for them."""
+    spec = gymnasium.registry.get(given.get("env", ""))
+    is_robot = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.mujoco")
+    return str(given.get("physics")).lower() == "mujoco" or (is_robot and given.get("compile") is False)
+
+
+def _leaves_search_open(given: ConfigLayer) -> bool:
+    """Whether the user has said nothing that was meant for the general algorithm, or that rules another one out."""
+    options = given.starting_with(_OPTION).without(_OPTIONS_OF_ALL)
+    return not (options or "algorithm" in given or "policy" in given or given.get("rollout.min_steps"))
+
+
+def _misfit(preset: ChosenPreset, given: ConfigLayer) -> str | None:
+    """Why the preset's algorithm does not fit the user's policy or options. None if it fits."""
+    algorithm = find_algorithm(preset.shared.get("algorithm", Settings.algorithm))
+    tuned = {**algorithm.defaults, **preset.shared, **preset.part_for(algorithm.name)}
+    if given.get("policy", tuned["policy"]) != tuned["policy"]:
+        return f"was chosen for the policy {tuned['policy']}"
+    for key in given.starting_with(_OPTION):
+        option = key.removeprefix(_OPTION)
+        if option not in algorithm.options and _is_option_of_a_default(option):
+            return f"has no option {option}"
+    population = count(given.get("optimizer.population"))
+    is_mirrored = given.get("optimizer.mirrored", tuned.get("optimizer.mirrored"))
+    if is_mirrored and isinstance(population, int) and population % 2:
+        return "needs an even population"
+    return None
+
+
+def _is_option_of_a_default(option: str) -> bool:
+    """Any other one is more likely misspelt, and the error should name the options of the preset's algorithm."""
+    return any(option in find_algorithm(name).options for name in (Settings.algorithm, "cma"))
