@@ -82,6 +82,23 @@ def _compiled_replay(robot):
     return replay
 
 
+def mj_step_rate(env_name, policy, least_seconds=2.0):
+    """The environment's steps a second that `mj_step` alone does, on the actions of this policy."""
+    env = gymnasium.make(env_name)
+    replay = _compiled_replay(env.unwrapped)
+    seconds = 0.0
+    steps = 0
+    seed = 0
+    while seconds < least_seconds:
+        actions = np.array(_episode_actions(env, policy, seed), float)
+        began = time.process_time()
+        replay(actions, env.unwrapped.frame_skip)
+        seconds += time.process_time() - began
+        steps += len(actions)
+        seed += 1
+    return steps / seconds
+
+
 class BareSimulator(Baseline):
     """`mj_step` called from compiled code, from the starts and with the actions of the generation just timed."""
 

@@ -1,8 +1,61 @@
 """The defaults for a task that has no preset. They go by the size of its policy and the kind of its actions."""
 
+from typing import Any
+
+from gymnasium import spaces
+
+from es_engine.policies.observations import ObservationCodec, is_one_hot
+from es_engine.policies.spaces import Space, leaves
 from es_engine.rollouts.envs.factory import EnvFactory
+from es_engine.rollouts.envs.info import EnvInfo
+from es_engine.rollouts.inspection import inspect_env
 from es_engine.storage import Tree
+
+_FEW_INPUTS = 16  # as a pendulum or a lander has; a body with legs has more
+_MOST_INPUTS_FOR_HIDDEN_LAYER = 32  # With more, a linear policy has enough features, and far fewer weights.
+_MOST_INPUTS = 1000  # More are usually pixels.
+_SIGMA_TIMES_INPUTS = 2.0
+_LARGEST_SIGMA = 0.3
+_FIRST_MAX_STEPS = 300
+_GROWTH_STEPS = 10_000_000
 
 
 def task_defaults(env_factory: EnvFactory) -> Tree:
-    return {}
+    """A table in the form of a preset's. It is empty for a kind of task on which these rules were not measured."""
+    env_info = inspect_env(env_factory)
+    policy_spec, *others = env_info.policy_specs.values()
+    observations = ObservationCodec(policy_spec.observation_space)
+    has_categories = any(is_one_hot(leaf.space) for leaf in observations.leaves)
+    if others or policy_spec.agents or has_categories or observations.size > _MOST_INPUTS:
+        return {}
+
+    inputs = observations.size
+    search: dict[str, Any] = {
+        "policy": "mlp:16" if inputs <= _MOST_INPUTS_FOR_HIDDEN_LAYER else "linear",
+        "optimizer.population": 32 if inputs <= _FEW_INPUTS else 64,
+        "optimizer.sigma": _sigma(inputs, policy_spec.action_space),
+        "optimizer.sigma_learning_rate": 0,
+        "optimizer.mirrored": True,
+        "rollout.shared_seed": True,
+    }
+    if inputs > _MOST_INPUTS_FOR_HIDDEN_LAYER:
+        search["filter.clip"] = 5  # Among so many inputs, some are nearly always zero.
+    if inputs > _FEW_INPUTS and env_info.step_limit:  # A gait shows early, and short episodes give more generations.
+        search["rollout.first_max_steps"] = max(_FIRST_MAX_STEPS, env_info.step_limit // 5)
+        search["rollout.growth_steps"] = _GROWTH_STEPS
+    return {"algorithm": "snes", "timesteps": _timesteps(env_info, inputs), "with": {"snes": search}}
+
+
+def _timesteps(env_info: EnvInfo, inputs: int) -> int:
+    is_compiled = env_info.fallback_reason is None
+    if is_compiled:
+        return 10_000_000
+    return 2_000_000 if inputs <= _FEW_INPUTS else 4_000_000
+
+
+def _sigma(inputs: int, action_space: Space) -> float:
+    """The noise of all inputs adds up in an action. A discrete action changes only if that noise is large."""
+    sigma = _SIGMA_TIMES_INPUTS / inputs
+    if not any(isinstance(leaf.space, spaces.Box) for leaf in leaves(action_space, "action")):
+        sigma *= 1.5
+    return float(f"{min(sigma, _LARGEST_SIGMA):.2g}")

@@ -16,7 +16,7 @@ from es_engine.training.config.parse import read_request
 from es_engine.training.config.resolve import resolve_new
 from es_engine.training.config.schema import TYPES
 from es_engine.training.preparation import prepare
-from es_engine.training.presets import list_presets, preset
+from es_engine.training.presets import list_presets, preset_table
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 leaves = st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(allow_nan=False) | st.text(max_size=9)
@@ -179,7 +179,7 @@ def test_the_folder_of_a_minimize_search_is_named_as_one():
 def test_every_preset_makes_a_trainer(name, environments):
     for listed in environments:
         env = "Pendulum-v1" if listed == "any other environment" else listed
-        for algorithm in [None, *preset(name, env)[1]]:
+        for algorithm in [None, *preset_table(name, env).get("with", {})]:
             request = read_request(env, {"preset": name, "algorithm": algorithm, "compile": False})
             assert prepare(request).trainer.width >= (64 if name == "wide" else 2)
 

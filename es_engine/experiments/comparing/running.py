@@ -1,6 +1,5 @@
 """Running a comparison on the master, from its config to its files."""
 
-import contextlib
 import time
 import warnings
 from dataclasses import dataclass, field
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from es_engine.cluster import Pool
-from es_engine.errors import EngineError, UsageError
+from es_engine.errors import EngineError
 from es_engine.experiments.comparing import report
 from es_engine.experiments.comparing.config import (
     CURVES_FILE,
@@ -19,9 +18,9 @@ from es_engine.experiments.comparing.config import (
     ComparisonConfig,
     GridRun,
 )
+from es_engine.experiments.comparing.curves import save_curves
 from es_engine.experiments.comparing.results import RunResult, csv_text, read_result
 from es_engine.experiments.comparing.run_scheduler import RunScheduler
-from es_engine.experiments.plots.plot import plot
 from es_engine.experiments.scheduling.folders import create_folder, move_aside
 from es_engine.experiments.scheduling.run_copies import remove_copies_and_locks
 from es_engine.experiments.scheduling.scheduler import ERROR_FILE
@@ -62,7 +61,7 @@ def run_comparison(config: ComparisonConfig, pool: Pool, stop_requests: StopRequ
         finally:
             board.read_again(runs)
             board.save()
-        has_curves = _save_curves(config, board.results)
+        has_curves = save_curves(config.path, board.results)
         stop_requests.remove_stop_file()
 
     results = board.results
@@ -117,16 +116,6 @@ class _ResultBoard:
         atomic_write(self._config.path / RESULTS_FILE, csv_text(results).encode(errors="replace"))
         atomic_write(self._config.path / TABLE_FILE, f"{report.table(results)}\n".encode(errors="replace"))
         self._saved_at = time.monotonic()
-
-
-def _save_curves(config: ComparisonConfig, results: list[RunResult]) -> bool:
-    """Return whether there was anything to draw."""
-    folders = [config.path / result.folder for result in results if result.generations]
-    for metric in (None, "return_mean") if len(folders) > 1 else ("eval_return", "return_mean"):
-        with contextlib.suppress(UsageError):
-            plot(folders, config.path / CURVES_FILE, y=metric, quiet=True)
-            return True
-    return False
 
 
 def _warn_of_idle_ranks(runs: int, pool: Pool) -> None:

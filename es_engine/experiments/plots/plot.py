@@ -35,7 +35,7 @@ def plot(
         raise UsageError(f"y must be the name of one metric, such as 'return_mean', got {y!r:.80}")
 
     logs = load_run_logs(runs)
-    metric = y or _default_metric(logs)
+    metric = y or default_metric(logs)
     shows_diagnostics = len(logs) == 1 and y is None
     if shows_diagnostics and metric not in logs[0].columns:
         groups_by_env = {}  # a run without returns still has diagnostics, but it gets no table
@@ -54,7 +54,7 @@ def plot(
     return figure
 
 
-def _default_metric(runs: list[RunLog]) -> str:
+def default_metric(runs: list[RunLog]) -> str:
     """Evaluation returns if every group has them, or else training returns. One figure never mixes the two."""
     if any(run.settings.get("eval_every") == 0 for run in runs):
         return "return_mean"
