@@ -1,5 +1,8 @@
 """What a run says when it has stopped improving, or has ended too soon."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import gymnasium
 
 from es_engine.quantities import counted
@@ -15,16 +18,17 @@ _FIRST_CHECK = 200  # the generation; the later checks come after twice as many 
 class Adviser:
     """Follows a run's returns, and names the next thing to try."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, user_chose_algorithm: bool) -> None:
         self._settings = settings
+        self._user_chose_algorithm = user_chose_algorithm
+        self._restarts = 0
         self._history = ReturnHistory()
         self._next_check = _FIRST_CHECK
         self._has_reported_stall = False
 
     def after_generation(self, run: Run, eval_return: float | None) -> str | None:
         """A run is told only once that it has stalled. `eval_return` is its latest."""
-        if run.latest["return_mean"] is not None:
-            self._history.add(run.latest["timesteps"], run.latest["return_mean"])
+        self._record(run.latest)
         if self._has_reported_stall or run.generation < self._next_check:
             return None
         self._next_check = 2 * run.generation
@@ -47,6 +51,15 @@ class Adviser:
             return self._stall_text(run)
         return None
 
+    def _record(self, latest: Mapping[str, Any]) -> None:
+        if latest.get("restarts", 0) != self._restarts:
+            self._restarts = latest["restarts"]
+            self._history = ReturnHistory()
+        # If the training episodes grow longer, their returns change even though the policy does not.
+        metric = "eval_return" if self._settings.rollout.first_max_steps else "return_mean"
+        if latest[metric] is not None:
+            self._history.add(latest["timesteps"], latest[metric])
+
     def _is_solved(self, mean_return: float | None) -> bool:
         """By the run's target, or else by the return that Gymnasium counts as solved."""
         enough = self._settings.target_return
@@ -66,7 +79,8 @@ class Adviser:
         remedies = [f"--seed {settings.seed + 1}"]
         if not is_learner(settings.algorithm):
             remedies.append(f"--population {2 * run.latest['population']}")
-        if settings.policy == "linear" and not settings.warm_start:
+        # Without --algorithm, another policy would bring another algorithm too.
+        if self._user_chose_algorithm and settings.policy == "linear" and not settings.warm_start:
             remedies.append("--policy mlp:32,32")
         return (
             "The return has stopped improving: it gained nothing clear in the second half of the steps. "

@@ -52,7 +52,7 @@ class Display(Callback):
         self._steps_per_second = 0.0
         self._eval_return: float | None = None
         self._failed_episodes = 0
-        self._adviser = Adviser(prepared.settings)
+        self._adviser = Adviser(prepared.settings, prepared.origins["algorithm"].is_users)
 
     def on_start(self, run: Run) -> None:
         self._origin = _Position.of(run)

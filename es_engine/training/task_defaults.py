@@ -17,7 +17,6 @@ _MOST_INPUTS = 1000  # More are usually pixels.
 _SIGMA_TIMES_INPUTS = 2.0
 _LARGEST_SIGMA = 0.3
 _FIRST_MAX_STEPS = 300
-_GROWTH_STEPS = 10_000_000
 
 
 def task_defaults(env_factory: EnvFactory) -> Tree:
@@ -30,6 +29,7 @@ def task_defaults(env_factory: EnvFactory) -> Tree:
         return {}
 
     inputs = observations.size
+    timesteps = _timesteps(env_info, inputs)
     search: dict[str, Any] = {
         "policy": "mlp:16" if inputs <= _MOST_INPUTS_FOR_HIDDEN_LAYER else "linear",
         "optimizer.population": 32 if inputs <= _FEW_INPUTS else 64,
@@ -42,8 +42,8 @@ def task_defaults(env_factory: EnvFactory) -> Tree:
         search["filter.clip"] = 5  # Among so many inputs, some are nearly always zero.
     if inputs > _FEW_INPUTS and env_info.step_limit:  # A gait shows early, and short episodes give more generations.
         search["rollout.first_max_steps"] = max(_FIRST_MAX_STEPS, env_info.step_limit // 5)
-        search["rollout.growth_steps"] = _GROWTH_STEPS
-    return {"algorithm": "snes", "timesteps": _timesteps(env_info, inputs), "with": {"snes": search}}
+        search["rollout.growth_steps"] = timesteps // 2
+    return {"algorithm": "snes", "timesteps": timesteps, "with": {"snes": search}}
 
 
 def _timesteps(env_info: EnvInfo, inputs: int) -> int:

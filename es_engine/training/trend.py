@@ -1,4 +1,4 @@
-"""Whether a run's training return is still rising, or has stopped."""
+"""Whether a run's return is still rising, or has stopped."""
 
 import enum
 import math

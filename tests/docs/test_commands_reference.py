@@ -13,8 +13,8 @@ import pytest
 
 import es_engine as es
 
-COMMANDS = ["es-train", "es-check", "es-eval", "es-export", "es-plot", "es-tune"]
-TAKE_THE_FLAGS_OF_ES_TRAIN = ["es-check", "es-tune"]
+COMMANDS = ["es-train", "es-check", "es-eval", "es-export", "es-plot", "es-compare", "es-tune"]
+TAKE_THE_FLAGS_OF_ES_TRAIN = ["es-check", "es-compare", "es-tune"]
 
 
 @functools.cache
@@ -40,7 +40,7 @@ def test_the_flags_are_those_of_the_command(manual, command):
     assert documented == set(real_flags(command))
 
 
-@pytest.mark.parametrize("command", ["es-eval", "es-plot", "es-tune"])
+@pytest.mark.parametrize("command", ["es-eval", "es-plot", "es-compare", "es-tune"])
 def test_the_defaults_are_those_of_the_command(manual, command):
     for row in manual["commands.md"].section(command).rows("Flag"):
         if re.fullmatch(r"`[^`]+`", row["Default"]):

@@ -130,7 +130,7 @@ def test_the_page_on_optimizers(manual):
 def test_the_page_on_experiments(manual, shell):
     page = manual["experiments.md"]
     shell(page.blocks("sh")[0])
-    assert Path("curves.png").exists()
+    assert Path("runs/seeds/curves.png").exists()
 
     names = {}
     code = "\n".join(page.blocks("python"))

@@ -18,6 +18,7 @@ from es_engine.training.algorithms import find_algorithm
 from es_engine.training.config.layers import EMPTY
 from es_engine.training.config.merge import merge
 from es_engine.training.config.parse import Request, read_request
+from es_engine.training.config.target import classify
 
 COMPARISON_FILE = "comparison.toml"
 MOST_RUNS = 100_000
@@ -51,8 +52,14 @@ def read_arguments(targets: Any, keywords: Mapping[str, Any]) -> ComparisonArgum
     for key in ("env", "algorithm", "policy"):
         if key in common.flags:
             raise UsageError(f"{key} is an axis of the comparison, so --set cannot give it; see es-compare --help")
+    if any(classify(target).run_folder for target in targets):
+        raise UsageError("a run's folder is no task; name its config.toml, or draw existing runs with es-plot")
+    requests = {target: read_request(target, settings) for target in targets}
+    if requests:  # The first task's file may say where and how the comparison runs.
+        first = requests[targets[0]]
+        common = dataclasses.replace(common, out=first.out, workers=first.workers, max_time=first.max_time)
     return ComparisonArguments(
-        tasks=_tasks(targets, settings),
+        tasks=_tasks(requests),
         algorithms=_algorithms(algorithms, common),
         policies=_policies(policies),
         seeds=seeds,
@@ -75,11 +82,10 @@ def _is_comparison_folder(target: object) -> bool:
     return isinstance(target, str | os.PathLike) and os.path.isfile(Path(target, COMPARISON_FILE).expanduser())
 
 
-def _tasks(targets: list[Any], settings: Mapping[str, Any]) -> dict[str, Request]:
+def _tasks(requests: Mapping[Any, Request]) -> dict[str, Request]:
     """A task from a file is named by that file, because several files may name one environment."""
     tasks: dict[str, Request] = {}
-    for target in targets:
-        request = read_request(target, settings)
+    for target, request in requests.items():
         flags = merge(request)
         name = str(target) if request.file else flags["env"]
         if name in tasks and request.fingerprint() != tasks[name].fingerprint():

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import itertools
 import json
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,13 +18,14 @@ from es_engine.search import set_aside
 from es_engine.search.checkpoints import shown_path
 from es_engine.search.folder import CHECKPOINT_FILE
 from es_engine.storage import Tree, atomic_write
+from es_engine.storage.tags import tagged
 from es_engine.training.config.files import read_toml, toml_text
 from es_engine.training.config.layers import FLAG, ConfigLayer
 from es_engine.training.config.merge import overlay, requested_algorithm
 from es_engine.training.config.naming import file_word, request_hash
 from es_engine.training.config.parse import Request
 from es_engine.training.config.resolve import fits_stored, resolve_new
-from es_engine.training.config.schema import MUTABLE_ON_RESUME
+from es_engine.training.config.schema import MUTABLE_ON_RESUME, STOPS
 from es_engine.training.config.validate import validate
 
 RUNS_FOLDER = "runs"
@@ -32,7 +34,7 @@ TABLE_FILE = "table.txt"
 CURVES_FILE = "curves.png"
 OWN_FILES = (RUNS_FOLDER, RESULTS_FILE, TABLE_FILE, CURVES_FILE, COMPARISON_FILE)
 
-_NEW = {"tasks": {}, "algorithms": [], "policies": [], "seeds": 5, "episodes": 0, "job": ""}
+_NEW = {"tasks": {}, "flags": {}, "algorithms": [], "policies": [], "seeds": 5, "episodes": 0, "job": ""}
 _HASH_LENGTH = 6
 
 
@@ -56,6 +58,7 @@ class ComparisonConfig:
     path: Path  # the same as an absolute path, because the user's code may change the current folder
     overwrite: bool  # whether the folder holds an earlier comparison that is to be set aside
     tasks: dict[str, TaskSettings]
+    flags: ConfigLayer  # those that the user gave for all tasks; a task that is added later gets them too
     algorithms: list[str]
     policies: list[str]
     seeds: int
@@ -85,6 +88,7 @@ class ComparisonConfig:
     def save(self) -> None:
         tree: Tree = {key: getattr(self, key) for key in _NEW}
         tree["tasks"] = {name: task.tree() for name, task in self.tasks.items()}
+        tree["flags"] = tagged(dict(self.flags))
         atomic_write(self.path / COMPARISON_FILE, toml_text(tree).encode())
 
     def _request(self, name: str, algorithm: str, policy: str, folder: Path) -> Request:
@@ -117,13 +121,19 @@ def comparison_config(arguments: ComparisonArguments) -> ComparisonConfig:
     if overwrite and arguments.tasks:
         stored = _NEW
 
+    flags = overlay(ConfigLayer.of(stored["flags"], FLAG), arguments.common.flags)
+    algorithms = _axis(stored["algorithms"], list(arguments.algorithms), _own_values(stored, "algorithm"))
+    policies = _axis(stored["policies"], arguments.policies, _own_values(stored, "policy"))
     tasks = {}
     for task, tree in stored["tasks"].items():
         given = arguments.tasks.get(task, arguments.common).flags
         tasks[task] = _resumed(TaskSettings.from_tree(tree), given, folder)
     for task, request in arguments.tasks.items():
         if task not in tasks:
-            tasks[task] = TaskSettings.of(request, arguments.algorithms, arguments.policies)
+            with_flags = dataclasses.replace(request, flags=overlay(request.flags, flags))
+            tasks[task] = TaskSettings.of(
+                with_flags, {name: name for name in algorithms} | arguments.algorithms, policies
+            )
     if not tasks:
         raise UsageError("name the tasks to compare, as in `es-compare Hopper-v5 Walker2d-v5 --algorithm ars,snes`")
 
@@ -133,8 +143,9 @@ def comparison_config(arguments: ComparisonArguments) -> ComparisonConfig:
         path=here / name,
         overwrite=overwrite,
         tasks=tasks,
-        algorithms=_axis("algorithm", stored, list(arguments.algorithms), "algorithms"),
-        policies=_axis("policy", stored, arguments.policies, "policies"),
+        flags=flags,
+        algorithms=algorithms,
+        policies=policies,
         seeds=arguments.seeds or stored["seeds"],
         episodes=arguments.episodes or stored["episodes"],
         job=(set_aside.this_job() or "") if is_new else stored["job"],
@@ -188,12 +199,15 @@ def _was_begun_by_this_job(stored: Tree) -> bool:
     return set_aside.is_requeued() and stored["job"] == set_aside.this_job()
 
 
-def _axis(setting: str, stored: Tree, given: list[str], key: str) -> list[str]:
+def _axis(stored: list[str], given: list[str], own_values: list[str]) -> list[str]:
     """The stored values and the new ones. If the axis was empty, the values that the tasks had join it."""
-    earlier = stored[key]
-    if given and not earlier:
-        earlier = [task["shared"][setting] for task in stored["tasks"].values()]
-    return list(dict.fromkeys([*earlier, *given]))
+    if not given:
+        return stored
+    return list(dict.fromkeys([*(stored or own_values), *given]))
+
+
+def _own_values(stored: Tree, setting: str) -> list[str]:
+    return [task["shared"][setting] for task in stored["tasks"].values()]
 
 
 def _resumed(task: TaskSettings, given: ConfigLayer, folder: Path) -> TaskSettings:
@@ -210,11 +224,17 @@ def _resumed(task: TaskSettings, given: ConfigLayer, folder: Path) -> TaskSettin
         )
     updates = given.only(MUTABLE_ON_RESUME)
     checked = ConfigLayer.of(validate(overlay(task.shared, updates)).flat(), FLAG).only(updates)
+    for stop, value in checked.only(STOPS).items():
+        if value < task.shared.get(stop, math.inf):
+            raise UsageError(
+                f"{stop} = {value:,} would end new runs sooner than those in {folder}, so they could not be compared. "
+                "A resume may only raise a stop; give --overwrite or another --out"
+            )
     return dataclasses.replace(task, given=overlay(task.given, checked), shared=overlay(task.shared, checked))
 
 
 def _check(config: ComparisonConfig) -> None:
-    """Find a misspelt option or a wrong value now, and not as one failed run after another."""
+    """Find a misspelt option or setting now, and not as one failed run after another."""
     kinds = len(config.tasks) * max(1, len(config.algorithms)) * max(1, len(config.policies))
     if kinds * config.seeds > MOST_RUNS:
         raise UsageError(f"a comparison may have {MOST_RUNS:,} runs, got {kinds * config.seeds:,}")

@@ -49,8 +49,8 @@ class RunResult:
     error: str = ""
 
 
-def measure(episodes: int, question: Tree, ended: EndedRun) -> StageResult:
-    """Write the result of a run that has finished. `question` is what `question_of` gave for the run."""
+def measure(episodes: int, conditions: Tree, ended: EndedRun) -> StageResult:
+    """Write the result of a run that has finished. `conditions` is what `conditions_of` gave for the run."""
     if not ended.run.finished:
         return StageResult(-math.inf)
     try:
@@ -67,12 +67,12 @@ def measure(episodes: int, question: Tree, ended: EndedRun) -> StageResult:
         "failed_episodes": evaluation.failed,
         "processor_seconds": ended.processor_seconds,
     }
-    answer = {"question": question, "generation": ended.run.generation, "figures": figures}
-    atomic_write(ended.run.folder / RESULT_FILE, json.dumps(answer).encode())
+    saved = {"conditions": conditions, "generation": ended.run.generation, "figures": figures}
+    atomic_write(ended.run.folder / RESULT_FILE, json.dumps(saved).encode())
     return StageResult(evaluation.mean)
 
 
-def question_of(run: GridRun, episodes: int) -> Tree:
+def conditions_of(run: GridRun, episodes: int) -> Tree:
     """What a resume may change. A result holds only as long as this stays the same."""
     return dict(run.request.flags.only([*STOPS, "eval_every", "eval_episodes"])) | {"episodes": episodes}
 
@@ -85,9 +85,9 @@ def read_result(run: GridRun, episodes: int) -> RunResult:
         progress = {"generations": latest["generation"], "timesteps": latest["timesteps"]}
         result = dataclasses.replace(result, seconds=latest["wall_time"], **progress)
     with contextlib.suppress(OSError, ValueError):
-        answer = json.loads((folder / RESULT_FILE).read_bytes())
-        if answer["question"] == question_of(run, episodes) and answer["generation"] == result.generations:
-            return dataclasses.replace(result, status="finished", **answer["figures"])
+        saved = json.loads((folder / RESULT_FILE).read_bytes())
+        if saved["conditions"] == conditions_of(run, episodes) and saved["generation"] == result.generations:
+            return dataclasses.replace(result, status="finished", **saved["figures"])
     with contextlib.suppress(OSError):
         failure = (folder / ERROR_FILE).read_text(encoding="utf-8", errors="replace")
         return dataclasses.replace(result, status="failed", error=failure_summary(failure))

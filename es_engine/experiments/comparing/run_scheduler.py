@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from es_engine.cluster import Pool
 from es_engine.experiments.comparing.config import GridRun
-from es_engine.experiments.comparing.results import measure, question_of
+from es_engine.experiments.comparing.results import conditions_of, measure
 from es_engine.experiments.scheduling.scheduler import ERROR_FILE, StageScheduler, save_failure
 from es_engine.experiments.scheduling.stages import Stage, StageResult
 from es_engine.search.stopping import StopRequests
@@ -46,7 +46,9 @@ class RunScheduler(StageScheduler):
         # A run whose settings are refused removes the folders that it made. It must not own the one of all the seeds.
         run.folder.parent.mkdir(parents=True, exist_ok=True)
         (run.folder / ERROR_FILE).unlink(missing_ok=True)  # that of an earlier attempt
-        return Stage(number, run.request, functools.partial(measure, self._episodes, question_of(run, self._episodes)))
+        return Stage(
+            number, run.request, functools.partial(measure, self._episodes, conditions_of(run, self._episodes))
+        )
 
     def _on_result(self, stage: Stage, result: StageResult) -> None:
         run = self._runs[stage.group]

@@ -54,11 +54,11 @@ class TaskSettings:
 
     def flags(self, algorithm: str, options: list[str], policy: str) -> ConfigLayer:
         """The settings of a run, with the first seed. `options` are the names of those that the algorithm has."""
-        shared = self.shared | ConfigLayer.of(self.shared.only(self.given), FLAG)
+        shared = self.shared | ConfigLayer.of(self.shared.only(self.given), FLAG)  # for the comments in config.toml
         if is_learner(algorithm):
             shared = shared.starting_with(*_KEYS_FOR_LEARNERS) | shared.only(self.given)
         required = defaults_for_policy(policy).without(self.given)
-        if required:
+        if required:  # These policies have no filter, which whitening needs.
             shared = shared.without(["whitening"]) | required
         given_options = self.given.only(OPTION + option for option in options)
         return (shared | given_options).with_value("algorithm", algorithm, FLAG).with_value("policy", policy, FLAG)

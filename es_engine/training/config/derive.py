@@ -12,6 +12,7 @@ import gymnasium
 from es_engine.errors import UsageError
 from es_engine.policies.files import read_policy_file
 from es_engine.policies.network_names import CNN, KERAS
+from es_engine.quantities import count
 from es_engine.references import search_in
 from es_engine.training.algorithms import Algorithm
 from es_engine.training.config.layers import DEFAULT, EMPTY, ConfigLayer, Origin
@@ -26,6 +27,7 @@ DEFAULT_STOP = {"timesteps": 1_000_000}
 # These are prefixes of dotted keys.
 _ARCHITECTURE_KEYS = ("policy", "network.", "actions.squash", "actions.bins", "filter.enabled")
 _FILTER_KEYS = ("filter.floor", "filter.clip", "filter.cutoff")
+_GROWTH_KEYS = ("rollout.first_max_steps", "rollout.growth_steps")
 _ENVIRONMENT_KEYS = ("env", "wrappers", "agents.")  # "env" covers env_args too.
 TASK_KEYS = (*STOPS, "env_args", "wrappers", "agents", "rollout.max_steps")
 
@@ -68,7 +70,7 @@ def derive(request: Request, given: ConfigLayer) -> Derived:
     defaults = overlay(defaults, shared)
     defaults = overlay(defaults, chosen_preset.part_for(algorithm.name))
     defaults, given = _drop_target_without_evaluation(defaults, given)
-    defaults = _drop_whitening_that_cannot_work(defaults, given)
+    defaults = defaults.without(_ruled_out_by(given))
     return Derived(overlay(defaults, given), algorithm, request.folders, chosen_preset)
 
 
@@ -157,8 +159,14 @@ def _drop_target_without_evaluation(defaults: ConfigLayer, given: ConfigLayer) -
     return defaults.without(target), given.with_reason("eval_every", f"drops {listed(target)}")
 
 
-def _drop_whitening_that_cannot_work(defaults: ConfigLayer, given: ConfigLayer) -> ConfigLayer:
-    """A preset's whitening needs the filter, and the episodes' last observations."""
+def _ruled_out_by(given: ConfigLayer) -> list[str]:
+    """The keys of defaults that could not work with the user's settings."""
+    keys = []
     if given.get("filter.enabled") is False or given.get("rollout.behaviour"):
-        return defaults.without(["whitening"])
-    return defaults
+        keys.append("whitening")
+    population = count(given.get("optimizer.population"))
+    if isinstance(population, int) and population % 2:
+        keys.append("optimizer.mirrored")
+    if any(count(given.get(key)) == 0 for key in _GROWTH_KEYS):
+        keys += _GROWTH_KEYS
+    return keys

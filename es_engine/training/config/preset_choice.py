@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import gymnasium
 
-from es_engine.quantities import count
 from es_engine.storage import Tree
 from es_engine.training.algorithms import find_algorithm
 from es_engine.training.config.keys import dotted
@@ -97,10 +96,6 @@ def _misfit(preset: ChosenPreset, given: ConfigLayer) -> str | None:
         option = key.removeprefix(_OPTION)
         if option not in algorithm.options and _is_option_of_a_default(option):
             return f"has no option {option}"
-    population = count(given.get("optimizer.population"))
-    is_mirrored = given.get("optimizer.mirrored", tuned.get("optimizer.mirrored"))
-    if is_mirrored and isinstance(population, int) and population % 2:
-        return "needs an even population"
     return None
 
 

@@ -1,0 +1,69 @@
+"""The defaults for a task without a preset, and what stays as release 0.1.0 had it."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import es_engine as es
+from es_engine.training.config.naming import default_folders
+from es_engine.training.config.parse import read_request
+from es_engine.training.preparation import prepare
+
+
+def settings(env, **keywords):
+    return prepare(read_request(env, keywords)).settings
+
+
+@pytest.mark.parametrize(
+    ("env", "policy", "population", "sigma"),
+    [
+        ("LunarLander-v3", "mlp:16", 32, 0.3),
+        ("LunarLanderContinuous-v3", "mlp:16", 32, 0.25),
+        ("BipedalWalker-v3", "mlp:16", 64, 0.083),
+    ],
+)
+def test_the_size_and_the_actions_decide(env, policy, population, sigma):
+    found = settings(env)
+    assert (found.algorithm, found.policy) == ("snes", policy)
+    assert (found.optimizer["population"], found.optimizer["sigma"]) == (population, sigma)
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"learning_rate": 0.01}, {"policy": "mlp:32,32"}, {"physics": "mujoco"}, {"algorithm": "openai"}]
+)
+def test_a_command_that_was_meant_for_openai_keeps_it(keywords):
+    found = settings("LunarLander-v3", **keywords)
+    assert (found.algorithm, found.policy, found.timesteps) == ("openai", "mlp:32,32", 1_000_000)
+
+
+@pytest.mark.parametrize("keywords", [{"physics": "mujoco"}, {"no_compile": True}, {"optimizer": {"restarts": 1}}])
+def test_the_first_release_s_preset_serves_the_commands_that_need_it(keywords):
+    found = settings("Swimmer-v5", **keywords)
+    assert (found.algorithm, found.timesteps, found.network.bias) == ("cma", 296_000, False)
+
+
+def test_a_default_gives_way_to_a_setting_that_rules_it_out():
+    assert not settings("Hopper-v5", population=9).optimizer["mirrored"]
+    assert settings("BipedalWalker-v3", rollout={"first_max_steps": 0}).rollout.growth_steps == 0
+
+
+def test_the_same_command_finds_the_run_of_the_first_release():
+    command = {"preset": "none", "generations": 1, "quiet": True}
+    current, first_release = default_folders(read_request("CartPole-v1", command))
+    assert "-auto-" in current.name
+    assert es.train("CartPole-v1", algorithm="openai", **command).folder == first_release
+    assert es.train("CartPole-v1", **command).folder == current  # the other run named its algorithm
+
+    es.train("CartPole-v1", physics="mujoco", out=first_release, overwrite=True, **command)  # as 0.1.0 began it
+    resumed = es.train("CartPole-v1", **command | {"generations": 2})
+    assert (resumed.folder, resumed.settings["algorithm"]) == (first_release, "openai")
+
+
+def test_a_study_keeps_the_preset_with_which_it_began():
+    es.tune("CartPole-v1", trials=1, seeds=1, generations=2, out="study", quiet=True)
+    path = Path("study/study.toml")
+    path.write_text(path.read_text().replace("bias = false", "bias = true"))
+    es.tune("study", trials=2, quiet=True)
+    (config,) = Path("study/trials/001").glob("*/config.toml")
+    assert tomllib.loads(config.read_text())["network"]["bias"] is True
