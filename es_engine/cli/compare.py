@@ -41,9 +41,9 @@ def _parser() -> Parser:
         "target", nargs="*", metavar="ENV", help="Gymnasium ids, module:factory or TOML files; or a comparison's folder"
     )
     add = parser.add_argument_group("what to compare (repeat a flag, or put commas between its names)").add_argument
-    algorithm = add("--algorithm", action="append", metavar="NAMES")
+    algorithm = add("--algorithm", action="append", metavar="NAME")
     parser.help_on_demand(algorithm, algorithm_help)
-    add("--policy", action="append", metavar="NAMES", help=POLICY_HELP)
+    add("--policy", action="append", metavar="NAME", help=POLICY_HELP)
     add("--seeds", metavar="N", help="runs of each kind (default: 5)")
     add("--episodes", metavar="N", help="measure each saved policy as es-eval does (default: the final evaluation)")
     return add_setting_flags(parser, parser.add_argument_group("what all runs share").add_argument)

@@ -57,12 +57,14 @@ class RunLog:
 
     @functools.cached_property
     def is_finished(self) -> bool:
-        """Whether the run has reached one of its stops."""
+        """False if the run is known not to have reached any of its stops."""
         for stop, metric in (("generations", "generation"), ("timesteps", "timesteps")):
             total = self.settings.get(stop)
             if isinstance(total, int | float) and self.columns[metric][-1] >= total:
                 return True
-        saved = RunFolder(self.folder).load_policy() or {}
+        saved = RunFolder(self.folder).load_policy()
+        if saved is None:  # Only the logs were kept, and they do not show whether a target ended the run.
+            return True
         has_final_evaluation = saved.get(keys.FINAL_GENERATION) == self.columns["generation"][-1]
         return bool(has_final_evaluation)
 

@@ -122,7 +122,7 @@ def test_a_run_of_the_release_has_no_origins(repository):
     prepared = prepare(read_request("run", {"generations": 99}))
     origins = prepared.origin_texts()
     assert origins.pop("generations") == "flag"
-    for added in ("physics", "filter.robust", "info"):
+    for added in ("physics", "filter.robust", "info", "whitening"):
         assert origins.pop(added) == "default: as in the release that wrote the file"
     assert set(origins.values()) == {"checkpoint"}
 
@@ -146,7 +146,7 @@ def test_a_warm_start_is_an_origin_and_leaves_the_request_alone(repository):
     [
         ("Hopper-v5", {"policy": "mlp:4"}, "algorithm", "default: the preset's snes was chosen for the policy linear"),
         ("Swimmer-v5", {"learning_rate": 1}, "algorithm", "default: the preset's cma has no option learning_rate"),
-        ("Hopper-v5", {"eval_every": 0}, "eval_every", "flag: drops target_return = 3250 (preset)"),
+        ("Hopper-v5", {"eval_every": 0}, "eval_every", "flag: drops target_return = 3220 (preset)"),
         (
             "Hopper-v5",
             {"algorithm": "ppo"},

@@ -122,7 +122,7 @@ def test_files_are_tasks_and_their_names_stay_text():
     [
         ({"envs": []}, "name the tasks"),
         ({"algorithm": "ars,cmaa"}, "cmaa"),
-        ({"policy": "linear,mlp"}, "mlp"),
+        ({"policy": "linear,mpl:4"}, "mpl"),
         ({"algorithm": "cma,sep-cma", "learning_rate": 0.1}, "none of the compared algorithms has the option"),
         ({"seeds": 0}, "seeds"),
         ({"seeds": 60_000, "algorithm": "ars,cma"}, "100,000 runs"),
@@ -137,6 +137,6 @@ def test_bad_arguments_leave_no_files(arguments, message):
 
 def test_es_plot_counts_unfinished_runs(capsys):
     es.train("Pendulum-v1", out="runs/0", eval_every=1, **SMALL)
-    es.train("Pendulum-v1", out="runs/1", eval_every=1, seed=1, callbacks=[es.Run.stop], **SMALL)
+    es.train("Pendulum-v1", out="runs/1", eval_every=1, seed=1, max_time=1, **SMALL | {"generations": 10**9})
     es.plot("runs")
     assert "2 (1 unfinished)" in capsys.readouterr().out

@@ -53,8 +53,8 @@ def preset_for(request: Request, given: ConfigLayer) -> ChosenPreset:
         return first
     if not current.table:
         return ChosenPreset({}, needs_task=_leaves_search_open(given))
-    if "algorithm" not in given and _misfit(current, given) and not _misfit(first, given):
-        return first  # The command was written for the algorithm that the preset had then.
+    if "algorithm" not in given and _was_meant_for(first, current, given):
+        return first
     return current
 
 
@@ -78,6 +78,16 @@ def _asks_for_mujoco_itself(given: ConfigLayer) -> bool:
     spec = gymnasium.registry.get(given.get("env", ""))
     is_robot = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.mujoco")
     return str(given.get("physics")).lower() == "mujoco" or (is_robot and given.get("compile") is False)
+
+
+def _was_meant_for(first: ChosenPreset, current: ChosenPreset, given: ConfigLayer) -> bool:
+    """Whether the user's options belong to the algorithm that the first release chose, which is no longer the preset's.
+
+    On Swimmer, for example, a learning rate then brought `openai`, and `snes` would take it in another sense.
+    """
+    if not first.table:
+        return not _leaves_search_open(given)
+    return bool(_misfit(first, given)) != bool(_misfit(current, given))
 
 
 def _leaves_search_open(given: ConfigLayer) -> bool:
