@@ -1,13 +1,17 @@
 """The defaults for a task without a preset, and what stays as release 0.1.0 had it."""
 
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import es_engine as es
+from es_engine.cluster import LocalPool
+from es_engine.search.stopping import StopRequests
 from es_engine.training.config.naming import default_folders
 from es_engine.training.config.parse import read_request
+from es_engine.training.policy_search import run_prepared
 from es_engine.training.preparation import prepare
 
 
@@ -29,9 +33,7 @@ def test_the_size_and_the_actions_decide(env, policy, population, sigma):
     assert (found.optimizer["population"], found.optimizer["sigma"]) == (population, sigma)
 
 
-@pytest.mark.parametrize(
-    "keywords", [{"learning_rate": 0.01}, {"policy": "mlp:32,32"}, {"physics": "mujoco"}, {"algorithm": "openai"}]
-)
+@pytest.mark.parametrize("keywords", [{"learning_rate": 0.01}, {"policy": "mlp:32,32"}, {"algorithm": "openai"}])
 def test_a_command_that_was_meant_for_openai_keeps_it(keywords):
     found = settings("LunarLander-v3", **keywords)
     assert (found.algorithm, found.policy, found.timesteps) == ("openai", "mlp:32,32", 1_000_000)
@@ -55,7 +57,9 @@ def test_the_same_command_finds_the_run_of_the_first_release():
     assert es.train("CartPole-v1", algorithm="openai", **command).folder == first_release
     assert es.train("CartPole-v1", **command).folder == current  # the other run named its algorithm
 
-    es.train("CartPole-v1", physics="mujoco", out=first_release, overwrite=True, **command)  # as 0.1.0 began it
+    as_first_release = replace(read_request("CartPole-v1", command), first_release=True, overwrite=True)
+    with LocalPool() as pool:
+        run_prepared(prepare(replace(as_first_release, out=first_release)), pool, StopRequests(signals=()), [])
     resumed = es.train("CartPole-v1", **command | {"generations": 2})
     assert (resumed.folder, resumed.settings["algorithm"]) == (first_release, "openai")
 

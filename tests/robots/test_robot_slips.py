@@ -205,7 +205,7 @@ def gives_up(data, state, action):
 
 def test_an_exception_or_a_nan_fails_only_its_own_episode(crawler):
     robot = dataclasses.replace(crawler, reward=gives_up)
-    settings = {"generations": 1, "population": 64, "eval_every": 0, "quiet": True}
+    settings = {"algorithm": "openai", "generations": 1, "population": 64, "eval_every": 0, "quiet": True}
     runs = [
         es.train(robot, physics=physics, out=physics, rollout={"on_error": "fail"}, **settings)
         for physics in ("simd", "mujoco")

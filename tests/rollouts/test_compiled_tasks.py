@@ -304,7 +304,7 @@ def test_an_exception_in_a_task_fails_only_its_own_episode():
         return action[0] * state[0], False
 
     task = task_of(step)
-    settings = {"generations": 2, "population": 64, "eval_every": 0, "quiet": True}
+    settings = {"algorithm": "openai", "generations": 2, "population": 64, "eval_every": 0, "quiet": True}
     runs = [
         es.train(task, compile=fused, out=f"{fused}", rollout={"on_error": "fail"}, **settings)
         for fused in (True, False)

@@ -77,7 +77,7 @@ def _asks_for_mujoco_itself(given: ConfigLayer) -> bool:
     """Its steps cost far more than the SIMD simulator's, and the first release's presets were chosen for them."""
     spec = gymnasium.registry.get(given.get("env", ""))
     is_robot = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.mujoco")
-    return str(given.get("physics")).lower() == "mujoco" or (is_robot and given.get("compile") is False)
+    return is_robot and (str(given.get("physics")).lower() == "mujoco" or given.get("compile") is False)
 
 
 def _was_meant_for(first: ChosenPreset, current: ChosenPreset, given: ConfigLayer) -> bool:
