@@ -64,6 +64,7 @@ class SNES(TableOptimizer):
         self.sigma_learning_rate = validation.between("sigma_learning_rate", sigma_learning_rate, 0, validation.LARGEST)
         self._shape = _SHAPINGS[validation.choice("shaping", shaping, _SHAPINGS)]
         self._record_options(sigma_learning_rate=self.sigma_learning_rate)
+        self._record_options(mirrored=self.mirrored or None)  # left out if false, as in the files of release 0.1.0
         self.sigmas = np.full(self.dimension, self._first_stds)
         self._convergence = Convergence(self.centre[self._free], self.sigma)
         if np.ndim(self._first_stds):

@@ -46,7 +46,7 @@ def test_the_first_release_s_preset_serves_the_commands_that_need_it(keywords):
 
 
 def test_a_default_gives_way_to_a_setting_that_rules_it_out():
-    assert not settings("Hopper-v5", population=9).optimizer["mirrored"]
+    assert "mirrored" not in settings("Hopper-v5", population=9).optimizer
     assert settings("BipedalWalker-v3", rollout={"first_max_steps": 0}).rollout.growth_steps == 0
 
 
