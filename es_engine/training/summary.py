@@ -26,6 +26,11 @@ def summary(prepared: Prepared, pool: Pool, generation: int) -> str:
         ("folder", folder),
         *(("note", note) for note in prepared.notes),
     ]
+    return labelled_lines(rows)
+
+
+def labelled_lines(rows: list[tuple[str, str]]) -> str:
+    """The form in which a run, a study and a comparison say what they are about to do."""
     return "\n".join(f"{label:<10} {text}" for label, text in rows)
 
 

@@ -7,6 +7,7 @@ other directions. So the optimizer's vector is multiplied by a matrix that damps
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from es_engine.optimizers import Plan
 from es_engine.policies.networks import Floats
 from es_engine.policies.policy_set import PolicySet
 from es_engine.storage import Tree
+from es_engine.storage.records import Stored, stored_attributes, stored_values
 from es_engine.training.config.schema import Settings
 from es_native.layers import GRU, LSTM, Dense
 
@@ -32,6 +34,8 @@ class LayerTransform:
     damping: Floats  # for each direction, the fraction that is taken away
     gain: float
     offset: Floats  # of the shape of M: (inputs, units)
+
+    stored: ClassVar[Stored] = {"directions": "directions", "damping": "damping", "gain": "gain", "offset": "offset"}
 
     def apply(self, rows: Array) -> None:
         """Change each row in place. Each has products of its own, so its bits do not depend on the other rows."""
@@ -99,18 +103,11 @@ class Whitening:
         return Whitening(replace(new, offset=offset), inputs)
 
     def tree(self) -> Tree:
-        transform = self.transform
-        return {
-            "directions": transform.directions,
-            "damping": transform.damping,
-            "gain": transform.gain,
-            "offset": transform.offset,
-            "inputs": self.inputs,
-        }
+        return stored_values(self.transform, LayerTransform.stored) | {"inputs": self.inputs}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> "Whitening":
-        return cls(LayerTransform(tree["directions"], tree["damping"], tree["gain"], tree["offset"]), tree["inputs"])
+        return cls(LayerTransform(**stored_attributes(tree, LayerTransform.stored)), tree["inputs"])
 
 
 def _fit(inputs: Floats, most_variance: float, offset: Floats) -> LayerTransform:

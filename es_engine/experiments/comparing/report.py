@@ -9,7 +9,7 @@ from es_engine.experiments.tables import setting_text, text_table
 from es_engine.quantities import clock, counted
 from es_engine.training.config.validate import validate
 from es_engine.training.display import return_text, short_count
-from es_engine.training.summary import stops_text
+from es_engine.training.summary import labelled_lines, stops_text
 
 _HEADER = ["task", "algorithm", "policy", "finished", "median return", "interval (confidence)", "steps", "time"]
 _OWN = "each task's own"
@@ -26,7 +26,7 @@ def header(config: ComparisonConfig, results: list[RunResult], ranks: int) -> st
     finished = sum(result.status == "finished" for result in results)
     resuming = f", resuming with {counted(finished, 'run')} finished" if finished else ""
     rows.append(("folder", f"{config.folder}{resuming}"))
-    return "\n".join(f"{label:<10} {text}" for label, text in rows)
+    return labelled_lines(rows)
 
 
 def run_line(result: RunResult) -> str:

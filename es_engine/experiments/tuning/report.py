@@ -9,6 +9,7 @@ from es_engine.experiments.tuning.space import Choices, Range
 from es_engine.experiments.tuning.trials import Trial, best_trial, ranking, searched_settings
 from es_engine.quantities import counted
 from es_engine.training.display import return_text
+from es_engine.training.summary import labelled_lines
 
 _MOST_TRIALS_SHOWN = 10
 _MOST_CHOICES_SHOWN = 10
@@ -34,7 +35,7 @@ def header(config: StudyConfig, trials: list[Trial], ranks: int) -> str:
         folder += f", resuming with {len(ranking(trials)):,} trials done"
     rows.append(("folder", folder))
     rows += [("note", note) for note in config.notes]
-    return "\n".join(f"{label:<10} {text}" for label, text in rows)
+    return labelled_lines(rows)
 
 
 def trial_line(config: StudyConfig, trial: Trial) -> str:
