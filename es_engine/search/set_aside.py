@@ -55,6 +55,11 @@ def this_job() -> str | None:
     return os.environ.get("SLURM_JOB_ID")
 
 
+def is_requeue_of(job: object) -> bool:
+    """Whether this is the job with that id, and it has been requeued."""
+    return is_requeued() and job == this_job()
+
+
 def was_done_before_requeue(writer: str | None) -> bool:
     """Whether this job has been requeued, and may have begun the search that the job `writer` saved last.
 

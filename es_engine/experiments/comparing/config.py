@@ -1,7 +1,6 @@
 """The grid of a comparison, new or resumed. All is checked before anything is written."""
 
 import dataclasses
-import hashlib
 import itertools
 import json
 import math
@@ -9,11 +8,10 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from es_engine.errors import UsageError
 from es_engine.experiments.comparing.arguments import COMPARISON_FILE, MOST_RUNS, ComparisonArguments
-from es_engine.experiments.comparing.task_settings import OPTION, TaskSettings
+from es_engine.experiments.comparing.task_settings import TaskSettings
 from es_engine.search import set_aside
 from es_engine.search.checkpoints import shown_path
 from es_engine.search.folder import CHECKPOINT_FILE
@@ -22,10 +20,10 @@ from es_engine.storage.tags import tagged
 from es_engine.training.config.files import read_toml, toml_text
 from es_engine.training.config.layers import FLAG, ConfigLayer
 from es_engine.training.config.merge import overlay, requested_algorithm
-from es_engine.training.config.naming import file_word, request_hash
+from es_engine.training.config.naming import file_word, request_hash, short_hash
 from es_engine.training.config.parse import Request
 from es_engine.training.config.resolve import fits_stored, resolve_new
-from es_engine.training.config.schema import MUTABLE_ON_RESUME, STOPS
+from es_engine.training.config.schema import MUTABLE_ON_RESUME, OPTION, STOPS
 from es_engine.training.config.validate import validate
 
 RUNS_FOLDER = "runs"
@@ -35,7 +33,6 @@ CURVES_FILE = "curves.png"
 OWN_FILES = (RUNS_FOLDER, RESULTS_FILE, TABLE_FILE, CURVES_FILE, COMPARISON_FILE)
 
 _NEW = {"tasks": {}, "flags": {}, "algorithms": [], "policies": [], "seeds": 5, "episodes": 0, "job": ""}
-_HASH_LENGTH = 6
 
 
 @dataclass(frozen=True)
@@ -117,7 +114,8 @@ def comparison_config(arguments: ComparisonArguments) -> ComparisonConfig:
     name = arguments.common.out or _default_folder(arguments)
     folder = shown_path(name, here / name)
     stored = _load(folder)
-    overwrite = arguments.common.overwrite and bool(stored["tasks"]) and not _was_begun_by_this_job(stored)
+    has_overwritten = set_aside.is_requeue_of(stored["job"])  # so it must now resume
+    overwrite = arguments.common.overwrite and bool(stored["tasks"]) and not has_overwritten
     if overwrite and arguments.tasks:
         stored = _NEW
 
@@ -164,18 +162,15 @@ def _later_run(first: GridRun, number: int) -> GridRun:
 
 def _folder_name(*names: str) -> str:
     """Names that differ only in their punctuation, such as mlp:6,4 and mlp:64, get different hashes."""
-    return "-".join([*map(file_word, names), _hash(names)])
-
-
-def _hash(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:_HASH_LENGTH]
+    return "-".join([*map(file_word, names), short_hash(json.dumps(names))])
 
 
 def _default_folder(arguments: ComparisonArguments) -> Path:
     """The same command finds the same folder, also with more seeds or other stops."""
     hashes = {name: request_hash(request) for name, request in arguments.tasks.items()}
     first_task = file_word(next(iter(arguments.tasks), ""))
-    return Path("comparisons", f"{first_task}-{_hash([hashes, list(arguments.algorithms), arguments.policies])}")
+    grid = json.dumps([hashes, list(arguments.algorithms), arguments.policies])
+    return Path("comparisons", f"{first_task}-{short_hash(grid)}")
 
 
 def _load(folder: Path) -> Tree:
@@ -192,11 +187,6 @@ def _load(folder: Path) -> Tree:
         if not isinstance(stored.get(key), type(example)):
             raise UsageError(f"{path} is not as es-compare writes it: it lacks {key}. Give another --out")
     return stored
-
-
-def _was_begun_by_this_job(stored: Tree) -> bool:
-    """A job that is requeued must resume the comparison that it has overwritten."""
-    return set_aside.is_requeued() and stored["job"] == set_aside.this_job()
 
 
 def _axis(stored: list[str], given: list[str], own_values: list[str]) -> list[str]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from es_engine.experiments.comparing.config import CURVES_FILE
-from es_engine.experiments.comparing.results import RunResult
+from es_engine.experiments.comparing.results import RunResult, by_kind
 from es_engine.experiments.plots import figures
 from es_engine.experiments.plots.curves import draw_curves
 from es_engine.experiments.plots.plot import default_metric
@@ -20,14 +20,11 @@ def save_curves(folder: Path, results: list[RunResult]) -> bool:
     logs = {result: log for result in begun for log in load_run_logs(folder / result.folder)}
     metric = default_metric(list(logs.values()))
 
-    groups: dict[tuple[str, str], SeedGroup] = {}
-    for result, log in logs.items():
-        if metric in log.columns:
-            label = f"{setting_text(result.algorithm)}, {setting_text(result.policy)}"
-            groups.setdefault((result.task, label), SeedGroup(label, [])).runs.append(log)
     groups_by_task: GroupsByEnv = {}
-    for (task, _), group in groups.items():
-        groups_by_task.setdefault(task, []).append(group)
+    drawable = [result for result, log in logs.items() if metric in log.columns]
+    for (task, algorithm, policy), seeds in by_kind(drawable).items():
+        label = f"{setting_text(algorithm)}, {setting_text(policy)}"
+        groups_by_task.setdefault(task, []).append(SeedGroup(label, [logs[result] for result in seeds]))
     if not groups_by_task:
         return False
     with figures.styled():

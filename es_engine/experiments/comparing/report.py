@@ -3,7 +3,7 @@
 from collections import Counter
 
 from es_engine.experiments.comparing.config import ComparisonConfig
-from es_engine.experiments.comparing.results import RunResult
+from es_engine.experiments.comparing.results import RunResult, by_kind
 from es_engine.experiments.comparison import median_cells
 from es_engine.experiments.tables import setting_text, text_table
 from es_engine.quantities import clock, counted
@@ -39,10 +39,7 @@ def run_line(result: RunResult) -> str:
 
 def table(results: list[RunResult]) -> str:
     """A row for each task, algorithm and policy. Its figures are those of the finished runs."""
-    by_kind: dict[tuple[str, str, str], list[RunResult]] = {}
-    for result in results:
-        by_kind.setdefault((result.task, result.algorithm, result.policy), []).append(result)
-    rows = [[*map(setting_text, kind), *_figures(seeds)] for kind, seeds in by_kind.items()]
+    rows = [[*map(setting_text, kind), *_figures(seeds)] for kind, seeds in by_kind(results).items()]
     lines = [text_table(_HEADER, rows, word_columns=3)]
     lines.append("A return is the mean of a run's saved policy in the environment itself. Steps and time are medians.")
     missing = Counter(result.status for result in results if result.status != "finished")

@@ -6,6 +6,7 @@ import dataclasses
 import io
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -92,6 +93,14 @@ def read_result(run: GridRun, episodes: int) -> RunResult:
         failure = (folder / ERROR_FILE).read_text(encoding="utf-8", errors="replace")
         return dataclasses.replace(result, status="failed", error=failure_summary(failure))
     return result
+
+
+def by_kind(results: Iterable[RunResult]) -> dict[tuple[str, str, str], list[RunResult]]:
+    """The seeds of each task, algorithm and policy."""
+    groups: dict[tuple[str, str, str], list[RunResult]] = {}
+    for result in results:
+        groups.setdefault((result.task, result.algorithm, result.policy), []).append(result)
+    return groups
 
 
 def csv_text(results: list[RunResult]) -> str:

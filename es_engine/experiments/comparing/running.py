@@ -19,7 +19,7 @@ from es_engine.experiments.comparing.config import (
     GridRun,
 )
 from es_engine.experiments.comparing.curves import save_curves
-from es_engine.experiments.comparing.results import RunResult, csv_text, read_result
+from es_engine.experiments.comparing.results import RunResult, by_kind, csv_text, read_result
 from es_engine.experiments.comparing.run_scheduler import RunScheduler
 from es_engine.experiments.scheduling.folders import create_folder, move_aside
 from es_engine.experiments.scheduling.run_copies import remove_copies_and_locks
@@ -92,10 +92,7 @@ class _ResultBoard:
     @property
     def results(self) -> list[RunResult]:
         """With the seeds of each kind together."""
-        by_kind: dict[Path, list[RunResult]] = {}
-        for folder, result in self._by_folder.items():
-            by_kind.setdefault(folder.parent, []).append(result)
-        return [result for seeds in by_kind.values() for result in seeds]
+        return [result for seeds in by_kind(self._by_folder.values()).values() for result in seeds]
 
     def runs_to_do(self) -> list[GridRun]:
         """A run that has failed is tried again, because the cause may have been put right."""

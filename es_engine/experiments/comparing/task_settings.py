@@ -12,9 +12,9 @@ from es_engine.training.config.layers import FLAG, ConfigLayer, Origin
 from es_engine.training.config.parse import Request
 from es_engine.training.config.preset_choice import ChosenPreset
 from es_engine.training.config.resolve import resolve_new
+from es_engine.training.config.schema import OPTION
 from es_engine.training.preparation import with_preset_table
 
-OPTION = "optimizer."
 SHARED = Origin("comparison")
 # The other shared settings were chosen for evolution, and would only handicap a gradient learner.
 _KEYS_FOR_LEARNERS = (*TASK_KEYS, "env", "policy", "network.", "seed", "preset", "warm_start", "eval_episodes")

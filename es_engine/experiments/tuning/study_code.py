@@ -41,7 +41,7 @@ def drop_outputs(folder: Path, code: CodeSnapshot) -> None:
 def was_begun_by_this_job(folder: Path) -> bool:
     """A job that is requeued must resume the study that it has overwritten."""
     stored = _load(folder)
-    return stored is not None and set_aside.is_requeued() and stored.get(_JOB_KEY) == set_aside.this_job()
+    return stored is not None and set_aside.is_requeue_of(stored.get(_JOB_KEY))
 
 
 def _load(folder: Path) -> Tree | None:

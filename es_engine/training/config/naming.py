@@ -54,7 +54,10 @@ def _hash(request: Request, settings: Settings) -> str:
     for key in keys:
         value = as_lists(flat.get(key))
         hashed[key] = count(value) if key.startswith("optimizer.") else value  # An option of 1.0 is the same as 1.
-    text = json.dumps(hashed, sort_keys=True) + request.fingerprint()
+    return short_hash(json.dumps(hashed, sort_keys=True) + request.fingerprint())
+
+
+def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:_HASH_LENGTH]
 
 

@@ -9,10 +9,9 @@ from es_engine.training.algorithms import find_algorithm
 from es_engine.training.config.keys import dotted
 from es_engine.training.config.layers import DEFAULT, PRESET, ConfigLayer, Origin
 from es_engine.training.config.parse import Request
-from es_engine.training.config.schema import Settings
+from es_engine.training.config.schema import OPTION, Settings
 from es_engine.training.presets import preset_table
 
-_OPTION = "optimizer."
 _OPTIONS_OF_ALL = ("optimizer.population", "optimizer.sigma")  # These mean the same under every evolution strategy.
 _BY_TASK = DEFAULT.because("for a task of this kind and size")
 
@@ -92,7 +91,7 @@ def _was_meant_for(first: ChosenPreset, current: ChosenPreset, given: ConfigLaye
 
 def _leaves_search_open(given: ConfigLayer) -> bool:
     """Whether the user has said nothing that was meant for the general algorithm, or that rules another one out."""
-    options = given.starting_with(_OPTION).without(_OPTIONS_OF_ALL)
+    options = given.starting_with(OPTION).without(_OPTIONS_OF_ALL)
     return not (options or "algorithm" in given or "policy" in given or given.get("rollout.min_steps"))
 
 
@@ -102,8 +101,8 @@ def _misfit(preset: ChosenPreset, given: ConfigLayer) -> str | None:
     tuned = {**algorithm.defaults, **preset.shared, **preset.part_for(algorithm.name)}
     if given.get("policy", tuned["policy"]) != tuned["policy"]:
         return f"was chosen for the policy {tuned['policy']}"
-    for key in given.starting_with(_OPTION):
-        option = key.removeprefix(_OPTION)
+    for key in given.starting_with(OPTION):
+        option = key.removeprefix(OPTION)
         if option not in algorithm.options and _is_option_of_a_default(option):
             return f"has no option {option}"
     return None

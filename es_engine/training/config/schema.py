@@ -27,6 +27,7 @@ Flat = dict[str, Any]
 
 Total = Annotated[int, Interval(ge=1, le=10**18)]
 
+OPTION = "optimizer."  # how the dotted key of an algorithm's option begins
 STOPS = ("generations", "timesteps", "target_return")
 """The settings that end a run. The first one that is reached ends it."""
 
