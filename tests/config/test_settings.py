@@ -1,6 +1,7 @@
 """Reading settings from files and keywords, and the messages for mistakes."""
 
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -179,9 +180,13 @@ def test_the_folder_of_a_minimize_search_is_named_as_one():
 def test_every_preset_makes_a_trainer(name, environments):
     for listed in environments:
         env = "Pendulum-v1" if listed == "any other environment" else listed
-        for algorithm in [None, *preset_table(name, env).get("with", {})]:
+        least_width = 2
+        if name == "wide":
+            least_width = 64 if env == "Pusher-v5" else 64 * 16  # Pusher has no lanes
+        table = preset_table(name, env)
+        for algorithm in [None, *table.get("with", {})]:
             request = read_request(env, {"preset": name, "algorithm": algorithm, "compile": False})
-            assert prepare(request).trainer.width >= (64 if name == "wide" else 2)
+            assert prepare(replace(request, preset_table=table)).trainer.width >= least_width
 
 
 def test_every_algorithm_fits_every_default_preset():
