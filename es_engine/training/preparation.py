@@ -79,7 +79,7 @@ def with_preset_table(request: Request) -> Request:
     table = resolved.preset.table
     if resolved.preset.needs_task:
         env_factory = _env_factory(request, resolved, CodePlace(request.folders), is_new=True)
-        table = task_defaults(env_factory)
+        table = _task_table(env_factory, resolved)
         env_factory.shared.close()
     return replace(request, preset_table=table)
 
@@ -94,7 +94,8 @@ def _prepare(request: Request, folder: RunFolder, checkpoint: Tree | None, place
 
     env_factory = _env_factory(request, resolved, place, is_new=checkpoint is None)
     if resolved.preset.needs_task:
-        resolved = resolve_new(replace(request, folders=place.folders, preset_table=task_defaults(env_factory)))
+        table = _task_table(env_factory, resolved)
+        resolved = resolve_new(replace(request, folders=place.folders, preset_table=table))
     policy = request.objects.get("policy")  # a model that a script builds has other random weights at every start
     objects = {"algorithm": resolved.algorithm.cls, "policy": None if is_model(policy) else policy}
     code = snapshot_of(resolved.settings, env_factory, objects)
@@ -121,6 +122,11 @@ def _prepare(request: Request, folder: RunFolder, checkpoint: Tree | None, place
         code=code,
         changes=changes_since(CodeRecord.of(checkpoint), code),
     )
+
+
+def _task_table(env_factory: EnvFactory, resolved: Resolved) -> Tree:
+    users_policy = resolved.settings.policy if resolved.origins["policy"].is_users else None
+    return task_defaults(env_factory, users_policy)
 
 
 def _run_folder(request: Request) -> RunFolder:

@@ -4,6 +4,7 @@ from typing import Any
 
 from gymnasium import spaces
 
+from es_engine.policies.network_names import kind_and_widths
 from es_engine.policies.observations import ObservationCodec, is_one_hot
 from es_engine.policies.spaces import Space, leaves
 from es_engine.rollouts.envs.factory import EnvFactory
@@ -14,13 +15,17 @@ from es_engine.storage import Tree
 _FEW_INPUTS = 16  # as a pendulum or a lander has; a body with legs has more
 _MOST_INPUTS_FOR_HIDDEN_LAYER = 32  # With more, a linear policy has enough features, and far fewer weights.
 _MOST_INPUTS = 1000  # More are usually pixels.
+_HIDDEN_UNITS = 16
 _SIGMA_TIMES_INPUTS = 2.0
 _LARGEST_SIGMA = 0.3
 _FIRST_MAX_STEPS = 300
 
 
-def task_defaults(env_factory: EnvFactory) -> Tree:
-    """A table in the form of a preset's. It is empty for a kind of task on which these rules were not measured."""
+def task_defaults(env_factory: EnvFactory, policy: str | None) -> Tree:
+    """A table in the form of a preset's. It is empty for a kind of task on which these rules were not measured.
+
+    `policy` is the user's, if there is one.
+    """
     env_info = inspect_env(env_factory)
     policy_spec, *others = env_info.policy_specs.values()
     observations = ObservationCodec(policy_spec.observation_space)
@@ -29,11 +34,16 @@ def task_defaults(env_factory: EnvFactory) -> Tree:
         return {}
 
     inputs = observations.size
+    if policy is None:
+        policy = f"mlp:{_HIDDEN_UNITS}" if inputs <= _MOST_INPUTS_FOR_HIDDEN_LAYER else "linear"
+    _, widths = kind_and_widths(policy)
+    units = max(widths, default=0)
+    is_small = inputs <= _FEW_INPUTS and units <= _HIDDEN_UNITS
     timesteps = _timesteps(env_info, inputs)
     search: dict[str, Any] = {
-        "policy": "mlp:16" if inputs <= _MOST_INPUTS_FOR_HIDDEN_LAYER else "linear",
-        "optimizer.population": 32 if inputs <= _FEW_INPUTS else 64,
-        "optimizer.sigma": _sigma(inputs, policy_spec.action_space),
+        "policy": policy,
+        "optimizer.population": 32 if is_small else 64,
+        "optimizer.sigma": _sigma(inputs, units, policy_spec.action_space),
         "optimizer.sigma_learning_rate": 0,
         "optimizer.mirrored": True,
         "rollout.shared_seed": True,
@@ -53,9 +63,12 @@ def _timesteps(env_info: EnvInfo, inputs: int) -> int:
     return 2_000_000 if inputs <= _FEW_INPUTS else 4_000_000
 
 
-def _sigma(inputs: int, action_space: Space) -> float:
+def _sigma(inputs: int, units: int, action_space: Space) -> float:
     """The noise of all inputs adds up in an action. A discrete action changes only if that noise is large."""
     sigma = _SIGMA_TIMES_INPUTS / inputs
     if not any(isinstance(leaf.space, spaces.Box) for leaf in leaves(action_space, "action")):
         sigma *= 1.5
-    return float(f"{min(sigma, _LARGEST_SIGMA):.2g}")
+    largest = _LARGEST_SIGMA
+    if units > _HIDDEN_UNITS:  # They are the inputs of the next layer.
+        largest *= _HIDDEN_UNITS / units
+    return float(f"{min(sigma, largest):.2g}")

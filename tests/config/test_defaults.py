@@ -33,7 +33,17 @@ def test_the_size_and_the_actions_decide(env, policy, population, sigma):
     assert (found.optimizer["population"], found.optimizer["sigma"]) == (population, sigma)
 
 
-@pytest.mark.parametrize("keywords", [{"learning_rate": 0.01}, {"policy": "mlp:32,32"}, {"algorithm": "openai"}])
+@pytest.mark.parametrize(("policy", "population", "sigma"), [("linear", 32, 0.25), ("MLP: 64x64", 64, 0.075)])
+def test_the_size_of_the_user_s_policy_counts(policy, population, sigma):
+    found = settings("LunarLanderContinuous-v3", policy=policy)
+    assert (found.algorithm, found.optimizer["population"], found.optimizer["sigma"]) == ("snes", population, sigma)
+
+
+def test_a_policy_on_which_the_rules_were_not_measured_keeps_openai():
+    assert settings("LunarLander-v3", policy="gru:8").algorithm == "openai"
+
+
+@pytest.mark.parametrize("keywords", [{"learning_rate": 0.01}, {"algorithm": "openai"}])
 def test_a_command_that_was_meant_for_openai_keeps_it(keywords):
     found = settings("LunarLander-v3", **keywords)
     assert (found.algorithm, found.policy, found.timesteps) == ("openai", "mlp:32,32", 1_000_000)

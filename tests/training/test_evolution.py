@@ -47,7 +47,7 @@ def test_a_reused_observation_buffer_changes_nothing(outcome):
 
 @pytest.mark.parametrize("fault", ["reward", "huge reward", "observation"])
 def test_a_failed_episode_is_counted_and_feeds_nothing(fault):
-    run = train(env_args={"fault": fault, "chance": 0.3})
+    run = train(env_args={"fault": fault, "chance": 0.3}, rollout={"shared_seed": False})
     failed = sum(line["failed_episodes"] for line in run.metrics)
     assert 0 < failed < 64
     assert run.centre.filter.count == (64 - failed) * 10

@@ -69,7 +69,7 @@ def test_the_config_repeats_the_run(outcome):
 def test_a_resume_refuses_other_settings_by_name_and_changes_nothing():
     train(generations=2)
     before = {path: path.read_bytes() for path in Path("run").rglob("*.*")}
-    with pytest.raises(es.UsageError, match=r"seed is 0, not 1, optimizer\.sigma is 0\.05, not 0\.2"):
+    with pytest.raises(es.UsageError, match=r"seed is 0, not 1, optimizer\.sigma is 0\.3, not 0\.2"):
         train(generations=4, seed=1, sigma=0.2)
     assert train(generations=2, sigma=0.05, max_time=0).finished
     assert {path: path.read_bytes() for path in Path("run").rglob("*.*")} == before
@@ -86,7 +86,7 @@ def test_lines_after_the_checkpoint_are_dropped():
 
 def test_the_default_folder_follows_the_settings_that_affect_the_weights():
     first = train(out=None, generations=1).folder
-    assert first.name.startswith("toys-Line-openai-s0-")
+    assert first.name.startswith("toys-Line-auto-s0-")
     assert train(out=None, generations=2, eval_every=1).folder == first
     assert train(out=None, generations=1, population=16.0).folder == first
     assert train(out=None, generations=1, sigma=0.3).folder != first

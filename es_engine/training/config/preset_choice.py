@@ -85,14 +85,16 @@ def _was_meant_for(first: ChosenPreset, current: ChosenPreset, given: ConfigLaye
     On Swimmer, for example, a learning rate then brought `openai`, and `snes` would take it in another sense.
     """
     if not first.table:
-        return not _leaves_search_open(given)
+        return not _leaves_search_open(given) or bool(_misfit(current, given))
     return bool(_misfit(first, given)) != bool(_misfit(current, given))
 
 
 def _leaves_search_open(given: ConfigLayer) -> bool:
     """Whether the user has said nothing that was meant for the general algorithm, or that rules another one out."""
     options = given.starting_with(OPTION).without(_OPTIONS_OF_ALL)
-    return not (options or "algorithm" in given or "policy" in given or given.get("rollout.min_steps"))
+    if options or "algorithm" in given or given.get("warm_start") or given.get("rollout.min_steps"):
+        return False
+    return str(given.get("policy", "linear")).startswith(("linear", "mlp"))
 
 
 def _misfit(preset: ChosenPreset, given: ConfigLayer) -> str | None:
