@@ -1,4 +1,4 @@
-"""The gradient learners: CartPole and Pendulum beside Stable-Baselines3, and cem-rl beside the best ES preset.
+"""The gradient learners: CartPole and Pendulum beside Stable-Baselines3, and cem-rl beside CMA-ES.
 
 A return is the mean of 100 episodes that training never saw. A time is the processor time of the whole process, with
 its imports and compilation, and with all its ranks.
@@ -25,15 +25,15 @@ RUNS = {
     "td3": PENDULUM,
     "apex-ddpg": [*PENDULUM, "--workers", "3"],
     "cem-rl": CHEETAH,
-    "es": CHEETAH,
+    "cma": CHEETAH,
 }
 PEERS = {"sb3-ddpg": "ddpg", "sb3-td3": "td3"}  # each with the run of ours whose settings it takes
 
 
 def train(name, seed, folder, flags):
     """Run es-train with further flags, and return its processor time."""
-    algorithm = [] if name == "es" else ["--algorithm", name]
-    command = [BIN / "es-train", *RUNS[name], *algorithm, "--seed", str(seed), "--out", folder, "--quiet", *flags]
+    command = [BIN / "es-train", *RUNS[name], "--algorithm", name, "--seed", str(seed), "--out", folder, "--quiet"]
+    command += flags
     before = _children_seconds()
     subprocess.run(command, check=True)
     return _children_seconds() - before
