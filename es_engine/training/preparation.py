@@ -87,15 +87,14 @@ def with_preset_table(request: Request) -> Request:
 def _prepare(request: Request, folder: RunFolder, checkpoint: Tree | None, place: CodePlace) -> Prepared:
     if checkpoint is None:
         resolved = resolve_new(replace(request, folders=place.folders))
-        raw_options = resolved.settings.optimizer
     else:
         resolved = resolve_stored(request, checkpoint | {"folders": place.folders}, folder.name)
-        raw_options = checkpoint.get(keys.RAW_OPTIONS, {})
 
     env_factory = _env_factory(request, resolved, place, is_new=checkpoint is None)
     if resolved.preset.needs_task:
         table = _task_table(env_factory, resolved)
         resolved = resolve_new(replace(request, folders=place.folders, preset_table=table))
+    raw_options = resolved.settings.optimizer if checkpoint is None else checkpoint.get(keys.RAW_OPTIONS, {})
     policy = request.objects.get("policy")  # a model that a script builds has other random weights at every start
     objects = {"algorithm": resolved.algorithm.cls, "policy": None if is_model(policy) else policy}
     code = snapshot_of(resolved.settings, env_factory, objects)

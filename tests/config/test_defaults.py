@@ -55,6 +55,36 @@ def test_the_first_release_s_preset_serves_the_commands_that_need_it(keywords):
     assert (found.algorithm, found.timesteps, found.network.bias) == ("cma", 296_000, False)
 
 
+@pytest.mark.parametrize(
+    ("env", "keywords", "algorithm", "population"),
+    [
+        ("Swimmer-v5", {"optimizer": {"sigma_learning_rate": 0.1}}, "snes", 32),
+        ("Reacher-v5", {"optimizer": {"mirrored": False}}, "snes", 64),
+        ("LunarLander-v3", {"optimizer": {"sigma_learning_rate": 0.1}}, "snes", 32),
+        ("HalfCheetah-v5", {"preset": "wide", "policy": "mlp:32"}, "snes", 1024),
+        ("Swimmer-v5", {"preset": "wide", "learning_rate": 2}, "snes", 1024),
+        # These are commands of the first release.
+        ("Humanoid-v5", {"preset": "wide", "learning_rate": 0.02}, "ars", 512),
+        ("Humanoid-v5", {"preset": "wide", "optimizer": {"top": 8}}, "ars", 512),
+        ("Hopper-v5", {"rollout": {"first_max_steps": 100}}, "snes", 48),
+    ],
+)
+def test_a_setting_gets_the_preset_that_it_fits(env, keywords, algorithm, population):
+    found = settings(env, **keywords)
+    assert (found.algorithm, found.optimizer["population"]) == (algorithm, population)
+
+
+def test_a_misspelt_option_is_refused_in_the_name_of_the_default_algorithm():
+    with pytest.raises(es.UsageError, match="unknown option of snes 'mirored'"):
+        settings("LunarLander-v3", optimizer={"mirored": False})
+
+
+def test_a_resume_refuses_the_defaults_of_the_general_algorithm():
+    es.train("CartPole-v1", preset="none", generations=1, out="run", quiet=True)
+    with pytest.raises(es.UsageError, match="population is 32, not 128"):
+        es.train("run", population=128)
+
+
 def test_a_default_gives_way_to_a_setting_that_rules_it_out():
     assert "mirrored" not in settings("Hopper-v5", population=9).optimizer
     assert settings("BipedalWalker-v3", rollout={"first_max_steps": 0}).rollout.growth_steps == 0

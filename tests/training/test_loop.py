@@ -71,7 +71,7 @@ def test_a_resume_refuses_other_settings_by_name_and_changes_nothing():
     before = {path: path.read_bytes() for path in Path("run").rglob("*.*")}
     with pytest.raises(es.UsageError, match=r"seed is 0, not 1, optimizer\.sigma is 0\.3, not 0\.2"):
         train(generations=4, seed=1, sigma=0.2)
-    assert train(generations=2, sigma=0.05, max_time=0).finished
+    assert train(generations=2, sigma=0.3, max_time=0).finished
     assert {path: path.read_bytes() for path in Path("run").rglob("*.*")} == before
 
 

@@ -9,6 +9,7 @@ import json
 import re
 from pathlib import Path
 
+from es_engine.errors import UsageError
 from es_engine.quantities import count
 from es_engine.storage.tags import as_lists
 from es_engine.training.config.merge import merge, overlay
@@ -27,8 +28,11 @@ def default_folders(request: Request) -> tuple[Path, Path]:
 
     They differ if the request leaves the algorithm open, and the default has changed since.
     """
-    first_release = dataclasses.replace(request, first_release=True)
-    return _folder(request), _folder(first_release)
+    current = _folder(request)
+    try:
+        return current, _folder(dataclasses.replace(request, first_release=True))
+    except UsageError:  # That release refused the request.
+        return current, current
 
 
 def _folder(request: Request) -> Path:

@@ -50,10 +50,10 @@ def preset_for(request: Request, given: ConfigLayer) -> ChosenPreset:
     first = ChosenPreset(preset_table(name, env, first_release=True))
     if request.first_release or _asks_for_mujoco_itself(given):
         return first
-    if not current.table:
-        return ChosenPreset({}, needs_task=_leaves_search_open(given))
     if "algorithm" not in given and _was_meant_for(first, current, given):
         return first
+    if not current.table:
+        return ChosenPreset({}, needs_task=_leaves_search_open(given))
     return current
 
 
@@ -80,19 +80,24 @@ def _asks_for_mujoco_itself(given: ConfigLayer) -> bool:
 
 
 def _was_meant_for(first: ChosenPreset, current: ChosenPreset, given: ConfigLayer) -> bool:
-    """Whether the user's options belong to the algorithm that the first release chose, which is no longer the preset's.
+    """Whether the command suits the algorithm that the first release chose for it, and not the one of today.
 
     On Swimmer, for example, a learning rate then brought `openai`, and `snes` would take it in another sense.
     """
+    earlier, _ = default_algorithm(first, given)
+    options = given.starting_with(OPTION).without(_OPTIONS_OF_ALL)
+    are_its_options = all(key.removeprefix(OPTION) in find_algorithm(earlier).options for key in options)
+    if not are_its_options:
+        return False
     if not first.table:
-        return not _leaves_search_open(given) or bool(_misfit(current, given))
-    return bool(_misfit(first, given)) != bool(_misfit(current, given))
+        return bool(options) or not _leaves_search_open(given) or bool(current.table and _misfit(current, given))
+    present, _ = default_algorithm(current, given)
+    return bool(options) and earlier != present
 
 
 def _leaves_search_open(given: ConfigLayer) -> bool:
-    """Whether the user has said nothing that was meant for the general algorithm, or that rules another one out."""
-    options = given.starting_with(OPTION).without(_OPTIONS_OF_ALL)
-    if options or "algorithm" in given or given.get("warm_start") or given.get("rollout.min_steps"):
+    """Whether the user has said nothing that rules out the defaults by task."""
+    if "algorithm" in given or given.get("warm_start") or given.get("rollout.min_steps"):
         return False
     return str(given.get("policy", "linear")).startswith(("linear", "mlp"))
 
@@ -105,11 +110,7 @@ def _misfit(preset: ChosenPreset, given: ConfigLayer) -> str | None:
         return f"was chosen for the policy {tuned['policy']}"
     for key in given.starting_with(OPTION):
         option = key.removeprefix(OPTION)
-        if option not in algorithm.options and _is_option_of_a_default(option):
+        # An option that the general algorithm lacks too is likely misspelt, and the error should name the preset's.
+        if option not in algorithm.options and option in find_algorithm(Settings.algorithm).options:
             return f"has no option {option}"
     return None
-
-
-def _is_option_of_a_default(option: str) -> bool:
-    """Any other one is more likely misspelt, and the error should name the options of the preset's algorithm."""
-    return any(option in find_algorithm(name).options for name in (Settings.algorithm, "cma"))

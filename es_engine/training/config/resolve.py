@@ -1,5 +1,6 @@
 """Runs the steps from a request to valid settings, for a new run and for a resumed one."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Mapping
@@ -46,10 +47,21 @@ class Resolved:
 
 
 def resolve_new(request: Request) -> Resolved:
-    """The settings of a new run."""
+    """The settings of a new run. A command that fits only the presets of release 0.1.0 gets those."""
+    try:
+        return _resolve_new(request)
+    except UsageError:
+        with contextlib.suppress(UsageError):
+            return _resolve_new(dataclasses.replace(request, first_release=True))
+        raise
+
+
+def _resolve_new(request: Request) -> Resolved:
     given = merge(request)
     derived = derive(request, given)
     resolved = _validated(derived.layer, derived.algorithm, derived.folders)
+    if not derived.preset.needs_task:  # Otherwise the algorithm is not yet known.
+        check_option_names(resolved.settings, derived.algorithm.options)
     return dataclasses.replace(resolved, preset=derived.preset)
 
 
@@ -72,7 +84,9 @@ def resolve_stored(request: Request, checkpoint: Tree, folder: Path) -> Resolved
 
     updates = wanted.only(MUTABLE_ON_RESUME)
     layer = stored.without(STOPS) | updates | stored.only(_unchanged_keys(updates, stored))
-    return _validated(layer, algorithm, folders)
+    resolved = _validated(layer, algorithm, folders)
+    check_option_names(resolved.settings, algorithm.options)
+    return resolved
 
 
 def stored_layer(checkpoint: Tree) -> ConfigLayer:
@@ -119,7 +133,6 @@ def _option_origin(key: str, origin: Origin, wanted: Any, chosen: Any) -> Origin
 
 def _validated(layer: ConfigLayer, algorithm: Algorithm, folders: tuple[str, ...]) -> Resolved:
     settings = validate({**layer, "algorithm": algorithm.name})
-    check_option_names(settings, algorithm.options)
     known_origins = layer.origins
     origins = {key: known_origins.get(key, DEFAULT) for key in settings.flat()}
     return Resolved(settings, origins, algorithm, folders)
