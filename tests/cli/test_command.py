@@ -42,7 +42,7 @@ def test_the_help_names_every_algorithm(monkeypatch):
     assert [name for name in ALGORITHM_NAMES if name not in text] == []
 
 
-@pytest.mark.parametrize("program", ["es-train", "es-check", "es-tune", "es-eval"])
+@pytest.mark.parametrize("program", ["es-train", "es-check", "es-tune", "es-compare", "es-eval"])
 def test_a_command_that_uses_ranks_checks_its_log_level(cli, program):
     done = cli(program, "CartPole-v1", "--log-level", "debg", status=2)
     assert "did you mean 'debug'" in done.stderr

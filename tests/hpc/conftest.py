@@ -12,7 +12,7 @@ import pytest
 import es_engine as es
 
 ENV = f"{Path(__file__).with_name('troubled.py')}:Troubled"
-SETTINGS = {"policy": "linear", "population": 16, "eval_every": 3, "eval_episodes": 2}
+SETTINGS = {"algorithm": "openai", "policy": "linear", "population": 16, "eval_every": 3, "eval_episodes": 2}
 GENERATIONS = 30
 
 
