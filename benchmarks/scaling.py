@@ -35,6 +35,7 @@ SETTLING_GENERATIONS = 6
 TWO_NODES = os.environ | {"MPIR_CVAR_NUM_CLIQUES": "2"}  # MPICH then takes its network path between the halves
 HUMANOID = {  # the paper's Humanoid-v1 had 376 observations, which makes 166,673 parameters
     "env_args": {"observations": 376, "actions": 17},
+    "algorithm": "openai",
     "policy": "mlp:256,256",
     "population": 10_000,
     "rollout": {"max_steps": 1000},
@@ -80,7 +81,8 @@ def humanoid_step_seconds(settings):
 def sleeping_run():
     """The efficiency, and the most that a worker takes of a core while it is idle, and of memory."""
     with tempfile.TemporaryDirectory() as folder:
-        train = [Path(sys.executable).with_name("es-train"), SLEEPER, "--population", str(POPULATION), "--quiet"]
+        train = [Path(sys.executable).with_name("es-train"), SLEEPER, "--quiet"]
+        train += ["--algorithm", "openai", "--population", str(POPULATION)]
         job = psutil.Popen([find_mpirun(), "-n", str(RANKS), *train, "--out", folder], env=TWO_NODES)
         try:
             lines = wait_for_steady_generations(job, Path(folder, "metrics.jsonl"))
@@ -133,7 +135,8 @@ def sleeper_seconds(rng, count):
 def report_sleeping(costs):
     load = os.getloadavg()[0]
     efficiency, idle, memory = sleeping_run()
-    modelled = model(SLEEPER, {"population": POPULATION}, RANKS, costs, sleeper_seconds).efficiency
+    settings = {"algorithm": "openai", "population": POPULATION}
+    modelled = model(SLEEPER, settings, RANKS, costs, sleeper_seconds).efficiency
     print(f"\nMeasured: {RANKS} sleeping ranks on two simulated nodes (load average before: {load:.1f})")
     row = [f"{efficiency:.1%}", f"{modelled:.1%}", f"{idle:.1%} of a core", f"{memory / 1e6:.0f} MB"]
     harness.table(["Measured efficiency", "Predicted efficiency", "Idle rank", "Private memory per rank"], [row])
@@ -147,7 +150,7 @@ def report_model(costs, sizes):
 
 
 def report_lanes(costs, jobs):
-    settings = {"preset": "wide", "physics": "simd"}
+    settings = {"preset": "wide", "algorithm": "ars", "physics": "simd"}
     step = humanoid_step_seconds(settings)
     lanes = this_processor().width
     print(f"\nModel on the SIMD simulator: a linear Humanoid, {step * 1e6:.0f} µs a step of {lanes} lanes")

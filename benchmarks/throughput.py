@@ -93,13 +93,13 @@ def cases():
     yield ThroughputCase("Humanoid, mlp:256,256", "Humanoid-v5", baselines.BareSimulator, settings)
 
     for policy in ("mlp:64,64", "mlp:32,32", "linear"):
-        settings = {"policy": policy, "population": 256}
+        settings = {"algorithm": "openai", "policy": policy, "population": 256}
         yield ThroughputCase(f"Pendulum, {policy}", "Pendulum-v1", baselines.Gymnax, settings)
 
     settings = {"algorithm": "ars", "policy": "linear", "population": 32, "compile": False}
     yield ThroughputCase("CartPole, linear, --no-compile", "CartPole-v1", baselines.BareSteps, settings)
 
-    settings = {"policy": "mlp:32,32", "population": 256}
+    settings = {"algorithm": "openai", "policy": "mlp:32,32", "population": 256}
     yield ThroughputCase("arm example, mlp:32,32", f"{baselines.ARM}:arm", baselines.PythonArm, settings)
 
 
