@@ -19,6 +19,7 @@ _HIDDEN_UNITS = 16
 _SIGMA_TIMES_INPUTS = 2.0
 _LARGEST_SIGMA = 0.3
 _FIRST_MAX_STEPS = 300
+_GROWTH_STEPS = 10_000_000  # If episodes grow sooner, a body that has only learnt to stand uses up the steps.
 
 
 def task_defaults(env_factory: EnvFactory, policy: str | None) -> Tree:
@@ -38,11 +39,9 @@ def task_defaults(env_factory: EnvFactory, policy: str | None) -> Tree:
         policy = f"mlp:{_HIDDEN_UNITS}" if inputs <= _MOST_INPUTS_FOR_HIDDEN_LAYER else "linear"
     _, widths = kind_and_widths(policy)
     units = max(widths, default=0)
-    is_small = inputs <= _FEW_INPUTS and units <= _HIDDEN_UNITS
-    timesteps = _timesteps(env_info, inputs)
     search: dict[str, Any] = {
         "policy": policy,
-        "optimizer.population": 32 if is_small else 64,
+        "optimizer.population": _population(inputs, units),
         "optimizer.sigma": _sigma(inputs, units, policy_spec.action_space),
         "optimizer.sigma_learning_rate": 0,
         "optimizer.mirrored": True,
@@ -52,8 +51,8 @@ def task_defaults(env_factory: EnvFactory, policy: str | None) -> Tree:
         search["filter.clip"] = 5  # Among so many inputs, some are nearly always zero.
     if inputs > _FEW_INPUTS and env_info.step_limit:  # A gait shows early, and short episodes give more generations.
         search["rollout.first_max_steps"] = max(_FIRST_MAX_STEPS, env_info.step_limit // 5)
-        search["rollout.growth_steps"] = timesteps // 2
-    return {"algorithm": "snes", "timesteps": timesteps, "with": {"snes": search}}
+        search["rollout.growth_steps"] = _GROWTH_STEPS
+    return {"algorithm": "snes", "timesteps": _timesteps(env_info, inputs), "with": {"snes": search}}
 
 
 def _timesteps(env_info: EnvInfo, inputs: int) -> int:
@@ -61,6 +60,12 @@ def _timesteps(env_info: EnvInfo, inputs: int) -> int:
     if is_compiled:
         return 10_000_000
     return 2_000_000 if inputs <= _FEW_INPUTS else 4_000_000
+
+
+def _population(inputs: int, units: int) -> int:
+    if inputs > _MOST_INPUTS_FOR_HIDDEN_LAYER or units > _HIDDEN_UNITS:
+        return 64
+    return 32 if inputs <= _FEW_INPUTS else 48
 
 
 def _sigma(inputs: int, units: int, action_space: Space) -> float:

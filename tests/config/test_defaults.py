@@ -24,7 +24,7 @@ def settings(env, **keywords):
     [
         ("LunarLander-v3", "mlp:16", 32, 0.3),
         ("LunarLanderContinuous-v3", "mlp:16", 32, 0.25),
-        ("BipedalWalker-v3", "mlp:16", 64, 0.083),
+        ("BipedalWalker-v3", "mlp:16", 48, 0.083),
     ],
 )
 def test_the_size_and_the_actions_decide(env, policy, population, sigma):
