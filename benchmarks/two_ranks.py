@@ -14,11 +14,21 @@ import harness
 
 BIN = Path(sys.executable).parent
 ARS = "--preset none --algorithm ars --policy linear --population 256"
+SNES = (
+    "--preset none --algorithm snes --set optimizer.sigma_learning_rate=0 "
+    "--set network.bias=false --set rollout.shared_seed=true"
+)
 WORK = {
     "Hopper, population 256": f"Hopper-v5 {ARS} --sigma 0.025 --set rollout.reward_shift=1 --generations 160",
     "Humanoid, population 256": f"Humanoid-v5 {ARS} --sigma 0.0075 --set rollout.reward_shift=5 --generations 80",
-    "Hopper, its preset": "Hopper-v5 --generations 120",
-    "Humanoid, its preset": "Humanoid-v5 --generations 30",
+    "Hopper, SNES": (
+        f"Hopper-v5 {SNES} --population 48 --sigma 0.04 --generations 120 --set rollout.reward_shift=1 "
+        "--set rollout.first_max_steps=400 --set rollout.growth_steps=1.2e6"
+    ),
+    "Humanoid, SNES": (
+        f"Humanoid-v5 {SNES} --population 256 --sigma 0.008 --generations 30 --set rollout.reward_shift=4 "
+        "--set rollout.first_max_steps=200 --set rollout.growth_steps=4e7 --set actions.squash=clip --set filter.clip=5"
+    ),
     "HalfCheetah on MuJoCo": "HalfCheetah-v5 --physics mujoco --generations 40",
 }
 
