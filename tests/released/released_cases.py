@@ -209,7 +209,8 @@ def begin_run(name, out):
         if run.generation == stored_at and "generations" not in settings:
             run.stop()
 
-    return es.train(**{"generations": last} | settings, out=out, quiet=True, callbacks=[stop_midway])
+    defaults = {"generations": last, "algorithm": "openai"}  # the algorithm that these cases got in the release
+    return es.train(**defaults | settings, out=out, quiet=True, callbacks=[stop_midway])
 
 
 def policy_facts(policy):
