@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from es_engine.experiments.run_logs import RunLog
 from es_engine.experiments.tables import setting_name, setting_text
-from es_engine.training.config.schema import MUTABLE_ON_RESUME
+from es_engine.training.config.schema import MUTABLE_ON_RESUME, OPTION
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -15,7 +15,7 @@ _FIRST_IN_LABEL = ("policy", "preset", "optimizer.sigma", "optimizer.learning_ra
 _DERIVED = ("optimizer.top", "optimizer.table_size")  # these usually follow from other settings
 _MOST_IN_LABEL = 4  # if more settings differ, a label names only those that it needs to tell the groups apart
 _OF_THE_TASK = ("env_args.", "wrappers", "rollout.max_steps")  # returns cannot be compared across these
-_OF_THE_ALGORITHM = ("optimizer.", "restart.")  # these are tuned for each algorithm
+_OF_THE_ALGORITHM = (OPTION, "restart.")  # these are tuned for each algorithm
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _differs(runs: list[RunLog], key: str) -> bool:
 
 def _applies(key: str, run: RunLog) -> bool:
     """False for an option that the run's algorithm does not have."""
-    return key in run.settings or not key.startswith("optimizer.")
+    return key in run.settings or not key.startswith(OPTION)
 
 
 def _keys_across_algorithms(differing: list[str], shown: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from es_engine.storage.tags import untagged
+from es_engine.training.config.schema import OPTION
 
 _LONGEST_SETTING = 40  # characters
 
@@ -34,4 +35,4 @@ def setting_text(value: object) -> str:
 
 def setting_name(key: str) -> str:
     """A short name for a dotted key, such as `sigma` for `optimizer.sigma`."""
-    return key.removeprefix("optimizer.").removeprefix("env_args.")
+    return key.removeprefix(OPTION).removeprefix("env_args.")

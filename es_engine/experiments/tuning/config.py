@@ -25,7 +25,7 @@ from es_engine.training.config.merge import merge, overlay
 from es_engine.training.config.naming import default_folders
 from es_engine.training.config.parse import Request
 from es_engine.training.config.resolve import fits_stored, resolve_new
-from es_engine.training.config.schema import Flat, Settings
+from es_engine.training.config.schema import OPTION, Flat, Settings
 from es_engine.training.preparation import Prepared, prepare, with_preset_table
 
 STUDY_FILE = "study.toml"
@@ -123,10 +123,10 @@ class StudyConfig:
 
     def applies(self, key: str, changes: Flat) -> bool:
         """Whether to search `key` in a trial. An option is searched only under the algorithms that have it."""
-        if "algorithm" not in changes or not key.startswith("optimizer."):
+        if "algorithm" not in changes or not key.startswith(OPTION):
             return True
         algorithm = resolve_new(self._request({"algorithm": changes["algorithm"]})).algorithm
-        return key.removeprefix("optimizer.") in algorithm.options
+        return key.removeprefix(OPTION) in algorithm.options
 
     def settings(self, changes: Flat) -> Settings:
         """A trial's settings, with the user's own seed and stops."""
@@ -287,10 +287,10 @@ def _unused_target_note(prepared: Prepared) -> list[str]:
 
 def _drop_options_of_other_algorithm(given: ConfigLayer, trial: ConfigLayer) -> tuple[ConfigLayer, ConfigLayer]:
     """The user's options are for the user's algorithm. A trial of another algorithm starts from its defaults."""
-    options = given.starting_with("optimizer.")
+    options = given.starting_with(OPTION)
     if not options or trial.get("algorithm", given["algorithm"]) == given["algorithm"]:
         return given, trial
-    names = ", ".join(key.removeprefix("optimizer.") for key in options)
+    names = ", ".join(key.removeprefix(OPTION) for key in options)
     return given.without(options), trial.with_note("algorithm", f"drops the options for {given['algorithm']}: {names}")
 
 

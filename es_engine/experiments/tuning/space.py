@@ -16,7 +16,7 @@ from es_engine.errors import UsageError, unknown
 from es_engine.storage.tags import tagged
 from es_engine.training.config.files import read_toml
 from es_engine.training.config.keys import dotted, is_setting
-from es_engine.training.config.schema import MUTABLE_ON_RESUME, TYPES, Flat, main_type
+from es_engine.training.config.schema import MUTABLE_ON_RESUME, OPTION, TYPES, Flat, main_type
 
 MAX_CHOICES = 1000
 _DEFAULT_SPACES = Path(__file__).with_name("spaces.toml")
@@ -119,7 +119,7 @@ def _as_stored(key: str, written: Any) -> Any:
 def _around_step_sizes(settings: Flat) -> Flat:
     written = {}
     for key, value in settings.items():
-        is_step_size = key.startswith("optimizer.") and key.endswith(("sigma", "learning_rate"))
+        is_step_size = key.startswith(OPTION) and key.endswith(("sigma", "learning_rate"))
         if is_step_size and isinstance(value, float) and value > 0:
             written[key] = {"low": value / _STEP_SIZE_FACTOR, "high": value * _STEP_SIZE_FACTOR, "log": True}
     return written

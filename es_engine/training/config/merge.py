@@ -13,7 +13,7 @@ from es_engine.references import search_in
 from es_engine.training.algorithms import Algorithm, find_algorithm
 from es_engine.training.config.layers import DEFAULT, ConfigLayer
 from es_engine.training.config.parse import Request
-from es_engine.training.config.schema import MUTABLE_ON_RESUME, STOPS
+from es_engine.training.config.schema import MUTABLE_ON_RESUME, OPTION, STOPS
 from es_engine.training.config.target import env_name
 from es_engine.training.presets import preset_name
 from es_engine.validation import shown
@@ -114,10 +114,10 @@ def _drop_options_of_other_algorithm(request: Request, given: ConfigLayer) -> Co
         algorithm = requested_algorithm(request, given["algorithm"])
     except UsageError:  # A later step reports this, or finds the class in the folders of a stored run.
         return given
-    dropped = given.starting_with("optimizer.").without(request.flags)
+    dropped = given.starting_with(OPTION).without(request.flags)
     if algorithm.name == request.file.get("algorithm") or not dropped:
         return given
-    names = ", ".join(key.removeprefix("optimizer.") for key in dropped)
+    names = ", ".join(key.removeprefix(OPTION) for key in dropped)
     note = f"drops the file's options, which are for another algorithm: {names}"
     return given.without(dropped).with_note("algorithm", note)
 

@@ -15,7 +15,7 @@ from es_engine.storage.tags import as_lists
 from es_engine.training.config.merge import merge, overlay
 from es_engine.training.config.parse import Request
 from es_engine.training.config.resolve import resolve_new
-from es_engine.training.config.schema import MUTABLE_ON_RESUME, Settings
+from es_engine.training.config.schema import MUTABLE_ON_RESUME, OPTION, Settings
 from es_engine.training.config.validate import validate
 
 _HASH_LENGTH = 6
@@ -57,7 +57,7 @@ def _hash(request: Request, settings: Settings) -> str:
     hashed = {}
     for key in keys:
         value = as_lists(flat.get(key))
-        hashed[key] = count(value) if key.startswith("optimizer.") else value  # An option of 1.0 is the same as 1.
+        hashed[key] = count(value) if key.startswith(OPTION) else value  # An option of 1.0 is the same as 1.
     return short_hash(json.dumps(hashed, sort_keys=True) + request.fingerprint())
 
 

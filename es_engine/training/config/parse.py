@@ -18,7 +18,7 @@ from es_engine.training.config.files import ADDED_LAYER, read_toml, require_trai
 from es_engine.training.config.fingerprint import fingerprint
 from es_engine.training.config.keys import INVOCATION_KEYS, dotted
 from es_engine.training.config.layers import EMPTY, FILE, FLAG, ConfigLayer
-from es_engine.training.config.schema import Settings
+from es_engine.training.config.schema import OPTION, Settings
 from es_engine.training.config.target import Target, classify
 from es_engine.training.config.values import warn_of_changed_options
 from es_engine.validation import shown
@@ -71,7 +71,7 @@ def read_request(target: Any, keywords: Mapping[str, Any]) -> Request:
         flags = flags.with_note("compile", "no_compile replaces compile = true")
     given = file | flags
     if ":" in str(given.get("algorithm")):
-        warn_of_changed_options(given.starting_with("optimizer."))
+        warn_of_changed_options(given.starting_with(OPTION))
     invocation = given.only(INVOCATION_KEYS)
     request = Request(
         file=file.without(INVOCATION_KEYS),

@@ -86,13 +86,16 @@ def _was_meant_for(first: ChosenPreset, current: ChosenPreset, given: ConfigLaye
     """
     earlier, _ = default_algorithm(first, given)
     options = given.starting_with(OPTION).without(_OPTIONS_OF_ALL)
-    are_its_options = all(key.removeprefix(OPTION) in find_algorithm(earlier).options for key in options)
-    if not are_its_options:
+    if any(key.removeprefix(OPTION) not in find_algorithm(earlier).options for key in options):
         return False
-    if not first.table:
-        return bool(options) or not _leaves_search_open(given) or bool(current.table and _misfit(current, given))
-    present, _ = default_algorithm(current, given)
-    return bool(options) and earlier != present
+    if first.table:
+        present, _ = default_algorithm(current, given)
+        return bool(options) and earlier != present
+
+    # That release had no preset for the task, so the command got the general algorithm.
+    if options or not _leaves_search_open(given):
+        return True
+    return bool(current.table and _misfit(current, given))
 
 
 def _leaves_search_open(given: ConfigLayer) -> bool:

@@ -19,7 +19,7 @@ from es_engine.training.config.layers import CHECKPOINT, DEFAULT, ConfigLayer, O
 from es_engine.training.config.merge import merge, overlay, requested_algorithm
 from es_engine.training.config.parse import Request
 from es_engine.training.config.preset_choice import NO_TABLE, ChosenPreset
-from es_engine.training.config.schema import MUTABLE_ON_RESUME, STOPS, Settings, flatten
+from es_engine.training.config.schema import MUTABLE_ON_RESUME, OPTION, STOPS, Settings, flatten
 from es_engine.training.config.validate import check_option_names, checked_setting, validate
 from es_engine.validation import shown
 
@@ -195,7 +195,7 @@ def fits_stored(key: str, stored: Any, given: Any, folder: Path) -> bool:
 
 
 def _same(key: str, first: Any, second: Any) -> bool:
-    if key.startswith("optimizer.") and isinstance(first, str) and isinstance(second, str):
+    if key.startswith(OPTION) and isinstance(first, str) and isinstance(second, str):
         return first.lower() == second.lower()
     return bool(first == second) or repr(first) == repr(second)  # The second test makes NaN the same as NaN.
 

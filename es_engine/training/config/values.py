@@ -14,10 +14,10 @@ from es_engine.nesting import check_depth
 from es_engine.quantities import count
 from es_engine.references import is_loadable, reference_to
 from es_engine.storage.tags import as_lists, from_tag, tagged
-from es_engine.training.config.schema import TYPES, main_type
+from es_engine.training.config.schema import OPTION, TYPES, main_type
 from es_engine.validation import shown
 
-_PASSED_ON = ("env_args.", "wrappers", "optimizer.")  # The user's own code may receive these values.
+_PASSED_ON = ("env_args.", "wrappers", OPTION)  # The user's own code may receive these values.
 _LIKE_PYTHONS_OWN = (np.float64, np.int64, np.bool_, np.str_)
 _MOST_BITS = 10_000  # Python refuses to write an integer that is much longer.
 
@@ -125,7 +125,7 @@ def _with_marks_read(key: str, value: Any) -> Any:
     is_read = isinstance(number, int)
     if not is_read and kind in (int, float) and re.fullmatch(r"[+-]?\d+,\d+(e[+-]?\d+)?", text):
         raise UsageError(f"{key} must be a number, got {value!r}; a decimal mark is a point: {text.replace(',', '.')}")
-    is_setting = kind is not None or key.startswith("optimizer.")
+    is_setting = kind is not None or key.startswith(OPTION)
     if not (is_read and is_setting):
         return value
     is_count = kind is int or (kind is None and key.endswith(("_size", "_steps")))
