@@ -15,6 +15,7 @@ from es_engine.cluster import launcher_rank, limit_threads
 from es_engine.errors import EngineError, UsageError, out_of_memory, unknown
 from es_engine.exits import FAILED as FAILED
 from es_engine.exits import RESUMABLE
+from es_engine.search.job_report import report_exit, start_report
 from es_engine.user_code import engine_block
 
 BAD_USAGE = 2
@@ -90,6 +91,7 @@ def is_first_rank() -> bool:
 
 def run_command(body: Callable[[], int]) -> NoReturn:
     """Run a command, and exit with the status that it returns or that its error stands for."""
+    start_report()
     limit_threads()
     warnings.showwarning = _show_warning
     status = 0
@@ -101,6 +103,7 @@ def run_command(body: Callable[[], int]) -> NoReturn:
         status = INTERRUPTED
     except (Exception, SystemExit) as error:  # If a user's module exits, the command has not finished.
         status = report_error(error) or status
+    report_exit(status)
     # MPICH combines the statuses of all ranks with a bitwise OR, so only the first rank gives one.
     sys.exit(status if is_first_rank() else 0)
 

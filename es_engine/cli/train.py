@@ -5,7 +5,6 @@ from typing import NoReturn
 
 from es_engine.cli.command import Parser, is_first_rank, run_command
 from es_engine.cli.flags import add_training_flags, start_logging, training_keywords
-from es_engine.cli.job_report import JobReport
 from es_engine.search.stopping import RESUMABLE, StopRequests
 from es_engine.training.presets import list_presets
 from es_engine.training.train import execute
@@ -23,12 +22,10 @@ Exit status: 0 finished, 75 stopped early and resumable, 2 bad usage or settings
 
 
 def main() -> NoReturn:
-    report = JobReport()
-    with report.recording_exit():
-        run_command(lambda: _train(report))
+    run_command(_train)
 
 
-def _train(report: JobReport) -> int:
+def _train() -> int:
     with StopRequests() as stop_requests:
         parser = add_training_flags(Parser("es-train", "Train a policy with evolution strategies.", _EXAMPLES))
         parser.add_argument("--list-presets", action="store_true", help="show the presets and exit")
@@ -38,7 +35,7 @@ def _train(report: JobReport) -> int:
                 _print_presets()
             return 0
         start_logging(arguments)
-        run = execute(arguments.target, training_keywords(arguments), stop_requests, [report])
+        run = execute(arguments.target, training_keywords(arguments), stop_requests)
         stop_requests.keep_handlers()
     return 0 if run.finished else RESUMABLE
 

@@ -23,6 +23,7 @@ from es_engine.errors import EngineError
 from es_engine.search.callbacks import Callback
 from es_engine.search.checkpoints import CheckpointStore
 from es_engine.search.folder import STOP_FILE, RunFolder
+from es_engine.search.job_report import report_progress, start_report
 from es_engine.search.metrics import MetricsLog, MetricsWriteError
 from es_engine.search.run import RunState, SearchRun
 from es_engine.search.stopping import StopRequests
@@ -67,6 +68,7 @@ class SearchLoop(ABC):
         self._metrics_log = MetricsLog(store.path) if isinstance(store, RunFolder) else None
         self._callbacks = list(callbacks) if self._metrics_log is None else [self._metrics_log, *callbacks]
         self._saved_generation: int | None = None  # None if the checkpoint lacks something, whatever its generation
+        self._first_generation = state.generation  # of this start
         self._saved_at = time.monotonic()
         self._changed_since_save = False  # by the user's code, within the saved generation
         self._can_save = True  # false from the start of an update until its line of metrics is complete
@@ -76,6 +78,7 @@ class SearchLoop(ABC):
 
     def run(self) -> None:
         """Run until the search is finished or stopped. After an error, save what can be saved and raise it."""
+        start_report()
         with contextlib.ExitStack() as stack:
             if self._store is not None:
                 stack.enter_context(self._store.locked())
@@ -126,6 +129,8 @@ class SearchLoop(ABC):
         self._changed_since_save = False
         self._saved_at = time.monotonic()
         _log.info("saved generation %d", self._state.generation)
+        if self._state.generation > self._first_generation:
+            report_progress()
         self._notify("on_checkpoint")
 
     # The steps that a kind of search fills in.
