@@ -18,6 +18,14 @@ pytestmark = pytest.mark.slow
 LAUNCH = Path(__file__).parents[2] / "launch"
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT")
+TROUBLED = f"{Path(__file__).with_name('troubled.py')}:Troubled"
+SMALL_RUNS = [TROUBLED, "--algorithm=openai", "--population=4", "--generations=20", "--eval-episodes=1", "--seeds=1"]
+# Each crawls under TROUBLE=crawl until the file `go` appears. Beside it is a pattern for its run folders.
+COMMANDS = {
+    "es-tune": (["es-tune", *SMALL_RUNS, "--trials=2", "--no-prune", "--overwrite"], "studies/*/trials/*/*"),
+    "es-compare": (["es-compare", *SMALL_RUNS, "--seeds=2", "--overwrite"], "comparisons/*/runs/*/*"),
+    "script": ([Path(__file__).with_name("two_searches.py"), "my $runs", "--overwrite"], "my $runs/second"),
+}
 
 
 def wait_until(condition, seconds=120):
@@ -97,6 +105,40 @@ def test_a_job_saves_on_slurms_warning_requeues_and_finishes(slurm, runs, tmp_pa
     assert slurm.ending(job) == ("COMPLETED", 1)
     assert "stopped by SIGUSR1" in (tmp_path / f"slurm-{job}.out").read_text()
     runs.assert_undisturbed()
+
+
+def first_lines(folders):
+    """The first line of metrics, with its timings, of each run that has two. That generation has been saved."""
+    texts = {path: path.read_text() for path in Path().glob(f"{folders}/metrics.jsonl")}
+    return {path: text.splitlines()[0] for path, text in texts.items() if text.count("\n") >= 2}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_saves_on_the_warning_reports_progress_and_resumes(slurm, tmp_path, name):
+    command, folders = COMMANDS[name]
+    job = slurm.submit("slurm.sh", command, TROUBLE="crawl")
+    wait_until(lambda: first_lines(folders))
+    before = first_lines(folders)
+    slurm("scancel", "--batch", "--signal=USR1", job)
+    wait_until(lambda: slurm.show(job)["Restarts"] == "1")
+    assert not list(tmp_path.glob(".slurm*"))  # the count of starts without progress
+    (tmp_path / "go").touch()
+    slurm.hurry(job)
+    assert slurm.ending(job) == ("COMPLETED", 1)
+    assert before.items() <= first_lines(folders).items()
+    assert not list(tmp_path.rglob("set-aside"))
+
+
+def test_a_scripts_exception_is_final_though_each_start_would_make_progress(slurm, out_of_memory):
+    Path("fit.py").write_text(
+        "import os, es_engine as es\n"
+        "es.minimize(sum, [0, 0], max_generations=2, out=f'run-{os.path.getsize(\"starts\")}')\n"
+        "1 / 0\n"
+    )
+    job = slurm.submit("slurm.sh", ["python", "fit.py"], **out_of_memory)
+    assert slurm.ending(job) == ("FAILED", 0)
+    assert "ZeroDivisionError" in slurm.output(job)
+    assert Path("starts").read_text().count("\n") == 1
 
 
 @pytest.mark.parametrize("launcher", ["mpirun -launcher fork", "mpirun -launcher fork -disable-auto-cleanup"])

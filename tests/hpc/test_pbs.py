@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -36,8 +37,8 @@ class Pbs:
     def run(self, *arguments, **variables):
         return subprocess.run(["bash", SCRIPT, *arguments], env=self.variables | variables, timeout=120).returncode
 
-    def run_job(self, **variables):
-        return self.run(PBS_O_WORKDIR=str(self._folder), **variables)
+    def run_job(self, *arguments, **variables):
+        return self.run(*arguments, PBS_O_WORKDIR=str(self._folder), **variables)
 
     def trained_with(self):
         return json.loads(Path("mpiexec.json").read_text())[0]
@@ -108,6 +109,44 @@ def test_three_jobs_without_progress_are_the_last(pbs):
 def test_jobs_go_on_behind_a_wrapper_that_writes_no_report(pbs):
     assert pbs.run_job(ES_ARGS="Hopper-v5", STATUS="75", ES_SECONDS="0", ES_STALLS="2") == 0
     assert pbs.take_submission()
+
+
+def test_a_command_stops_by_its_flag_and_only_its_first_job_overwrites(pbs):
+    pbs.run_job("es-tune", "--overwrite", *TEXTS, STATUS="75", ES_SECONDS="0")
+    assert pbs.trained_with() == ["es-tune", "--overwrite", *TEXTS, "--max-time", "0"]
+    pbs.take_submission()
+    pbs.run_job()
+    assert pbs.trained_with() == ["es-tune", *TEXTS, "--max-time", "0"]
+
+
+@pytest.mark.parametrize("status", [0, 1, 75])
+def test_a_script_that_ends_before_its_time_is_up_is_final(pbs, status):
+    assert pbs.run_job("fit.py", STATUS=str(status), REPORT="progress") == status
+    assert pbs.take_submission() is None
+
+
+def test_a_script_that_dies_of_the_signal_gets_three_jobs(pbs):
+    pbs.variables |= {"ES_LAUNCHER": "env", "ES_SECONDS": "0"}
+    assert pbs.run_job("python", "-c", "import time; time.sleep(60)") == 0
+    assert pbs.take_submission()
+    assert pbs.run_job() == 0
+    assert pbs.take_submission()
+    assert pbs.run_job() == 128 + signal.SIGUSR1
+    assert pbs.take_submission() is None
+
+
+@pytest.mark.slow
+def test_a_script_is_saved_by_a_signal_and_goes_on_in_the_next_job(pbs, runs):
+    Path("mpiexec").unlink()
+    pbs.variables |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    script = Path(__file__).with_name("two_searches.py")
+    assert pbs.run_job(script, "run", ES_LAUNCHER="mpiexec -n 2", TROUBLE="crawl", ES_STALLS="2", ES_SECONDS="12") == 0
+    assert pbs.take_submission()
+    first_line = runs.lines("run/second")[0]
+    assert pbs.run_job(ES_SECONDS="100", TROUBLE="") == 0
+    assert pbs.take_submission() is None
+    assert runs.lines("run/second")[0] == first_line  # with its timings
+    assert len(runs.lines("run/second")) == 40
 
 
 @pytest.mark.slow

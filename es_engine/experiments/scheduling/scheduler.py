@@ -10,6 +10,8 @@ from pathlib import Path
 from es_engine.cluster import Isolation, Pool
 from es_engine.experiments.scheduling.run_copies import adopt_copy
 from es_engine.experiments.scheduling.stages import Stage, StageResult, run_stage, work
+from es_engine.search.folder import CHECKPOINT_FILE
+from es_engine.search.job_report import report_progress
 from es_engine.search.stopping import StopRequests
 
 ERROR_FILE = "error.txt"  # in the folder of a trial or run that failed
@@ -26,6 +28,7 @@ class StageScheduler(ABC):
         self._pool = pool
         self._stop_requests = stop_requests
         self._submitted: dict[concurrent.futures.Future[list[StageResult]], Stage] = {}  # those that the pool has
+        self._checkpoint_times: dict[Path, int | None] = {}  # of the workers' runs, before their first stage
         self._last_served = 0.0
         self._busy_seconds = 0.0
 
@@ -61,6 +64,7 @@ class StageScheduler(ABC):
                 self._wait_for_any_result()
             else:
                 self._run_on_master(own_stage)
+        self._report_workers_progress()
         available_seconds = self._pool.size * (time.monotonic() - began)
         return self._busy_seconds / available_seconds
 
@@ -80,6 +84,11 @@ class StageScheduler(ABC):
             raise errors[0]
         if self._stop_requests.reason is None:  # a stage that a stop cut short has no valid score
             self._record(stage, result)
+
+    def _report_workers_progress(self) -> None:
+        """Only the master can report to a batch script, and it may have had no generation to run itself."""
+        if any(_checkpoint_time(run) != before for run, before in self._checkpoint_times.items()):
+            report_progress()
 
     def _wait_for_any_result(self) -> None:
         concurrent.futures.wait(self._submitted, _STOP_CHECK_SECONDS, return_when=concurrent.futures.FIRST_COMPLETED)
@@ -107,6 +116,9 @@ class StageScheduler(ABC):
             stage = self._next_stage()
             if stage is None:
                 return
+            run = stage.request.out
+            assert run is not None
+            self._checkpoint_times.setdefault(run, _checkpoint_time(run))
             # The pool expects items of one kind to take equally long, and repeats those that seem late.
             # Stages differ widely, so each is a kind of its own.
             future = self._pool.submit(stage, 1, kind=object(), isolation=Isolation(on_lost=_result_of_lost_stage))
@@ -124,6 +136,13 @@ def save_failure(folder: Path, failure: str) -> None:
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / ERROR_FILE).write_text(f"{failure}\n", encoding="utf-8", errors="replace")
+
+
+def _checkpoint_time(run: Path) -> int | None:
+    try:
+        return (run / CHECKPOINT_FILE).stat().st_mtime_ns
+    except OSError:
+        return None
 
 
 def _result_of_lost_stage(_index: int) -> StageResult:
