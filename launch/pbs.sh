@@ -76,6 +76,7 @@ limit=$(awk -F: '{ for (i = 1; i <= NF; i++) seconds = 60 * seconds + $i; print 
 seconds=${ES_SECONDS:-$((limit > 1200 ? limit - 300 : limit * 3 / 4))}
 
 report=$(mktemp) || exit # es-engine writes "progress" here once it has saved new work.
+export ES_ENGINE_JOB=${ES_ENGINE_JOB:-${PBS_JOBID:-}} # The later jobs keep the id of the first.
 time_is_up=''
 if [[ $is_script ]]; then # It has no --max-time, so it gets a signal.
   ES_ENGINE_REPORT=$report "${launcher[@]}" "${command[@]}" &
@@ -105,6 +106,7 @@ elif ((ES_STALLS >= MOST_STALLS)); then
   [[ $is_script ]] && echo "A script can resume only the searches that have out= or checkpoint=." >&2
   exit $status
 fi
+export ES_ENGINE_REQUEUED=1 # A script's overwrite=True then resumes what an earlier job began.
 for word; do # The next job must resume the run.
   shift
   [[ $word == --overwrite ]] || set -- "$@" "$word"

@@ -51,8 +51,8 @@ def cannot_set_aside(place: Path, error: OSError) -> EngineError:
 
 
 def this_job() -> str | None:
-    """The batch job's id, which a requeue keeps."""
-    return os.environ.get("SLURM_JOB_ID")
+    """The batch job's id, which a requeue keeps. launch/pbs.sh gives each later job the id of its first."""
+    return os.environ.get("SLURM_JOB_ID") or os.environ.get("ES_ENGINE_JOB") or None
 
 
 def is_requeue_of(job: object) -> bool:
@@ -69,4 +69,4 @@ def was_done_before_requeue(writer: str | None) -> bool:
 
 
 def is_requeued() -> bool:
-    return os.environ.get("SLURM_RESTART_COUNT", "0") not in ("", "0")
+    return any(os.environ.get(name, "0") not in ("", "0") for name in ("SLURM_RESTART_COUNT", "ES_ENGINE_REQUEUED"))

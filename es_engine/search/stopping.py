@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -20,6 +21,7 @@ from es_engine.cluster import (
     listen_for_interrupts,
 )
 from es_engine.exits import RESUMABLE as RESUMABLE
+from es_engine.search.job_report import start_report
 
 TIME_LIMIT = "the time limit"
 _POLL_SECONDS = 0.1
@@ -47,6 +49,7 @@ class StopRequests:
         self._watcher: threading.Thread | None = None
 
     def __enter__(self) -> Self:
+        start_report()  # Every rank comes here before it runs the user's code or starts a worker.
         if signal.SIGUSR1 in self._signals and announces_deaths():  # this launcher sends it when a rank has died
             self._signals.remove(signal.SIGUSR1)
         if self._signals:
@@ -146,4 +149,4 @@ def pass_on_signal(stop_requests: StopRequests) -> None:
     if stop_requests.signal == signal.SIGINT:
         raise KeyboardInterrupt
     if stop_requests.signal is not None:
-        raise SystemExit(RESUMABLE)
+        sys.exit(RESUMABLE)  # Not `raise`: a job that has lost a rank takes its status from this call.

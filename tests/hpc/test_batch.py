@@ -24,7 +24,7 @@ SMALL_RUNS = [TROUBLED, "--algorithm=openai", "--population=4", "--generations=2
 COMMANDS = {
     "es-tune": (["es-tune", *SMALL_RUNS, "--trials=2", "--no-prune", "--overwrite"], "studies/*/trials/*/*"),
     "es-compare": (["es-compare", *SMALL_RUNS, "--seeds=2", "--overwrite"], "comparisons/*/runs/*/*"),
-    "script": ([Path(__file__).with_name("two_searches.py"), "my $runs", "--overwrite"], "my $runs/second"),
+    "script": ([Path(__file__).with_name("two_searches.py"), "my $runs", "--always-overwrite"], "my $runs/second"),
 }
 
 

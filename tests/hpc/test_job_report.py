@@ -67,6 +67,22 @@ os.kill(os.getpid(), 9)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("how", "workers"), [("mpirun", None), ("alone", 2)])
+def test_the_programs_that_a_worker_starts_do_not_get_the_report(run_script, how, workers):
+    script = f"""
+import os, time, es_engine as es
+def f(x):
+    assert os.system('test -z "$ES_ENGINE_REPORT"') == 0
+    open(f"pid-{{os.getpid()}}", "w").close()
+    time.sleep(0.02)
+    return x @ x
+es.minimize(f, [1, 1], workers={workers}, callback=lambda _: sum(name[:4] == "pid-" for name in os.listdir()) == 2)
+"""
+    assert run_script(script, how=how) == 0
+    assert len(list(Path().glob("pid-*"))) == 2
+
+
+@pytest.mark.slow
 def test_a_comparison_reports_progress_that_only_a_worker_has_made(launch):
     Path("stuck.py").write_text(STUCK_ON_THE_MASTER)
     command = [Path(sys.executable).with_name("es-compare"), "stuck.py:Stuck", "--seeds=2", "--generations=5"]

@@ -139,11 +139,12 @@ def test_a_script_that_dies_of_the_signal_gets_three_jobs(pbs):
 def test_a_script_is_saved_by_a_signal_and_goes_on_in_the_next_job(pbs, runs):
     Path("mpiexec").unlink()
     pbs.variables |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    pbs.variables |= {"ES_LAUNCHER": "mpiexec -n 2", "PBS_JOBID": "1"}
     script = Path(__file__).with_name("two_searches.py")
-    assert pbs.run_job(script, "run", ES_LAUNCHER="mpiexec -n 2", TROUBLE="crawl", ES_STALLS="2", ES_SECONDS="12") == 0
+    assert pbs.run_job(script, "run", "--always-overwrite", TROUBLE="crawl", ES_STALLS="2", ES_SECONDS="12") == 0
     assert pbs.take_submission()
     first_line = runs.lines("run/second")[0]
-    assert pbs.run_job(ES_SECONDS="100", TROUBLE="") == 0
+    assert pbs.run_job(ES_SECONDS="100", TROUBLE="", PBS_JOBID="2") == 0
     assert pbs.take_submission() is None
     assert runs.lines("run/second")[0] == first_line  # with its timings
     assert len(runs.lines("run/second")) == 40

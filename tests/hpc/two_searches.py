@@ -1,4 +1,4 @@
-"""A user's script: `two_searches.py FOLDER [--overwrite]`. With TROUBLE=crawl, its second search waits for `go`."""
+"""A user's script: `two_searches.py FOLDER [--always-overwrite]`. TROUBLE=crawl slows its second search."""
 
 import os
 import sys
@@ -18,6 +18,6 @@ def slow_sphere(x):
 
 
 folder = sys.argv[1]
-overwrite = "--overwrite" in sys.argv
+overwrite = "--always-overwrite" in sys.argv
 first = es.minimize(sphere, [3.0, 3.0], max_generations=3, out=f"{folder}/first", overwrite=overwrite)
 es.minimize(slow_sphere, first.x, max_generations=40, out=f"{folder}/second", overwrite=overwrite)
