@@ -4,10 +4,10 @@ import functools
 import glob
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from es_engine.search.folder import CONFIG_FILE, METRICS_FILE, RunFolder
 from es_engine.search.metrics_reader import load_metrics
 from es_engine.storage import keys
 from es_engine.storage.config_text import VERSION_KEY
-from es_engine.training.config.files import read_toml, require_training_config, with_added_settings
+from es_engine.storage.toml_files import read_toml
+from es_engine.training.config.files import require_training_config, with_added_settings
 from es_engine.training.config.schema import Flat, flatten
 
 RunPaths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -28,14 +29,14 @@ _SEARCH_DEPTH = 4  # levels of folders in which to look for runs
 _MOST_ERRORS_SHOWN = 5
 _REQUIRED_SETTINGS = {VERSION_KEY, "env", "algorithm", "seed"}
 _REQUIRED_METRICS = ("generation", "timesteps", "wall_time")
+_Log = TypeVar("_Log")
 
 
 @dataclass(frozen=True, eq=False)
-class RunLog:
-    """What a run has written to its folder so far: its settings, and a column of numbers for each metric."""
+class MetricsLog:
+    """The metrics that a training run or a search has written to its folder so far, as a column of numbers for each."""
 
     folder: Path
-    settings: Flat
     columns: dict[str, Array]  # (generations,), with NaN where a generation lacks the metric; none is all NaN
 
     def series(self, x: str, y: str) -> tuple[Array, Array]:
@@ -47,6 +48,21 @@ class RunLog:
         """The values of a metric, in the generations that have it."""
         column = self.columns[metric]
         return column[np.isfinite(column)]
+
+    def end(self, metric: str) -> float:
+        """How far the run has come, by a metric that only rises."""
+        return float(self.columns[metric].max())
+
+    def ended_at_target(self, metric: str) -> bool:
+        """Whether the run stopped because this metric reached a target."""
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class RunLog(MetricsLog):
+    """What a training run has written to its folder so far: its metrics and its settings."""
+
+    settings: Flat
 
     def ended_at_target(self, metric: str) -> bool:
         """Whether the run stopped because this metric reached `target_return`."""
@@ -84,12 +100,17 @@ class RunLog:
 
 
 def load_run_logs(paths: RunPaths) -> list[RunLog]:
+    """The training runs in or below these folders."""
+    return load_logs(paths, load_run_log)
+
+
+def load_logs(paths: RunPaths, load: Callable[[Path], _Log]) -> list[_Log]:
     """The runs in or below these folders. One that cannot be read is left out with a warning, if others can be."""
     logs = []
     errors = []
     for folder in _run_folders(paths):
         try:
-            logs.append(_load_run_log(folder))
+            logs.append(load(folder))
         except UsageError as error:
             errors.append(str(error))
     if not logs:
@@ -134,16 +155,29 @@ def _find_runs(path: Path, depth: int) -> Iterator[Path]:
                 yield from _find_runs(child, depth - 1)
 
 
-def _load_run_log(folder: Path) -> RunLog:
+def load_run_log(folder: Path) -> RunLog:
     lines = load_metrics(folder)
     if not lines:
         raise UsageError(f"the run in {folder} has not finished a generation")
     settings = _load_settings(folder)
+    return RunLog(folder, metric_columns(folder, lines, _REQUIRED_METRICS), settings)
+
+
+def holds_search(folder: Path) -> bool:
+    """Whether `minimize` wrote this folder."""
+    path = folder / CONFIG_FILE
+    return os.path.isfile(path) and read_toml(path).get("kind") == "minimize"
+
+
+def metric_columns(folder: Path, lines: Sequence[Mapping[str, Any]], required: Sequence[str]) -> dict[str, Array]:
+    """Every line must have the `required` metrics. Without any line, their columns are empty."""
+    if not lines:
+        return {name: np.empty(0) for name in required}
     columns = _numeric_columns(lines)
-    for name in _REQUIRED_METRICS:
+    for name in required:
         if name not in columns or not np.isfinite(columns[name]).all():
             raise UsageError(f"{folder / METRICS_FILE} is damaged: not every line has {name}")
-    return RunLog(folder, settings, columns)
+    return columns
 
 
 def _load_settings(folder: Path) -> Flat:

@@ -44,13 +44,8 @@ def draw_curves(groups_by_env: GroupsByEnv, x_metric: str, y_metric: str) -> Any
 
 def _colours_by_label(groups: list[SeedGroup]) -> dict[str, Any]:
     """A label has the same colour in every panel."""
-    from matplotlib import colormaps
-
     labels = list(dict.fromkeys(group.label for group in groups))
-    if len(labels) <= len(figures.COLOURS):
-        return dict(zip(labels, figures.COLOURS, strict=False))
-    colours = colormaps["turbo"](np.linspace(0.03, 0.97, len(labels)))
-    return dict(zip(labels, colours, strict=True))
+    return dict(zip(labels, figures.colours(len(labels)), strict=True))
 
 
 def _with_seed_count(label: str, groups: list[SeedGroup]) -> str:

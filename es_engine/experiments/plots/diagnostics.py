@@ -37,9 +37,7 @@ PANELS = (
     DiagnosticPanel("Steps a second", {"steps_per_second": "throughput"}, scale="count"),
     DiagnosticPanel("Failed episodes", {"failed_episodes": "training"}, scale="size", hide_if_zero=True),
 )
-_LOG_SCALE_RATIO = 100  # a size gets a logarithmic axis if its largest value is over this many times its smallest
 _TOP_MARGIN = 1.08
-_LEGEND_HEIGHT = 0.12  # as a fraction of the panel's height
 _TOP_LINE_ZORDER = 9  # a panel's first line is drawn over its others
 
 
@@ -86,7 +84,7 @@ def _draw_panel(axes: Any, panel: DiagnosticPanel, run: RunLog, x_axis: XAxis) -
     _set_y_scale(axes, panel)
     needs_legend = len(panel.lines) > 1 or panel.band is not None
     if needs_legend and axes.lines:
-        _legend_above_data(axes)
+        figures.legend_above_data(axes)
     axes.set_title(panel.title)
     x_axis.apply_to(axes)
     figures.number_ticks(axes.yaxis, counts=panel.scale == "count")
@@ -96,17 +94,8 @@ def _set_y_scale(axes: Any, panel: DiagnosticPanel) -> None:
     if panel.scale == "plain":
         return
     low, high = axes.dataLim.intervaly
-    if panel.scale == "size" and low > 0 and high > _LOG_SCALE_RATIO * low:
+    if panel.scale == "size" and low > 0 and high > figures.LOG_SCALE_RATIO * low:
         axes.set_yscale("log")
     elif low >= 0:
         top = _TOP_MARGIN * high
         axes.set_ylim(0, top or 1)
-
-
-def _legend_above_data(axes: Any) -> None:
-    """Extend the vertical axis upwards, and put the legend in the new space."""
-    to_linear = axes.yaxis.get_transform()  # the axis may be logarithmic
-    bottom, top = to_linear.transform(axes.get_ylim())
-    top += _LEGEND_HEIGHT * (top - bottom)
-    axes.set_ylim(to_linear.inverted().transform([bottom, top]))
-    axes.legend(loc="upper center", ncols=3, fontsize=7.5, handlelength=1.4, borderaxespad=0)

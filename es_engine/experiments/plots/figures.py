@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sized
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from es_engine.errors import UsageError, require
 from es_engine.storage import atomic_write
 
@@ -18,6 +20,7 @@ PINK = "#CC79A7"
 ORANGE = "#E69F00"
 COLOURS = (BLUE, RED, "#009E73", PINK, ORANGE, "#56B4E9", "#000000", "#999933")
 GREY = "#777777"
+LOG_SCALE_RATIO = 100  # An axis is logarithmic if its largest value is over this many times its smallest.
 
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
 _STYLE = {
@@ -41,6 +44,7 @@ _STYLE = {
 }
 _COUNT_SUFFIXES = {"G": 1e9, "M": 1e6, "k": 1e3}
 _FEWEST_POINTS_WITHOUT_MARKERS = 10
+_INNER_LEGEND_ROW = 0.12  # as a fraction of the panel's height
 
 # Sizes in inches.
 _PANEL_SIZE = (3.2, 2.4)
@@ -58,15 +62,18 @@ def styled() -> Iterator[None]:
         yield
 
 
-def new_figure(panel_count: int) -> tuple[Any, list[Any]]:
-    """A figure with a grid of panels, and the axes of each panel."""
+def new_figure(panel_count: int, wide_first: bool = False) -> tuple[Any, list[Any]]:
+    """A figure with a grid of panels, and the axes of each panel. A wide first panel takes the room of two."""
     from matplotlib.figure import Figure
 
-    columns = _grid_columns(panel_count)
-    rows = math.ceil(panel_count / columns)
-    width, height = _SINGLE_PANEL_SIZE if panel_count == 1 else _PANEL_SIZE
+    first_cells = 2 if wide_first else 1
+    cells = first_cells + panel_count - 1
+    columns = _grid_columns(cells)
+    rows = math.ceil(cells / columns)
+    width, height = _SINGLE_PANEL_SIZE if cells == 1 else _PANEL_SIZE
     figure = Figure((columns * width, rows * height), layout="constrained")
-    panels = [figure.add_subplot(rows, columns, index + 1) for index in range(panel_count)]
+    places = [(1, first_cells), *range(first_cells + 1, cells + 1)]
+    panels = [figure.add_subplot(rows, columns, place) for place in places]
     return figure, panels
 
 
@@ -75,6 +82,15 @@ def _grid_columns(panel_count: int) -> int:
     if panel_count == 4 or panel_count > 12:
         return math.ceil(math.sqrt(panel_count))
     return min(panel_count, 3)
+
+
+def colours(count: int) -> list[Any]:
+    """So many different colours."""
+    from matplotlib import colormaps
+
+    if count <= len(COLOURS):
+        return list(COLOURS[:count])
+    return list(colormaps["turbo"](np.linspace(0.03, 0.97, count)))
 
 
 def marker_style(points: Sized) -> dict[str, Any]:
@@ -101,8 +117,19 @@ def legend_below(figure: Any, artists_by_label: dict[str, Any], title: str | Non
     legend.get_title().set(color=GREY, size=7.5)
 
 
-def number_ticks(axis: Any, counts: bool = False) -> None:
-    """Write each tick in full, with no offset or exponent beside the axis. `counts` are whole, as in 250k or 1.5M."""
+def legend_above_data(axes: Any, columns: int = 3) -> None:
+    """Extend the vertical axis upwards, and put the panel's legend in the new space."""
+    _, labels = axes.get_legend_handles_labels()
+    rows = math.ceil(len(labels) / columns)
+    to_linear = axes.yaxis.get_transform()  # the axis may be logarithmic
+    bottom, top = to_linear.transform(axes.get_ylim())
+    top += rows * _INNER_LEGEND_ROW * (top - bottom)
+    axes.set_ylim(to_linear.inverted().transform([bottom, top]))
+    axes.legend(loc="upper center", ncols=columns, fontsize=7.5, handlelength=1.4, borderaxespad=0)
+
+
+def number_ticks(axis: Any, counts: bool = False, whole: bool = False) -> None:
+    """Write each tick in full, with no offset or exponent beside the axis. `counts` are `whole`, as in 250k or 1.5M."""
     from matplotlib import ticker
 
     def tick_text(value: float, _position: object) -> str:
@@ -114,8 +141,10 @@ def number_ticks(axis: Any, counts: bool = False) -> None:
         under_two_decades = high < 100 * low
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if under_two_decades else (1,)))
         axis.set_minor_formatter(ticker.NullFormatter())
+    elif axis.get_scale() == "symlog":
+        axis.get_major_locator().set_params(numticks=7)
     else:
-        axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=counts))
+        axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=counts or whole))
     axis.set_major_formatter(ticker.FuncFormatter(tick_text))
 
 
