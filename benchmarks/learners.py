@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 import harness
-from es_engine.training.config.files import read_toml
+from es_engine.storage.toml_files import read_toml
 
 BIN = Path(sys.executable).parent
 EPISODES = 100

@@ -4,6 +4,7 @@ Efficiency is the time of the training episodes, divided by the ranks and by the
 are at their defaults, and count as losses.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -145,8 +146,11 @@ def report_sleeping(costs):
 def report_model(costs, sizes):
     step = humanoid_step_seconds({"policy": "mlp:256,256", "physics": "mujoco"})
     print(f"\nModel on MuJoCo: 166,673 parameters, 10,000 episodes a generation, {step * 1e6:.0f} µs a step")
-    rows = [[f"{ranks:,}", *model_cells(SLEEPER, HUMANOID, ranks, costs, step, 1)] for ranks in sizes]
-    harness.table(["Cores", "Generation", "Master alone", *LENGTHS], rows)
+    rows = []
+    for ranks, overlap in itertools.product(sizes, (0, 1)):
+        cells = model_cells(SLEEPER, HUMANOID | {"overlap": overlap}, ranks, costs, step, 1)
+        rows.append([f"{ranks:,}", overlap, *cells])
+    harness.table(["Cores", "Overlap", "Generation", "Master alone", *LENGTHS], rows)
 
 
 def report_lanes(costs, jobs):

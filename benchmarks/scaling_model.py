@@ -37,6 +37,7 @@ WARM_UP_GENERATIONS = 2
 RANKS_PER_NODE = 32
 WIRE_SECONDS_PER_BYTE = 8 / 10e9  # on 10 Gbit/s Ethernet
 LATENCY_SECONDS = 100e-6
+_BUSY_NAP_SECONDS = 1e-3  # that of the real transport while a map runs
 _RESULT_VARIANTS = 16  # Made-up results are reused, but they must differ for the optimizer to do its real work.
 
 
@@ -72,7 +73,9 @@ class SimulatedTransport(Transport):
     def __init__(self, workers, costs):
         placements = [Placement(rank - rank % RANKS_PER_NODE, RANKS_PER_NODE) for rank in range(workers + 1)]
         super().__init__(Wakeup(), NodeMemory.create(), placements)
-        self.run_chunk = None  # run_chunk(start, stop) gives a chunk's seconds and its pickled result.
+        self.simulations = {}  # By a map's serial or its small job: run_chunk(start, stop) gives seconds and a result.
+        self.awaited = None  # the map for which the master's main thread waits
+        self._simulation_of_rank = {}
         self._costs = costs
         self._byte_seconds = max(costs.byte, WIRE_SECONDS_PER_BYTE)
         self._clock_offset = 0.0
@@ -108,7 +111,11 @@ class SimulatedTransport(Transport):
             return arrival, Ready(message.version)
         if isinstance(message, ClosePool):
             return arrival, Left()
-        seconds, value = self.run_chunk(message.start, message.stop)
+        if message.job_ref is not None:
+            self._simulation_of_rank[rank] = self.simulations[message.job_ref.serial]
+        elif message.job is not None:
+            self._simulation_of_rank[rank] = self.simulations[message.job]
+        seconds, value = self._simulation_of_rank[rank](message.start, message.stop)
         self._free_at[rank] = self._start_time(rank, message, arrival) + seconds + self._byte_seconds * len(value)
         return self._free_at[rank], Answer(seconds, value)
 
@@ -143,6 +150,9 @@ class SimulatedTransport(Transport):
         if not self._replies:
             self.wakeup.sleep(NAP_SECONDS)
             return
+        if self.awaited is None or self.awaited.ended:  # The main thread computes, and so moves the clock itself.
+            self.wakeup.sleep(_BUSY_NAP_SECONDS)
+            return
         with self._clock_stopped() as now:
             arrival = max(now, self._replies[0].arrival)
             self._clock_offset += arrival - now + _nap_seconds(arrival - self._last_activity, eager)
@@ -162,6 +172,7 @@ class SimulatedPool(MasterPool):
 
     def __init__(self, transport, episode_seconds, runner_spec, lanes):
         super().__init__(transport)
+        self._coordinator.scheduler._dispatcher._master_has_time = lambda: False
         self.transport = transport
         self.training_seconds = 0.0
         self.seconds_in_maps = 0.0
@@ -171,15 +182,23 @@ class SimulatedPool(MasterPool):
         self._rng = np.random.default_rng(0)
         self._made_up_results = {}
 
-    def map(self, job, count, **options):
-        if isinstance(job, RolloutJob):
-            self.transport.run_chunk = self._simulate_episodes(job)
-        else:
-            self.transport.run_chunk = functools.partial(_run_for_real, job)
+    def _new_run(self, job, *arguments, **options):
+        run = super()._new_run(job, *arguments, **options)
+        is_episodes = isinstance(job, RolloutJob)
+        simulation = self._simulate_episodes(job) if is_episodes else functools.partial(_run_for_real, job)
+        self.transport.simulations[run.spec.job if run.spec.job_ref is None else run.serial] = simulation
+        return run
+
+    def _take_part(self, run, *arguments, **options):
         began = self.transport.now()
-        results = self.submit(job, count, **options).result()
+        self.transport.awaited = run
+        self.transport.wakeup.wake()
+        results = super()._take_part(run, *arguments, **options)
         self.seconds_in_maps += self.transport.now() - began
         return results
+
+    def _is_quicker_alone(self, count, cost):
+        return False
 
     def working_ranks(self):
         return self.size - 1

@@ -18,8 +18,11 @@ if TYPE_CHECKING:
     from es_engine.optimizers import CMAES as CMAES
     from es_engine.optimizers import PGPE as PGPE
     from es_engine.optimizers import SNES as SNES
+    from es_engine.optimizers import Choice as Choice
+    from es_engine.optimizers import Integer as Integer
     from es_engine.optimizers import OpenAIES as OpenAIES
     from es_engine.optimizers import Optimizer as Optimizer
+    from es_engine.optimizers import Real as Real
     from es_engine.optimizers import SepCMAES as SepCMAES
     from es_engine.optimizers import load_optimizer as load_optimizer
     from es_engine.policies.files import load_policy as load_policy
@@ -48,6 +51,7 @@ _EXPORTS = {
     "experiments.plots.plot": ["plot"],
     "experiments.tuning.tune": ["tune"],
     "optimizers": ["ARS", "CMAES", "PGPE", "SNES", "OpenAIES", "Optimizer", "SepCMAES", "load_optimizer"],
+    "optimizers.parameters": ["Choice", "Integer", "Real"],
     "policies.files": ["load_policy"],
     "policies.policy": ["Policy"],
     "rollouts.envs.episode_function": ["episode"],

@@ -64,8 +64,9 @@ def _add_problem_flags(add: AddFlag) -> None:
     add("--preset", metavar="NAME", help="a named set of settings")
     add("--env-arg", action="append", default=[], metavar="KEY=VALUE", help="an argument for the environment")
     add("--population", metavar="N", help="candidates in a generation; a mirrored pair counts as two")
-    add("--sigma", type=_number, metavar="X", help="the size of the perturbations")
-    add("--learning-rate", type=_number, metavar="X", help="the size of the steps")
+    add("--sigma", type=number, metavar="X", help="the size of the perturbations")
+    add("--learning-rate", type=number, metavar="X", help="the size of the steps")
+    add("--overlap", metavar="N", help="later generations that run beside the oldest (default: 0)")
     add("--seed", metavar="N", help="default: 0")
     add("--no-compile", action="store_true", help="step Gymnasium's environment even where a compiled task exists")
     add("--physics", metavar="NAME", help="for MuJoCo tasks: simd, mujoco, or auto (default) for simd where it can")
@@ -100,7 +101,7 @@ def algorithm_help() -> str:
     return ALGORITHM_HELP
 
 
-def _number(text: str) -> Any:
+def number(text: str) -> Any:
     """A float. Text that is no number is left as it is, for the check that can name the setting."""
     try:
         return float(text)

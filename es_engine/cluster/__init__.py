@@ -13,7 +13,7 @@ from es_engine.cluster.mpi.launchers import current_launch, environment_without_
 from es_engine.cluster.mpi.library import INSTALL_MPI, describe_mpi, find_mpirun
 from es_engine.cluster.mpi.quirks import announces_deaths
 from es_engine.cluster.mpi.worker_pool import WorkerPool
-from es_engine.cluster.pool import Isolation, Pool, Usage
+from es_engine.cluster.pool import Expensive, Isolation, Pool, StartedWork, Usage
 from es_engine.cluster.shared import Recipe, shared_array
 from es_engine.cluster.signals import STOP_SIGNALS, handle_signals, hold_signals, reclaim_contested_signals
 from es_engine.cluster.threads import limit_threads, one_thread, one_thread_variables
@@ -22,6 +22,7 @@ __all__ = [
     "INSTALL_MPI",
     "LOG_LEVELS",
     "STOP_SIGNALS",
+    "Expensive",
     "Interrupt",
     "InterruptScope",
     "Isolation",
@@ -30,6 +31,7 @@ __all__ = [
     "Pool",
     "RankError",
     "Recipe",
+    "StartedWork",
     "Usage",
     "WorkerPool",
     "announces_deaths",

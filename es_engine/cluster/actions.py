@@ -1,6 +1,6 @@
 """What the scheduler asks the coordinator to do."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from es_engine.cluster.chunks import Chunk, MapRun
 from es_engine.cluster.protocol import JobRef, Message
@@ -38,10 +38,17 @@ class KillChild(NamedTuple):
     rank: int
 
 
+class DeliverResult(NamedTuple):
+    """Give the result of one chunk to the receiver that the map has asked for."""
+
+    run: MapRun
+    result: Any
+
+
 class DeliverOutcome(NamedTuple):
     """Tell the caller of a map that it has ended."""
 
     run: MapRun
 
 
-Action = Send | WriteJobSlot | RunOnMaster | StartChild | KillChild | DeliverOutcome
+Action = Send | WriteJobSlot | RunOnMaster | StartChild | KillChild | DeliverResult | DeliverOutcome

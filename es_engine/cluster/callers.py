@@ -8,6 +8,7 @@ from typing import Any
 
 from es_engine.cluster.chunks import Chunk, LostItem, MapRun
 from es_engine.cluster.interrupts import InterruptScope
+from es_engine.cluster.result_thread import ResultThread
 
 _POLL_SECONDS = 0.1  # A signal that lands on another thread does not end a wait, so its handler needs this to run.
 
@@ -15,7 +16,8 @@ _POLL_SECONDS = 0.1  # A signal that lands on another thread does not end a wait
 class WaitingCaller:
     """The thread that is inside `map`. It runs the chunks that it is offered, inside `scope`."""
 
-    def __init__(self) -> None:
+    def __init__(self, result_thread: ResultThread | None = None) -> None:
+        self.result_thread = result_thread
         self.scope = InterruptScope()
         self._offers: SimpleQueue[Chunk | None] = SimpleQueue()
 
@@ -28,7 +30,13 @@ class WaitingCaller:
     def offer(self, chunk: Chunk) -> None:
         self._offers.put(chunk)
 
+    def deliver_result(self, run: MapRun, result: Any) -> None:
+        assert self.result_thread is not None
+        self.result_thread.put(_with_lost_item_replaced(run, result))
+
     def deliver(self, run: MapRun) -> None:
+        if self.result_thread is not None:
+            self.result_thread.end()
         self._offers.put(None)
         if run.error is not None:
             self.scope.interrupt()
@@ -60,8 +68,14 @@ def outcome_of(run: MapRun) -> list[Any]:
     """Return the results of a map that has ended, or raise its error."""
     if run.error is not None:
         raise run.error
-    results = run.results()
-    isolation = run.spec.isolation
-    if isolation is None or isolation.on_lost is None:
-        return results
-    return [isolation.on_lost(result.item) if isinstance(result, LostItem) else result for result in results]
+    if run.spec.isolation is None:
+        return run.results()
+    return [_with_lost_item_replaced(run, result) for result in run.results()]
+
+
+def _with_lost_item_replaced(run: MapRun, result: Any) -> Any:
+    if not isinstance(result, LostItem):
+        return result
+    assert run.spec.isolation is not None
+    assert run.spec.isolation.on_lost is not None
+    return run.spec.isolation.on_lost(result.item)

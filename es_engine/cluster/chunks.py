@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from es_engine.cluster.chunk_sizes import CostEstimate, GuidedSizes
 from es_engine.cluster.failures import LostItemError
-from es_engine.cluster.pool import Isolation
+from es_engine.cluster.pool import Expensive, Isolation
 from es_engine.cluster.protocol import JobRef
 
 _log = logging.getLogger(__name__)
@@ -25,6 +25,14 @@ _log = logging.getLogger(__name__)
 # A chunk is late once it has run for this long, and for so many times as long as any chunk before it.
 _LATE_SECONDS = 3.0
 _LATE_FACTOR = 4
+# A worker also falls silent in a call that holds the GIL. An expensive item is copied only after this much silence, and
+# after `_LATE_FACTOR` times the longest chunk so far. If no chunk has ended yet, nothing says what is long.
+_SILENT_SECONDS_OF_EXPENSIVE = 30.0
+_SILENT_SECONDS_OF_UNKNOWN = 3600.0
+# Expensive items go one by one, unless so many have shown that they are quick. A chunk is then still very short.
+_QUICK_ITEMS = 200
+_LONGEST_QUICK_SECONDS = 1.0
+_QUICK_CHUNK_SECONDS = 0.01
 
 
 class ChunkState(StrEnum):
@@ -71,8 +79,10 @@ class MapSpec:
     count: int
     grain: int = 1
     isolation: Isolation | None = None
-    master_works: bool = False  # true for `map`, false for `submit`
+    master_works: bool = False  # true for `map` and `start`, false for `submit`
     pinned: bool = False
+    is_ahead: bool = False  # true for `start`: the master takes part only once it waits for the map
+    expensive: Expensive | None = None
 
 
 class MapRun:
@@ -94,6 +104,11 @@ class MapRun:
         self._sizes = GuidedSizes(cost, spec.count, spec.grain)
         self._timeout = spec.isolation.timeout if spec.isolation else None
         self._results: dict[int, Any] = {}  # by the first item of the chunk
+        expensive = spec.expensive or Expensive(may_repeat=True)
+        self.may_repeat = expensive.may_repeat
+        self.new_results: list[Any] | None = None if expensive.on_result is None else []  # not yet delivered
+        # A chunk of several items that passes its time limit is run again, the finished items too.
+        self._keeps_chunks_short = self.new_results is not None or not (self.may_repeat or self._timeout is None)
 
     def results(self) -> list[Any]:
         """The results of the chunks, in the order of their items."""
@@ -105,6 +120,10 @@ class MapRun:
             return None
         start = self.spec.count - self.unassigned
         items = min(self.unassigned, self._sizes.next_size(self.unassigned, ranks))
+        if self._goes_one_by_one():
+            items = min(items, self.spec.grain)
+        elif self._keeps_chunks_short:
+            items = min(items, self.cost.items_in(_QUICK_CHUNK_SECONDS, self.spec.grain))
         self.unassigned -= items
         return Chunk(self, start, start + items)
 
@@ -117,7 +136,15 @@ class MapRun:
 
     def allows_prefetch(self, ranks: int) -> bool:
         """Whether a busy worker may be given its next chunk now."""
+        if self._goes_one_by_one():
+            return False
         return self.unassigned > 0 and self._sizes.allows_prefetch(self.unassigned, ranks)
+
+    def _goes_one_by_one(self) -> bool:
+        are_quick = (
+            self.cost.items_measured >= _QUICK_ITEMS and self.cost.longest_chunk_seconds < _LONGEST_QUICK_SECONDS
+        )
+        return self._keeps_chunks_short and not are_quick
 
     def wants(self, chunk: Chunk) -> bool:
         """Whether an answer to the chunk would still be used."""
@@ -144,10 +171,21 @@ class MapRun:
 
     def is_late(self, chunk: Chunk, seconds: float) -> bool:
         """Whether a chunk that has run for `seconds` takes much longer than any before it."""
-        if not self.cost.items_measured:
+        if not self.cost.items_measured or not self.may_repeat:
             return False
         usual_seconds = max(self.cost.longest_chunk_seconds, self.cost.item_seconds * chunk.items)
         return seconds > max(_LATE_SECONDS, _LATE_FACTOR * usual_seconds)
+
+    def gives_up_after(self, chunk: Chunk, silent_seconds: float) -> bool:
+        """Whether to copy the chunk of a worker that has been silent for so long."""
+        if self.may_repeat:
+            return True
+        time_limit = self.time_limit(chunk)
+        if time_limit is not None:
+            return silent_seconds > time_limit + _LATE_SECONDS  # by when a child process has been killed
+        if not self.cost.items_measured:
+            return silent_seconds > _SILENT_SECONDS_OF_UNKNOWN
+        return silent_seconds > max(_SILENT_SECONDS_OF_EXPENSIVE, _LATE_FACTOR * self.cost.longest_chunk_seconds)
 
     def complete(self, chunk: Chunk, value: Any) -> None:
         """Take a chunk's result, unless another worker was first."""
@@ -211,6 +249,8 @@ class MapRun:
 
     def _record(self, chunk: Chunk, value: Any) -> None:
         self._results[chunk.start] = value
+        if self.new_results is not None:
+            self.new_results.append(value)
         self.unanswered -= chunk.items
         if not self.unanswered:
             self.end()

@@ -11,7 +11,16 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
-from es_engine.cluster.actions import Action, DeliverOutcome, KillChild, RunOnMaster, Send, StartChild, WriteJobSlot
+from es_engine.cluster.actions import (
+    Action,
+    DeliverOutcome,
+    DeliverResult,
+    KillChild,
+    RunOnMaster,
+    Send,
+    StartChild,
+    WriteJobSlot,
+)
 from es_engine.cluster.callers import FutureCaller, WaitingCaller
 from es_engine.cluster.children import ChildProcesses
 from es_engine.cluster.chunks import Chunk, MapRun
@@ -60,6 +69,12 @@ class Coordinator:
             self.scheduler.begin(run, time.monotonic())
 
         self._post(begin)
+
+    def wait_for(self, run: MapRun) -> None:
+        self._post(lambda: self.scheduler.wait_for(run))
+
+    def after_earlier_calls(self, call: Callable[[], None]) -> None:
+        self._post(call)
 
     def complete_on_master(self, chunk: Chunk, value: Any) -> None:
         self._post(lambda: self.scheduler.complete_on_master(chunk, value))
@@ -122,6 +137,10 @@ class Coordinator:
                 caller = self._callers[action.chunk.run]
                 assert isinstance(caller, WaitingCaller)
                 caller.offer(action.chunk)
+            case DeliverResult():
+                caller = self._callers[action.run]
+                assert isinstance(caller, WaitingCaller)
+                caller.deliver_result(action.run, action.result)
             case DeliverOutcome():
                 self._callers.pop(action.run).deliver(action.run)
             case WriteJobSlot():

@@ -1,5 +1,6 @@
 """Running items in the calling thread: the whole of a pool of one rank, and the master's part of a larger one."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Hashable
 from concurrent.futures import Future
@@ -8,7 +9,7 @@ from typing import Any
 
 from es_engine.cluster.chunk_sizes import LONGEST_CHUNK_SECONDS, CostEstimate
 from es_engine.cluster.failures import portable_error
-from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction, call_hook
+from es_engine.cluster.pool import Expensive, Isolation, Pool, StartedWork, Usage, WorkFunction, call_hook
 from es_engine.cluster.shared import Recipe, release, shared_array
 from es_engine.errors import UsageError
 
@@ -41,13 +42,17 @@ class InlineExecutor:
         key: Any = type(job) if kind is None else kind
         return self._costs[key]
 
-    def run_all(self, job: Any, count: int, grain: int, cost: CostEstimate) -> list[Any]:
+    def run_all(self, job: Any, count: int, grain: int, cost: CostEstimate, expensive: Expensive | None) -> list[Any]:
         """Run a whole map, in ranges that are short enough for a stop to be prompt."""
         results = []
         start = 0
+        on_result = None if expensive is None else expensive.on_result
         while start < count:
-            stop = min(count, start + cost.items_in(LONGEST_CHUNK_SECONDS, grain))
+            items = cost.items_in(LONGEST_CHUNK_SECONDS, grain) if on_result is None else grain
+            stop = min(count, start + items)
             results.append(self.run_range(job, start, stop, cost))
+            if on_result is not None:
+                on_result(results[-1])
             start = stop
         return results
 
@@ -96,13 +101,28 @@ class LocalPool(Pool):
         kind: Hashable = None,
         pinned: bool = False,
         isolation: Isolation | None = None,
+        expensive: Expensive | None = None,
     ) -> list[Any]:
         self._inline.check_map(count, grain)
         began = perf_counter()
         try:
-            return self._inline.run_all(job, count, grain, self._inline.cost_of(job, kind))
+            return self._inline.run_all(job, count, grain, self._inline.cost_of(job, kind), expensive)
         finally:
             self._map_seconds += perf_counter() - began
+
+    def start(
+        self,
+        job: Any,
+        count: int,
+        *,
+        grain: int = 1,
+        kind: Hashable = None,
+        isolation: Isolation | None = None,
+        expensive: Expensive | None = None,
+    ) -> StartedWork[list[Any]]:
+        self._inline.check_map(count, grain)
+        finish = functools.partial(self.map, job, count, grain=grain, kind=kind, expensive=expensive)
+        return StartedWork(finish, cancel=lambda: None)
 
     def submit(
         self, job: Any, count: int, *, grain: int = 1, kind: Hashable = None, isolation: Isolation | None = None

@@ -1,13 +1,14 @@
 """The pool on rank 0 of a job that has workers: MPI ranks, child processes, or only the isolated worker."""
 
+import functools
 import gc
 import logging
 import pickle
 import sys
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -21,8 +22,9 @@ from es_engine.cluster.failures import portable_error
 from es_engine.cluster.interrupts import Interrupt, InterruptScope
 from es_engine.cluster.local import InlineExecutor
 from es_engine.cluster.memory import make_job_ref
-from es_engine.cluster.pool import Isolation, Pool, Usage, WorkFunction
+from es_engine.cluster.pool import Expensive, Isolation, Pool, StartedWork, Usage, WorkFunction
 from es_engine.cluster.protocol import NO_SETUP, ClosePool, WorkerSetup, pack
+from es_engine.cluster.result_thread import ResultThread
 from es_engine.cluster.script.record import ScriptState
 from es_engine.cluster.shared import Recipe, release
 from es_engine.cluster.threads import OneThread, libraries_to_limit
@@ -114,17 +116,46 @@ class MasterPool(Pool):
         kind: Hashable = None,
         pinned: bool = False,
         isolation: Isolation | None = None,
+        expensive: Expensive | None = None,
     ) -> list[Any]:
         self._inline.check_map(count, grain)
         cost = self._inline.cost_of(job, kind)
+        with self._inside_map():
+            if isolation is None and self._is_quicker_alone(count, cost):
+                return self._inline.run_all(job, count, grain, cost, expensive)
+            run = self._new_run(
+                job, count, grain, cost, isolation, master_works=True, pinned=pinned, expensive=expensive
+            )
+            return self._take_part(run, job, self._waiting_caller(run), has_begun=False)
+
+    def start(
+        self,
+        job: Any,
+        count: int,
+        *,
+        grain: int = 1,
+        kind: Hashable = None,
+        isolation: Isolation | None = None,
+        expensive: Expensive | None = None,
+    ) -> StartedWork[list[Any]]:
+        self._inline.check_map(count, grain)
+        cost = self._inline.cost_of(job, kind)
+        run = self._new_run(job, count, grain, cost, isolation, master_works=True, is_ahead=True, expensive=expensive)
+        caller = self._waiting_caller(run)
+        self._coordinator.begin(run, caller)
+
+        def finish() -> list[Any]:
+            with self._inside_map():
+                return self._take_part(run, job, caller, has_begun=True)
+
+        return StartedWork(finish, functools.partial(self._cancel, run, caller))
+
+    @contextmanager
+    def _inside_map(self) -> Iterator[None]:
         began = perf_counter()
         try:
             with self._thread_limit:
-                if isolation is None and self._is_quicker_alone(count, cost):
-                    return self._inline.run_all(job, count, grain, cost)
-                run = self._new_run(job, count, grain, cost, isolation, master_works=True, pinned=pinned)
-                self._take_part(run, job)
-            return outcome_of(run)
+                yield
         finally:
             self._map_seconds += perf_counter() - began
             self._warn_of_notices()
@@ -160,35 +191,48 @@ class MasterPool(Pool):
         return cost.items_measured > 0 and cost.item_seconds * count < _TINY_MAP_SECONDS
 
     def _new_run(
-        self,
-        job: Any,
-        count: int,
-        grain: int,
-        cost: CostEstimate,
-        isolation: Isolation | None,
-        *,
-        master_works: bool = False,
-        pinned: bool = False,
+        self, job: Any, count: int, grain: int, cost: CostEstimate, isolation: Isolation | None, **options: Any
     ) -> MapRun:
+        """`options` are the other fields of `MapSpec`."""
         packed = pack(job, "the map's job")
         serial = next(self._transport.map_serials)
         job_ref = None
         if len(packed) > _SMALL_JOB_BYTES and count > grain:  # A single chunk has only one reader.
             job_ref = make_job_ref(serial, packed)
-        return MapRun(serial, MapSpec(packed, job_ref, count, grain, isolation, master_works, pinned), cost)
+        return MapRun(serial, MapSpec(packed, job_ref, count, grain, isolation, **options), cost)
 
-    def _take_part(self, run: MapRun, job: Any) -> None:
-        """Start the map, and run the chunks that the scheduler offers until it has ended."""
-        caller = WaitingCaller()
+    def _waiting_caller(self, run: MapRun) -> WaitingCaller:
+        expensive = run.spec.expensive
+        if expensive is None or expensive.on_result is None:
+            return WaitingCaller()
+        return WaitingCaller(ResultThread(expensive.on_result, on_error=lambda: self._coordinator.cancel(run)))
+
+    def _take_part(self, run: MapRun, job: Any, caller: WaitingCaller, has_begun: bool) -> list[Any]:
+        """Run the chunks that the scheduler offers until the map has ended, and return its results."""
         try:
-            self._coordinator.begin(run, caller)
+            if has_begun:
+                self._coordinator.wait_for(run)
+            else:
+                self._coordinator.begin(run, caller)
             while (chunk := caller.next_chunk()) is not None:
                 self._run_chunk(chunk, job, caller.scope)
         except BaseException:
             # Ctrl-C may have cut the scope's `__exit__` short. Left open, it would be interrupted by the cancellation.
             caller.scope.leave()
-            self._coordinator.cancel(run)
+            self._cancel(run, caller)
             raise
+        if caller.result_thread is not None:
+            caller.result_thread.join()
+            if caller.result_thread.error is not None:
+                raise caller.result_thread.error
+        return outcome_of(run)
+
+    def _cancel(self, run: MapRun, caller: WaitingCaller) -> None:
+        """The results that have arrived still reach their receiver."""
+        self._coordinator.cancel(run)
+        if caller.result_thread is not None and not self._closed:
+            self._coordinator.after_earlier_calls(caller.result_thread.end)
+            caller.result_thread.join()
 
     def _run_chunk(self, chunk: Chunk, job: Any, scope: InterruptScope) -> None:
         try:

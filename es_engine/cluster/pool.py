@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Literal, Self
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from es_engine.cluster.shared import Recipe
 from es_engine.errors import UsageError
@@ -37,6 +37,28 @@ class Isolation:
     def __post_init__(self) -> None:
         if self.timeout is not None and not self.timeout > 0:
             raise UsageError(f"timeout must be a positive number of seconds or None, got {self.timeout}")
+
+
+@dataclass(frozen=True)
+class Expensive:
+    """Asks a map not to waste its items, which may take hours each.
+
+    An item is not copied because it is slow, unless `may_repeat` says so. `on_result` gets the result of each range as
+    soon as it is there, in any order and perhaps on another thread. A range is then one item, unless items are quick.
+    """
+
+    may_repeat: bool = False
+    on_result: Callable[[Any], None] | None = None
+
+
+Result = TypeVar("Result")
+
+
+class StartedWork(NamedTuple, Generic[Result]):
+    """Work that the other ranks have begun. Call one of the two functions, once."""
+
+    finish: Callable[[], Result]  # takes part in the work until it is done
+    cancel: Callable[[], None]
 
 
 @dataclass(frozen=True)
@@ -94,6 +116,7 @@ class Pool(ABC):
         kind: Hashable = None,
         pinned: bool = False,
         isolation: Isolation | None = None,
+        expensive: Expensive | None = None,
     ) -> list[Any]:
         """Run items 0 to `count` - 1, and return the results of contiguous ranges in index order.
 
@@ -102,6 +125,22 @@ class Pool(ABC):
         A `pinned` map gives each rank the same range every time, where it can. That suits items that are quicker on the
         rank that ran them last.
         A pool of one rank ignores `isolation`, unless it was opened with `isolate=True`.
+        """
+
+    @abstractmethod
+    def start(
+        self,
+        job: Any,
+        count: int,
+        *,
+        grain: int = 1,
+        kind: Hashable = None,
+        isolation: Isolation | None = None,
+        expensive: Expensive | None = None,
+    ) -> StartedWork[list[Any]]:
+        """A `map` in two halves, so that several can run at once. The one that is being finished goes first.
+
+        The master runs items only of that one, because a long item of another would keep it from its next step.
         """
 
     @abstractmethod

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Container
 from typing import Any
 
-from es_engine.cluster.actions import Action, DeliverOutcome, KillChild, Send, StartChild
+from es_engine.cluster.actions import Action, DeliverOutcome, DeliverResult, KillChild, Send, StartChild
 from es_engine.cluster.chunks import Chunk, MapRun
 from es_engine.cluster.dispatcher import Dispatcher
 from es_engine.cluster.failures import RankError, portable_error
@@ -86,12 +86,20 @@ class ChunkScheduler:
             run.end(self.error)
             self._deliver_ended_maps()
             return
-        if run.spec.master_works:
-            if self._master_map is not None:  # An interrupt kept its caller from cancelling it.
-                self.cancel(self._master_map)
-            self._master_map = run
+        if run.spec.master_works and not run.spec.is_ahead:
+            self.wait_for(run)
         if run.spec.pinned:
             self._dispatcher.assign_pinned(run, now)
+
+    def wait_for(self, run: MapRun) -> None:
+        """The master waits for this map from now on. It runs chunks of it, and the map goes before the others."""
+        if run not in self.maps:
+            return
+        if self._master_map is not None:  # An interrupt kept its caller from cancelling it.
+            self.cancel(self._master_map)
+        self._master_map = run
+        self.maps.remove(run)
+        self.maps.insert(0, run)
 
     def complete_on_master(self, chunk: Chunk, value: Any) -> None:
         """The master has run the chunk of a `RunOnMaster`."""
@@ -292,8 +300,6 @@ class ChunkScheduler:
     def _mark_silent(self, worker: WorkerRecord, now: float) -> None:
         _log.warning("%s has sent no heartbeat for %.1f s; it was %s", worker, now - worker.last_heard, worker.state)
         self.workers.set_state(worker, WorkerState.SILENT)
-        for chunk in worker.chunks:
-            chunk.run.copy(chunk)
 
     # The passing of time.
 
@@ -330,6 +336,10 @@ class ChunkScheduler:
                 self._mark_silent(worker, now)
             elif worker.chunks and worker.state is not WorkerState.LATE:
                 self._check_lateness(worker, now)
+        for worker in self.workers.in_states([WorkerState.SILENT]):
+            for chunk in worker.chunks:
+                if chunk.run.gives_up_after(chunk, now - worker.last_heard):
+                    chunk.run.copy(chunk)
         for worker in self.workers.by_rank:
             if worker.kill_at is not None and now > worker.kill_at:
                 self._kill_stuck_child(worker, now)
@@ -360,6 +370,10 @@ class ChunkScheduler:
             self._take_over_from(worker, chunks, now)
 
     def _deliver_ended_maps(self) -> None:
+        for run in self.maps:
+            if run.new_results:
+                self.actions.extend(DeliverResult(run, result) for result in run.new_results)
+                run.new_results.clear()
         for run in [run for run in self.maps if run.ended]:
             _log.debug("map %d ends with %s", run.serial, "its results" if run.error is None else "an error")
             self.maps.remove(run)

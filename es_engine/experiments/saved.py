@@ -21,7 +21,8 @@ from es_engine.rollouts.step_info import checked_names
 from es_engine.rollouts.worker import RolloutWorker
 from es_engine.search.folder import CONFIG_FILE, POLICY_FILE
 from es_engine.storage import Tree, keys
-from es_engine.training.config.files import read_toml, require_training_config
+from es_engine.storage.toml_files import read_toml
+from es_engine.training.config.files import require_training_config
 from es_engine.training.config.schema import Settings, flatten
 from es_engine.training.config.validate import validate
 from es_engine.training.display import info_lines

@@ -11,17 +11,19 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from es_engine import validation
 from es_engine.arrays import Array
-from es_engine.optimizers.base import LARGEST_POPULATION, Optimizer, allows_underflow
+from es_engine.optimizers.base import LARGEST_POPULATION, Optimizer, Start, allows_underflow
+from es_engine.optimizers.bipop import Bipop
 from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.convergence import SMALLEST_STD, Convergence
 from es_engine.optimizers.options import forwards_options
 from es_engine.optimizers.progress import neglected_parameters, stds_by_size
 from es_engine.optimizers.reasons import StallReason, came_to_rest, has_converged
 from es_engine.optimizers.restarts import restart
+from es_engine.optimizers.stale import SIGMA_SPEED, StaleSteps, path_factor
+from es_engine.optimizers.streams import generator
 from es_engine.storage import Tree
 from es_engine.storage.records import Stored
 from es_engine.validation import LARGEST
@@ -30,7 +32,7 @@ from es_native.ranking import by_ranking
 SMALLEST_VARIANCE_RATIO = 1e-200  # of one parameter's variance to the largest, so that none reaches zero
 _LARGEST_ORDINARY_POPULATION = 64  # up to here, the tutorial's damping keeps σ under control
 
-# IPOP keeps these stored attributes. The others belong to one descent, and take their first values again.
+# A restart keeps these stored attributes. The others belong to one descent, and take their first values again.
 _OUTLAST_A_RESTART = {
     "generation",
     "evaluations",
@@ -42,6 +44,7 @@ _OUTLAST_A_RESTART = {
     "_revision",
     "converged_before",
     "last_stall",
+    "_pending_batches",
 }
 
 
@@ -56,6 +59,8 @@ class StrategyParameters:
     c_mu: float  # of the rank-μ update
     c_sigma: float  # of σ's evolution path
     d_sigma: float  # the damping of σ's change
+    c_path_factor: float = 1.0  # on the steps that enter each path. They differ from 1 only with overlap.
+    sigma_path_factor: float = 1.0
 
 
 class CovarianceAdaptation(Optimizer):
@@ -78,10 +83,15 @@ class CovarianceAdaptation(Optimizer):
         "last_stall": "last_stall",
         "first_stds": "_first_stds",
     }
+    stored_if_set: ClassVar[Stored] = {
+        "bipop": "_bipop",
+        "stale_steps": "_stale_steps",
+        "restarted_at": "_restarted_at",
+    }
 
     @forwards_options
     @allows_underflow
-    def __init__(self, x0: ArrayLike, *, restarts: int = 0, **options: Any) -> None:
+    def __init__(self, x0: Start, *, restarts: int = 0, bipop: bool = False, **options: Any) -> None:
         super().__init__(x0, **options)
         self._check_size()
         self.restarts = validation.whole("restarts", restarts, 0, 10**9)
@@ -99,9 +109,15 @@ class CovarianceAdaptation(Optimizer):
             self._stretch(np.maximum(self._first_stds[self._free] / self.sigma, math.sqrt(SMALLEST_VARIANCE_RATIO)))
         self._keep_in_range()
         self._convergence = Convergence(self.centre[self._free], self.sigma)
+        self._bipop: Bipop | None = None
+        if validation.flag("bipop", bipop):
+            self._bipop = Bipop(self.population, self._first_stds, self._has_discrete)
+        self._record_options(bipop=bool(bipop) or None)  # left out if false, as in the files of release 0.1.0
+        self._stale_steps = StaleSteps(self.overlap) if self.overlap else None
+        self._restarted_at = -self.overlap if self.overlap else None  # the generation that followed the last restart
 
     def update(self, candidates: Candidates, scores: Array) -> None:
-        if not self._convergence.record(scores):
+        if not self._convergence.record(scores, self.space):
             return
         candidates = self._with_plan(candidates)
         n = self._free_dimension
@@ -109,10 +125,13 @@ class CovarianceAdaptation(Optimizer):
         recombination = by_ranking(scores, c.recombination)
         mu_eff = 1 / float(recombination @ recombination)  # from this generation's weights, which ties even out
         z, y = self._recombine(candidates, recombination)
+        if self._stale_steps is not None:
+            z = self._stale_steps.corrected(z, self.generation)
+            y = self._correlated(z)
         self.centre[self._free] += self.sigma * y  # (42)
 
         self._path_sigma *= 1 - c.c_sigma
-        self._path_sigma += math.sqrt(c.c_sigma * (2 - c.c_sigma) * mu_eff) * z  # (43)
+        self._path_sigma += math.sqrt(c.c_sigma * (2 - c.c_sigma) * mu_eff) * c.sigma_path_factor * z  # (43)
         expected_length = math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n * n))  # of a standard normal vector
         relative_length = math.sqrt(self._path_sigma @ self._path_sigma) / expected_length
         self.sigma *= math.exp(min(1.0, c.c_sigma / c.d_sigma * (relative_length - 1)))  # (44)
@@ -122,7 +141,7 @@ class CovarianceAdaptation(Optimizer):
         h_sigma = relative_length / warm_up < 1.4 + 2 / (n + 1)
         self._path_c *= 1 - c.c_c
         if h_sigma:
-            self._path_c += math.sqrt(c.c_c * (2 - c.c_c) * mu_eff) * y  # (45)
+            self._path_c += math.sqrt(c.c_c * (2 - c.c_c) * mu_eff) * c.c_path_factor * y  # (45)
 
         weights = by_ranking(scores, c.weights)
         lost_variance = 0.0 if h_sigma else c.c_c * (2 - c.c_c)
@@ -148,6 +167,10 @@ class CovarianceAdaptation(Optimizer):
     @abstractmethod
     def _recombine(self, candidates: Candidates, weights: Array) -> tuple[Array, Array]:
         """C^-½ Σwy and Σwy over the candidates."""
+
+    @abstractmethod
+    def _correlated(self, z: Array) -> Array:
+        """C^½ z."""
 
     @abstractmethod
     def _squared_lengths(self, candidates: Candidates) -> Array:
@@ -193,7 +216,10 @@ class CovarianceAdaptation(Optimizer):
         c_sigma, d_sigma = self._step_size_rates(mu_eff)
         recombination = positive / positive.sum()
         weights = recombination - negative_total * negative / negative.sum()
-        return StrategyParameters(recombination, weights, c_c, c_1, c_mu, c_sigma, d_sigma)
+        if not self.overlap:
+            return StrategyParameters(recombination, weights, c_c, c_1, c_mu, c_sigma, d_sigma)
+        factors = path_factor(self.overlap, c_c), path_factor(self.overlap, c_sigma)
+        return StrategyParameters(recombination, weights, c_c, c_1, c_mu, c_sigma, d_sigma / SIGMA_SPEED, *factors)
 
     def _step_size_rates(self, mu_eff: float) -> tuple[float, float]:
         """c_σ and d_σ.
@@ -218,7 +244,11 @@ class CovarianceAdaptation(Optimizer):
 
     def _keep_in_range(self) -> None:
         """Stop the candidates from wrapping around the box, and σ and C from leaving the range of floats."""
-        if self.bounds is not None and not self._is_fixed:
+        if self.space is not None and not self._is_fixed:
+            self._fit_into(self._widths())
+            if self._has_discrete:
+                self._keep_margins()
+        elif self.bounds is not None and not self._is_fixed:
             widths = self.bounds.width
             self._fit_into(widths[self._free] if widths.ndim else widths)
         variances = self._variances()
@@ -238,6 +268,11 @@ class CovarianceAdaptation(Optimizer):
         if excess.max() > common_excess:
             self._rescale(1 / np.maximum(1, excess / common_excess))
 
+    def _keep_margins(self) -> None:
+        shortfalls = self._least_stds() / self._stds()
+        if shortfalls.max() > 1:
+            self._rescale(np.maximum(1, shortfalls))
+
     def _rescale(self, factors: Array) -> None:
         self._path_c *= factors
         self._stretch(factors)
@@ -248,9 +283,13 @@ class CovarianceAdaptation(Optimizer):
     def _keep_centre_inside(self) -> None:
         """The centre moves freely, and `mean` is its image in the box."""
 
+    def _is_from_earlier_search(self) -> bool:
+        return self._restarted_at is not None and self.generation < self._restarted_at + self.overlap
+
     def _end_generation(self) -> None:
         super()._end_generation()
-        if self.restarted >= self.restarts or self._is_fixed:
+        larger_restarts = self.restarted if self._bipop is None else self._bipop.large_restarts
+        if larger_restarts >= self.restarts or self._is_fixed:
             return
         reasons = self.stop()
         if came_to_rest(reasons):
@@ -258,29 +297,64 @@ class CovarianceAdaptation(Optimizer):
                 self.converged_before = True
             else:
                 self.last_stall = "; ".join(reasons)
-            self._restart_with_larger_population()
+            self._restart()
+        elif self._bipop is not None and not reasons and self._is_not_worth_finishing(self._bipop):
+            self._restart()
 
-    def _restart_with_larger_population(self) -> None:
-        """IPOP (Auger and Hansen 2005): begin again from x0, with twice the population.
+    def _is_not_worth_finishing(self, bipop: Bipop) -> bool:
+        """Half of a descent goes into the last digits, which matter only at the best optimum."""
+        if bipop.is_overdue(self.evaluations) and not self._convergence.is_above(bipop.best_score):
+            return True
+        return self.restarted > 0 and self._convergence.cannot_catch_up(bipop.best_score, self.population)
 
-        The constructor of a user's subclass does not run again, and all of that subclass's attributes are kept.
-        """
-        x0 = self._x0()
+    def _restart(self) -> None:
+        """By IPOP (Auger and Hansen 2005), begin again from x0 with twice the population. Or do as BIPOP says."""
         stds = self._first_stds
         if len(self._neglected_parameters()) and self._revision > 1:
-            stds = stds_by_size(x0, self.mean, stds, self._stds())
+            stds = stds_by_size(self._x0(), self._confined_centre(), stds, self._stds())
+        if self._bipop is None:
+            self._begin_descent(self._start, stds, 2 * self.population)
+            return
+        if stds is not self._first_stds:
+            self._bipop.first_stds = stds
+        best_score = self.best_fitness if self.direction == "max" else -self.best_fitness
+        self._bipop.end_descent(self.evaluations, best_score, self._central_image())
+        rng = generator(self.seed, self.generation, "restart")
+        self._begin_descent(*self._bipop.next_descent(self._start, rng))
+
+    def _begin_descent(self, centre: Array, stds: float | Array, population: int) -> None:
+        """The constructor of a user's subclass does not run again, and all of that subclass's attributes are kept."""
         constructor = functools.partial(
             CovarianceAdaptation.__init__,
             sigma=stds,
-            population=min(2 * self.population, self._largest_population()),
+            population=min(population, self._largest_population()),
             bounds=None if self.bounds is None else {"lb": self.bounds.lower, "ub": self.bounds.upper},
         )
-        of_this_descent = {"_constants", *self._declared_as_stored().values()} - _OUTLAST_A_RESTART
+        of_this_descent = {"_constants", *self._declared("stored").values()} - _OUTLAST_A_RESTART
         keep = vars(self).keys() - of_this_descent
+        x0 = centre.copy()
+        if self.bounds is not None:
+            self.bounds.fold(x0)
         restart(self, x0.astype(self.dtype), self.seed, keep, constructor)
-        self.centre = self._start.copy()  # folding and unfolding may have changed its last bits
-        self._constants = self._derive_constants()  # for the revision that was kept
+        self.centre = centre.copy()  # folding and unfolding may have changed its last bits
+        self._constants = self._derive_constants()  # for the revision and the overlap that were kept
         self.restarted += 1
+        if self.overlap:
+            self._restarted_at = self.generation
+        if self._lagrangian is not None:
+            self._begin_constraints(self._lagrangian.count)
+        if self._categories is not None:
+            self._categories.reset()
+        if self.space is not None:
+            self._keep_in_range()
+
+    def _central_image(self) -> Array:
+        """Of all the mirror images of the centre that give the same candidate, the one in the box."""
+        centre = self.centre.copy()
+        if self.bounds is not None:
+            self.bounds.fold(centre)
+            centre = self.bounds.unfold(centre)
+        return centre if self.space is None else self.space.reflected(centre)
 
     def _x0(self) -> Array:
         x0 = self._start.copy()
@@ -289,7 +363,9 @@ class CovarianceAdaptation(Optimizer):
         return x0
 
     def _neglected_parameters(self) -> Array:
-        return neglected_parameters(self._x0(), self.mean, self._first_stds, self._stds())
+        if self.space is not None:  # Its coordinates have one scale.
+            return np.zeros(0, int)
+        return neglected_parameters(self._x0(), self._confined_centre(), self._first_stds, self._stds())
 
     def _qualified(self, reasons: list[str]) -> list[str]:
         reasons = super()._qualified(reasons)
@@ -301,9 +377,12 @@ class CovarianceAdaptation(Optimizer):
 
     def _stop_reasons(self) -> Iterator[str]:
         yield from super()._stop_reasons()
-        yield from self._convergence.reasons(
-            self.centre[self._free], self._largest_std, lambda: self._stds()[self._free]
-        )
+        if self.space is None:
+            yield from self._convergence.reasons(
+                self.centre[self._free], self._largest_std, lambda: self._stds()[self._free]
+            )
+        else:
+            yield from self._convergence.reasons_in_space(self.centre, self._stds(), self.space)
 
 
 def _effective_count(weights: Array) -> float:

@@ -3,11 +3,10 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from es_engine import validation
 from es_engine.arrays import Array
-from es_engine.optimizers.base import StoredClass
+from es_engine.optimizers.base import Start, StoredClass
 from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.gradient import GradientOptimizer
 from es_engine.optimizers.options import forwards_options
@@ -20,12 +19,13 @@ class ARS(GradientOptimizer):
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {"population": 32, "sigma": 0.03, "learning_rate": 0.02}
+    can_overlap = True
     stored_as = StoredClass("es_engine.optimizers.ars", "ARS")
 
     @forwards_options
     def __init__(
         self,
-        x0: ArrayLike,
+        x0: Start,
         *,
         top: int | None = None,
         sigma_final: float | None = None,

@@ -5,7 +5,7 @@ import os
 import secrets
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -18,22 +18,32 @@ from es_engine.errors import UsageError
 from es_engine.optimizers.bounds import Bounds
 from es_engine.optimizers.bounds_forms import Box, read_bounds
 from es_engine.optimizers.candidates import Candidates, MatrixPlan
+from es_engine.optimizers.categories import Categories
+from es_engine.optimizers.constraints import AugmentedLagrangian
+from es_engine.optimizers.feasibility import Feasibility
 from es_engine.optimizers.noise import ParallelMap
 from es_engine.optimizers.options import forwards_options, option_names, options_of_call, plain, unknown_option
+from es_engine.optimizers.overlap import checked_overlap
 from es_engine.optimizers.progress import Progress
 from es_engine.optimizers.reasons import FailureReason, StallReason, came_to_rest
 from es_engine.optimizers.results import whole_results, with_part
 from es_engine.optimizers.shaping import finite_scores
-from es_engine.optimizers.start import first_stds, is_float32, starting_point
+from es_engine.optimizers.space import Points, Space
+from es_engine.optimizers.start import default_sigma, first_stds, is_float32, starting_point, vector_like
 from es_engine.optimizers.stateful import Stateful
 from es_engine.optimizers.streams import generator
+from es_engine.quantities import counted
 from es_engine.storage import Tree, save_tree
 from es_engine.storage.records import Stored
 
 LARGEST_POPULATION = 10_000_000
 _PATIENCE = 10  # flat or failed generations in a row before `stop` reports them
 _NO_GAIN = "the fitness is much as it was at the start; try a larger sigma, another x0, or less offset in the fitness"
+_INFEASIBLE = "infeasible: no candidate has met all constraints"
+_LEAST_STD_PER_SPACING = 0.2  # About 1% of the candidates then leave the value at the centre.
 _REVISION = 2  # of the updates' arithmetic. A search keeps the one that it began with, and release 0.1.0 has 1.
+
+Start = ArrayLike | Mapping[str, Any]  # x0: a vector, or a space of named parameters
 
 # Tiny numbers may round to zero anywhere, whatever the caller has told NumPy.
 allows_underflow = np.errstate(under="ignore")
@@ -56,6 +66,8 @@ class Optimizer(Stateful, ABC):
     training_defaults: ClassVar[dict[str, Any]] = {}  # the options of es-train where no preset applies
     default_policy: ClassVar[str] = "linear"
     can_grow: ClassVar[bool] = False  # `update` copes with any number of batches of `population`
+    can_overlap: ClassVar[bool] = False  # `update` copes with candidates that were drawn before the last updates
+    can_inject: ClassVar[bool] = False  # it has `_with_injected`
     uses_behaviour: ClassVar[bool] = False  # `update` reads `behaviours`
     mirrored: bool = False  # candidates 2k and 2k + 1 lie opposite each other
     _adapts_each_std: ClassVar[bool] = False  # so `sigma` may have an entry for each parameter
@@ -75,6 +87,12 @@ class Optimizer(Stateful, ABC):
         "_progress": "_progress",
         "_revision": "_revision",
     }
+    stored_if_set: ClassVar[Stored] = {
+        "categories": "_categories",
+        "lagrangian": "_lagrangian",
+        "feasibility": "feasibility",
+        "injected": "_injected",
+    }
     stored_as: ClassVar[StoredClass]  # declared by each built-in algorithm, and not inherited: see `stored_class`
     _options: dict[str, Any]
 
@@ -88,25 +106,34 @@ class Optimizer(Stateful, ABC):
     @allows_underflow
     def __init__(
         self,
-        x0: ArrayLike,
+        x0: Start,
         *,
-        sigma: ArrayLike = 0.1,
+        sigma: ArrayLike | None = None,
         population: int | None = None,
         seed: int | None = 0,
         direction: str = "min",
         bounds: Any = None,
+        overlap: int = 0,
         **others: Any,
     ) -> None:
         if others:
-            known = [*option_names(type(self)), "seed", "direction"]
+            known = [*option_names(type(self)), "seed", "direction", "overlap"]
             raise unknown_option(f"option of {type(self).__name__}", next(iter(others)), known)
+        self.overlap = checked_overlap(type(self), overlap)
+        self.space = Space(x0) if isinstance(x0, Mapping) else None
+        if self.space is not None:
+            if bounds is not None:
+                raise UsageError("a space cannot go with bounds: each of its parameters has its own")
+            x0 = self.space.start_coordinates()
+            bounds = self.space.bounds()
         self.centre = starting_point(x0)  # float64, whatever the type of the candidates
         self.dimension = len(self.centre)
         self.dtype = np.dtype(np.float32 if is_float32(x0) else np.float64)
         self.bounds = None if bounds is None else Bounds(read_bounds(bounds, self.centre), self.dtype)
         if self.bounds is not None:
             self.bounds.clip(self.centre)
-            self._record_options(bounds=Box(self.bounds.lower, self.bounds.upper).as_option())
+            if self.space is None:
+                self._record_options(bounds=Box(self.bounds.lower, self.bounds.upper).as_option())
         widths = self._widths()
         self._is_fixed = not widths.any()  # every parameter is
         self._free = slice(None) if widths.all() or self._is_fixed else np.flatnonzero(widths)  # those to search
@@ -126,12 +153,19 @@ class Optimizer(Stateful, ABC):
         self.behaviours = np.empty((0, 0))  # during `update`: one row for each candidate
         self.parallel_map: ParallelMap | None = None  # the search loop sets it, to run large sums on its workers
         self._best: Array | None = None
-        self._candidates: Candidates | None = None
+        self._candidates: Candidates | None = None  # of the generation that `tell` awaits
+        self._later: list[Candidates] = []  # of the generations that overlap it
         self._pending_batches = 0  # of `population` candidates each, asked for and not yet told
         self._flat_generations = 0  # in a row, in which all candidates tied
         self._failed_generations = 0  # in a row, in which all candidates failed
         self._told: Tree = {}  # the parts of the pending generation's results
         self._progress = Progress(self.centre.astype(self.dtype), self._first_stds, is_free=widths > 0)
+        self._categories = Categories(self.space) if self.space is not None and self.space.choices else None
+        self._lagrangian: AugmentedLagrangian | None = None  # from the first `tell` with constraints on
+        self.feasibility: Feasibility | None = None  # likewise
+        self._injected: list[Array] | None = None  # the rows that `inject` got, until they are drawn
+        if self.space is not None and self.space.has_start and self.can_inject:
+            self._injected = [self.space.start_row()]
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Draw `population` candidates, one in each row, from `rng` alone and without changing the state."""
@@ -142,19 +176,19 @@ class Optimizer(Stateful, ABC):
         """Move towards the higher scores. They are finite, and higher is better in either direction."""
 
     @property
-    @allows_underflow
-    def mean(self) -> Array:
-        """A copy of the centre of the search, in the type of the candidates."""
-        mean = self.centre.astype(self.dtype)
-        confine = self._confinement()
-        if confine is not None:
-            confine(mean)
-        return mean
+    def mean(self) -> Any:
+        """A copy of the centre of the search, in the form of the candidates."""
+        if self.space is None:
+            return self._confined_centre()
+        row = self.space.rows(self._confined_centre()[None])[0]
+        if self._categories is not None:
+            self._categories.fill_likeliest(row)
+        return self.space.point(row)
 
     @property
-    def best(self) -> Array | None:
-        """A copy of the candidate with the best fitness so far, or None before there is one."""
-        return None if self._best is None else self._best.copy()
+    def best(self) -> Any:
+        """A copy of the feasible candidate with the best fitness so far, or None before there is one."""
+        return None if self._best is None else self.candidate_of(self._best)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -166,48 +200,75 @@ class Optimizer(Stateful, ABC):
         """The large arrays that the plans read, for a pool to share."""
         return []
 
+    def candidate_of(self, row: Array) -> Any:
+        """A new candidate from its numbers: a vector, or a dict for a space."""
+        return row.copy() if self.space is None else self.space.point(row)
+
     def ask(self) -> Candidates:
         """This generation's candidates: the same ones until `tell` has all their results."""
-        if self._candidates is None:
-            return self._ask_for_batches(max(1, self._pending_batches))  # a loaded state may have several pending
-        return self._candidates
+        candidates = self._candidates
+        if candidates is None:
+            candidates = self._ask_for_batches(max(1, self._pending_batches))  # a loaded state may have several
+        while len(self._later) < self.overlap:
+            self._later.append(self._draw_generation(self.generation + 1 + len(self._later), batches=1))
+        return candidates if candidates.points is None else candidates.points
+
+    def ask_ahead(self) -> list[Candidates]:
+        """The candidates of this generation and of the next `overlap`. All may run at once; tell them in order."""
+        first = self.ask()
+        return [first, *(later if later.points is None else later.points for later in self._later)]
 
     def grow(self) -> Candidates:
         """Add `population` more candidates to the generation, and return them all."""
-        if not self.can_grow:
-            raise UsageError(f"{type(self).__name__} cannot grow its population within a generation")
+        if not self.can_grow or self.overlap:
+            condition = " with overlap" if self.can_grow else ""
+            raise UsageError(f"{type(self).__name__} cannot grow its population within a generation{condition}")
         batches = len(self._pending_candidates("grow")) // self.population
         self._ask_for_batches(batches + 1)
         return self.ask()
 
+    def inject(self, points: Iterable[Any]) -> None:
+        """Make known points the first candidates of the next generations that are drawn, up to half of each."""
+        rows = injected_rows(self, points)
+        self._injected = [*(self._injected or ()), *rows]
+
     def tell(
-        self, fitness: ArrayLike, indices: ArrayLike | None = None, *, behaviours: ArrayLike | None = None
+        self,
+        fitness: ArrayLike,
+        indices: ArrayLike | None = None,
+        *,
+        behaviours: ArrayLike | None = None,
+        constraints: ArrayLike | None = None,
     ) -> None:
         """Take a step from every candidate's fitness, NaN for a failure.
 
         With `indices`, `fitness[k]` is that of `indices[k]`. They may come in parts, and the last one takes the step.
+        `constraints` has a row for each candidate, which is feasible if no number in it is above 0.
         """
         candidates = self._pending_candidates("tell")
         count = len(candidates)
-        if not self.uses_behaviour:
-            behaviours = None
-        elif behaviours is None:
-            raise UsageError(f"{type(self).__name__} needs tell(fitness, behaviours=...), with a row a candidate")
+        matrices = {} if constraints is None else {"constraints": constraints}
+        if self.uses_behaviour:
+            if behaviours is None:
+                raise UsageError(f"{type(self).__name__} needs tell(fitness, behaviours=...), with a row a candidate")
+            matrices["behaviours"] = behaviours
         if indices is not None:
-            told = with_part(self._told, count, fitness, indices, behaviours)
+            told = with_part(self._told, count, fitness, indices, matrices)
             if len(told.get("indices", ())) < count:
                 self._told = told
                 return
-            values, rows = told["fitness"], told.get("behaviours")
         elif self._told:
             raise UsageError("a part of this generation has been told, so tell() needs the indices of the rest")
         else:
-            values, rows = whole_results(count, fitness, behaviours)
+            told = whole_results(count, fitness, matrices)
+        values = told["fitness"]
+        if constraints is not None:
+            values[np.isnan(told["constraints"]).any(axis=1)] = np.nan
         if math.isnan(values[0]) and np.isnan(values).all():  # the first test is fast, and usually enough
             self.skip()
             warnings.warn("every fitness is NaN, so this generation takes no step", RuntimeWarning, stacklevel=2)
         else:
-            self._take_step(candidates, values, rows)
+            self._take_step(candidates, values, told.get("behaviours"), told.get("constraints"))
 
     @allows_underflow
     def skip(self) -> None:
@@ -227,7 +288,10 @@ class Optimizer(Stateful, ABC):
             return self._qualified(reasons)
 
     def state(self) -> Tree:
-        return {"algorithm": self._algorithm_in_state(), **super().state()}
+        tree = {"algorithm": self._algorithm_in_state(), **super().state()}
+        if self._candidates is not None and (self.overlap or self._injected is not None):  # a new draw would differ
+            tree["in_flight"] = [self._generation_tree(each) for each in (self._candidates, *self._later)]
+        return tree
 
     def load_state(self, tree: Tree) -> None:
         algorithm = tree.get("algorithm")
@@ -238,19 +302,30 @@ class Optimizer(Stateful, ABC):
                 f"expected {self._algorithm_in_state()} with {self.dimension:,} parameters"
             )
         progress = Progress.assumed_state(has_gained=tree.get("_flat", 0) < tree.get("generation", 0))
+        self._injected = [] if "injected" in tree else None
+        self._lagrangian = None
+        self.feasibility = None
+        if "lagrangian" in tree:
+            self._begin_constraints(len(tree["lagrangian"]["multipliers"]))
         super().load_state({"_told": {}, "_progress": progress, "_revision": 1} | tree)  # release 0.1.0 lacks these
-        self._candidates = None  # `ask` draws them again, from the same seed
+        in_flight = [self._generation_from(each) for each in tree.get("in_flight", ())]
+        self._candidates = in_flight[0] if in_flight else None  # else `ask` draws them again, from the same seed
+        self._later = in_flight[1:]
 
     def description(self) -> Tree:
         """The class, its arguments and its state: all that `load_optimizer` needs."""
         names = stored_class(type(self))
-        return {
+        arguments = {"seed": self.seed, "direction": self.direction, **self.options}
+        if self.overlap:
+            arguments["overlap"] = self.overlap
+        tree = {
             "module": names.module,
             "class": names.name,
             "dtype": self.dtype.name,
-            "arguments": {"seed": self.seed, "direction": self.direction, **self.options},
+            "arguments": arguments,
             "state": self.state(),
         }
+        return tree if self.space is None else tree | {"space": self.space.tables()}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the optimizer to an HDF5 file, at any point, for `load_optimizer`."""
@@ -275,9 +350,32 @@ class Optimizer(Stateful, ABC):
 
     def _widths(self) -> Array:
         """Of the bounds, for each parameter."""
+        if self.space is not None and not self.space.is_fixed:
+            return np.ones(self.dimension)
         return np.broadcast_to(np.inf if self.bounds is None else self.bounds.width, self.dimension)
 
+    @property
+    def _has_discrete(self) -> bool:
+        return self.space is not None and self.space.has_discrete
+
+    def _least_stds(self) -> Array:
+        """The margin of a space's discrete coordinates. With a smaller std, their value would never change again."""
+        assert self.space is not None
+        return _LEAST_STD_PER_SPACING * self.space.spacings(self.centre)
+
+    @allows_underflow
+    def _confined_centre(self) -> Array:
+        centre = self.centre.astype(self.dtype)
+        confine = self._confinement()
+        if confine is not None:
+            confine(centre)
+        return centre
+
     def _checked_sigma(self, sigma: Any) -> float | Array:
+        if sigma is None:
+            return default_sigma(is_scaled=self.space is not None, is_adaptive=self._adapts_each_std)
+        if self.space is not None:
+            return validation.above("sigma, which for a space is a fraction of each range,", sigma, 0, 1)
         if not isinstance(sigma, Sized) or getattr(sigma, "ndim", 1) == 0 or isinstance(sigma, str):
             return validation.positive("sigma", sigma)
         if not self._adapts_each_std:
@@ -320,18 +418,61 @@ class Optimizer(Stateful, ABC):
         if self.bounds is not None:
             self.bounds.clip(self.centre)
 
-    @allows_underflow
     def _ask_for_batches(self, batches: int) -> Candidates:
-        rngs = [generator(self.seed, self.generation, f"batch {batch}") for batch in range(batches)]
-        with one_thread:
-            self._candidates = self._draw(rngs)
+        self._candidates = self._draw_generation(self.generation, batches)
         self._pending_batches = batches
         return self._candidates
+
+    @allows_underflow
+    def _draw_generation(self, generation: int, batches: int) -> Candidates:
+        rngs = [generator(self.seed, generation, f"batch {batch}") for batch in range(batches)]
+        injected = self._take_injected() if self._injected else []
+        with one_thread:
+            candidates = self._draw(rngs)
+            if injected:
+                vectors = injected if self.space is None else [self.space.coordinates(row) for row in injected]
+                candidates = self._with_injected(candidates, np.array(vectors))
+        if self.space is not None:
+            rows = self.space.rows(np.asarray(candidates))
+            if self._categories is not None:
+                self._categories.draw(rows, generator(self.seed, generation, "choices"))
+            if injected:
+                rows[: len(injected)] = injected
+            candidates.points = Points(rows, self.space)
+        return candidates
+
+    def _take_injected(self) -> list[Array]:
+        assert self._injected is not None
+        taken = self._injected[: self.population // 2]
+        del self._injected[: len(taken)]
+        return taken
+
+    def _with_injected(self, candidates: Candidates, vectors: Array) -> Candidates:
+        """The candidates, with these vectors in the place of the first ones."""
+        raise NotImplementedError
+
+    def _generation_tree(self, candidates: Candidates) -> Tree:
+        tree = self._candidates_tree(candidates)
+        return tree if candidates.points is None else tree | {"rows": np.asarray(candidates.points)}
+
+    def _generation_from(self, tree: Tree) -> Candidates:
+        candidates = self._candidates_from(tree)
+        if self.space is not None:
+            candidates.points = Points(tree["rows"], self.space)
+        return candidates
+
+    def _candidates_tree(self, candidates: Candidates) -> Tree:
+        """All that `_draw` returned, for a checkpoint."""
+        return {"matrix": np.asarray(candidates)}
+
+    def _candidates_from(self, tree: Tree) -> Candidates:
+        return Candidates(MatrixPlan(tree["matrix"], self.mirrored))
 
     def _pending_candidates(self, call: str) -> Candidates:
         if not self._pending_batches:
             raise UsageError(f"{call}() was called without an ask(); each generation is one ask(), then one tell()")
-        return self.ask()
+        asked = self.ask()
+        return asked if self.space is None or self._candidates is None else self._candidates
 
     def _with_plan(self, candidates: Candidates | ArrayLike) -> Candidates:
         """For a built-in `update`. A user's subclass may pass it a matrix, which stands for the pending candidates."""
@@ -342,36 +483,82 @@ class Optimizer(Stateful, ABC):
         return self._candidates
 
     @allows_underflow
-    def _take_step(self, candidates: Candidates, fitness: Array, behaviours: Array | None) -> None:
+    def _take_step(
+        self, candidates: Candidates, fitness: Array, behaviours: Array | None, constraints: Array | None
+    ) -> None:
         signed = -fitness if self.direction == "min" else fitness
+        is_constrained = constraints is not None or self._lagrangian is not None
+        if is_constrained:
+            signed = self._with_constraints(candidates, fitness, signed, constraints)
         scores = finite_scores(signed)
-        if behaviours is not None:
-            self.behaviours = np.where(np.isnan(fitness)[:, None], np.nan, behaviours)
         leader = int(scores.argmax())
-        all_tied = scores[leader] == scores[scores.argmin()]  # argmin is faster than min on a short array
+        if not is_constrained:
+            self._remember_if_best(candidates, leader, float(fitness[leader]))
+        if not self._is_from_earlier_search():
+            if behaviours is not None:
+                self.behaviours = np.where(np.isnan(fitness)[:, None], np.nan, behaviours)
+            all_tied = scores[leader] == scores[scores.argmin()]  # argmin is faster than min on a short array
+            self._learn(candidates, scores)
+            if is_constrained:  # The costs change with the multipliers, so those of two generations do not compare.
+                self._progress.has_gained |= not all_tied
+            else:
+                self._progress.record(signed, float(signed[leader]))
+            self._flat_generations = self._flat_generations + 1 if all_tied and not self.uses_behaviour else 0
+        self._failed_generations = 0
+        self._end_generation()
+
+    def _learn(self, candidates: Candidates, scores: Array) -> None:
         with one_thread:
             self.update(candidates, scores)
         self._keep_centre_inside()
-        self._remember_if_best(candidates, leader, float(fitness[leader]))
-        self._progress.record(signed, float(signed[leader]))
-        self._failed_generations = 0
-        if all_tied and not self.uses_behaviour:
-            self._flat_generations += 1
-        else:
-            self._flat_generations = 0
-        self._end_generation()
+        if self._categories is not None:
+            self._categories.update(np.asarray(candidates.points), scores)
 
-    def _remember_if_best(self, candidates: Candidates, index: int, fitness: float) -> None:
+    def _is_from_earlier_search(self) -> bool:
+        """Whether the generation was drawn before a restart. Its results then count, but do not move the search."""
+        return False
+
+    def _begin_constraints(self, count: int) -> None:
+        self._lagrangian = AugmentedLagrangian(count, self._free_dimension, self._has_discrete)
+        self.feasibility = self.feasibility or Feasibility()
+
+    def _with_constraints(
+        self, candidates: Candidates, fitness: Array, signed: Array, constraints: Array | None
+    ) -> Array:
+        """Remember the best feasible candidate, and return the fitness with its penalties. Higher is better."""
+        count = 0 if constraints is None else constraints.shape[1]
+        if self._lagrangian is None and self._best is None:
+            self._begin_constraints(count)
+        expected = 0 if self._lagrangian is None else self._lagrangian.count
+        if count != expected:
+            raise UsageError(f"each candidate must keep its {counted(expected, 'constraint')}, got {count}")
+        assert constraints is not None
+        assert self._lagrangian is not None
+        assert self.feasibility is not None
+        feasible = np.flatnonzero((constraints <= 0).all(axis=1) & ~np.isnan(fitness))
+        if len(feasible):
+            leader = int(feasible[signed[feasible].argmax()])
+            if self._remember_if_best(candidates, leader, float(fitness[leader])):
+                self.feasibility.constraints = constraints[leader].copy()
+        elif self._best is None:
+            self.feasibility.record_miss(candidates, fitness, constraints)
+        if self._is_from_earlier_search():
+            return signed
+        return -self._lagrangian.costs(-signed, constraints)
+
+    def _remember_if_best(self, candidates: Candidates, index: int, fitness: float) -> bool:
         is_better = fitness < self.best_fitness if self.direction == "min" else fitness > self.best_fitness
         if is_better or self._best is None:
-            self._best = candidates[index]
+            self._best = candidates[index] if self.space is None else candidates.told_row(index)
             self.best_fitness = fitness
+            return True
+        return False
 
     def _end_generation(self) -> None:
         self.evaluations += len(self.ask())
         self.generation += 1
-        self._candidates = None
-        self._pending_batches = 0
+        self._candidates = self._later.pop(0) if self._later else None
+        self._pending_batches = 0 if self._candidates is None else 1
         self._told = {}
 
     def _stop_reasons(self) -> Iterator[str]:
@@ -384,12 +571,36 @@ class Optimizer(Stateful, ABC):
 
     def _qualified(self, reasons: list[str]) -> list[str]:
         """The reasons of a search that came to rest, with any sign that it is not at an optimum."""
+        if self.feasibility is not None and self._best is None:
+            return [*reasons, StallReason(_INFEASIBLE)]
         if math.isinf(self.best_fitness):
             doubt = f"infinite: the best fitness is {self.best_fitness}; check the objective and x0"
             return [*reasons, StallReason(doubt)]
         if not self._progress.has_gained:
             reasons = [StallReason(f"{reason} ({_NO_GAIN})") for reason in reasons]
-        return [*reasons, *self._progress.rounding_reasons(self.mean)]
+        return [*reasons, *self._progress.rounding_reasons(self._confined_centre())]
+
+
+def injected_rows(optimizer: Optimizer, points: Any) -> list[Array]:
+    """Check the points that a user wants to inject, and return their numbers."""
+    if not optimizer.can_inject:
+        name = type(optimizer).__name__
+        raise UsageError(f"{name} cannot inject known points; use cma, or start at the best of them")
+    if isinstance(points, Mapping | str) or not isinstance(points, Iterable):
+        raise UsageError(f"inject takes a list of points, got {validation.shown(points)}")
+    if optimizer.space is None:
+        return [vector_like(optimizer.centre, point, optimizer.bounds) for point in points]
+    return [optimizer.space.row(point) for point in points]
+
+
+def best_row(optimizer: Optimizer) -> Array | None:
+    """The numbers of `optimizer.best`."""
+    return optimizer._best
+
+
+def next_population(optimizer: Optimizer) -> int:
+    """The size of the generation that `ask` gives next. With overlap, it may have been drawn before a restart."""
+    return optimizer.population if optimizer._candidates is None else len(optimizer._candidates)
 
 
 def has_gained(optimizer: Optimizer) -> bool:

@@ -112,6 +112,7 @@ class Candidates(Sequence[Array]):
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self.points: Candidates | None = None  # if these are the coordinates of a space: the same ones by name
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -142,6 +143,12 @@ class Candidates(Sequence[Array]):
 
     def __repr__(self) -> str:
         return f"<{len(self)} candidates of {self.shape[1]} {self.plan.example.dtype} parameters>"
+
+    def told_row(self, index: int) -> Array:
+        """The numbers of a candidate as the objective got it: its vector, or its row in a space."""
+        plan = self.plan if self.points is None else self.points.plan
+        row: Array = plan.rows(index, index + 1)[0]
+        return row
 
     def _matrix_of(self, indices: list[int]) -> Array:
         example = self.plan.example

@@ -12,6 +12,7 @@ import numpy as np
 
 from es_engine.arrays import Array
 from es_engine.optimizers.reasons import FailureReason, StallReason
+from es_engine.optimizers.space import Space
 from es_engine.optimizers.stateful import Stateful
 from es_engine.storage import Tree
 from es_engine.storage.records import Stored
@@ -23,6 +24,7 @@ _GAIN_TOLERANCE = 1e-11  # of the descent's gain, which an offset in the fitness
 _STEP_TOLERANCE = 1e-12  # of the first sigma
 _PARAMETER_TOLERANCE = 1e-9  # of a parameter's size
 _LAST_STEP_TOLERANCE = 1e-30  # of the first sigma, for a search from zero to zero, which shows no size
+_SETTLED_PER_GAP = 0.1  # the range of recent scores, as a fraction of their distance from a better descent
 _LONGEST_WINDOW = 2000  # generations
 _STAGNATION_INTERVAL = 10  # generations between two tests for stagnation, whose medians are slow
 
@@ -54,7 +56,7 @@ class Convergence(Stateful):
         added = {"start_size": self._first_sigma, "first_sigma": self._first_sigma}
         super().load_state(added | tree)  # release 0.1.0 lacks these
 
-    def record(self, scores: Array) -> bool:
+    def record(self, scores: Array, space: Space | None) -> bool:
         """Record one generation, unless all its scores are equal. Return whether they differ."""
         ordered = scores.copy()
         ordered.sort()  # faster than np.sort on a short array
@@ -68,12 +70,13 @@ class Convergence(Stateful):
         del self._median_scores[:-_LONGEST_WINDOW]
 
         window = min(10 + 30 * self._dimension // len(scores), _LONGEST_WINDOW)
+        if space is not None and space.has_discrete:  # The margins keep sending a few candidates elsewhere.
+            worst = self._median_scores[-1]
         self._converged_generations = window if self._has_converged(worst, best, window) else 0
 
         long_window = min(max(110 + window, self.age // 5), _LONGEST_WINDOW)
         if self.age >= long_window and self.age % _STAGNATION_INTERVAL == 0:
-            gain = max(_gain(self._best_scores[-long_window:]), _gain(self._median_scores[-long_window:]))
-            self._stagnant_generations = long_window if gain <= 0 else 0
+            self._stagnant_generations = long_window if self._gain_over(long_window) <= 0 else 0
         return True
 
     def reasons(self, centre: Array, largest_std: float, stds: Callable[[], Array]) -> Iterator[str]:
@@ -93,6 +96,34 @@ class Convergence(Stateful):
             yield FailureReason(
                 f"divergence: steps have grown to {largest_std:.1e}; check the direction, and that an optimum exists"
             )
+
+    def reasons_in_space(self, centre: Array, stds: Array, space: Space) -> Iterator[str]:
+        """Only the steps of real parameters can shrink."""
+        real_stds = stds[space.is_real]
+        largest_std = float(real_stds.max()) if len(real_stds) else self._first_sigma
+        return self.reasons(centre[space.is_real], largest_std, lambda: real_stds)
+
+    def is_above(self, rival: float) -> bool:
+        """Whether the latest generation has a better score than the rival one."""
+        return bool(self._best_scores) and self._best_scores[-1] > rival
+
+    def cannot_catch_up(self, rival: float, population: int) -> bool:
+        """Whether the scores have settled or stagnate well below the `rival` score. This is sure only in most cases."""
+        window = min(10 + 10 * self._dimension // population, _LONGEST_WINDOW)
+        if self.age < window:
+            return False
+        tolerance = _SETTLED_PER_GAP * (rival - self._best_scores[-1])
+        if self._best_scores[-1] - self._median_scores[-1] < tolerance:
+            recent = self._best_scores[-window:]
+            if max(recent) - min(recent) < tolerance:
+                return True
+        long_window = 3 * (15 + window) // 2
+        if self.age < long_window or self.age % (_STAGNATION_INTERVAL // 2):
+            return False
+        return max(self._best_scores[-long_window:]) < rival and self._gain_over(long_window) <= 0
+
+    def _gain_over(self, generations: int) -> float:
+        return max(_gain(self._best_scores[-generations:]), _gain(self._median_scores[-generations:]))
 
     def may_reach_zero(self) -> bool:
         """Whether the latest scores differ about as much from each other as from zero, as those of an exact fit do."""
@@ -114,7 +145,7 @@ class Convergence(Stateful):
 
     def _has_converged(self, worst: float, best: float, window: int) -> bool:
         """Whether this generation's scores, and the best scores of the last `window` generations, are all alike."""
-        tolerance = FITNESS_TOLERANCE * abs(best)
+        tolerance = max(FITNESS_TOLERANCE * abs(best), math.ulp(0))
         if self.age < window or best - worst >= tolerance:
             return False
         gain = best - self._median_scores[0]

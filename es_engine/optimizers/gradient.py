@@ -3,11 +3,10 @@
 import math
 from typing import Any, ClassVar
 
-from numpy.typing import ArrayLike
-
 from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
+from es_engine.optimizers.base import Start
 from es_engine.optimizers.options import forwards_options
 from es_engine.optimizers.schedules import SCHEDULE_SHAPES, Schedule
 from es_engine.optimizers.shaping import SHAPINGS
@@ -29,7 +28,7 @@ class GradientOptimizer(TableOptimizer):
     @forwards_options
     def __init__(
         self,
-        x0: ArrayLike,
+        x0: Start,
         *,
         learning_rate: float | None = None,
         shaping: str = "ranks",

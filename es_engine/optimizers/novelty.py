@@ -3,12 +3,11 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.optimizers.base import StoredClass
+from es_engine.optimizers.base import Start, StoredClass
 from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.openai import OpenAIES
 from es_engine.optimizers.options import forwards_options
@@ -41,7 +40,7 @@ class NSES(OpenAIES):
 
     @forwards_options
     def __init__(
-        self, x0: ArrayLike, *, neighbours: int = 10, agents: int = 1, archive_size: int = 10_000, **options: Any
+        self, x0: Start, *, neighbours: int = 10, agents: int = 1, archive_size: int = 10_000, **options: Any
     ) -> None:
         super().__init__(x0, **options)
         self.neighbours = validation.whole("neighbours", neighbours, 1, 10_000)
@@ -120,7 +119,7 @@ class NSRES(NSES):
     stored_as = StoredClass("es_engine.optimizers.novelty", "NSRES")
 
     @forwards_options
-    def __init__(self, x0: ArrayLike, *, fitness_weight: float = 0.5, **options: Any) -> None:
+    def __init__(self, x0: Start, *, fitness_weight: float = 0.5, **options: Any) -> None:
         super().__init__(x0, **options)
         self.fitness_weight = validation.between("fitness_weight", fitness_weight, 0, 1)
 

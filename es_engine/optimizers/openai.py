@@ -2,10 +2,8 @@
 
 from typing import Any, ClassVar
 
-from numpy.typing import ArrayLike
-
 from es_engine.arrays import Array
-from es_engine.optimizers.base import StoredClass
+from es_engine.optimizers.base import Start, StoredClass
 from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.gradient import GradientOptimizer
 from es_engine.optimizers.options import forwards_options
@@ -20,11 +18,12 @@ class OpenAIES(GradientOptimizer):
         "learning_rate": 0.02,
         "weight_decay": 0.005,
     }
+    can_overlap = True
     default_policy = "mlp:32,32"
     stored_as = StoredClass("es_engine.optimizers.openai", "OpenAIES")
 
     @forwards_options
-    def __init__(self, x0: ArrayLike, *, sigma_final: float | None = None, **options: Any) -> None:
+    def __init__(self, x0: Start, *, sigma_final: float | None = None, **options: Any) -> None:
         super().__init__(x0, **options)
         self._add_schedule("sigma", sigma_final)
 

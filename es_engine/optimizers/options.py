@@ -11,7 +11,7 @@ from es_engine.errors import UsageError, unknown
 
 _Constructor = TypeVar("_Constructor", bound=Callable[..., None])
 
-_NOT_OPTIONS = ("seed", "direction")  # the search loop sets these
+_NOT_OPTIONS = ("seed", "direction", "overlap")  # the search loop sets these
 _IN_OTHER_LIBRARIES = {
     "population": ("popsize", "pop_size", "population_size"),
     "sigma": ("sigma0", "std", "stdev", "stdev_init", "std_init"),
@@ -41,7 +41,7 @@ def forwards_options(constructor: _Constructor) -> _Constructor:
 
 
 def option_names(cls: type) -> list[str]:
-    """The keywords that `cls` takes, other than `seed` and `direction`."""
+    """The keywords that `cls` takes, other than `seed`, `direction` and `overlap`."""
     return list(_declarations(cls))
 
 

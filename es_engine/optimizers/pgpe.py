@@ -3,11 +3,10 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from es_engine import validation
 from es_engine.arrays import Array
-from es_engine.optimizers.base import StoredClass
+from es_engine.optimizers.base import Start, StoredClass
 from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.gradient import GradientOptimizer
 from es_engine.optimizers.options import forwards_options
@@ -22,13 +21,14 @@ class PGPE(GradientOptimizer):
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {"population": 64, "sigma": 0.05}
+    can_overlap = True
     stored_as = StoredClass("es_engine.optimizers.pgpe", "PGPE")
     stored: ClassVar[Stored] = {"sigmas": "sigmas"}
 
     @forwards_options
     def __init__(
         self,
-        x0: ArrayLike,
+        x0: Start,
         *,
         step_rule: str = "clipup",
         sigma_learning_rate: float = 0.1,

@@ -10,7 +10,7 @@ import numpy as np
 from es_engine import validation
 from es_engine.errors import UsageError
 from es_engine.optimizers.ars import ARS
-from es_engine.optimizers.base import Optimizer, stored_class
+from es_engine.optimizers.base import Optimizer, Start, stored_class
 from es_engine.optimizers.bounds_forms import with_named_sides
 from es_engine.optimizers.cma import CMAES
 from es_engine.optimizers.novelty import NSES, NSRES
@@ -18,6 +18,7 @@ from es_engine.optimizers.openai import OpenAIES
 from es_engine.optimizers.pgpe import PGPE
 from es_engine.optimizers.sep_cma import SepCMAES
 from es_engine.optimizers.snes import SNES
+from es_engine.optimizers.space import Space
 from es_engine.references import load_reference
 from es_engine.storage import Tree, load_tree
 
@@ -49,7 +50,9 @@ def optimizer_class(name: str | type[Optimizer]) -> type[Optimizer]:
 def load_optimizer(path: str | os.PathLike[str]) -> Optimizer:
     """Read what `save` or `minimize` wrote. Imports nothing: a class of your own must be imported first."""
     tree = load_tree(path, kind="optimizer")
-    x0 = np.zeros(len(tree["state"]["centre"]), tree["dtype"])  # only its length and type last: the state has the rest
+    x0: Start = np.zeros(len(tree["state"]["centre"]), tree["dtype"])  # The state has all but its length and type.
+    if "space" in tree:
+        x0 = Space.from_tables(tree["space"]).parameters
     optimizer = _known_class(tree)(x0, **with_named_sides(tree["arguments"]))
     optimizer.load_state(tree["state"])
     return optimizer

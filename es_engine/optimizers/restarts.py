@@ -1,6 +1,6 @@
 """Beginning a search again, and the rule of `[restart]` for when to do so.
 
-The other rule that calls `restart` is IPOP, in adaptation.py.
+The other rules that call `restart` are IPOP and BIPOP, in adaptation.py.
 """
 
 import math
@@ -34,6 +34,8 @@ def restart(
     cls = type(optimizer)
     options = with_named_sides(optimizer.options)
     direction = optimizer.direction
+    if optimizer.overlap:
+        options["overlap"] = optimizer.overlap
     kept = {name: getattr(optimizer, name) for name in keep}
 
     attributes = vars(optimizer)

@@ -10,8 +10,8 @@ from es_engine.storage import Tree
 from es_engine.validation import real_array, real_values, shown
 
 
-def whole_results(count: int, fitness: Any, behaviours: Any) -> tuple[Array, Array | None]:
-    """The fitness, of shape (count,), and the behaviours, of shape (count, k) or None. Both are new arrays."""
+def whole_results(count: int, fitness: Any, matrices: dict[str, Any]) -> Tree:
+    """`fitness`, of shape (count,), and each of `matrices`, such as `behaviours`, of shape (count, k). All are new."""
     values = real_values("fitness", fitness)
     if values.shape not in ((count,), (count, 1)):
         got = f"length {len(values)}" if values.ndim == 1 else f"shape {values.shape}"
@@ -19,11 +19,14 @@ def whole_results(count: int, fitness: Any, behaviours: Any) -> tuple[Array, Arr
             f"tell() expected {count} fitness values, one a candidate, got {got}; "
             "use NaN for a failure, or give indices to tell a part"
         )
-    return values.reshape(count), None if behaviours is None else _rows(count, behaviours)
+    results = {"fitness": values.reshape(count)}
+    for name, rows in matrices.items():
+        results[name] = _rows(name, count, rows)
+    return results
 
 
-def with_part(earlier: Tree, count: int, fitness: Any, indices: Any, behaviours: Any) -> Tree:
-    """The results so far, in the order of their indices: `indices`, `fitness` and perhaps `behaviours`.
+def with_part(earlier: Tree, count: int, fitness: Any, indices: Any, matrices: dict[str, Any]) -> Tree:
+    """The results so far, in the order of their indices: `indices`, `fitness` and each of `matrices`.
 
     `earlier` is what this function returned for the generation's last part, or empty. It is not changed.
     """
@@ -33,19 +36,21 @@ def with_part(earlier: Tree, count: int, fitness: Any, indices: Any, behaviours:
     part = {"indices": _indices(count, values.size, indices), "fitness": values.ravel()}
     if not values.size:
         return earlier
-    if behaviours is not None:
-        part["behaviours"] = _rows(values.size, behaviours if values.ndim else [behaviours])
+    for name, rows in matrices.items():
+        part[name] = _rows(name, values.size, rows if values.ndim else [rows])
     if earlier:
+        if earlier.keys() != part.keys():
+            raise UsageError("tell() needs constraints with every part of a generation, or with none")
         part = {key: _joined(key, earlier[key], array) for key, array in part.items()}
     _refuse_repeats(count, part["indices"])
     order = part["indices"].argsort()
     return {key: array[order] for key, array in part.items()}
 
 
-def _rows(count: int, behaviours: Any) -> Array:
-    rows = real_array("behaviours", behaviours)
+def _rows(name: str, count: int, given: Any) -> Array:
+    rows = real_array(name, given)
     if rows.ndim not in (1, 2) or len(rows) != count or not rows.size:
-        raise UsageError(f"behaviours must have one row for each of the {count} candidates, got shape {rows.shape}")
+        raise UsageError(f"{name} must have one row for each of the {count} candidates, got shape {rows.shape}")
     return rows.reshape(count, -1)
 
 

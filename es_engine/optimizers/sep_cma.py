@@ -18,6 +18,7 @@ from es_native.weighted_sum import squared_lengths
 class SepCMAES(CovarianceAdaptation, TableOptimizer):
     """Separable CMA-ES (Ros and Hansen 2008), with the active update. Time and memory are linear in the parameters."""
 
+    can_overlap = True
     stored_as = StoredClass("es_engine.optimizers.sep_cma", "SepCMAES")
     stored: ClassVar[Stored] = {"variances": "variances"}
 
@@ -38,7 +39,11 @@ class SepCMAES(CovarianceAdaptation, TableOptimizer):
 
     def _recombine(self, candidates: Candidates, weights: Array) -> tuple[Array, Array]:
         z = self._weighted_sum(candidates, weights)[self._free]
-        return z, np.sqrt(self.variances) * z
+        return z, self._correlated(z)
+
+    def _correlated(self, z: Array) -> Array:
+        y: Array = np.sqrt(self.variances) * z
+        return y
 
     def _noise_dimension(self) -> int:
         return self.dimension  # a window of the table covers the fixed parameters too

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from es_engine import validation
 from es_engine.arrays import Array
-from es_engine.optimizers.base import StoredClass
+from es_engine.optimizers.base import Start, StoredClass
 from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.convergence import Convergence
 from es_engine.optimizers.options import forwards_options
 from es_engine.optimizers.shaping import SHAPINGS
+from es_engine.optimizers.stale import StaleSteps
 from es_engine.optimizers.table import TableOptimizer
 from es_engine.storage.records import Stored
 from es_native.ranking import by_ranking
@@ -40,15 +40,17 @@ class SNES(TableOptimizer):
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {"population": 32, "sigma": 0.1}
+    can_overlap = True
     can_grow = True
     _adapts_each_std = True
     stored_as = StoredClass("es_engine.optimizers.snes", "SNES")
     stored: ClassVar[Stored] = {"sigmas": "sigmas", "_convergence": "_convergence"}
+    stored_if_set: ClassVar[Stored] = {"stale_steps": "_stale_steps"}
 
     @forwards_options
     def __init__(
         self,
-        x0: ArrayLike,
+        x0: Start,
         *,
         learning_rate: float = 1.0,
         sigma_learning_rate: float | None = None,
@@ -67,11 +69,13 @@ class SNES(TableOptimizer):
         self._record_options(mirrored=self.mirrored or None)  # left out if false, as in the files of release 0.1.0
         self.sigmas = np.full(self.dimension, self._first_stds)
         self._convergence = Convergence(self.centre[self._free], self.sigma)
+        # Fixed stds cannot make up for the shorter steps of the correction. They suit steps that are short anyway.
+        self._stale_steps = StaleSteps(self.overlap) if self.overlap and self.sigma_learning_rate else None
         if np.ndim(self._first_stds):
             self.sigma = float(self.sigmas.mean())
 
     def update(self, candidates: Candidates, scores: Array) -> None:
-        if not self._convergence.record(scores):
+        if not self._convergence.record(scores, self.space):
             return
         utilities = self._shape(scores)
         weights = (utilities - utilities.mean()) / len(scores)
@@ -80,7 +84,10 @@ class SNES(TableOptimizer):
         if self.mirrored:  # a pair has ε and -ε, which have the same square
             centre_weights = weights[0::2] - weights[1::2]
             sigma_weights = weights[0::2] + weights[1::2]
-        self.centre += self.learning_rate * self.sigmas * self._weighted_sum(candidates, centre_weights)
+        step = self._weighted_sum(candidates, centre_weights)
+        if self._stale_steps is not None:
+            step = self._stale_steps.corrected(step, self.generation)
+        self.centre += self.learning_rate * self.sigmas * step
         gradient = self._weighted_sum(candidates, sigma_weights, squared=True)  # Σu(ε² - 1), as the u sum to zero
         log_change = self.sigma_learning_rate / 2 * gradient
         self.sigmas *= np.exp(log_change.clip(-10, 10))  # without the clip, raw fitness could overflow
@@ -95,6 +102,9 @@ class SNES(TableOptimizer):
 
     def _stop_reasons(self) -> Iterator[str]:
         yield from super()._stop_reasons()
-        yield from self._convergence.reasons(
-            self.centre[self._free], self.sigmas.max(), lambda: self.sigmas[self._free]
-        )
+        if self.space is None:
+            yield from self._convergence.reasons(
+                self.centre[self._free], self.sigmas.max(), lambda: self.sigmas[self._free]
+            )
+        else:
+            yield from self._convergence.reasons_in_space(self.centre, self.sigmas, self.space)

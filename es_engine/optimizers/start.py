@@ -1,18 +1,20 @@
 """Where a search starts, and with what steps."""
 
+from typing import Any
+
 import numpy as np
-from numpy.typing import ArrayLike
 
 from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
+from es_engine.optimizers.bounds import Bounds
 from es_engine.validation import LARGEST
 
 _LEAST_STD_PER_RANGE = 1e-6
 _NO_BOUND = 1e19  # a range as wide as this stands for infinity, as it does in many solvers
 
 
-def starting_point(x0: ArrayLike) -> Array:
+def starting_point(x0: Any) -> Array:
     centre = validation.real_array("x0", x0)
     if centre.ndim != 1 or not len(centre):
         raise UsageError(f"x0 must be a vector of at least one number, got shape {centre.shape}; np.ravel makes one")
@@ -22,7 +24,24 @@ def starting_point(x0: ArrayLike) -> Array:
     return centre
 
 
-def is_float32(x0: ArrayLike) -> bool:
+def vector_like(centre: Array, point: Any, bounds: Bounds | None) -> Array:
+    """Check a point that the user injects."""
+    vector = validation.real_array("a point", point)
+    if vector.shape != centre.shape or not (np.abs(vector) <= LARGEST).all():
+        raise UsageError(
+            f"inject takes a list of points of {len(centre)} finite numbers, got {validation.shown(point)}"
+        )
+    if bounds is not None and ((vector < bounds.lower) | (vector > bounds.upper)).any():
+        raise UsageError(f"an injected point must lie within the bounds, got {validation.shown(point)}")
+    return vector
+
+
+def default_sigma(is_scaled: bool, is_adaptive: bool) -> float:
+    """In a space's coordinates the whole range is known, and an algorithm that can shrink its steps should cover it."""
+    return 0.25 if is_scaled and is_adaptive else 0.1
+
+
+def is_float32(x0: Any) -> bool:
     try:
         return bool(np.asarray(x0).dtype == np.float32)
     except (TypeError, RuntimeError):  # from a tensor that only `real_array` can read

@@ -17,6 +17,7 @@ class Stateful:
 
     saved: ClassVar[tuple[str, ...]] = ()
     stored: ClassVar[Stored] = {}
+    stored_if_set: ClassVar[Stored] = {}  # like `stored`, for attributes that are None unless some feature is used
 
     def state(self) -> Tree:
         """A copy of all that changes during a run, as arrays, numbers, strings, lists and dicts."""
@@ -39,13 +40,16 @@ class Stateful:
                 setattr(self, attribute, copy.deepcopy(tree[key]))
 
     def _attributes_by_key(self) -> Stored:
-        attributes = dict(self._declared_as_stored())
+        attributes = self._declared("stored")
         for cls in reversed(type(self).__mro__):
             attributes.update({name: name for name in vars(cls).get("saved", ())})
+        for key, attribute in self._declared("stored_if_set").items():
+            if getattr(self, attribute) is not None:
+                attributes[key] = attribute
         return attributes
 
-    def _declared_as_stored(self) -> Stored:
+    def _declared(self, kind: str) -> dict[str, str]:
         attributes: dict[str, str] = {}
         for cls in reversed(type(self).__mro__):
-            attributes.update(vars(cls).get("stored", {}))
+            attributes.update(vars(cls).get(kind, {}))
         return attributes

@@ -4,13 +4,12 @@ import warnings
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.cluster import Recipe
 from es_engine.errors import UsageError
-from es_engine.optimizers.base import Optimizer
+from es_engine.optimizers.base import Optimizer, Start
 from es_engine.optimizers.candidates import Candidates, TablePlan
 from es_engine.optimizers.convergence import SMALLEST_STD
 from es_engine.optimizers.noise import LARGEST_TABLE, NoiseTable, default_table_size, table_checksum
@@ -22,7 +21,7 @@ class TableOptimizer(Optimizer):
     """Candidates are centre + scale * ε, and with `mirrored` also centre - scale * ε, for a window ε of the table."""
 
     @forwards_options
-    def __init__(self, x0: ArrayLike, *, table_size: int | None = None, **options: Any) -> None:
+    def __init__(self, x0: Start, *, table_size: int | None = None, **options: Any) -> None:
         super().__init__(x0, **options)
         if 2 * self.dimension > LARGEST_TABLE:
             raise UsageError(f"x0 has {self.dimension:,} parameters, and the limit is {LARGEST_TABLE // 2:,}")
@@ -55,21 +54,28 @@ class TableOptimizer(Optimizer):
         """Keep a standard deviation for each parameter positive, finite and within the box. Return their mean."""
         np.clip(sigmas, SMALLEST_STD, validation.LARGEST, out=sigmas)
         if self.bounds is not None:
-            np.minimum(sigmas, self.bounds.width, out=sigmas)
+            np.minimum(sigmas, self._widths(), out=sigmas)
+        if self.space is not None:
+            np.maximum(sigmas, self._least_stds(), out=sigmas)
         return float(sigmas.sum() / len(sigmas))
 
     def _draw(self, rngs: list[np.random.Generator]) -> Candidates:
         directions = self.population // 2 if self.mirrored else self.population
         windows = self._table.length - self.dimension + 1
-        plan = TablePlan(
-            centre=self.centre.astype(self.dtype),
-            scale=np.array(self._scale(), self.dtype, ndmin=1),
-            table=self._table,
-            offsets=np.concatenate([rng.integers(windows, size=directions) for rng in rngs]),
-            mirrored=self.mirrored,
-            confine=self._confinement(),
-        )
-        return Candidates(plan)
+        scale = self._scale() if self.space is None else np.maximum(self._scale(), self._least_stds())
+        offsets = np.concatenate([rng.integers(windows, size=directions) for rng in rngs])
+        return self._table_candidates(self.centre.astype(self.dtype), np.array(scale, self.dtype, ndmin=1), offsets)
+
+    def _table_candidates(self, centre: Array, scale: Array, offsets: Array) -> Candidates:
+        return Candidates(TablePlan(centre, scale, self._table, offsets, self.mirrored, self._confinement()))
+
+    def _candidates_tree(self, candidates: Candidates) -> Tree:
+        plan = candidates.plan
+        assert isinstance(plan, TablePlan)
+        return {"centre": plan.centre, "scale": plan.scale, "offsets": plan.offsets}
+
+    def _candidates_from(self, tree: Tree) -> Candidates:
+        return self._table_candidates(tree["centre"], tree["scale"], tree["offsets"])
 
     def _weighted_sum(self, candidates: Candidates, weights: Array, *, squared: bool = False) -> Array:
         """Σ weights[i] * ε[i] over the candidates' directions, or Σ weights[i] * ε[i]²."""

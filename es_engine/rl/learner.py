@@ -204,7 +204,7 @@ class Learner(PolicyTrainer, Generic[OptionsT, StateT]):
         defaults = Settings().flat()
         for key, value in self._settings.flat().items():
             table, _, name = key.partition(".")
-            is_of_run = not name and key != "whitening"
+            is_of_run = not name and key not in ("whitening", "overlap")
             if is_of_run or table in OPEN_TABLES:  # the open tables belong to the environment and `options_class`
                 continue
             if name not in self.used_settings.get(table, ()) and value != defaults.get(key):

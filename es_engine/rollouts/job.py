@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from es_engine.cluster import Pool, naming_lost_item
+from es_engine.cluster import Pool, StartedWork, naming_lost_item
 from es_engine.rollouts.episode_job import EpisodeJob
 from es_engine.rollouts.moment_table import moment_budget
 from es_engine.rollouts.results import EpisodeResults
@@ -42,6 +43,26 @@ class RolloutJob(EpisodeJob[EpisodeResults]):
 
     def map_in_parts(self, pool: Pool, runner_spec: RunnerSpec) -> Iterator[EpisodeResults]:
         """Run all episodes in order, in as few maps as keep the moments of each within `moment_budget`."""
+        for job, blocks in self._parts(pool, runner_spec):
+            yield job._map_blocks(pool, runner_spec, blocks)
+
+    def start_in_parts(self, pool: Pool, runner_spec: RunnerSpec) -> StartedWork[Iterator[EpisodeResults]]:
+        """`map_in_parts`, of which the first map starts now."""
+        (_, first_blocks), *others = self._parts(pool, runner_spec)
+        started = pool.start(self, first_blocks, **self._map_options(pool, runner_spec, first_blocks))
+
+        def finish() -> Iterator[EpisodeResults]:
+            yield self._joined(runner_spec, started.finish)
+            for job, blocks in others:
+                yield job._map_blocks(pool, runner_spec, blocks)
+
+        return StartedWork(finish, started.cancel)
+
+    def run(self, worker: RolloutWorker, start: int, stop: int) -> EpisodeResults:
+        return self._run_in_groups(self._runner(worker), self._episode_ids(worker.runner_spec, start, stop))
+
+    def _parts(self, pool: Pool, runner_spec: RunnerSpec) -> Iterator[tuple["RolloutJob", int]]:
+        """The job of each map, with its number of blocks."""
         block = RUNNERS[self.runner].block(runner_spec)
         blocks = math.ceil((self._episode_count - self.first) / block)
         blocks_per_map = blocks
@@ -49,24 +70,24 @@ class RolloutJob(EpisodeJob[EpisodeResults]):
             block_bytes = block * self.filter_fraction * self.options.moment_bytes
             blocks_that_fit = int(min(moment_budget(pool.size) / block_bytes, blocks))
             blocks_per_map = max(blocks_that_fit, _LEAST_BLOCKS_PER_RANK * pool.size)
-        yield self._map_blocks(pool, runner_spec, min(blocks_per_map, blocks))
+        yield self, min(blocks_per_map, blocks)
         for start in range(blocks_per_map, blocks, blocks_per_map):
-            rest = dataclasses.replace(self, first=self.first + start * block)
-            yield rest._map_blocks(pool, runner_spec, min(blocks_per_map, blocks - start))
-
-    def run(self, worker: RolloutWorker, start: int, stop: int) -> EpisodeResults:
-        return self._run_in_groups(self._runner(worker), self._episode_ids(worker.runner_spec, start, stop))
+            yield dataclasses.replace(self, first=self.first + start * block), min(blocks_per_map, blocks - start)
 
     def _map_blocks(self, pool: Pool, runner_spec: RunnerSpec, blocks: int) -> EpisodeResults:
+        options = self._map_options(pool, runner_spec, blocks)
+        return self._joined(runner_spec, functools.partial(pool.map, self, blocks, **options))
+
+    def _map_options(self, pool: Pool, runner_spec: RunnerSpec, blocks: int) -> dict[str, Any]:
+        return {
+            "grain": RUNNERS[self.runner].grain(blocks, pool.working_ranks()),
+            "kind": (self.runner, self.purpose),
+            "isolation": self.isolation(runner_spec),
+        }
+
+    def _joined(self, runner_spec: RunnerSpec, finish_map: Callable[[], list[EpisodeResults]]) -> EpisodeResults:
         with naming_lost_item(functools.partial(self._item_name, runner_spec), _ADVICE_ON_LOST_EPISODE):
-            parts = pool.map(
-                self,
-                blocks,
-                grain=RUNNERS[self.runner].grain(blocks, pool.working_ranks()),
-                kind=(self.runner, self.purpose),
-                isolation=self.isolation(runner_spec),
-            )
-        return EpisodeResults.join(parts)
+            return EpisodeResults.join(finish_map())
 
     def _runner(self, worker: RolloutWorker) -> Runner:
         return worker.runner(self.runner)

@@ -57,6 +57,10 @@ class CheckpointStore:
         """For messages."""
         return shown_path(self._name, self._file)
 
+    @property
+    def journal_path(self) -> Path:
+        return self._file.with_name(f"{self._file.name}.evaluations.jsonl")
+
     def load_checkpoint(self, overwrite: bool = False) -> Tree | None:
         """The newest intact checkpoint, or None if there is none yet.
 
@@ -116,6 +120,12 @@ class CheckpointStore:
         save_tree(self._file, tree, kind=self._kind, previous=previous)
         self._is_damaged = False
         self._created = []
+
+    def remove_checkpoint(self) -> None:
+        """For a search that has nothing worth a resume. Call with the lock held."""
+        for file in (self._previous, self._file):
+            if file is not None:
+                file.unlink(missing_ok=True)
 
     def copy_aside(self) -> Path:
         """Keep the search as it stands, and return where. Call with the lock held."""

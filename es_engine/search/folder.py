@@ -17,6 +17,11 @@ METRICS_FILE = "metrics.jsonl"
 CHECKPOINT_FILE = "checkpoint.h5"
 PREVIOUS_FILE = "checkpoint.previous.h5"
 POLICY_FILE = "policy.h5"
+TABLE_FILE = "evaluations.csv"
+JOURNAL_FILE = "evaluations.jsonl"
+BEST_FILE = "best.toml"
+CALLS_FOLDER = "calls"
+CALL_FOLDERS = f"{CALLS_FOLDER}/[0-9][0-9][0-9][0-9][0-9][0-9]*"
 STOP_FILE = "STOP"
 _TENSORBOARD_FILES = "tensorboard/events.*.es-engine"
 _CODE_VERSIONS = f"{CODE_FOLDER}/{'[0-9a-f]' * VERSION_DIGITS}"
@@ -54,6 +59,10 @@ class RunFolder(CheckpointStore):
         is_users = old is not None and not old.startswith(_OUR_CONFIG)
         atomic_write(path, new, previous=self.path / USERS_CONFIG_FILE if is_users else None)
 
+    @property
+    def journal_path(self) -> Path:
+        return self.path / JOURNAL_FILE
+
     def save_policy(self, tree: Tree) -> None:
         self.check_lock()
         save_tree(self.path / POLICY_FILE, tree, kind="policy")
@@ -75,6 +84,8 @@ class RunFolder(CheckpointStore):
     def _own_files(self) -> list[Path]:
         """What the engine wrote. Removing any number of them from the front leaves a run that resumes, or none."""
         patterns = [POLICY_FILE, PREVIOUS_FILE, CHECKPOINT_FILE, METRICS_FILE, _TENSORBOARD_FILES, _CODE_VERSIONS]
+        if (self.path / JOURNAL_FILE).exists():
+            patterns += [BEST_FILE, TABLE_FILE, CALL_FOLDERS, JOURNAL_FILE]
         files = [file for pattern in patterns for file in self.path.glob(pattern)]
         config = self.path / CONFIG_FILE
         is_our_config = config.is_file() and config.read_bytes().startswith(_OUR_CONFIG)
@@ -88,6 +99,8 @@ class RunFolder(CheckpointStore):
             # The config is replaced next, and a second attempt may need it. The new run may be running the copied code.
             if path.name != CONFIG_FILE and not path.is_dir():
                 path.unlink()
+            elif path.match(CALL_FOLDERS):
+                shutil.rmtree(path)
 
     def _bring_back(self, copy: Path) -> None:
         shutil.copytree(copy, self.path, copy_function=set_aside.copy_file, dirs_exist_ok=True)

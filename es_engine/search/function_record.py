@@ -19,6 +19,7 @@ from es_engine.search.checkpoints import CheckpointStore
 from es_engine.search.code_record import CODE_KEY, CodeRecord
 from es_engine.search.code_snapshot import changes_since, changes_text, save_record, take_snapshot
 from es_engine.search.folder import RunFolder
+from es_engine.search.objective_record import ObjectiveRecord, Point
 from es_engine.storage import Tree
 
 # Keys of the checkpoint. One of release 0.1.0 lacks them, and so does a file of `Optimizer.save`.
@@ -27,9 +28,6 @@ _WHOLE_BATCHES = "whole_batches"
 _RELATIVE_TOLERANCE = 1e-5  # for a sum in float32 whose order has changed
 _ROUNDING = 1e-14  # of the values' range, for a value near zero
 _NOISE_FACTOR = 20  # times the range of four values. The stored best is a lucky one, some stds below their mean.
-_WAY_OUT = "pass overwrite=True to start anew, or another checkpoint path or out folder"
-
-Point = tuple[Array, float]  # a candidate, and its value
 
 
 class _Verdict(Enum):
@@ -40,42 +38,58 @@ class _Verdict(Enum):
     UNKNOWN = auto()
 
 
-class FunctionRecord:
+class FunctionRecord(ObjectiveRecord):
     """Make it before the first call of `f`."""
 
-    def __init__(self, f: Callable[..., Any], args: Any, store: CheckpointStore, checkpoint: Tree | None) -> None:
+    def __init__(self, functions: dict[str, Any], args: Any, store: CheckpointStore, checkpoint: Tree | None) -> None:
+        """`functions` are `f` and any constraints, by the names of their arguments."""
         each_argument = enumerate(args if isinstance(args, tuple) else (args,))
         objects = {f"args[{index}]": argument for index, argument in each_argument}
-        objects |= {"f": f, "the number of args": len(objects)}
+        objects |= functions | {"the number of args": len(objects)}
         self._store = store
         self._snapshot = take_snapshot([os.getcwd()], objects=objects, arguments=args, exact=True)
         self._changes = changes_since(CodeRecord.of(checkpoint), self._snapshot)
         self._entries = {key: checkpoint[key] for key in (CODE_KEY, _SAMPLE) if checkpoint and key in checkpoint}
-        self.is_outdated = bool(self._changes) or CODE_KEY not in self._entries
+        self._is_new = checkpoint is None
+        self._may_have_changed = bool(self._changes) or CODE_KEY not in self._entries
+        self.is_outdated = self._may_have_changed or _SAMPLE not in self._entries
         # Release 0.1.0 gave a batched f whole generations, and a value's last bits may depend on its batch.
         self.has_whole_batches: bool = checkpoint is not None and checkpoint.get(_WHOLE_BATCHES, True)
 
-    def confirm(self, best: Point | None, evaluate: Callable[[Array], float]) -> None:
-        """Call if `is_outdated`. Refuse to resume a search on another function. `best` is its best point so far."""
-        points = [point for point in (best, self._entries.get(_SAMPLE)) if point is not None]
+    def results_hold(self, known: Point | None, evaluate: Callable[[Array], float], is_first_generation: bool) -> bool:
+        """Whether the stored results are those of this function. `known` is the best point so far, or a recorded one.
+
+        A search on another function is refused, unless it was still in its first generation and can just begin again.
+        """
+        if not self._may_have_changed:
+            return True
+        points = [point for point in (known, self._entries.get(_SAMPLE)) if point is not None]
         verdict = _compare(points, evaluate, has_changes=bool(self._changes))
+        if is_first_generation and (verdict is _Verdict.OTHER or not points):
+            return False
         what = f"{changes_text(self._changes or ['f or args'])} since {self._store.checkpoint_name} was saved"
         if verdict is _Verdict.OTHER:
-            raise UsageError(f"{what}, and f no longer gives the values that it gave. Undo the change, or {_WAY_OUT}")
+            raise UsageError(
+                f"{what}, and f no longer gives the values that it gave. Undo the change, or start anew: {self.way_out}"
+            )
         needs_warning = bool(self._changes)
         if verdict is _Verdict.SAME:  # A changed variable or data file may be as harmless as a start time.
             needs_warning = any(name.startswith("args[") or name.endswith(("()", ".py")) for name in self._changes)
             what += ", though f has its old values at the points that were tried"
         if needs_warning:
-            message = f"{what}. The search goes on from its old results; if they no longer hold, {_WAY_OUT}"
+            message = (
+                f"{what}. The search goes on from its old results; if they no longer hold, start anew: {self.way_out}"
+            )
             warnings.warn(message, RuntimeWarning, stacklevel=4)
+        return True
 
     def entries(self, sample: Point | None) -> Tree:
-        """For the checkpoint. `sample` is an early candidate of this start, or None if `f` has not run yet."""
         if sample is not None and self.is_outdated:
             self.is_outdated = False
             code = save_record(self._snapshot, self._store.place, copy=isinstance(self._store, RunFolder))
             self._entries = {CODE_KEY: code, _SAMPLE: sample}
+        elif self._is_new and CODE_KEY not in self._entries:  # for the journal, if the first generation is killed
+            self._entries = {CODE_KEY: save_record(self._snapshot, self._store.place, copy=False)}
         return self._entries | {_WHOLE_BATCHES: self.has_whole_batches}
 
 

@@ -1,5 +1,6 @@
 """The search loop as `minimize` runs it."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +12,13 @@ from es_engine.cluster import Pool
 from es_engine.optimizers import Optimizer
 from es_engine.search.callbacks import Callback
 from es_engine.search.checkpoints import CheckpointStore
-from es_engine.search.evolution import Evolution
 from es_engine.search.folder import RunFolder
-from es_engine.search.function_record import FunctionRecord
+from es_engine.search.function_evolution import FunctionEvolution
+from es_engine.search.journal import Journal
 from es_engine.search.limits import Ending, Limits, Result, Status, make_result
 from es_engine.search.loop import SearchLoop
-from es_engine.search.optimizer_checkpoint import checkpoint_tree
+from es_engine.search.objective_record import ObjectiveRecord
+from es_engine.search.optimizer_checkpoint import INJECTED_KEY, STARTED_KEY, checkpoint_tree
 from es_engine.search.progress import ProgressBar
 from es_engine.search.range_objective import RangeObjective
 from es_engine.search.run import RunState, SearchRun
@@ -39,7 +41,9 @@ class FunctionProblem:
     store: CheckpointStore | None
     checkpoint: Tree | None  # from which the search resumes
     x0_hash: str
-    record: FunctionRecord | None  # if there is a store
+    record: ObjectiveRecord | None  # if there is a store
+    journal: Journal | None
+    injected: list[list[float]]  # the rows of all points that any start of this search was given
 
 
 class FunctionRun(SearchRun):
@@ -55,6 +59,7 @@ class FunctionSearch(SearchLoop):
 
     totals = ("evaluations",)
     rate_key = "evaluations_per_second"
+    _trainer: FunctionEvolution
 
     def __init__(
         self,
@@ -76,8 +81,11 @@ class FunctionSearch(SearchLoop):
         all_callbacks = [ProgressBar(problem.limits), *callbacks] if progress else list(callbacks)
         if scipy_callback is not None:
             all_callbacks.append(_SciPyCallback(scipy_callback, self, stop_requests))
+        started = (problem.checkpoint or {}).get(STARTED_KEY, 0)
         super().__init__(
-            Evolution(problem.optimizer, problem.objective, reports_metrics=reports_metrics),
+            FunctionEvolution(
+                problem.optimizer, problem.objective, problem.limits, started, reports_metrics=reports_metrics
+            ),
             state,
             FunctionRun(folder, problem.settings, state, problem.optimizer),
             pool=pool,
@@ -90,6 +98,27 @@ class FunctionSearch(SearchLoop):
     def result(self) -> Result:
         """Call after `run`."""
         return make_result(self._optimizer, self._problem.limits, self._ending or self._early_ending())
+
+    def save(self) -> None:
+        if self._has_new_sample():
+            self.mark_changed()
+        super().save()
+
+    def _has_new_sample(self) -> bool:
+        """Whether the objective has run, and the checkpoint does not yet say which one that was."""
+        record = self._problem.record
+        return record is not None and record.is_outdated and self._problem.objective.sample is not None
+
+    def _has_work_to_keep(self) -> bool:
+        return super()._has_work_to_keep() or self._has_new_sample()
+
+    def _start(self, stack: contextlib.ExitStack) -> None:
+        journal = self._problem.journal
+        if journal is not None:
+            journal.open()
+            stack.callback(journal.close)
+        self._problem.objective.continue_from(self._optimizer, journal, lambda: self._stop_requests.signal is not None)
+        super()._start(stack)
 
     def _early_ending(self) -> Ending:
         if self._state.stop_wanted:
@@ -104,7 +133,11 @@ class FunctionSearch(SearchLoop):
     def _finish_reason(self) -> str | None:
         if self._state.stop_wanted:  # the status says so even if this was the last generation anyway
             return None
-        self._ending = self._problem.limits.ending(self._optimizer)
+        limits = self._problem.limits
+        self._ending = limits.ending(self._optimizer)
+        self._trainer.is_ending = self._ending is not None
+        if self._trainer.is_ending and self._trainer.started and limits.end_of_budget(self._optimizer) is None:
+            self._ending = None  # The calls that have begun are paid for, so they count.
         return None if self._ending is None else self._ending.message
 
     def _line_of_metrics(self, metrics: Metrics, evaluation: Metrics | None) -> Metrics:
@@ -115,7 +148,13 @@ class FunctionSearch(SearchLoop):
         assert self._store is not None
         assert self._problem.record is not None
         tree = checkpoint_tree(self._optimizer, self._problem.x0_hash, self._state.latest)
+        if self._trainer.started:
+            tree[STARTED_KEY] = self._trainer.started
+        if self._problem.injected:
+            tree[INJECTED_KEY] = self._problem.injected
         self._store.save_checkpoint(tree | self._problem.record.entries(self._problem.objective.sample))
+        if self._problem.journal is not None:
+            self._problem.journal.on_checkpoint()
 
     def _config_text(self) -> str:
         comments = {"kind": "a record of es.minimize, which does not read it", **self._problem.origins}

@@ -2,19 +2,20 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from es_engine import validation
 from es_engine.arrays import Array
-from es_engine.cluster import Pool
+from es_engine.cluster import Pool, StartedWork
 from es_engine.errors import UsageError
 from es_engine.optimizers import Plan
 from es_engine.quantities import counted
+from es_engine.search.function_constraints import FunctionConstraints
 from es_engine.search.objective import Results
-from es_engine.search.range_objective import RangeObjective, call_name
+from es_engine.search.range_objective import RangeObjective, call_name, stacked
 from es_engine.user_code import map_user_code
 
 _SMALL_BATCH = 8  # Rows. With fewer, the calls of a cheap function would take a visible part of the time.
@@ -23,31 +24,44 @@ _SMALL_BATCH = 8  # Rows. With fewer, the calls of a cheap function would take a
 class FunctionObjective(RangeObjective):
     """Calls `function(x, *args)` for each candidate `x`."""
 
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], **options: Any) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        constraints: FunctionConstraints | None,
+        **options: Any,
+    ) -> None:
         super().__init__(**options)
         self._function = function
         self._args = args
+        self._constraints = constraints
 
     def values(self, plan: Plan, start: int, stop: int) -> Array:
         function = self._function
         args = self._args
 
-        def value_of(x: Array) -> float:
+        def value_of(x: Any) -> float:
             value = function(x, *args)
             return value if isinstance(value, float) else _as_number(value)
 
-        return np.array(map_user_code(call_name, value_of, plan.each(start, stop)))
+        candidates = plan.each(start, stop)
+        if self.space is not None:
+            candidates = map(self.candidate_of, candidates)
+        if self._constraints is None:
+            return np.array(map_user_code(call_name, value_of, candidates))
+        return stacked(map_user_code(call_name, self._constrained_row, candidates))
+
+    def _constrained_row(self, x: Any) -> Array:
+        assert self._constraints is not None
+        value, constraints = self._constraints.evaluate(self._function, x, self._args, rows=1)
+        return np.concatenate([[[_as_number(value)]], constraints], axis=1)
 
 
-class BatchedFunctionObjective(RangeObjective):
-    """Calls `function(matrix, *args)`, with one candidate in each of at most `batch_size` rows."""
+class BatchedFunctionObjective(FunctionObjective):
+    """Calls `function(batch, *args)` for at most `batch_size` candidates: a matrix, or a dict of arrays for a space."""
 
-    def __init__(
-        self, function: Callable[..., Any], args: tuple[Any, ...], batch_size: int | None, **options: Any
-    ) -> None:
-        super().__init__(**options)
-        self._function = function
-        self._args = args
+    def __init__(self, *arguments: Any, batch_size: int | None, **options: Any) -> None:
+        super().__init__(*arguments, **options)
         self.batch_size = batch_size
         self._has_warned_of_idle_ranks = False
 
@@ -58,10 +72,10 @@ class BatchedFunctionObjective(RangeObjective):
         batches = math.ceil(population / max(_SMALL_BATCH, math.sqrt(population)))
         return 2 * math.ceil(population / batches / 2)  # An even number keeps a mirrored pair together.
 
-    def evaluate(self, pool: Pool, plan: Plan, earlier: Results | None) -> Results:
+    def begin(self, pool: Pool, plan: Plan, earlier_sizes: Sequence[int]) -> StartedWork[Results]:
         if pool.size > 1 and self.batch_size is None and not self._has_warned_of_idle_ranks:
             self._warn_if_most_ranks_idle(pool.size, len(plan))
-        return super().evaluate(pool, plan, earlier)
+        return super().begin(pool, plan, earlier_sizes)
 
     def _warn_if_most_ranks_idle(self, ranks: int, population: int) -> None:
         batches = math.ceil(population / self.block(population))
@@ -76,17 +90,28 @@ class BatchedFunctionObjective(RangeObjective):
     def values(self, plan: Plan, start: int, stop: int) -> Array:
         size = self.block(len(plan))
         batches = (plan.rows(first, min(first + size, stop)) for first in range(start, stop, size))
-        return np.concatenate(map_user_code(call_name, self._batch_values, batches))
+        parts = map_user_code(call_name, self._batch_values, batches)
+        return np.concatenate(parts) if self._constraints is None else stacked(parts)
 
     def _batch_values(self, matrix: Array) -> Array:
-        values = validation.real_values("what a batched f returns", self._function(matrix, *self._args))
-        if values.size != len(matrix):
-            raise UsageError(f"a batched f must return {len(matrix)} values, one a row, got shape {values.shape}")
-        return values.ravel()
+        rows = len(matrix)
+        batch = matrix if self.space is None else self.space.columns(matrix)
+        if self._constraints is None:
+            return _as_values(self._function(batch, *self._args), rows)
+        values, constraints = self._constraints.evaluate(self._function, batch, self._args, rows)
+        return np.column_stack([_as_values(values, rows), constraints])
+
+
+def _as_values(returned: Any, rows: int) -> Array:
+    values = validation.real_values("what a batched f returns", returned)
+    if values.size != rows:
+        raise UsageError(f"a batched f must return {rows} values, one a row, got shape {values.shape}")
+    return values.ravel()
 
 
 def _as_number(value: Any) -> float:
     try:
         return validation.real_number("the value", value)
     except UsageError:
-        raise UsageError(f"f must return one number (NaN for a failure), got {validation.shown(value)}") from None
+        hint = "; if the others are constraints, pass their number as constraints" if isinstance(value, tuple) else ""
+        raise UsageError(f"f must return one number (NaN for a failure), got {validation.shown(value)}{hint}") from None

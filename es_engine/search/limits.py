@@ -1,12 +1,14 @@
 """When `minimize` is finished, and the result that it returns."""
 
 import enum
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from es_engine import validation
-from es_engine.optimizers import Optimizer, came_to_rest, has_converged, has_gained
+from es_engine.optimizers import Optimizer, came_to_rest, has_converged, has_gained, next_population
 from es_engine.quantities import counted
 
 _DEFAULT_EVALUATIONS_PER_PARAMETER = 10_000
@@ -31,7 +33,10 @@ class Ending(NamedTuple):
 
 
 class Result(dict[str, Any]):
-    """x, fun, nfev, nit, success, status, message and mean, as keys and as attributes, like SciPy's result."""
+    """x, fun, nfev, nit, success, status, message and mean, as keys and as attributes, like SciPy's result.
+
+    A constrained search adds feasible, constraints and maxcv.
+    """
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -46,12 +51,14 @@ class Limits:
     evaluations: float  # infinite if there is no limit
     generations: float
     target: float | None
+    is_default_budget: bool  # The caller gave none.
 
     @classmethod
     def checked(cls, optimizer: Optimizer, evaluations: Any, generations: Any, target: Any) -> "Limits":
         """From the arguments of `minimize`, where None means that one is not given."""
         population = optimizer.population
-        if evaluations is None and generations is None:
+        is_default_budget = evaluations is None and generations is None
+        if is_default_budget:
             evaluations = max(
                 _DEFAULT_EVALUATIONS_PER_PARAMETER * optimizer.dimension, _FEWEST_DEFAULT_GENERATIONS * population
             )
@@ -62,7 +69,7 @@ class Limits:
             generations = validation.whole("max_generations", generations, 1, _LARGEST_COUNT)
         if target is not None:
             target = validation.between("target", target)
-        return cls(evaluations or math.inf, generations or math.inf, target)
+        return cls(evaluations or math.inf, generations or math.inf, target, is_default_budget)
 
     def has_reached_target(self, optimizer: Optimizer) -> bool:
         return self.target is not None and optimizer.best_fitness <= self.target and optimizer.best is not None
@@ -80,13 +87,24 @@ class Limits:
         if reasons:
             is_finished = came_to_rest(reasons) and self.is_satisfied(optimizer, reasons)
             return Ending(Status.FINISHED if is_finished else Status.FELL_SHORT, "; ".join(reasons))
+        return self.end_of_budget(optimizer)
+
+    def end_of_budget(self, optimizer: Optimizer) -> Ending | None:
         if optimizer.generation >= self.generations:
             return Ending(Status.BUDGET_SPENT, f"reached max_generations ({self.generations:,})")
-        if optimizer.evaluations + optimizer.population > self.evaluations:
+        if optimizer.evaluations + next_population(optimizer) > self.evaluations:
+            if self.is_default_budget and self.is_satisfied(optimizer, reasons=[]):
+                return Ending(Status.FINISHED, f"converged, and searched on for {optimizer.evaluations:,} evaluations")
             return Ending(
                 Status.BUDGET_SPENT, f"another generation would exceed max_evaluations ({self.evaluations:,})"
             )
         return None
+
+    def affordable(self, optimizer: Optimizer, sizes: Sequence[int]) -> int:
+        """How many of the next generations, which have these sizes, the budget allows."""
+        totals = itertools.accumulate(sizes)
+        within_evaluations = sum(optimizer.evaluations + total <= self.evaluations for total in totals)
+        return int(min(within_evaluations, self.generations - optimizer.generation))
 
     def fraction_spent(self, optimizer: Optimizer) -> float:
         return max(optimizer.evaluations / self.evaluations, optimizer.generation / self.generations)
@@ -104,9 +122,14 @@ def make_result(optimizer: Optimizer, limits: Limits, ending: Ending) -> Result:
     restarts = getattr(optimizer, "restarted", 0)
     if restarts:
         message += f", after {counted(restarts, 'restart')}"
-    if is_out_of_budget and not success:
+    feasibility = optimizer.feasibility
+    if feasibility is not None and best is None:
+        message = f"no feasible point was found, and x is the one that came nearest; {message}"
+    elif is_out_of_budget and not success:
         message += _hint(optimizer)
-    return Result(
+    elif is_out_of_budget and limits.target is None:
+        message += "; the search has converged at least once"
+    result = Result(
         x=optimizer.mean if best is None else best,
         fun=math.nan if best is None else optimizer.best_fitness,
         nfev=optimizer.evaluations,
@@ -116,6 +139,13 @@ def make_result(optimizer: Optimizer, limits: Limits, ending: Ending) -> Result:
         message=message,
         mean=optimizer.mean,
     )
+    if feasibility is not None and feasibility.constraints is not None:
+        result["feasible"] = best is not None
+        result["constraints"] = feasibility.constraints.copy()
+        result["maxcv"] = max(0.0, float(feasibility.constraints.max()))
+        if best is None and feasibility.nearest is not None:
+            result.update(x=optimizer.candidate_of(feasibility.nearest), fun=feasibility.nearest_fitness)
+    return result
 
 
 def _hint(optimizer: Optimizer) -> str:

@@ -90,7 +90,7 @@ class SearchLoop(ABC):
             if self._has_callbacks:  # Only a callback can hand the run to another thread.
                 own_thread = threading.get_ident()
                 self._stop_requests.watch_other_threads(lambda: self._state.stopping_thread not in (None, own_thread))
-            self._start()
+            self._start(stack)
             stack.callback(self._trainer.close, self._pool)
             stack.callback(self._notify, "on_end")
             try:
@@ -147,8 +147,8 @@ class SearchLoop(ABC):
     def _config_text(self) -> str:
         """The text of the run folder's config.toml."""
 
-    def _start(self) -> None:
-        """Get the ranks ready. Called once the lock is held."""
+    def _start(self, stack: contextlib.ExitStack) -> None:
+        """Get the ranks ready. Called once the lock is held. `stack` closes before the lock is released."""
         self._trainer.start(self._pool)
 
     def _before_search(self) -> None:  # noqa: B027
@@ -166,6 +166,10 @@ class SearchLoop(ABC):
 
     def _after_search(self) -> None:  # noqa: B027
         """Called after the last checkpoint, unless a stop request or an error ended the search."""
+
+    def _has_work_to_keep(self) -> bool:
+        """Whether a checkpoint is worth writing after an error."""
+        return self._state.generation > 0
 
     # The loop itself.
 
@@ -217,7 +221,7 @@ class SearchLoop(ABC):
 
     def _save_after(self, error: BaseException) -> None:
         """Keep the finished generations."""
-        if not self._can_save or self._state.generation == 0 or isinstance(error, MetricsWriteError):
+        if not self._can_save or not self._has_work_to_keep() or isinstance(error, MetricsWriteError):
             return
         with contextlib.suppress(EngineError):  # the first error is the one to report
             self.save()

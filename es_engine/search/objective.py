@@ -1,10 +1,11 @@
 """What a search optimises: anything that gives each candidate of a plan a fitness."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from es_engine.arrays import Array
-from es_engine.cluster import Pool
+from es_engine.cluster import Pool, StartedWork
 from es_engine.optimizers import Plan
 from es_engine.search.trainer import Metrics
 
@@ -15,6 +16,7 @@ class Results:
 
     fitness: Array  # NaN for a candidate that failed
     behaviours: Array | None = None  # one row for each candidate, if the optimizer uses them
+    constraints: Array | None = None  # one row for each candidate, which is feasible if no number in it is above 0
 
 
 class Objective(ABC):
@@ -29,6 +31,10 @@ class Objective(ABC):
 
         If the population has grown within the generation, `earlier` holds the results of the plan's first candidates.
         """
+
+    @abstractmethod
+    def begin(self, pool: Pool, plan: Plan, earlier_sizes: Sequence[int]) -> StartedWork[Results]:
+        """`evaluate` in two halves, for overlap. `earlier_sizes` are those of the generations still running before it."""
 
     def wants_more(self, results: Results) -> bool:
         """Whether the population should grow by another batch before the optimizer is updated."""

@@ -3,15 +3,16 @@
 import hashlib
 from collections.abc import Iterable
 
-from numpy.typing import ArrayLike
-
 from es_engine.errors import UsageError
 from es_engine.optimizers import Optimizer
+from es_engine.optimizers.base import Start
 from es_engine.optimizers.bounds_forms import with_named_sides
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
 
 KIND = "optimizer"
+STARTED_KEY = "started"  # with overlap: the generations that were running
+INJECTED_KEY = "injected"  # the points that `minimize` was given
 
 
 def start_hash(new: Optimizer) -> str:
@@ -31,6 +32,10 @@ def differences(checkpoint: Tree, new: Optimizer, given: Iterable[str]) -> list[
         names.append("algorithm")
     if checkpoint["arguments"]["direction"] != "min":
         names.append("direction")
+    if checkpoint["arguments"].get("overlap", 0) != new.overlap:
+        names.append("overlap")
+    if repr(checkpoint.get("space")) != repr(wanted.get("space")):  # The order counts too, and NaN equals itself.
+        return [*names, "space of parameters"]
     has_other_start = "x0" in checkpoint and checkpoint["x0"] != start_hash(new)  # `Optimizer.save` writes no x0
     if has_other_start or checkpoint["dtype"] != wanted["dtype"]:
         names.append("x0")
@@ -38,14 +43,14 @@ def differences(checkpoint: Tree, new: Optimizer, given: Iterable[str]) -> list[
 
 
 def resumed_optimizer(
-    checkpoint: Tree, new: Optimizer, x0: ArrayLike, given: Iterable[str], place: object
+    checkpoint: Tree, new: Optimizer, x0: Start, given: Iterable[str], place: object, way_out: str
 ) -> Optimizer:
-    """The saved optimizer, unless it belongs to another search. `place` names the checkpoint in the message."""
+    """The saved optimizer, unless it belongs to another search. `place` and `way_out` are for the message."""
     names = differences(checkpoint, new, given)
     if names:
         raise UsageError(
             f"{place} holds a search with another {', '.join(names)}; pass the same arguments to "
-            "resume it. To start anew, pass overwrite=True, or another checkpoint path or out folder"
+            f"resume it. To start anew, {way_out}"
         )
     optimizer = type(new)(x0, **with_named_sides(checkpoint["arguments"]))
     optimizer.load_state(checkpoint["state"])

@@ -26,7 +26,7 @@ def copy_aside(folder: Path, paths: Iterable[Path]) -> Path:
             copy = draft / path.relative_to(folder)
             copy.parent.mkdir(exist_ok=True)
             if path.is_dir():
-                shutil.copytree(path, copy, copy_function=copy_file)
+                shutil.copytree(path, copy, symlinks=True, copy_function=copy_file)
             else:
                 copy_file(path, copy)
         draft.rename(target)

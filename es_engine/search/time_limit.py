@@ -3,16 +3,27 @@
 import contextlib
 import threading
 from collections.abc import Iterator
+from typing import Any
 
+from es_engine import validation
 from es_engine.cluster import Interrupt, InterruptScope
 from es_engine.errors import UsageError
+from es_engine.quantities import duration
 
+_LONGEST_TIMEOUT = 1e8  # seconds, which the system's timer can hold
 GRACE_SECONDS = 5.0
 """The pool's own limit is this much longer. It is for code that is stuck inside C, which no timer can interrupt."""
 
 
 class TimeLimitError(TimeoutError):
     """An evaluation took longer than its time limit."""
+
+
+def checked_timeout(timeout: Any) -> float | None:
+    """The seconds of a user's `timeout`, or None for no limit."""
+    if timeout is None:
+        return None
+    return validation.between("timeout", duration("timeout", timeout), 0, _LONGEST_TIMEOUT) or None
 
 
 @contextlib.contextmanager

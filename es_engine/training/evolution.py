@@ -9,6 +9,7 @@ from es_engine.cluster import Pool
 from es_engine.errors import UsageError
 from es_engine.optimizers import Optimizer, Plan, has_gained
 from es_engine.optimizers.base import LARGEST_POPULATION
+from es_engine.optimizers.overlap import checked_overlap
 from es_engine.optimizers.restarts import StallDetector, restart
 from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.seeds import Purpose, keys
@@ -31,7 +32,10 @@ class PolicyEvolution(Evolution, PolicyTrainer):
     """An optimizer on the objective of episodes. It restarts a search that has stalled, as `[restart]` says."""
 
     def __init__(self, algorithm: type[Optimizer], problem: Problem, settings: Settings) -> None:
-        optimizer = algorithm(problem.policies.weights, seed=settings.seed, direction="max", **settings.optimizer)
+        options = dict(settings.optimizer)
+        if checked_overlap(algorithm, settings.overlap):
+            options["overlap"] = settings.overlap
+        optimizer = algorithm(problem.policies.weights, seed=settings.seed, direction="max", **options)
         self.options = optimizer.options
         self.width = optimizer.population * settings.rollout.episodes
         _check(algorithm, problem, settings, self.width)
@@ -44,6 +48,7 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         self._stall_detector = StallDetector(settings.restart)
         self._restarts = 0
         self._whitening: Whitening | None = None  # None until it is first fitted
+        self._whitenings_in_flight: list[Whitening | None] = []  # with overlap: as each generation began
         self._tied_generations = 0
         self._has_warned_of_ties = False
 
@@ -65,6 +70,7 @@ class PolicyEvolution(Evolution, PolicyTrainer):
     def update(self, pool: Pool, collected: Results) -> Metrics:
         step_limit = self._episodes.step_limit  # of this generation, before the update moves it on
         metrics = super().update(pool, collected)
+        del self._whitenings_in_flight[:1]
         self._warn_of_ties(collected.fitness)
         assert isinstance(collected, CandidateEpisodes)
         if collected.inputs is not None and len(collected.inputs.rows):
@@ -80,6 +86,8 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         own = {"optimizer": self.optimizer.state(), "stall": self._stall_detector.state(), "restarts": self._restarts}
         if self._whitening is not None:
             own["whitening"] = self._whitening.tree()
+        if self._whitenings_in_flight:
+            own["whitenings_in_flight"] = [each and each.tree() for each in self._whitenings_in_flight]
         return own | self._episodes.state()
 
     def load_state(self, tree: Tree) -> None:
@@ -89,9 +97,17 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         self._episodes.load_state(tree)
         if "whitening" in tree:
             self._whitening = Whitening.from_tree(tree["whitening"])
+        self._whitenings_in_flight = [
+            each and Whitening.from_tree(each) for each in tree.get("whitenings_in_flight", ())
+        ]
 
-    def _for_objective(self, plan: Plan) -> Plan:
-        return plan if self._whitening is None else self._whitening.plan(plan)
+    def _for_objective(self, plan: Plan, ahead: int = 0) -> Plan:
+        whitening = self._whitening
+        if self.optimizer.overlap:
+            if ahead == len(self._whitenings_in_flight):  # After a resume, the checkpoint has given it.
+                self._whitenings_in_flight.append(whitening)
+            whitening = self._whitenings_in_flight[ahead]
+        return plan if whitening is None else whitening.plan(plan)
 
     def _restart(self, number: int) -> None:
         """Begin search number `number`, where 0 is the run's first. Each has a seed of its own."""
@@ -102,6 +118,8 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         self._stall_detector = StallDetector(self._settings.restart)
         self._restarts = number
         self._whitening = None
+        self._whitenings_in_flight = []
+        self._episodes.forget_in_flight()
 
     def _warn_of_ties(self, fitness: Array) -> None:
         """Ties are no fault where the search has worked its way up to them, as on a task that it has solved."""
@@ -136,5 +154,7 @@ def _check(algorithm: type[Optimizer], problem: Problem, settings: Settings, epi
         raise UsageError(f"rollout.behaviour must name a function, and {rollout.behaviour} is none")
     if settings.whitening:
         check_whitening(problem.policies, settings)
+    if rollout.min_steps and settings.overlap:
+        raise UsageError("overlap needs generations of a known size; leave it out, or give --set rollout.min_steps=0")
     if rollout.min_steps and not algorithm.can_grow:
         raise UsageError(f"rollout.min_steps needs a population that can grow, and {settings.algorithm} has none")

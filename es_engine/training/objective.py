@@ -1,13 +1,16 @@
 """Episodes as an objective: a candidate is a policy's weights, and its fitness comes from the rewards."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from es_engine.arrays import Array
-from es_engine.cluster import Pool
+from es_engine.cluster import Pool, StartedWork
 from es_engine.errors import EngineError
 from es_engine.optimizers import Plan
+from es_engine.policies.filter import ObservationFilter
 from es_engine.rollouts.job import RolloutJob
 from es_engine.rollouts.moment_table import MomentTable, moment_budget
 from es_engine.rollouts.results import EpisodeOptions, EpisodeResults, episode_metrics
@@ -32,6 +35,13 @@ class CandidateEpisodes(Results):
     inputs: InputSample | None = None  # in a generation after which the whitening is fitted again
 
 
+class _Conditions(NamedTuple):
+    """What a generation's episodes take from the moment at which it begins."""
+
+    filters: tuple[ObservationFilter, ...]
+    step_limit: int
+
+
 class EpisodeObjective(Objective):
     """Runs each candidate's episodes, and keeps the observation filters, which are frozen within a generation."""
 
@@ -45,27 +55,26 @@ class EpisodeObjective(Objective):
         self.failed_generations = 0  # in a row, in which every candidate failed
         self._generation = 0
         self._timesteps = 0
+        self._in_flight: list[_Conditions] = []  # with overlap: of the generations that have begun, the oldest first
 
     @property
     def step_limit(self) -> int:
-        """The most steps of an episode in the next generation. It may grow during a run."""
-        return self._settings.rollout.training_limit(self._problem.limit, self._timesteps)
+        """The most steps of an episode in the generation that ends next. It may grow during a run."""
+        return self._conditions(ahead=0).step_limit
 
     def evaluate(self, pool: Pool, plan: Plan, earlier: Results | None) -> CandidateEpisodes:
-        if earlier is None:
-            parts = []
-            tables = [MomentTable(moment_budget(pool.size)) for _ in self.filters]
-        else:
-            parts = [_episodes_of(earlier)]
-            tables = _moments_of(earlier)
-        job = self.job(plan, first=sum(map(len, parts)))
-        for part in job.map_in_parts(pool, self._problem.runner_spec):
-            for table, rows in zip(tables, part.moments, strict=True):
-                table.add(rows)
-            part.drop_moments()
-            parts.append(part)
-        episodes = EpisodeResults.join(parts)
-        return CandidateEpisodes(self._fitness(episodes), self._behaviours(episodes), episodes=episodes, moments=tables)
+        job = self.job(plan, first=0 if earlier is None else len(_episodes_of(earlier)))
+        return self._gathered(pool, job.map_in_parts(pool, self._problem.runner_spec), earlier)
+
+    def begin(self, pool: Pool, plan: Plan, earlier_sizes: Sequence[int]) -> StartedWork[Results]:
+        ahead = len(earlier_sizes)
+        if ahead == len(self._in_flight):  # After a resume, the checkpoint has given them.
+            self._in_flight.append(self._conditions(ahead))
+        started = self.job(plan, ahead=ahead).start_in_parts(pool, self._problem.runner_spec)
+        return StartedWork(lambda: self._gathered(pool, started.finish(), earlier=None), started.cancel)
+
+    def forget_in_flight(self) -> None:
+        self._in_flight.clear()
 
     def wants_more(self, results: Results) -> bool:
         episodes = _episodes_of(results)
@@ -75,6 +84,7 @@ class EpisodeObjective(Objective):
     def record(self, results: Results) -> bool:
         episodes = _episodes_of(results)
         self._generation += 1
+        del self._in_flight[:1]
         self._timesteps += _steps_of(results)
         if np.isnan(results.fitness).all():
             self.failed_generations += 1
@@ -94,21 +104,25 @@ class EpisodeObjective(Objective):
         return metrics
 
     def state(self) -> Tree:
-        moments = [each.moments for each in self.filters]
-        return {"moments": moments, "generation": self._generation, "timesteps": self._timesteps}
+        tree = {"moments": _moments(self.filters), "generation": self._generation, "timesteps": self._timesteps}
+        if self._in_flight:
+            tree["in_flight"] = [{"moments": _moments(filters), "limit": limit} for filters, limit in self._in_flight]
+        return tree
 
     def load_state(self, tree: Tree) -> None:
         self._generation = tree["generation"]
         self._timesteps = tree["timesteps"]
-        pairs = zip(self.filters, tree["moments"], strict=True)
-        self.filters = tuple(old.with_moments(moments) for old, moments in pairs)
+        self.filters = self._filters_with(tree["moments"])
+        in_flight = tree.get("in_flight", ())
+        self._in_flight = [_Conditions(self._filters_with(each["moments"]), each["limit"]) for each in in_flight]
 
-    def job(self, plan: Plan, first: int = 0) -> RolloutJob:
-        """The job for the plan's episodes from number `first` on."""
+    def job(self, plan: Plan, first: int = 0, ahead: int = 0) -> RolloutJob:
+        """The job for the plan's episodes from number `first` on. `ahead` generations are running before this one."""
+        conditions = self._conditions(ahead)
         settings = self._settings
         options = EpisodeOptions(
-            filters=self.filters,
-            limit=self.step_limit,
+            filters=conditions.filters,
+            limit=conditions.step_limit,
             shift=settings.rollout.reward_shift,
             clip=settings.rollout.reward_clip,
             noise=settings.actions.noise,
@@ -121,11 +135,34 @@ class EpisodeObjective(Objective):
             options=options,
             seed=settings.seed,
             purpose=Purpose.TRAINING,
-            generation=self._generation,
+            generation=self._generation + ahead,
             first=first,
             shared_seed=settings.rollout.shared_seed,
             filter_fraction=settings.filter.share,
         )
+
+    def _conditions(self, ahead: int) -> _Conditions:
+        if ahead < len(self._in_flight):
+            return self._in_flight[ahead]
+        return _Conditions(self.filters, self._settings.rollout.training_limit(self._problem.limit, self._timesteps))
+
+    def _filters_with(self, moments: Sequence[Array]) -> tuple[ObservationFilter, ...]:
+        return tuple(old.with_moments(each) for old, each in zip(self.filters, moments, strict=True))
+
+    def _gathered(self, pool: Pool, new_parts: Iterator[EpisodeResults], earlier: Results | None) -> CandidateEpisodes:
+        if earlier is None:
+            parts = []
+            tables = [MomentTable(moment_budget(pool.size)) for _ in self.filters]
+        else:
+            parts = [_episodes_of(earlier)]
+            tables = _moments_of(earlier)
+        for part in new_parts:
+            for table, rows in zip(tables, part.moments, strict=True):
+                table.add(rows)
+            part.drop_moments()
+            parts.append(part)
+        episodes = EpisodeResults.join(parts)
+        return CandidateEpisodes(self._fitness(episodes), self._behaviours(episodes), episodes=episodes, moments=tables)
 
     def _fitness(self, episodes: EpisodeResults) -> Array:
         """A candidate's fitness is NaN if any of its episodes failed."""
@@ -145,6 +182,10 @@ class EpisodeObjective(Objective):
         if repeats > 1 and behaviours.size:
             behaviours = behaviours.reshape(len(episodes) // repeats, repeats, -1).mean(axis=1)
         return behaviours
+
+
+def _moments(filters: Sequence[ObservationFilter]) -> list[Array]:
+    return [each.moments for each in filters]
 
 
 def _episodes_of(results: Results) -> EpisodeResults:

@@ -1,5 +1,6 @@
 """The search loop as `train` runs it: with evaluations, a best policy and the file policy.h5."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
@@ -101,9 +102,9 @@ class PolicySearch(SearchLoop):
 
     # The steps of the loop, in their order.
 
-    def _start(self) -> None:
+    def _start(self, stack: contextlib.ExitStack) -> None:
         self._pool.install(RolloutWorker(self._problem.runner_spec))
-        super()._start()
+        super()._start(stack)
 
     def _before_search(self) -> None:
         if self._state.generation == 0 and self._finish_reason() is None:

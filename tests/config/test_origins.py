@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 import es_engine as es
 from es_engine.experiments.tuning.config import study_config
 from es_engine.storage.config_text import commented_toml_text
-from es_engine.training.config.files import read_toml, toml_text
+from es_engine.storage.toml_files import read_toml
+from es_engine.training.config.files import toml_text
 from es_engine.training.config.parse import read_request
 from es_engine.training.config.resolve import resolve_new, stored_layer
 from es_engine.training.preparation import prepare

@@ -12,7 +12,8 @@ import es_engine as es
 from es_engine.assignments import assignment
 from es_engine.optimizers import ALGORITHMS
 from es_engine.quantities import count, duration
-from es_engine.training.config.files import read_toml, toml_text
+from es_engine.storage.toml_files import read_toml
+from es_engine.training.config.files import toml_text
 from es_engine.training.config.parse import read_request
 from es_engine.training.config.resolve import resolve_new
 from es_engine.training.config.schema import TYPES

@@ -142,7 +142,7 @@ def test_the_page_on_experiments(manual, shell):
 def test_the_example_of_a_search_space(manual):
     (space,) = manual["experiments.md"].blocks("toml")
     config = study_config(read_request("CartPole-v1", {}), tomllib.loads(space), {})
-    assert config.space["rollout.reward_shift"].values == [0, 1]
+    assert config.space["rollout.reward_shift"] == es.Real(0, 1)
     assert isinstance(config.space["rollout.reward_shift"].low, float)
 
 

@@ -144,10 +144,10 @@ def test_an_algorithm_of_the_users_is_searched_around_its_own_step_sizes(dials):
     [
         ({"space": {"sigmaa": [1]}}, "did you mean 'optimizer.sigma'|did you mean 'sigma'"),
         ({"space": {"optimizer.topp": [1]}}, "did you mean 'top'"),
-        ({"space": {"sigma": {"low": 1, "high": 0.1}}}, "low below high"),
+        ({"space": {"sigma": {"low": 1, "high": 0.1}}}, "low must not be above high"),
         ({"space": {"sigma": {"low": 0, "high": 1, "log": True}}}, "a low above 0"),
-        ({"space": {"sigma": {"min": 0, "high": 1}}}, "unknown field in the range of optimizer.sigma 'min'"),
-        ({"space": {"sigma": {"low": "a", "high": 1}}}, "low of optimizer.sigma must be a number"),
+        ({"space": {"sigma": {"min": 0, "high": 1}}}, "optimizer.sigma: unknown field 'min'"),
+        ({"space": {"sigma": {"low": "a", "high": 1}}}, "optimizer.sigma: low must be a number"),
         ({"space": {"sigma": {"low": 0.1, "high": 1, "step": 0.4}}}, "whole steps"),
         ({"space": {"sigma": []}}, "number of choices"),
         ({"space": {"network.activation": ["tanh", "rleu"]}}, "in the search space: .*'rleu'"),
@@ -220,3 +220,12 @@ def test_thirty_trials_turn_poor_settings_into_better_ones_on_new_seeds():
 
 def score(run):
     return final_score([line["eval_return"] for line in run.metrics if line["eval_return"] is not None])
+
+
+def test_a_space_of_minimize_serves_a_study_and_its_start_is_the_first_trial(tune):
+    space = {"env_args": {"dial": es.Real(-5, 5, start=1.5)}, "env_args.good_episodes": es.Choice(0, 1, start=1)}
+    assert tune(space=space | {"population": es.Integer(4, 8, step=2)}, trials=3, finalists=0).finished
+    configs = [tomllib.loads(path.read_text()) for path in sorted(Path("study/trials").glob("*/*/config.toml"))]
+    assert configs[0]["env_args"] == {"dial": 1.5, "good_episodes": 1}
+    assert len({config["env_args"]["dial"] for config in configs}) == 3
+    assert {config["optimizer"]["population"] for config in configs} <= {4, 6, 8}

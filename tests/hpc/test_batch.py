@@ -24,6 +24,7 @@ SMALL_RUNS = [TROUBLED, "--algorithm=openai", "--population=4", "--generations=2
 COMMANDS = {
     "es-tune": (["es-tune", *SMALL_RUNS, "--trials=2", "--no-prune", "--overwrite"], "studies/*/trials/*/*"),
     "es-compare": (["es-compare", *SMALL_RUNS, "--seeds=2", "--overwrite"], "comparisons/*/runs/*/*"),
+    "es-minimize": (["es-minimize", Path(__file__).with_name("crawling.toml"), "--overwrite"], "runs/crawling"),
     "script": ([Path(__file__).with_name("two_searches.py"), "my $runs", "--always-overwrite"], "my $runs/second"),
 }
 

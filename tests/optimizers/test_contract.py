@@ -333,7 +333,7 @@ def test_options_survive_toml(cls, advance):
 
 def test_every_option_refuses_nonsense_by_name(cls):
     for name in [*option_names(cls), "seed", "direction"]:
-        wrong_type = 2 if name == "mirrored" else True
+        wrong_type = 2 if name in ("mirrored", "bipop", "adapt_learning_rates") else True
         for value in ("x", wrong_type, -1, np.nan, np.inf, 10**5000, [1], {}, 1j):
             with pytest.raises(es.UsageError, match=name):
                 cls(X0, **{name: value})

@@ -45,7 +45,8 @@ def test_the_run_folder_has_the_config_the_metrics_and_the_checkpoint():
     values = []
     result = minimize(lambda x: values.append(sphere(x)) or values[-1], out="run", sigma=0.5)
     assert_equal(result, minimize(sigma=0.5))
-    assert set(os.listdir("run")) == {"checkpoint.h5", "checkpoint.previous.h5", "code", "config.toml", "metrics.jsonl"}
+    files = {"checkpoint.h5", "checkpoint.previous.h5", "code", "config.toml", "metrics.jsonl"}
+    assert set(os.listdir("run")) == files | {"evaluations.csv", "evaluations.jsonl"}
     config = tomllib.loads(Path("run/config.toml").read_text())
     assert (config["kind"], config["max_generations"], config["optimizer"]["sigma"]) == ("minimize", 10, 0.5)
     assert es.load_optimizer("run/checkpoint.h5").best_fitness == result.fun

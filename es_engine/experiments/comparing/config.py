@@ -17,7 +17,8 @@ from es_engine.search.checkpoints import shown_path
 from es_engine.search.folder import CHECKPOINT_FILE
 from es_engine.storage import Tree, atomic_write
 from es_engine.storage.tags import tagged
-from es_engine.training.config.files import read_toml, toml_text
+from es_engine.storage.toml_files import read_toml
+from es_engine.training.config.files import toml_text
 from es_engine.training.config.layers import FLAG, ConfigLayer
 from es_engine.training.config.merge import overlay, requested_algorithm
 from es_engine.training.config.naming import file_word, request_hash, short_hash

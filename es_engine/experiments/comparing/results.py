@@ -1,9 +1,7 @@
 """What each run of a comparison has reached, as its folder tells it."""
 
 import contextlib
-import csv
 import dataclasses
-import io
 import json
 import math
 from collections.abc import Iterable
@@ -21,10 +19,11 @@ from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.evaluation import Evaluation
 from es_engine.search.metrics_reader import load_metrics
 from es_engine.storage import Tree, atomic_write, keys
+from es_engine.storage.csv_text import csv_text
 from es_engine.training.config.schema import STOPS
 
 RESULT_FILE = "result.json"  # in the folder of a finished run
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # A spreadsheet would run a cell that begins so.
+
 
 RunStatus = Literal["finished", "unfinished", "failed"]
 
@@ -103,13 +102,9 @@ def by_kind(results: Iterable[RunResult]) -> dict[tuple[str, str, str], list[Run
     return groups
 
 
-def csv_text(results: list[RunResult]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(field.name for field in dataclasses.fields(RunResult))
-    for result in results:
-        writer.writerow(_as_cell(value) for value in vars(result).values())
-    return text.getvalue()
+def results_csv(results: list[RunResult]) -> str:
+    header = [field.name for field in dataclasses.fields(RunResult)]
+    return csv_text([header, *(vars(result).values() for result in results)])
 
 
 def _evaluate_saved_policy(ended: EndedRun, episodes: int) -> Evaluation:
@@ -118,7 +113,3 @@ def _evaluate_saved_policy(ended: EndedRun, episodes: int) -> Evaluation:
     problem = dataclasses.replace(ended.problem, policies=policies, runner=ended.problem.env_info.runner)
     with ended.stop_requests.interruptible:
         return evaluate_saved(ended.pool, problem, episodes, seed=0).evaluation
-
-
-def _as_cell(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

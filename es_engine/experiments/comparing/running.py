@@ -19,7 +19,7 @@ from es_engine.experiments.comparing.config import (
     GridRun,
 )
 from es_engine.experiments.comparing.curves import save_curves
-from es_engine.experiments.comparing.results import RunResult, by_kind, csv_text, read_result
+from es_engine.experiments.comparing.results import RunResult, by_kind, read_result, results_csv
 from es_engine.experiments.comparing.run_scheduler import RunScheduler
 from es_engine.experiments.scheduling.folders import create_folder, move_aside
 from es_engine.experiments.scheduling.run_copies import remove_copies_and_locks
@@ -110,7 +110,7 @@ class _ResultBoard:
 
     def save(self) -> None:
         results = self.results
-        atomic_write(self._config.path / RESULTS_FILE, csv_text(results).encode(errors="replace"))
+        atomic_write(self._config.path / RESULTS_FILE, results_csv(results).encode(errors="replace"))
         atomic_write(self._config.path / TABLE_FILE, f"{report.table(results)}\n".encode(errors="replace"))
         self._saved_at = time.monotonic()
 

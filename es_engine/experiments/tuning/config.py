@@ -9,7 +9,15 @@ from typing import Any
 
 from es_engine import validation
 from es_engine.errors import UsageError
-from es_engine.experiments.tuning.space import SearchSpace, default_space, parse_space, read_space
+from es_engine.experiments.tuning.space import (
+    SearchSpace,
+    default_space,
+    extremes,
+    parse_space,
+    read_space,
+    starts,
+    suggest,
+)
 from es_engine.experiments.tuning.study_code import was_begun_by_this_job
 from es_engine.quantities import count
 from es_engine.search.checkpoints import shown_path
@@ -18,8 +26,9 @@ from es_engine.search.folder import CHECKPOINT_FILE
 from es_engine.storage import Tree, atomic_write
 from es_engine.storage.config_text import VERSION_KEY
 from es_engine.storage.tags import tagged
+from es_engine.storage.toml_files import read_toml
 from es_engine.training.config.derive import DEFAULT_STOP
-from es_engine.training.config.files import ADDED_LAYER, read_toml, toml_text
+from es_engine.training.config.files import ADDED_LAYER, toml_text
 from es_engine.training.config.layers import EMPTY, FILE, STUDY, ConfigLayer
 from es_engine.training.config.merge import merge, overlay
 from es_engine.training.config.naming import default_folders
@@ -118,7 +127,7 @@ class StudyConfig:
         changes: Flat = {}
         for key, dimension in self.space.items():
             if self.applies(key, changes):
-                changes[key] = dimension.suggest(trial, key)
+                changes[key] = suggest(trial, key, dimension)
         return changes
 
     def applies(self, key: str, changes: Flat) -> bool:
@@ -170,6 +179,8 @@ def study_config(request: Request, space: Any, options: Mapping[str, Any]) -> St
     given = {key: count(value) for key, value in options.items() if value is not None}
     if space is not None:
         given["space"] = read_space(space)
+        first_values = ConfigLayer.of(starts(given["space"]), FILE.because("a start in the search space"))
+        request = dataclasses.replace(request, flags=first_values | request.flags)
     name = request.out or _default_study_folder(request)
     folder = shown_path(name, here / name)
     start = dataclasses.replace(request, file=EMPTY, flags=merge(request), out=None, overwrite=False)
@@ -298,7 +309,7 @@ def _check_space(config: StudyConfig) -> None:
     """Find a misspelt option or a value of the wrong kind now, and not as one failed trial after another."""
     for key, dimension in config.space.items():
         context = _context_for(config, key)
-        for value in dimension.values:
+        for value in extremes(dimension):
             try:
                 config.settings(context | {key: value})
             except UsageError as error:
@@ -309,7 +320,7 @@ def _context_for(config: StudyConfig, key: str) -> Flat:
     """The changes under which to try the values of `key`: the first of the searched algorithms that has it."""
     if "algorithm" not in config.space:
         return {}
-    contexts = [{"algorithm": name} for name in config.space["algorithm"].values]
+    contexts = [{"algorithm": name} for name in extremes(config.space["algorithm"])]
     for context in contexts:
         if config.applies(key, context):
             return context

@@ -5,8 +5,8 @@ from collections import Counter
 
 from es_engine.experiments.tables import setting_name, setting_text, text_table
 from es_engine.experiments.tuning.config import BEST_FILE, PLOT_FILE, StudyConfig
-from es_engine.experiments.tuning.space import Choices, Range
 from es_engine.experiments.tuning.trials import Trial, best_trial, ranking, searched_settings
+from es_engine.optimizers.parameters import Choice, Range
 from es_engine.quantities import counted
 from es_engine.training.display import return_text
 from es_engine.training.summary import labelled_lines
@@ -104,8 +104,8 @@ def _state_text(trial: Trial) -> str:
     return trial.state
 
 
-def _dimension_text(dimension: Choices | Range) -> str:
-    if isinstance(dimension, Choices):
+def _dimension_text(dimension: Choice | Range) -> str:
+    if isinstance(dimension, Choice):
         choices = [setting_text(value) for value in dimension.values[:_MOST_CHOICES_SHOWN]]
         if len(dimension.values) > _MOST_CHOICES_SHOWN:
             choices.append("...")

@@ -1,79 +1,59 @@
 """The search space of a study: the settings that it varies, and the values that each may take."""
 
 import json
-import math
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from es_engine import validation
-from es_engine.errors import UsageError, unknown
+from es_engine.errors import UsageError
+from es_engine.nesting import check_depth
+from es_engine.optimizers.parameters import Choice, Parameter, Real, parameter_from
 from es_engine.storage.tags import tagged
-from es_engine.training.config.files import read_toml
+from es_engine.storage.toml_files import read_toml
 from es_engine.training.config.keys import dotted, is_setting
 from es_engine.training.config.schema import MUTABLE_ON_RESUME, OPTION, TYPES, Flat, main_type
 
-MAX_CHOICES = 1000
 _DEFAULT_SPACES = Path(__file__).with_name("spaces.toml")
 _STEP_SIZE_FACTOR = 10  # Without a default space, each step size is searched this far down and up from its start.
-_LARGEST_END = 1e15
-_RANGE_FIELDS = ("low", "high", "log", "step")
 _WHOLE_OPTIONS = ("optimizer.population", "optimizer.top")
 
 
-@dataclass(frozen=True)
-class Choices:
-    """A setting that takes one of a list of values."""
+SearchSpace = dict[str, Parameter]
 
-    values: list[Any]
 
-    def suggest(self, trial: Any, key: str) -> Any:
+def suggest(trial: Any, key: str, parameter: Parameter) -> Any:
+    """The value that Optuna's trial chooses for a setting."""
+    if isinstance(parameter, Choice):
         # Optuna cannot store lists or tables, and it takes 1 for true. So it chooses among the values as JSON texts.
-        texts = [json.dumps(value) for value in self.values]
+        texts = [json.dumps(value) for value in parameter.values]
         distinct_texts = list(dict.fromkeys(texts))
         return json.loads(trial.suggest_categorical(key, distinct_texts))
+    if isinstance(parameter, Real):
+        return trial.suggest_float(key, parameter.low, parameter.high, log=parameter.log, step=parameter.step)
+    value = trial.suggest_int(key, parameter.low, parameter.high, log=parameter.log, step=parameter.spacing)
+    if key == "optimizer.population" and parameter.step is None and value % 2:  # Mirrored sampling needs an even one.
+        return value + 1 if value < parameter.high else value - 1
+    return value
 
 
-@dataclass(frozen=True)
-class Range:
-    """A setting that takes a number from `low` to `high`. If these are integers, so is the setting."""
-
-    low: float
-    high: float
-    log: bool
-    step: float | None
-
-    @property
-    def values(self) -> list[Any]:
-        """The two ends."""
-        return [self.low, self.high]
-
-    def suggest(self, trial: Any, key: str) -> Any:
-        if isinstance(self.low, float):
-            return trial.suggest_float(key, self.low, self.high, log=self.log, step=self.step)
-        value = trial.suggest_int(key, self.low, self.high, log=self.log, step=self.step or 1)
-        if key == "optimizer.population" and self.step is None:  # Mirrored sampling needs an even population.
-            return self._made_even(value)
-        return value
-
-    def _made_even(self, value: int) -> int:
-        if value % 2 == 0:
-            return value
-        return value + 1 if value < self.high else value - 1
+def extremes(parameter: Parameter) -> list[Any]:
+    """Each choice, or the two ends of a range."""
+    return list(parameter.values) if isinstance(parameter, Choice) else [parameter.low, parameter.high]
 
 
-SearchSpace = dict[str, Choices | Range]
+def starts(written: Flat) -> Flat:
+    """The settings for which a written space gives a start."""
+    return {key: table["start"] for key, table in written.items() if isinstance(table, dict) and "start" in table}
 
 
 def read_space(given: Any) -> Flat:
     """From a TOML file or a dict: for each dotted key, a range or a list of values as it was written."""
     tree = read_toml(Path(given).expanduser()) if isinstance(given, str | os.PathLike) else given
-    written = dotted(tree) if isinstance(tree, Mapping) else {}
+    written = dotted(_with_tables(tree)) if isinstance(tree, Mapping) else {}
     if not written:
         raise UsageError(f"space must be a TOML file or a dict that names at least one setting, got {given!r:.200}")
     for key in written:
@@ -96,11 +76,18 @@ def parse_space(written: Flat, settings: Flat) -> SearchSpace:
     """Check a written space. `settings` are those of the first trial."""
     space: SearchSpace = {}
     for key in _sampling_order(written):
-        if isinstance(written[key], dict):
-            space[key] = _range(key, written[key], first_value=settings.get(key))
-        else:
-            space[key] = _choices(key, written[key])
+        space[key] = _parameter(key, written[key], first_value=settings.get(key))
     return space
+
+
+def _with_tables(node: Any, depth: int = 0) -> Any:
+    """A copy in which each `Real`, `Integer` and `Choice` has its form in TOML."""
+    check_depth("space", depth)
+    if isinstance(node, Parameter):
+        return node.table()
+    if isinstance(node, Mapping):
+        return {key: _with_tables(value, depth + 1) for key, value in node.items()}
+    return node
 
 
 def _as_stored(key: str, written: Any) -> Any:
@@ -138,51 +125,21 @@ def _sampling_order(written: Flat) -> list[str]:
     return first + ranges + choices
 
 
-def _choices(key: str, written: Any) -> Choices:
-    values = written if isinstance(written, list) else [written]
-    validation.whole(f"the number of choices for {key}", len(values), 1, MAX_CHOICES)
-    return Choices(values)
+def _parameter(key: str, written: Any, first_value: Any) -> Parameter:
+    if not isinstance(written, dict):
+        written = {"choices": written if isinstance(written, list) else [written]}
+    if "choices" in written:
+        parameter_from(key, written)  # This checks it. A trial's settings keep tuples and arrays in their tagged form.
+        return Choice(written["choices"])
+    kind = "integer" if _is_whole(key, written, first_value) else "real"
+    return parameter_from(key, {"type": kind} | written)
 
 
-def _range(key: str, written: dict[str, Any], first_value: Any) -> Range:
-    for name in written:
-        if name not in _RANGE_FIELDS:
-            raise unknown(f"field in the range of {key}", name, _RANGE_FIELDS)
-    if "low" not in written or "high" not in written:
-        raise UsageError(f"the range of {key} needs both ends, as in {{low = 0.01, high = 1.0}}, got {written}")
-
-    numbers = _range_numbers(key, written, first_value)
-    low, high = numbers["low"], numbers["high"]
-    step = numbers.get("step")
-    log = written.get("log", False)
-    if not low < high:
-        raise UsageError(f"the range of {key} needs low below high, got {low} and {high}")
-    if not isinstance(log, bool) or (log and (low <= 0 or step is not None)):
-        raise UsageError(f"log of {key} must be true or false, and true needs a low above 0 and no step, got {written}")
-    if step is not None and not _divides(step, high - low):
-        raise UsageError(f"step of {key} must be above 0 and lead from {low} to {high} in whole steps, got {step}")
-    return Range(low, high, log, step)
-
-
-def _range_numbers(key: str, written: dict[str, Any], first_value: Any) -> dict[str, float]:
-    """The low, the high and the step if there is one: all as integers, or all as floats."""
-    numbers: dict[str, float] = {}
-    for name in ("low", "high", "step"):
-        if name in written:
-            numbers[name] = validation.between(f"{name} of {key}", written[name], -_LARGEST_END, _LARGEST_END)
+def _is_whole(key: str, written: dict[str, Any], first_value: Any) -> bool:
+    """Whether a range without a `type` is one of integers. The setting decides that where it can."""
+    numbers = [written[name] for name in ("low", "high", "step") if name in written]
     if isinstance(first_value, float):  # For sigma, a range from 1 to 2 is one of real numbers.
-        is_whole = False
-    elif key in _WHOLE_OPTIONS or main_type(TYPES.get(key)) is int:  # For a count, 1e3 is a whole number.
-        is_whole = all(number.is_integer() for number in numbers.values())
-    else:
-        is_whole = all(isinstance(written[name], int) for name in numbers)
-    if is_whole:
-        return {name: int(number) for name, number in numbers.items()}
-    return numbers
-
-
-def _divides(step: float, length: float) -> bool:
-    if step <= 0:
         return False
-    steps = length / step
-    return math.isclose(round(steps), steps, rel_tol=1e-9)
+    if key in _WHOLE_OPTIONS or main_type(TYPES.get(key)) is int:  # For a count, 1e3 is a whole number.
+        return all(isinstance(number, int | float) and number % 1 == 0 for number in numbers)
+    return all(isinstance(number, int) for number in numbers)

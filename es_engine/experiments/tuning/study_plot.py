@@ -7,8 +7,8 @@ from typing import Any
 from es_engine.experiments.plots import figures
 from es_engine.experiments.tables import setting_name, setting_text
 from es_engine.experiments.tuning.config import PLOT_FILE, StudyConfig
-from es_engine.experiments.tuning.space import Choices, Range
 from es_engine.experiments.tuning.trials import Trial, best_trial, searched_settings
+from es_engine.optimizers.parameters import Choice, Range
 
 # The kinds of points, by their labels in the legend. A trial can be of several kinds.
 _BASELINE = "first settings"
@@ -40,7 +40,7 @@ def save_study_plot(config: StudyConfig, trials: list[Trial]) -> None:
         for axes, (key, dimension) in zip(setting_panels, config.space.items(), strict=True):
             values = _values_by_trial(config, trials, key)
             axes.set_xlabel(setting_name(key))
-            if isinstance(dimension, Choices):
+            if isinstance(dimension, Choice):
                 _draw_choices(axes, scores, dimension, values)
             else:
                 _draw_range(axes, scores, dimension, values)
@@ -93,7 +93,7 @@ def _draw_history(axes: Any, scores: _ScoresByKind, trials: list[Trial]) -> dict
     return legend
 
 
-def _draw_choices(axes: Any, scores: _ScoresByKind, dimension: Choices, values: dict[int, Any]) -> None:
+def _draw_choices(axes: Any, scores: _ScoresByKind, dimension: Choice, values: dict[int, Any]) -> None:
     all_values = [*dimension.values, *values.values()]  # the baseline's value need not be among the choices
     names = list(dict.fromkeys(setting_text(value) for value in all_values))
     _scatter(axes, scores, {number: names.index(setting_text(value)) for number, value in values.items()})

@@ -1,38 +1,22 @@
-"""Reading and writing settings as TOML files."""
+"""The settings files of a run: how they are written, and what those of earlier releases lack."""
 
-import codecs
-import re
-import tomllib
 from pathlib import Path
 
-from es_engine.errors import UsageError, unknown
-from es_engine.nesting import check_text_depth, too_deep
-from es_engine.storage import FORMAT_VERSION, Tree
-from es_engine.storage.config_text import NONE_IN_TOML, VERSION_KEY, commented_toml_text, replaced
+from es_engine.errors import UsageError
+from es_engine.storage import Tree
+from es_engine.storage.config_text import commented_toml_text
 from es_engine.training.config.layers import DEFAULT, ConfigLayer
 
-LARGEST_FILE = 1_000_000  # bytes
-_USUAL_MISTAKES = 'In TOML, text such as "Hopper-v5" needs straight quotes, and true and false are in lower case'
-
-ADDED_SETTINGS = {"physics": "mujoco", "filter.robust": False, "filter.cutoff": 1e-7, "info": (), "whitening": 0.0}
+ADDED_SETTINGS = {
+    "physics": "mujoco",
+    "filter.robust": False,
+    "filter.cutoff": 1e-7,
+    "info": (),
+    "whitening": 0.0,
+    "overlap": 0,
+}
 """By dotted key, the value that behaves as release 0.1.0 did, where that had no such setting or another default."""
 ADDED_LAYER = ConfigLayer.of(ADDED_SETTINGS, DEFAULT.because("as in the release that wrote the file"))
-
-
-def read_toml(path: Path) -> Tree:
-    """Read a file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, with any line ends."""
-    text = _decoded(_read_bytes(path))
-    check_text_depth(str(path), text)
-    try:
-        tree: Tree = replaced(tomllib.loads(text), NONE_IN_TOML, None)
-    except RecursionError:  # Dotted keys in inline tables add up.
-        raise too_deep(str(path)) from None
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}{_syntax_hint(text, str(error))}") from None
-    version = tree.get(VERSION_KEY, 1)
-    if not (isinstance(version, int) and version <= FORMAT_VERSION):
-        raise UsageError(f"{path} has format version {version!r}, and this es-engine reads up to {FORMAT_VERSION}")
-    return tree
 
 
 def require_training_config(tree: Tree, path: Path) -> None:
@@ -59,37 +43,3 @@ def with_added_settings(stored: Tree) -> Tree:
         elif isinstance(tree.get(table), dict):
             tree[table] = {name: value} | tree[table]
     return tree
-
-
-def _read_bytes(path: Path) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            content = file.read(LARGEST_FILE + 1)
-    except FileNotFoundError:
-        raise unknown("settings file", path, map(str, path.parent.glob("*.toml"))) from None
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > LARGEST_FILE:
-        raise UsageError(f"{path} is larger than a settings file may be, {LARGEST_FILE:,} bytes")
-    return content
-
-
-def _decoded(content: bytes) -> str:
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _syntax_hint(text: str, message: str) -> str:
-    """The line that a syntax error is in, and the usual causes.
-
-    Before Python 3.14, tomllib gives the line only in its message. The hint is left out if that wording changes.
-    """
-    place = re.search(r"at line (\d+)", message)
-    if place is None:
-        return ""
-    line = text.split("\n")[int(place[1]) - 1].strip()
-    return f", in {line[:80]!r}. {_USUAL_MISTAKES}"

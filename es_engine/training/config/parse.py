@@ -14,7 +14,8 @@ from es_engine.references import reference_to
 from es_engine.search.folder import CHECKPOINT_FILE
 from es_engine.storage import Tree
 from es_engine.storage.config_text import VERSION_KEY
-from es_engine.training.config.files import ADDED_LAYER, read_toml, require_training_config
+from es_engine.storage.toml_files import read_toml
+from es_engine.training.config.files import ADDED_LAYER, require_training_config
 from es_engine.training.config.fingerprint import fingerprint
 from es_engine.training.config.keys import INVOCATION_KEYS, dotted
 from es_engine.training.config.layers import EMPTY, FILE, FLAG, ConfigLayer

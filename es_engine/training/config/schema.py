@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Interval
 
 from es_engine.errors import UsageError
+from es_engine.optimizers.overlap import LARGEST_OVERLAP
 from es_engine.optimizers.restarts import RestartSettings
 from es_engine.policies.actions import ActionSettings
 from es_engine.policies.filter import FilterSettings
@@ -87,6 +88,8 @@ class Settings:
     """The simulator for a MuJoCo task. `auto` takes `simd` where it can, and otherwise `mujoco`."""
     whitening: Annotated[float, Interval(ge=0, le=1e6)] = 0.0
     """The search moves the first layer less along directions in which the inputs have more than this variance."""
+    overlap: Annotated[int, Interval(ge=0, le=LARGEST_OVERLAP)] = 0
+    """So many later generations run beside the oldest one, so that no rank waits for the slowest episode."""
     wrappers: tuple[dict[str, Any], ...] = ()
     """Wrappers around the environment, innermost first. Each is a name, or a table of `name` and its arguments."""
     env_args: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,92 @@
+"""BIPOP (Hansen 2009): restarts take turns between ever larger populations and small ones with short steps.
+
+A large descent averages over many local optima, which suits a function with a global trend. Small ones suit a function
+without. Three things differ from the paper, and were chosen on instances 1 to 5 of COCO's bbob and bbob-mixint:
+
+- A large descent starts at the mean of x0 and of the ends of the earlier large ones, and with shorter steps each time,
+  as in NBIPOP (Loshchilov, Schoenauer and Sebag 2012).
+- A small one starts at a random point around x0. The paper draws it from a box, which a search need not have.
+- A descent is given up once it cannot catch up with an earlier one: see `Convergence.cannot_catch_up`.
+"""
+
+import math
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from es_engine.arrays import Array
+from es_engine.optimizers.stateful import Stateful
+from es_engine.storage.records import Stored
+
+_GROWTH = 2.5  # of the population, from one large descent to the next
+_SHRINKAGE = 1.35  # of its first steps
+_SMALL_PER_LARGE = 0.6  # evaluations of all small descents, for each one of the large descents
+_SMALL_PER_LARGE_IF_DISCRETE = 1.5  # Integers and choices add local optima without a trend.
+_LONGEST_SMALL = 0.5  # of the evaluations of the latest large descent
+_START_STD = 1.3  # of a small descent's start, in first stds
+
+
+class Descent(NamedTuple):
+    """How a restart begins."""
+
+    centre: Array
+    stds: float | Array
+    population: int
+
+
+class Bipop(Stateful):
+    """Plans the descents. The first one counts as a large one, but earns the small ones no evaluations."""
+
+    stored: ClassVar[Stored] = {
+        "first_stds": "first_stds",
+        "large_restarts": "large_restarts",
+        "best_score": "best_score",
+        "large_ends": "_large_ends",
+        "is_small": "_is_small",
+        "began": "_began",
+        "credit": "_credit",
+        "last_large": "_last_large",
+    }
+
+    def __init__(self, population: int, stds: float | Array, has_discrete: bool) -> None:
+        self.first_stds = stds
+        self.large_restarts = 0
+        self.best_score = -math.inf  # of the descents that have ended
+        self._first_population = population
+        self._small_per_large = _SMALL_PER_LARGE_IF_DISCRETE if has_discrete else _SMALL_PER_LARGE
+        self._large_ends: list[Array] = []
+        self._is_small = False  # the present descent is
+        self._began = 0  # the evaluations before the present descent
+        self._credit = 0.0  # the evaluations that small descents may still begin to use
+        self._last_large = 0  # the evaluations of the latest large descent
+
+    def is_overdue(self, evaluations: int) -> bool:
+        """Whether this is a small descent that has had its part of the evaluations."""
+        return self._is_small and evaluations - self._began > _LONGEST_SMALL * self._last_large
+
+    def end_descent(self, evaluations: int, best_score: float, centre: Array) -> None:
+        """`evaluations` and `best_score` are those of the whole search."""
+        spent = evaluations - self._began
+        self._began = evaluations
+        self.best_score = best_score
+        if self._is_small:
+            self._credit -= spent
+            return
+        if self.large_restarts:
+            self._credit += self._small_per_large * spent
+        self._last_large = spent
+        self._large_ends.append(centre)
+
+    def next_descent(self, x0: Array, rng: np.random.Generator) -> Descent:
+        self._is_small = self._credit > 0
+        if self._is_small:
+            centre = x0 + _START_STD * self.first_stds * rng.standard_normal(len(x0))
+            u, v = rng.random(2).tolist()
+            return Descent(centre, self.first_stds * 0.01**v, self._population(self.large_restarts * u**2))
+        self.large_restarts += 1
+        centre = np.mean([x0, *self._large_ends], axis=0)
+        stds = self.first_stds / _SHRINKAGE**self.large_restarts
+        return Descent(centre, stds, self._population(self.large_restarts))
+
+    def _population(self, growths: float) -> int:
+        return int(self._first_population * math.pow(_GROWTH, growths))

@@ -1,0 +1,30 @@
+"""Which optimizers may have several generations in flight."""
+
+from typing import Any
+
+from es_engine import validation
+from es_engine.errors import UsageError
+
+LARGEST_OVERLAP = 4
+_SEARCH_METHODS = ("sample", "update", "ask", "tell")
+
+
+def checked_overlap(cls: type, overlap: Any) -> int:
+    generations = validation.whole("overlap", overlap, 0, LARGEST_OVERLAP)
+    if generations and not _can_overlap(cls):
+        raise UsageError(
+            f"overlap needs an optimizer that can learn from the candidates of an earlier generation, and "
+            f"{cls.__name__} cannot; leave overlap out, or use cma, sep-cma, snes, openai, ars or pgpe"
+        )
+    return generations
+
+
+def _can_overlap(cls: type) -> bool:
+    """A subclass that changes the search must declare `can_overlap` again: it may rely on leftovers of `sample`."""
+    for owner in cls.__mro__:
+        members = vars(owner)
+        if "can_overlap" in members:
+            return bool(members["can_overlap"])
+        if any(name in members for name in _SEARCH_METHODS):
+            return False
+    return False
