@@ -25,6 +25,7 @@ from es_engine.rollouts.job import RolloutJob
 from es_engine.rollouts.results import EpisodeResults
 from es_engine.rollouts.runners.choice import RUNNERS
 from es_engine.rollouts.seeds import Purpose
+from es_engine.rollouts.worker import RolloutWorker
 from es_engine.search.callbacks import Callback
 from es_engine.search.stopping import StopRequests
 from es_engine.training.config.parse import read_request
@@ -177,6 +178,7 @@ class SimulatedPool(MasterPool):
         self.training_seconds = 0.0
         self.seconds_in_maps = 0.0
         self._runner_spec = runner_spec
+        self._worker = RolloutWorker(runner_spec)
         self._lanes = lanes
         self._episode_seconds = episode_seconds
         self._rng = np.random.default_rng(0)
@@ -185,7 +187,9 @@ class SimulatedPool(MasterPool):
     def _new_run(self, job, *arguments, **options):
         run = super()._new_run(job, *arguments, **options)
         is_episodes = isinstance(job, RolloutJob)
-        simulation = self._simulate_episodes(job) if is_episodes else functools.partial(_run_for_real, job)
+        simulation = (
+            self._simulate_episodes(job) if is_episodes else functools.partial(_run_for_real, self._worker, job)
+        )
         self.transport.simulations[run.spec.job if run.spec.job_ref is None else run.serial] = simulation
         return run
 
@@ -238,10 +242,10 @@ def _seconds_in_lanes(times, lanes):
     return max(free_at)
 
 
-def _run_for_real(job, start, stop):
-    """For the optimizer's own arithmetic, which needs no environment."""
+def _run_for_real(worker, job, start, stop):
+    """For the optimizer's own arithmetic, and the checks of the environment before the first generation."""
     began = time.thread_time()
-    value = pack(job.run(None, start, stop), "a result")
+    value = pack(job.run(worker, start, stop), "a result")
     return time.thread_time() - began, value
 
 

@@ -18,6 +18,7 @@ _DIVISOR = 4
 # With few ranks, the messages take a visible part of the cores. Steady items then go by halves.
 _DIVISOR_FOR_FEW_RANKS = 2
 _FEW_RANKS = 4
+_MANY_RANKS = 128  # Beyond this, the master can be too slow for single items.
 _STEADY_ERROR = 0.25  # the relative error of the estimate below which items count as steady
 _EVEN_ERROR = 0.05  # and below which they count as all alike
 
@@ -31,6 +32,9 @@ _MUCH_SLOWER = 2
 _MUCH_FASTER = 50
 # The relative error is a moving average over about this many chunks.
 _ERROR_MEMORY_CHUNKS = 50
+# The first chunks of an overlapping map last this many times as long as the master needs to serve every rank once.
+_ROUNDS_WITH_OVERLAP = 2.5
+_STEADY_MAPS = 3  # The mean by which those are cut reaches back over so many maps.
 _LEAST_ITEM_SECONDS = 1e-9  # The estimate is used as a divisor.
 
 
@@ -40,6 +44,8 @@ class CostEstimate:
     def __init__(self) -> None:
         self.item_seconds = 0.0
         self.items_measured = 0
+        self.total_items = 0  # Unlike the estimate, their mean is not disturbed by a few long items.
+        self.total_seconds = 0.0
         self.longest_chunk_seconds = 0.0
         self.relative_error = 1.0  # how far a chunk's time tends to be from the estimate, as a fraction of it
         self._warm_ranks: set[int] = set()
@@ -48,6 +54,8 @@ class CostEstimate:
     def record(self, items: int, seconds: float, rank: int = 0) -> None:
         """Take in one finished chunk."""
         self.longest_chunk_seconds = max(self.longest_chunk_seconds, seconds)
+        self.total_items += items
+        self.total_seconds += seconds
         expected = self.item_seconds * items
         if rank not in self._warm_ranks:
             self._warm_ranks.add(rank)
@@ -69,6 +77,12 @@ class CostEstimate:
             return min(self._weight, items)
         return min(self._weight, items * _MEMORY_CHUNKS)
 
+    def forget_beyond(self, items: int) -> None:
+        """Let the totals stand for at most so many items."""
+        if self.total_items > items:
+            self.total_seconds *= items / self.total_items
+            self.total_items = items
+
     def items_in(self, seconds: float, grain: int) -> int:
         """The items that fit in `seconds`: a multiple of `grain`, and at least one grain."""
         if not self.items_measured:
@@ -80,13 +94,16 @@ class CostEstimate:
 class GuidedSizes:
     """The sizes of the chunks of one map of `count` items."""
 
-    def __init__(self, cost: CostEstimate, count: int, grain: int) -> None:
+    def __init__(self, cost: CostEstimate, count: int, grain: int, overlaps: bool = False) -> None:
+        self._overlaps = overlaps
         self._cost = cost
         self._count = count
         self._grain = grain
 
     def next_size(self, unassigned: int, ranks: int) -> int:
         """The items of the next chunk, when so many ranks work on the map. It may exceed `unassigned`."""
+        if self._overlaps and ranks > _MANY_RANKS and self._cost.total_items > ranks:
+            return self._size_with_overlap(unassigned, ranks)
         if ranks <= _FEW_RANKS and self._cost.relative_error < _STEADY_ERROR:
             guided = unassigned // (_DIVISOR_FOR_FEW_RANKS * ranks)
         else:
@@ -110,6 +127,13 @@ class GuidedSizes:
         grains = math.ceil(self._count / self._grain)
         boundaries = [math.ceil(grains * rank / ranks) * self._grain for rank in range(ranks + 1)]
         return [min(boundary, self._count) for boundary in boundaries]
+
+    def _size_with_overlap(self, unassigned: int, ranks: int) -> int:
+        """Chunks must be long for the master to keep up, but a late long one would hold up the next map but one."""
+        self._cost.forget_beyond(_STEADY_MAPS * self._count)
+        item_seconds = max(self._cost.total_seconds / self._cost.total_items, _LEAST_ITEM_SECONDS)
+        seconds = _ROUNDS_WITH_OVERLAP * ranks * _MESSAGE_SECONDS * (1 + unassigned / self._count) / 2
+        return _whole_grains(min(int(seconds / item_seconds), unassigned // ranks), self._grain)
 
     def _smallest(self, ranks: int) -> int:
         """The items of the shortest chunk that is worth its messages."""

@@ -101,7 +101,7 @@ class MapRun:
         self.isolation_queue: deque[Chunk] = deque()
         self.master_queue: deque[Chunk] = deque()  # the parts of a pinned map that no other rank could take
         self.master_chunk: Chunk | None = None  # what the master is running
-        self._sizes = GuidedSizes(cost, spec.count, spec.grain)
+        self._sizes = GuidedSizes(cost, spec.count, spec.grain, overlaps=spec.is_ahead)
         self._timeout = spec.isolation.timeout if spec.isolation else None
         self._results: dict[int, Any] = {}  # by the first item of the chunk
         expensive = spec.expensive or Expensive(may_repeat=True)

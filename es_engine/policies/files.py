@@ -19,7 +19,9 @@ def read_policy_file(path: str | os.PathLike[str]) -> Tree:
     if file.is_dir():
         file /= POLICY_FILE
         if not file.exists():
-            raise UsageError(f"{path} has no {POLICY_FILE}: it is not a run folder, or its run has saved nothing yet")
+            raise UsageError(
+                f"{path} has no {POLICY_FILE}: it is not the folder of a training run, or that has saved nothing yet"
+            )
     return load_tree(file, kind=("policy", "checkpoint"))
 
 

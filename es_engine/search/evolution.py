@@ -28,11 +28,14 @@ class Evolution(Trainer):
         if pool.size > 1:  # one rank builds a table on first use, and keeps it a while for the next search
             for table in self.optimizer.tables:
                 pool.share(table)
+        if pool.size > 1 and not self.optimizer.overlap:  # With overlap, the ranks are busy during the update.
             self._parallel_map = lambda compute, count: pool.map(_ArithmeticJob(compute), count)
 
     def collect(self, pool: Pool) -> Results:
         if self.optimizer.overlap:
-            return self._collect_oldest(pool)
+            self._start_generations(pool)
+            _, oldest = self._running.pop(0)
+            return oldest.finish()
         results = self._objective.evaluate(pool, self._for_objective(self.optimizer.ask().plan), None)
         while self._objective.wants_more(results):
             results = self._objective.evaluate(pool, self._for_objective(self.optimizer.grow().plan), results)
@@ -57,7 +60,7 @@ class Evolution(Trainer):
             for table in self.optimizer.tables:
                 pool.unshare(table)
 
-    def _collect_oldest(self, pool: Pool) -> Results:
+    def _start_generations(self, pool: Pool) -> None:
         """Generation g + overlap starts once generation g - 1 has been told, however long any call takes."""
         in_flight = self.optimizer.ask_ahead()
         if self._running and self._running[0][0] is not in_flight[0]:  # The optimizer has begun again.
@@ -66,8 +69,6 @@ class Evolution(Trainer):
             plan = self._for_objective(in_flight[ahead].plan, ahead)
             started = self._objective.begin(pool, plan, [len(earlier) for earlier in in_flight[:ahead]])
             self._running.append((in_flight[ahead], started))
-        _, oldest = self._running.pop(0)
-        return oldest.finish()
 
     def _generations_to_run(self, in_flight: list[Candidates]) -> int:
         """How many of these generations should be running. It is at least one."""

@@ -34,7 +34,7 @@ class Objective(ABC):
 
     @abstractmethod
     def begin(self, pool: Pool, plan: Plan, earlier_sizes: Sequence[int]) -> StartedWork[Results]:
-        """`evaluate` in two halves, for overlap. `earlier_sizes` are those of the generations still running before it."""
+        """`evaluate` in two halves, for overlap. `earlier_sizes` are those of the generations running before this."""
 
     def wants_more(self, results: Results) -> bool:
         """Whether the population should grow by another batch before the optimizer is updated."""

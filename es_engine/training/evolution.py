@@ -80,6 +80,8 @@ class PolicyEvolution(Evolution, PolicyTrainer):
             if not self._episodes.failed_generations and self._has_stalled(metrics, step_limit):
                 self._restart(self._restarts + 1)
             metrics["restarts"] = self._restarts
+        if self.optimizer.overlap:  # now, so that the ranks have work during an evaluation and a checkpoint
+            self._start_generations(pool)
         return metrics
 
     def state(self) -> Tree:
