@@ -124,6 +124,24 @@ def test_the_page_on_optimizers(manual):
     assert names["result"].success
     assert names["fit"].nit == 20
     assert names["opt"].best_fitness < 1e-8
+    assert names["found"].success
+    assert np.abs(names["noisy"].mean - 1).max() < 0.3
+
+
+def test_the_python_on_calibration(manual, repository):
+    page = manual["calibration.md"]
+    assert run_python(page)["result"].x == {"rate": pytest.approx(1e-3, rel=0.01), "cells": 40, "solver": "rk4"}
+    assert page.blocks("toml") == [(repository / "examples/epidemic/fit.toml").read_text()]
+
+
+@pytest.mark.slow
+def test_the_commands_on_calibration(manual, shell):
+    (commands,) = manual["calibration.md"].blocks("sh")
+    assert "Value: 152." in shell(commands)
+    best = tomllib.loads(Path("runs/fit/best.toml").read_text())
+    assert best["value"] < 17
+    assert best["parameters"]["kind"] == "SEIR"
+    assert Path("fit.png").exists()
 
 
 @pytest.mark.slow
@@ -156,7 +174,7 @@ def test_the_optimizer_of_the_recipe_converges_and_resumes(manual):
 
 
 def test_the_objective_of_the_recipe_runs_a_program(manual):
-    cls = run_python(manual["architecture.md"].section("Add an objective"))["ProgramObjective"]
+    cls = run_python(manual["architecture.md"].section("Add an objective"))["CommandObjective"]
     candidates = es.CMAES([1.0], population=4).ask()
     values = cls(["echo"]).values(candidates.plan, 1, 3)
     assert values.tolist() == [candidates[1][0], candidates[2][0]]
