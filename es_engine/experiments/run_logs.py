@@ -33,7 +33,7 @@ _Log = TypeVar("_Log")
 
 
 @dataclass(frozen=True, eq=False)
-class MetricsLog:
+class FolderLog:
     """The metrics that a training run or a search has written to its folder so far, as a column of numbers for each."""
 
     folder: Path
@@ -59,7 +59,7 @@ class MetricsLog:
 
 
 @dataclass(frozen=True, eq=False)
-class RunLog(MetricsLog):
+class RunLog(FolderLog):
     """What a training run has written to its folder so far: its metrics and its settings."""
 
     settings: Flat

@@ -10,7 +10,7 @@ import numpy as np
 
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.experiments.run_logs import MetricsLog, metric_columns
+from es_engine.experiments.run_logs import FolderLog, metric_columns
 from es_engine.experiments.search_calls import RecordedCalls, load_calls
 from es_engine.experiments.tables import text_table
 from es_engine.optimizers.parameters import Choice, Parameter, parameter_from
@@ -33,7 +33,7 @@ class SearchedParameter:
 
 
 @dataclass(frozen=True, eq=False)
-class SearchLog(MetricsLog):
+class SearchLog(FolderLog):
     """What a search has written to its folder so far. In its first generation, it has calls but no metrics."""
 
     parameters: list[SearchedParameter]  # the first ones, which `calls` has

@@ -19,6 +19,8 @@ INTERNAL_MEMBERS = {
         "behaviours",
         "bounds",
         "can_grow",
+        "can_inject",
+        "can_overlap",
         "default_policy",
         "description",
         "direction",
@@ -31,6 +33,7 @@ INTERNAL_MEMBERS = {
         "skip",
         "state",
         "stored",
+        "stored_if_set",
         "tables",
         "training_defaults",
         "uses_behaviour",
@@ -138,5 +141,5 @@ def test_the_members_of_a_study(api):
 
 
 def test_the_keys_of_a_result(api):
-    result = es.minimize(np.linalg.norm, np.ones(2), max_generations=1)
+    result = es.minimize(np.linalg.norm, np.ones(2), constraints=np.min, max_generations=1)
     assert check_members(api.section("Result"), result) == set(result)

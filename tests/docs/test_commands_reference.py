@@ -13,7 +13,7 @@ import pytest
 
 import es_engine as es
 
-COMMANDS = ["es-train", "es-check", "es-eval", "es-export", "es-plot", "es-compare", "es-tune"]
+COMMANDS = ["es-train", "es-check", "es-eval", "es-export", "es-plot", "es-compare", "es-tune", "es-minimize"]
 TAKE_THE_FLAGS_OF_ES_TRAIN = ["es-check", "es-compare", "es-tune"]
 
 

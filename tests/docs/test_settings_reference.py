@@ -136,7 +136,7 @@ def test_the_files_and_metrics_of_a_run_are_listed(manual):
 
 
 def test_the_metrics_of_minimize_are_listed(manual):
-    es.minimize(np.linalg.norm, np.ones(3), max_generations=1, out="run")
+    es.minimize(np.linalg.norm, np.ones(3), constraints=np.min, max_generations=1, out="run")
     (line,) = es.load_metrics("run")
     section = manual["optimizers.md"].section("Slow or unreliable functions")
     assert set(section.names("Metric")) <= set(line) <= set(section.code_spans())

@@ -13,13 +13,13 @@ from es_engine.experiments.plots.diagnostics import draw_diagnostics
 from es_engine.experiments.plots.search_curves import draw_search_curves
 from es_engine.experiments.plots.search_sheet import SearchSheet
 from es_engine.experiments.plots.x_axis import x_metric_named
-from es_engine.experiments.run_logs import MetricsLog, RunLog, RunPaths, holds_search, load_logs, load_run_log
+from es_engine.experiments.run_logs import FolderLog, RunLog, RunPaths, holds_search, load_logs, load_run_log
 from es_engine.experiments.search_logs import SearchLog, load_search_log, search_table
 from es_engine.experiments.seed_groups import all_groups, group_runs
 from es_engine.rollouts.step_info import LAST_PREFIX, MEAN_PREFIX, names_in
 from es_engine.training.display import say
 
-_Log = TypeVar("_Log", bound=MetricsLog)
+_Log = TypeVar("_Log", bound=FolderLog)
 
 
 def plot(
@@ -59,7 +59,7 @@ def plot(
     return figure
 
 
-def _load_log(folder: Path) -> MetricsLog:
+def _load_log(folder: Path) -> FolderLog:
     return load_search_log(folder) if holds_search(folder) else load_run_log(folder)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from es_engine.arrays import Array
 from es_engine.errors import unknown
 from es_engine.experiments.plots.figures import number_ticks
-from es_engine.experiments.run_logs import MetricsLog
+from es_engine.experiments.run_logs import FolderLog
 
 _METRICS = {"steps": "timesteps", "generations": "generation", "time": "wall_time"}  # by the user's word for the axis
 _SEARCH_METRICS = _METRICS | {"steps": "evaluations", "evaluations": "evaluations"}
@@ -30,7 +30,7 @@ def x_metric_named(name: str, of_search: bool = False) -> str:
 class XAxis:
     """A horizontal axis that is long enough for some runs. It gives their curves in its own unit."""
 
-    def __init__(self, metric: str, runs: Iterable[MetricsLog]) -> None:
+    def __init__(self, metric: str, runs: Iterable[FolderLog]) -> None:
         self.metric = metric
         self._end = max(run.end(metric) for run in runs)
         if metric in _COUNT_LABELS:
@@ -44,7 +44,7 @@ class XAxis:
         """Values of the axis's metric, in the axis's unit."""
         return xs / self._unit
 
-    def curve(self, run: MetricsLog, y_metric: str, most_points: int = 250) -> tuple[Array, Array]:
+    def curve(self, run: FolderLog, y_metric: str, most_points: int = 250) -> tuple[Array, Array]:
         """The x and y values of a metric. Neighbouring generations are averaged if there are too many to draw."""
         xs, ys = run.series(self.metric, y_metric)
         if len(xs) <= most_points:

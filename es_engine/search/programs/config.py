@@ -16,7 +16,7 @@ from es_engine.optimizers.space import Space
 from es_engine.quantities import count
 from es_engine.search.function_constraints import MOST_CONSTRAINTS
 from es_engine.search.programs.process import STDERR_FILE, STDOUT_FILE
-from es_engine.search.programs.program import EVALUATION, InputFile, Program
+from es_engine.search.programs.program import EVALUATION, InputFile, OutsideProgram
 from es_engine.search.programs.template import Template
 from es_engine.search.time_limit import checked_timeout
 from es_engine.storage import Tree
@@ -36,7 +36,7 @@ _SHELL_WORDS = ("<", ">", ">>", "|", "&&", "2>&1")
 class FitConfig(NamedTuple):
     """A checked file."""
 
-    program: Program
+    program: OutsideProgram
     space: Space
     keywords: dict[str, Any]  # for `minimize`
     options: dict[str, Any]  # of the optimizer
@@ -94,7 +94,7 @@ def _refuse_misplaced_settings(parameters: Tree) -> None:
             )
 
 
-def _program(tree: Tree, space: Space, folder: Path) -> Program:
+def _program(tree: Tree, space: Space, folder: Path) -> OutsideProgram:
     names = [*space.parameters, EVALUATION]
     words = _words(tree.get("command"))
     files: dict[str, Path] = {}
@@ -108,7 +108,7 @@ def _program(tree: Tree, space: Space, folder: Path) -> Program:
         inputs[_call_path("a key of templates", target)] = _input_file(files[source], source, names)
     _check_executable(words[0], command[0], inputs, folder)
     label = tree.get("result_label")
-    return Program(
+    return OutsideProgram(
         words=words,
         command=command,
         inputs=inputs,
@@ -180,7 +180,7 @@ def _input_file(path: Path, source: str, names: Collection[str]) -> InputFile:
     return InputFile(template, stat.S_IMODE(path.stat().st_mode) | stat.S_IWUSR)
 
 
-def _check_use(program: Program, space: Space) -> None:
+def _check_use(program: OutsideProgram, space: Space) -> None:
     """A parameter that never reaches the program would use up the budget in silence."""
     templates = [*program.command, *(each.template for each in program.inputs.values())]
     used = {name for template in templates for name in template.names}

@@ -15,7 +15,7 @@ from es_engine.optimizers import Plan
 from es_engine.search.calls import CallStatus, Outcome
 from es_engine.search.folder import CALL_FOLDERS, CALLS_FOLDER, RunFolder
 from es_engine.search.objective import Results
-from es_engine.search.programs.program import Program, output_files, shown_files
+from es_engine.search.programs.program import OutsideProgram, output_files, shown_files
 from es_engine.search.range_objective import FaultHandling, RangeObjective
 from es_engine.search.values_job import failed_outcome
 
@@ -26,7 +26,9 @@ _STOP_SECONDS = 3.0  # for a job's stop to reach this worker, after its signal h
 class ProgramObjective(RangeObjective):
     """The program is another process already, so a crash or a hang of it needs no isolation from the pool."""
 
-    def __init__(self, program: Program, out: Path, *, keep_calls: bool, repeat_slow_calls: bool, send: bool) -> None:
+    def __init__(
+        self, program: OutsideProgram, out: Path, *, keep_calls: bool, repeat_slow_calls: bool, send: bool
+    ) -> None:
         super().__init__(faults=FaultHandling(repeat_slow_calls=repeat_slow_calls), send=send)
         self.program = program
         self._out = out.absolute()

@@ -35,7 +35,7 @@ class ProgramResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Program:
+class OutsideProgram:
     """Its fields come from the TOML file: see config.py."""
 
     words: list[str]  # the command as it was written
@@ -91,7 +91,7 @@ def shown_files(folder: Path, names: list[str]) -> str:
     return "\n".join(sections)
 
 
-def output_files(program: Program) -> list[str]:
+def output_files(program: OutsideProgram) -> list[str]:
     return [STDOUT_FILE, STDERR_FILE, *([program.result] if program.result else [])]
 
 

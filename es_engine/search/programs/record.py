@@ -8,7 +8,7 @@ from es_engine.errors import UsageError
 from es_engine.search.checkpoints import CheckpointStore
 from es_engine.search.code_record import file_digest
 from es_engine.search.objective_record import ObjectiveRecord, Point
-from es_engine.search.programs.program import Program
+from es_engine.search.programs.program import OutsideProgram
 from es_engine.storage import Tree
 
 _SETTINGS = "program"  # keys of the checkpoint
@@ -20,7 +20,7 @@ class ProgramRecord(ObjectiveRecord):
 
     way_out = "give --overwrite, or another --out"
 
-    def __init__(self, program: Program, store: CheckpointStore, checkpoint: Tree | None) -> None:
+    def __init__(self, program: OutsideProgram, store: CheckpointStore, checkpoint: Tree | None) -> None:
         self._name = store.checkpoint_name
         self._checkpoint = checkpoint or {}
         self._settings = {
