@@ -17,7 +17,8 @@ from es_engine.optimizers import optimizer_class, option_names
 from es_engine.optimizers.options import unknown_option
 from es_engine.quantities import count
 from es_engine.search.calls import CallStatus
-from es_engine.search.minimize import minimize
+from es_engine.search.folder import CONFIG_FILE
+from es_engine.search.minimize import check_keywords, minimize
 from es_engine.search.programs.config import SEARCH_KEYS, FitConfig, read_config
 from es_engine.search.programs.display import FitDisplay
 from es_engine.search.programs.objective import ProgramObjective
@@ -55,10 +56,13 @@ def _minimize() -> int:
     config = read_config(path)
     keywords = _keywords(config, arguments)
     if arguments.dry_run:
+        check_keywords(config.space.parameters, **keywords)
         return _dry_run(config) if is_first_rank() else 0
     if arguments.out == "":
         raise UsageError("--out must be the path of a folder, got ''")
     out = Path("runs", path.stem) if arguments.out is None else Path(arguments.out).expanduser()
+    if path.resolve() == (out / CONFIG_FILE).resolve():
+        raise UsageError(f"the run folder has a {CONFIG_FILE} of its own; rename {path}, or give another --out")
     objective = ProgramObjective(
         config.program,
         out,
@@ -66,8 +70,7 @@ def _minimize() -> int:
         repeat_slow_calls=config.repeat_slow_calls,
         send=arguments.workers is not None,
     )
-    launch = current_launch()
-    display = FitDisplay(arguments.workers or (launch and launch.size) or 1, arguments.quiet)
+    display = FitDisplay(objective, _ranks(arguments.workers), arguments.quiet)
     try:
         result = minimize(
             objective,
@@ -80,12 +83,14 @@ def _minimize() -> int:
         )
     except KeyboardInterrupt:
         return RESUMABLE
-    if not is_first_rank():
-        return 0
-    if not display.is_finished:
-        return RESUMABLE
-    display.show_result(result)
-    return FAILED if result.message.startswith("failed") or not result.get("feasible", True) else 0
+    return display.status_after(result) if is_first_rank() else 0
+
+
+def _ranks(workers: int | None) -> int:
+    launch = current_launch()
+    if launch is not None and launch.size:
+        return workers or launch.size
+    return workers or 1
 
 
 def _keywords(config: FitConfig, arguments: argparse.Namespace) -> dict[str, Any]:

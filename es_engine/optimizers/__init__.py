@@ -1,9 +1,10 @@
 """Ask/tell optimizers: one file for each algorithm, on a base class that does the bookkeeping."""
 
 from es_engine.optimizers.ars import ARS
-from es_engine.optimizers.base import Optimizer, has_gained, next_population
+from es_engine.optimizers.base import Optimizer
 from es_engine.optimizers.candidates import Candidates, Plan
 from es_engine.optimizers.cma import CMAES
+from es_engine.optimizers.for_engine import has_gained
 from es_engine.optimizers.novelty import NSES, NSRES
 from es_engine.optimizers.openai import OpenAIES
 from es_engine.optimizers.options import option_names
@@ -34,7 +35,6 @@ __all__ = [
     "has_converged",
     "has_gained",
     "load_optimizer",
-    "next_population",
     "optimizer_class",
     "option_names",
 ]

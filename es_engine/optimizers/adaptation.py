@@ -1,9 +1,8 @@
-"""What full and separable CMA-ES share: weights, evolution paths, the step size and restarts.
+"""What full and separable CMA-ES share: weights, evolution paths, and the step size. descents.py adds restarts.
 
 Equation numbers are those of Hansen, "The CMA Evolution Strategy: A Tutorial" (arXiv:1604.00772).
 """
 
-import functools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -12,18 +11,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.optimizers.base import LARGEST_POPULATION, Optimizer, Start, allows_underflow
-from es_engine.optimizers.bipop import Bipop
 from es_engine.optimizers.candidates import Candidates
 from es_engine.optimizers.convergence import SMALLEST_STD, Convergence
 from es_engine.optimizers.options import forwards_options
-from es_engine.optimizers.progress import neglected_parameters, stds_by_size
-from es_engine.optimizers.reasons import StallReason, came_to_rest, has_converged
-from es_engine.optimizers.restarts import restart
+from es_engine.optimizers.progress import neglected_parameters
+from es_engine.optimizers.reasons import StallReason
 from es_engine.optimizers.stale import SIGMA_SPEED, StaleSteps, path_factor
-from es_engine.optimizers.streams import generator
 from es_engine.storage import Tree
 from es_engine.storage.records import Stored
 from es_engine.validation import LARGEST
@@ -31,21 +26,6 @@ from es_native.ranking import by_ranking
 
 SMALLEST_VARIANCE_RATIO = 1e-200  # of one parameter's variance to the largest, so that none reaches zero
 _LARGEST_ORDINARY_POPULATION = 64  # up to here, the tutorial's damping keeps σ under control
-
-# A restart keeps these stored attributes. The others belong to one descent, and take their first values again.
-_OUTLAST_A_RESTART = {
-    "generation",
-    "evaluations",
-    "best_fitness",
-    "_best",
-    "_failed_generations",
-    "restarted",
-    "_start",
-    "_revision",
-    "converged_before",
-    "last_stall",
-    "_pending_batches",
-}
 
 
 @dataclass(frozen=True)
@@ -73,31 +53,20 @@ class CovarianceAdaptation(Optimizer):
     training_defaults: ClassVar[dict[str, Any]] = {"sigma": 0.1}
     _adapts_each_std = True
     stored: ClassVar[Stored] = {
-        "restarted": "restarted",
         "_start": "_start",
         "_path_c": "_path_c",
         "_path_sigma": "_path_sigma",
         "_widest": "_largest_std",
         "_convergence": "_convergence",
-        "converged_before": "converged_before",
-        "last_stall": "last_stall",
         "first_stds": "_first_stds",
     }
-    stored_if_set: ClassVar[Stored] = {
-        "bipop": "_bipop",
-        "stale_steps": "_stale_steps",
-        "restarted_at": "_restarted_at",
-    }
+    stored_if_set: ClassVar[Stored] = {"stale_steps": "_stale_steps"}
 
     @forwards_options
     @allows_underflow
-    def __init__(self, x0: Start, *, restarts: int = 0, bipop: bool = False, **options: Any) -> None:
+    def __init__(self, x0: Start, **options: Any) -> None:
         super().__init__(x0, **options)
         self._check_size()
-        self.restarts = validation.whole("restarts", restarts, 0, 10**9)
-        self.restarted = 0
-        self.converged_before = False  # in a descent before this one
-        self.last_stall = ""  # why the latest of those descents that did not converge ended
         if self.bounds is not None:  # the search runs in unbounded space, and `fold` maps that onto the box
             self.centre = self.bounds.unfold(self.centre)
         self._start = self.centre.copy()
@@ -109,15 +78,10 @@ class CovarianceAdaptation(Optimizer):
             self._stretch(np.maximum(self._first_stds[self._free] / self.sigma, math.sqrt(SMALLEST_VARIANCE_RATIO)))
         self._keep_in_range()
         self._convergence = Convergence(self.centre[self._free], self.sigma)
-        self._bipop: Bipop | None = None
-        if validation.flag("bipop", bipop):
-            self._bipop = Bipop(self.population, self._first_stds, self._has_discrete)
-        self._record_options(bipop=bool(bipop) or None)  # left out if false, as in the files of release 0.1.0
-        self._stale_steps = StaleSteps(self.overlap) if self.overlap else None
-        self._restarted_at = -self.overlap if self.overlap else None  # the generation that followed the last restart
+        self._stale_steps = StaleSteps(self._overlap_lag) if self._overlap_lag else None
 
     def update(self, candidates: Candidates, scores: Array) -> None:
-        if not self._convergence.record(scores, self.space):
+        if not self._convergence.record(scores, self._named_space):
             return
         candidates = self._with_plan(candidates)
         n = self._free_dimension
@@ -152,8 +116,7 @@ class CovarianceAdaptation(Optimizer):
         self._keep_in_range()
 
     def load_state(self, tree: Tree) -> None:
-        added = {"converged_before": tree.get("restarted", 0) > 0, "last_stall": "", "first_stds": self._first_stds}
-        super().load_state(added | tree)  # release 0.1.0 lacks these
+        super().load_state({"first_stds": self._first_stds} | tree)  # release 0.1.0 lacks it
         self._constants = self._derive_constants()  # restarts may have changed the population
 
     @abstractmethod
@@ -216,9 +179,9 @@ class CovarianceAdaptation(Optimizer):
         c_sigma, d_sigma = self._step_size_rates(mu_eff)
         recombination = positive / positive.sum()
         weights = recombination - negative_total * negative / negative.sum()
-        if not self.overlap:
+        if not self._overlap_lag:
             return StrategyParameters(recombination, weights, c_c, c_1, c_mu, c_sigma, d_sigma)
-        factors = path_factor(self.overlap, c_c), path_factor(self.overlap, c_sigma)
+        factors = path_factor(self._overlap_lag, c_c), path_factor(self._overlap_lag, c_sigma)
         return StrategyParameters(recombination, weights, c_c, c_1, c_mu, c_sigma, d_sigma / SIGMA_SPEED, *factors)
 
     def _step_size_rates(self, mu_eff: float) -> tuple[float, float]:
@@ -244,7 +207,7 @@ class CovarianceAdaptation(Optimizer):
 
     def _keep_in_range(self) -> None:
         """Stop the candidates from wrapping around the box, and σ and C from leaving the range of floats."""
-        if self.space is not None and not self._is_fixed:
+        if self._named_space is not None and not self._is_fixed:
             self._fit_into(self._widths())
             if self._has_discrete:
                 self._keep_margins()
@@ -283,79 +246,6 @@ class CovarianceAdaptation(Optimizer):
     def _keep_centre_inside(self) -> None:
         """The centre moves freely, and `mean` is its image in the box."""
 
-    def _is_from_earlier_search(self) -> bool:
-        return self._restarted_at is not None and self.generation < self._restarted_at + self.overlap
-
-    def _end_generation(self) -> None:
-        super()._end_generation()
-        larger_restarts = self.restarted if self._bipop is None else self._bipop.large_restarts
-        if larger_restarts >= self.restarts or self._is_fixed:
-            return
-        reasons = self.stop()
-        if came_to_rest(reasons):
-            if has_converged(reasons):
-                self.converged_before = True
-            else:
-                self.last_stall = "; ".join(reasons)
-            self._restart()
-        elif self._bipop is not None and not reasons and self._is_not_worth_finishing(self._bipop):
-            self._restart()
-
-    def _is_not_worth_finishing(self, bipop: Bipop) -> bool:
-        """Half of a descent goes into the last digits, which matter only at the best optimum."""
-        if bipop.is_overdue(self.evaluations) and not self._convergence.is_above(bipop.best_score):
-            return True
-        return self.restarted > 0 and self._convergence.cannot_catch_up(bipop.best_score, self.population)
-
-    def _restart(self) -> None:
-        """By IPOP (Auger and Hansen 2005), begin again from x0 with twice the population. Or do as BIPOP says."""
-        stds = self._first_stds
-        if len(self._neglected_parameters()) and self._revision > 1:
-            stds = stds_by_size(self._x0(), self._confined_centre(), stds, self._stds())
-        if self._bipop is None:
-            self._begin_descent(self._start, stds, 2 * self.population)
-            return
-        if stds is not self._first_stds:
-            self._bipop.first_stds = stds
-        best_score = self.best_fitness if self.direction == "max" else -self.best_fitness
-        self._bipop.end_descent(self.evaluations, best_score, self._central_image())
-        rng = generator(self.seed, self.generation, "restart")
-        self._begin_descent(*self._bipop.next_descent(self._start, rng))
-
-    def _begin_descent(self, centre: Array, stds: float | Array, population: int) -> None:
-        """The constructor of a user's subclass does not run again, and all of that subclass's attributes are kept."""
-        constructor = functools.partial(
-            CovarianceAdaptation.__init__,
-            sigma=stds,
-            population=min(population, self._largest_population()),
-            bounds=None if self.bounds is None else {"lb": self.bounds.lower, "ub": self.bounds.upper},
-        )
-        of_this_descent = {"_constants", *self._declared("stored").values()} - _OUTLAST_A_RESTART
-        keep = vars(self).keys() - of_this_descent
-        x0 = centre.copy()
-        if self.bounds is not None:
-            self.bounds.fold(x0)
-        restart(self, x0.astype(self.dtype), self.seed, keep, constructor)
-        self.centre = centre.copy()  # folding and unfolding may have changed its last bits
-        self._constants = self._derive_constants()  # for the revision and the overlap that were kept
-        self.restarted += 1
-        if self.overlap:
-            self._restarted_at = self.generation
-        if self._lagrangian is not None:
-            self._begin_constraints(self._lagrangian.count)
-        if self._categories is not None:
-            self._categories.reset()
-        if self.space is not None:
-            self._keep_in_range()
-
-    def _central_image(self) -> Array:
-        """Of all the mirror images of the centre that give the same candidate, the one in the box."""
-        centre = self.centre.copy()
-        if self.bounds is not None:
-            self.bounds.fold(centre)
-            centre = self.bounds.unfold(centre)
-        return centre if self.space is None else self.space.reflected(centre)
-
     def _x0(self) -> Array:
         x0 = self._start.copy()
         if self.bounds is not None:
@@ -363,7 +253,7 @@ class CovarianceAdaptation(Optimizer):
         return x0
 
     def _neglected_parameters(self) -> Array:
-        if self.space is not None:  # Its coordinates have one scale.
+        if self._named_space is not None:  # Its coordinates have one scale.
             return np.zeros(0, int)
         return neglected_parameters(self._x0(), self._confined_centre(), self._first_stds, self._stds())
 
@@ -377,12 +267,12 @@ class CovarianceAdaptation(Optimizer):
 
     def _stop_reasons(self) -> Iterator[str]:
         yield from super()._stop_reasons()
-        if self.space is None:
+        if self._named_space is None:
             yield from self._convergence.reasons(
                 self.centre[self._free], self._largest_std, lambda: self._stds()[self._free]
             )
         else:
-            yield from self._convergence.reasons_in_space(self.centre, self._stds(), self.space)
+            yield from self._convergence.reasons_in_space(self.centre, self._stds(), self._named_space)
 
 
 def _effective_count(weights: Array) -> float:

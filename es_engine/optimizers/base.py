@@ -15,21 +15,20 @@ from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.cluster import Recipe, one_thread
 from es_engine.errors import UsageError
+from es_engine.optimizers.abilities import checked_overlap, is_able
 from es_engine.optimizers.bounds import Bounds
 from es_engine.optimizers.bounds_forms import Box, read_bounds
 from es_engine.optimizers.candidates import Candidates, MatrixPlan
 from es_engine.optimizers.categories import Categories
-from es_engine.optimizers.constraints import AugmentedLagrangian
-from es_engine.optimizers.feasibility import Feasibility
+from es_engine.optimizers.constraints import ConstraintState, feasible_leader, shows_the_way
 from es_engine.optimizers.noise import ParallelMap
 from es_engine.optimizers.options import forwards_options, option_names, options_of_call, plain, unknown_option
-from es_engine.optimizers.overlap import checked_overlap
 from es_engine.optimizers.progress import Progress
 from es_engine.optimizers.reasons import FailureReason, StallReason, came_to_rest
 from es_engine.optimizers.results import whole_results, with_part
 from es_engine.optimizers.shaping import finite_scores
 from es_engine.optimizers.space import Points, Space
-from es_engine.optimizers.start import default_sigma, first_stds, is_float32, starting_point, vector_like
+from es_engine.optimizers.start import checked_stds, default_sigma, first_stds, is_float32, starting_point, vector_like
 from es_engine.optimizers.stateful import Stateful
 from es_engine.optimizers.streams import generator
 from es_engine.quantities import counted
@@ -88,10 +87,9 @@ class Optimizer(Stateful, ABC):
         "_revision": "_revision",
     }
     stored_if_set: ClassVar[Stored] = {
-        "categories": "_categories",
-        "lagrangian": "_lagrangian",
-        "feasibility": "feasibility",
-        "injected": "_injected",
+        "categories": "_choice_probabilities",
+        "constraints": "_constraint_state",
+        "injected": "_injected_rows",
     }
     stored_as: ClassVar[StoredClass]  # declared by each built-in algorithm, and not inherited: see `stored_class`
     _options: dict[str, Any]
@@ -119,20 +117,20 @@ class Optimizer(Stateful, ABC):
         if others:
             known = [*option_names(type(self)), "seed", "direction", "overlap"]
             raise unknown_option(f"option of {type(self).__name__}", next(iter(others)), known)
-        self.overlap = checked_overlap(type(self), overlap)
-        self.space = Space(x0) if isinstance(x0, Mapping) else None
-        if self.space is not None:
+        self._overlap_lag = checked_overlap(type(self), overlap)
+        self._named_space = Space(x0) if isinstance(x0, Mapping) else None
+        if self._named_space is not None:
             if bounds is not None:
                 raise UsageError("a space cannot go with bounds: each of its parameters has its own")
-            x0 = self.space.start_coordinates()
-            bounds = self.space.bounds()
+            x0 = self._named_space.start_coordinates()
+            bounds = self._named_space.bounds()
         self.centre = starting_point(x0)  # float64, whatever the type of the candidates
         self.dimension = len(self.centre)
         self.dtype = np.dtype(np.float32 if is_float32(x0) else np.float64)
         self.bounds = None if bounds is None else Bounds(read_bounds(bounds, self.centre), self.dtype)
         if self.bounds is not None:
             self.bounds.clip(self.centre)
-            if self.space is None:
+            if self._named_space is None:
                 self._record_options(bounds=Box(self.bounds.lower, self.bounds.upper).as_option())
         widths = self._widths()
         self._is_fixed = not widths.any()  # every parameter is
@@ -154,18 +152,19 @@ class Optimizer(Stateful, ABC):
         self.parallel_map: ParallelMap | None = None  # the search loop sets it, to run large sums on its workers
         self._best: Array | None = None
         self._candidates: Candidates | None = None  # of the generation that `tell` awaits
-        self._later: list[Candidates] = []  # of the generations that overlap it
+        self._later_generations: list[Candidates] = []  # of the generations that overlap it
         self._pending_batches = 0  # of `population` candidates each, asked for and not yet told
         self._flat_generations = 0  # in a row, in which all candidates tied
         self._failed_generations = 0  # in a row, in which all candidates failed
         self._told: Tree = {}  # the parts of the pending generation's results
         self._progress = Progress(self.centre.astype(self.dtype), self._first_stds, is_free=widths > 0)
-        self._categories = Categories(self.space) if self.space is not None and self.space.choices else None
-        self._lagrangian: AugmentedLagrangian | None = None  # from the first `tell` with constraints on
-        self.feasibility: Feasibility | None = None  # likewise
-        self._injected: list[Array] | None = None  # the rows that `inject` got, until they are drawn
-        if self.space is not None and self.space.has_start and self.can_inject:
-            self._injected = [self.space.start_row()]
+        self._choice_probabilities = (
+            Categories(self._named_space) if self._named_space is not None and self._named_space.choices else None
+        )
+        self._constraint_state: ConstraintState | None = None
+        self._injected_rows: list[Array] | None = None  # the rows that `inject` got, until they are drawn
+        if self._named_space is not None and self._named_space.has_start and is_able(type(self), "can_inject"):
+            self._injected_rows = [self._named_space.start_row()]
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Draw `population` candidates, one in each row, from `rng` alone and without changing the state."""
@@ -178,17 +177,17 @@ class Optimizer(Stateful, ABC):
     @property
     def mean(self) -> Any:
         """A copy of the centre of the search, in the form of the candidates."""
-        if self.space is None:
+        if self._named_space is None:
             return self._confined_centre()
-        row = self.space.rows(self._confined_centre()[None])[0]
-        if self._categories is not None:
-            self._categories.fill_likeliest(row)
-        return self.space.point(row)
+        row = self._named_space.rows(self._confined_centre()[None])[0]
+        if self._choice_probabilities is not None:
+            self._choice_probabilities.fill_likeliest(row)
+        return self._named_space.point(row)
 
     @property
     def best(self) -> Any:
         """A copy of the feasible candidate with the best fitness so far, or None before there is one."""
-        return None if self._best is None else self.candidate_of(self._best)
+        return None if self._best is None else self._candidate_of_row(self._best)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -200,27 +199,25 @@ class Optimizer(Stateful, ABC):
         """The large arrays that the plans read, for a pool to share."""
         return []
 
-    def candidate_of(self, row: Array) -> Any:
-        """A new candidate from its numbers: a vector, or a dict for a space."""
-        return row.copy() if self.space is None else self.space.point(row)
-
     def ask(self) -> Candidates:
         """This generation's candidates: the same ones until `tell` has all their results."""
         candidates = self._candidates
         if candidates is None:
             candidates = self._ask_for_batches(max(1, self._pending_batches))  # a loaded state may have several
-        while len(self._later) < self.overlap:
-            self._later.append(self._draw_generation(self.generation + 1 + len(self._later), batches=1))
-        return candidates if candidates.points is None else candidates.points
+        while len(self._later_generations) < self._overlap_lag:
+            self._later_generations.append(
+                self._draw_generation(self.generation + 1 + len(self._later_generations), batches=1)
+            )
+        return candidates.as_asked()
 
     def ask_ahead(self) -> list[Candidates]:
         """The candidates of this generation and of the next `overlap`. All may run at once; tell them in order."""
         first = self.ask()
-        return [first, *(later if later.points is None else later.points for later in self._later)]
+        return [first, *(later.as_asked() for later in self._later_generations)]
 
     def grow(self) -> Candidates:
         """Add `population` more candidates to the generation, and return them all."""
-        if not self.can_grow or self.overlap:
+        if not self.can_grow or self._overlap_lag:
             condition = " with overlap" if self.can_grow else ""
             raise UsageError(f"{type(self).__name__} cannot grow its population within a generation{condition}")
         batches = len(self._pending_candidates("grow")) // self.population
@@ -229,8 +226,8 @@ class Optimizer(Stateful, ABC):
 
     def inject(self, points: Iterable[Any]) -> None:
         """Make known points the first candidates of the next generations that are drawn, up to half of each."""
-        rows = injected_rows(self, points)
-        self._injected = [*(self._injected or ()), *rows]
+        rows = self._rows_to_inject(points)
+        self._injected_rows = [*(self._injected_rows or ()), *rows]
 
     def tell(
         self,
@@ -262,13 +259,15 @@ class Optimizer(Stateful, ABC):
         else:
             told = whole_results(count, fitness, matrices)
         values = told["fitness"]
-        if constraints is not None:
-            values[np.isnan(told["constraints"]).any(axis=1)] = np.nan
-        if math.isnan(values[0]) and np.isnan(values).all():  # the first test is fast, and usually enough
+        rows = told.get("constraints")
+        if rows is not None:
+            values[np.isnan(rows).any(axis=1)] = np.nan
+        # The first test is fast, and usually enough.
+        if math.isnan(values[0]) and np.isnan(values).all() and not shows_the_way(rows):
             self.skip()
             warnings.warn("every fitness is NaN, so this generation takes no step", RuntimeWarning, stacklevel=2)
         else:
-            self._take_step(candidates, values, told.get("behaviours"), told.get("constraints"))
+            self._take_step(candidates, values, told.get("behaviours"), rows)
 
     @allows_underflow
     def skip(self) -> None:
@@ -289,8 +288,10 @@ class Optimizer(Stateful, ABC):
 
     def state(self) -> Tree:
         tree = {"algorithm": self._algorithm_in_state(), **super().state()}
-        if self._candidates is not None and (self.overlap or self._injected is not None):  # a new draw would differ
-            tree["in_flight"] = [self._generation_tree(each) for each in (self._candidates, *self._later)]
+        if self._candidates is not None and (
+            self._overlap_lag or self._injected_rows is not None
+        ):  # a new draw would differ
+            tree["in_flight"] = [self._generation_tree(each) for each in (self._candidates, *self._later_generations)]
         return tree
 
     def load_state(self, tree: Tree) -> None:
@@ -302,22 +303,21 @@ class Optimizer(Stateful, ABC):
                 f"expected {self._algorithm_in_state()} with {self.dimension:,} parameters"
             )
         progress = Progress.assumed_state(has_gained=tree.get("_flat", 0) < tree.get("generation", 0))
-        self._injected = [] if "injected" in tree else None
-        self._lagrangian = None
-        self.feasibility = None
-        if "lagrangian" in tree:
-            self._begin_constraints(len(tree["lagrangian"]["multipliers"]))
+        self._injected_rows = [] if "injected" in tree else None
+        self._constraint_state = None
+        if "constraints" in tree:
+            self._begin_constraints(tree["constraints"]["count"])
         super().load_state({"_told": {}, "_progress": progress, "_revision": 1} | tree)  # release 0.1.0 lacks these
         in_flight = [self._generation_from(each) for each in tree.get("in_flight", ())]
         self._candidates = in_flight[0] if in_flight else None  # else `ask` draws them again, from the same seed
-        self._later = in_flight[1:]
+        self._later_generations = in_flight[1:]
 
     def description(self) -> Tree:
         """The class, its arguments and its state: all that `load_optimizer` needs."""
         names = stored_class(type(self))
         arguments = {"seed": self.seed, "direction": self.direction, **self.options}
-        if self.overlap:
-            arguments["overlap"] = self.overlap
+        if self._overlap_lag:
+            arguments["overlap"] = self._overlap_lag
         tree = {
             "module": names.module,
             "class": names.name,
@@ -325,7 +325,7 @@ class Optimizer(Stateful, ABC):
             "arguments": arguments,
             "state": self.state(),
         }
-        return tree if self.space is None else tree | {"space": self.space.tables()}
+        return tree if self._named_space is None else tree | {"space": self._named_space.tables()}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the optimizer to an HDF5 file, at any point, for `load_optimizer`."""
@@ -336,6 +336,10 @@ class Optimizer(Stateful, ABC):
             f"<{type(self).__name__} of {self.dimension:,} parameters: generation {self.generation}, "
             f"population {self.population}, sigma {self.sigma:.3g}, best fitness {self.best_fitness:.6g}>"
         )
+
+    def _candidate_of_row(self, row: Array) -> Any:
+        """A new candidate from its numbers: a vector, or a dict for a space."""
+        return row.copy() if self._named_space is None else self._named_space.point(row)
 
     def _algorithm_in_state(self) -> str:
         """The stored name of the class, without the function or class that it was defined in."""
@@ -350,18 +354,18 @@ class Optimizer(Stateful, ABC):
 
     def _widths(self) -> Array:
         """Of the bounds, for each parameter."""
-        if self.space is not None and not self.space.is_fixed:
+        if self._named_space is not None and not self._named_space.is_fixed:
             return np.ones(self.dimension)
         return np.broadcast_to(np.inf if self.bounds is None else self.bounds.width, self.dimension)
 
     @property
     def _has_discrete(self) -> bool:
-        return self.space is not None and self.space.has_discrete
+        return self._named_space is not None and self._named_space.has_discrete
 
     def _least_stds(self) -> Array:
         """The margin of a space's discrete coordinates. With a smaller std, their value would never change again."""
-        assert self.space is not None
-        return _LEAST_STD_PER_SPACING * self.space.spacings(self.centre)
+        assert self._named_space is not None
+        return _LEAST_STD_PER_SPACING * self._named_space.spacings(self.centre)
 
     @allows_underflow
     def _confined_centre(self) -> Array:
@@ -372,9 +376,10 @@ class Optimizer(Stateful, ABC):
         return centre
 
     def _checked_sigma(self, sigma: Any) -> float | Array:
+        is_scaled = self._named_space is not None
         if sigma is None:
-            return default_sigma(is_scaled=self.space is not None, is_adaptive=self._adapts_each_std)
-        if self.space is not None:
+            return default_sigma(is_scaled, self._adapts_each_std)
+        if is_scaled:
             return validation.above("sigma, which for a space is a fraction of each range,", sigma, 0, 1)
         if not isinstance(sigma, Sized) or getattr(sigma, "ndim", 1) == 0 or isinstance(sigma, str):
             return validation.positive("sigma", sigma)
@@ -383,13 +388,7 @@ class Optimizer(Stateful, ABC):
                 f"sigma must be one number for {type(self).__name__}, got {validation.shown(sigma)}; rescale the "
                 "parameters, or use cma, sep-cma or snes, which take one for each parameter"
             )
-        stds = validation.real_array("sigma", sigma)
-        if stds.shape != (self.dimension,):
-            raise UsageError(f"sigma must be one number or {self.dimension}, got shape {stds.shape}")
-        searched = stds[self._free]  # the entry of a fixed parameter may well be zero
-        validation.positive("each entry of sigma", searched.max())
-        validation.positive("each entry of sigma", searched.min())
-        return stds
+        return checked_stds(sigma, self.dimension, self._free)
 
     def _checked_population(self, population: int | None) -> int:
         if population is None:
@@ -426,25 +425,37 @@ class Optimizer(Stateful, ABC):
     @allows_underflow
     def _draw_generation(self, generation: int, batches: int) -> Candidates:
         rngs = [generator(self.seed, generation, f"batch {batch}") for batch in range(batches)]
-        injected = self._take_injected() if self._injected else []
+        injected = self._take_injected() if self._injected_rows else []
         with one_thread:
             candidates = self._draw(rngs)
             if injected:
-                vectors = injected if self.space is None else [self.space.coordinates(row) for row in injected]
+                vectors = (
+                    injected if self._named_space is None else [self._named_space.coordinates(row) for row in injected]
+                )
                 candidates = self._with_injected(candidates, np.array(vectors))
-        if self.space is not None:
-            rows = self.space.rows(np.asarray(candidates))
-            if self._categories is not None:
-                self._categories.draw(rows, generator(self.seed, generation, "choices"))
+        if self._named_space is not None:
+            rows = self._named_space.rows(np.asarray(candidates))
+            if self._choice_probabilities is not None:
+                self._choice_probabilities.draw(rows, generator(self.seed, generation, "choices"))
             if injected:
                 rows[: len(injected)] = injected
-            candidates.points = Points(rows, self.space)
+            candidates.points = Points(rows, self._named_space)
         return candidates
 
+    def _rows_to_inject(self, points: Any) -> list[Array]:
+        if not is_able(type(self), "can_inject"):
+            name = type(self).__name__
+            raise UsageError(f"{name} cannot inject known points; use cma, or start at the best of them")
+        if isinstance(points, Mapping | str) or not isinstance(points, Iterable):
+            raise UsageError(f"inject takes a list of points, got {validation.shown(points)}")
+        if self._named_space is None:
+            return [vector_like(self.centre, point, self.bounds) for point in points]
+        return [self._named_space.row(point) for point in points]
+
     def _take_injected(self) -> list[Array]:
-        assert self._injected is not None
-        taken = self._injected[: self.population // 2]
-        del self._injected[: len(taken)]
+        assert self._injected_rows is not None
+        taken = self._injected_rows[: self.population // 2]
+        del self._injected_rows[: len(taken)]
         return taken
 
     def _with_injected(self, candidates: Candidates, vectors: Array) -> Candidates:
@@ -457,8 +468,8 @@ class Optimizer(Stateful, ABC):
 
     def _generation_from(self, tree: Tree) -> Candidates:
         candidates = self._candidates_from(tree)
-        if self.space is not None:
-            candidates.points = Points(tree["rows"], self.space)
+        if self._named_space is not None:
+            candidates.points = Points(tree["rows"], self._named_space)
         return candidates
 
     def _candidates_tree(self, candidates: Candidates) -> Tree:
@@ -471,8 +482,8 @@ class Optimizer(Stateful, ABC):
     def _pending_candidates(self, call: str) -> Candidates:
         if not self._pending_batches:
             raise UsageError(f"{call}() was called without an ask(); each generation is one ask(), then one tell()")
-        asked = self.ask()
-        return asked if self.space is None or self._candidates is None else self._candidates
+        asked = self.ask()  # A subclass may wrap `ask`. But in a space, `update` needs coordinates and not points.
+        return asked if self._named_space is None or self._candidates is None else self._candidates
 
     def _with_plan(self, candidates: Candidates | ArrayLike) -> Candidates:
         """For a built-in `update`. A user's subclass may pass it a matrix, which stands for the pending candidates."""
@@ -487,7 +498,7 @@ class Optimizer(Stateful, ABC):
         self, candidates: Candidates, fitness: Array, behaviours: Array | None, constraints: Array | None
     ) -> None:
         signed = -fitness if self.direction == "min" else fitness
-        is_constrained = constraints is not None or self._lagrangian is not None
+        is_constrained = constraints is not None or self._constraint_state is not None
         if is_constrained:
             signed = self._with_constraints(candidates, fitness, signed, constraints)
         scores = finite_scores(signed)
@@ -498,7 +509,11 @@ class Optimizer(Stateful, ABC):
             if behaviours is not None:
                 self.behaviours = np.where(np.isnan(fitness)[:, None], np.nan, behaviours)
             all_tied = scores[leader] == scores[scores.argmin()]  # argmin is faster than min on a short array
-            self._learn(candidates, scores)
+            with one_thread:
+                self.update(candidates, scores)
+            self._keep_centre_inside()
+            if self._choice_probabilities is not None:
+                self._choice_probabilities.update(np.asarray(candidates.points), scores)
             if is_constrained:  # The costs change with the multipliers, so those of two generations do not compare.
                 self._progress.has_gained |= not all_tied
             else:
@@ -507,49 +522,35 @@ class Optimizer(Stateful, ABC):
         self._failed_generations = 0
         self._end_generation()
 
-    def _learn(self, candidates: Candidates, scores: Array) -> None:
-        with one_thread:
-            self.update(candidates, scores)
-        self._keep_centre_inside()
-        if self._categories is not None:
-            self._categories.update(np.asarray(candidates.points), scores)
-
     def _is_from_earlier_search(self) -> bool:
         """Whether the generation was drawn before a restart. Its results then count, but do not move the search."""
         return False
 
     def _begin_constraints(self, count: int) -> None:
-        self._lagrangian = AugmentedLagrangian(count, self._free_dimension, self._has_discrete)
-        self.feasibility = self.feasibility or Feasibility()
+        self._constraint_state = ConstraintState(count, self._free_dimension, self._has_discrete)
 
     def _with_constraints(
         self, candidates: Candidates, fitness: Array, signed: Array, constraints: Array | None
     ) -> Array:
         """Remember the best feasible candidate, and return the fitness with its penalties. Higher is better."""
         count = 0 if constraints is None else constraints.shape[1]
-        if self._lagrangian is None and self._best is None:
+        if self._constraint_state is None and self._best is None:
             self._begin_constraints(count)
-        expected = 0 if self._lagrangian is None else self._lagrangian.count
-        if count != expected:
-            raise UsageError(f"each candidate must keep its {counted(expected, 'constraint')}, got {count}")
-        assert constraints is not None
-        assert self._lagrangian is not None
-        assert self.feasibility is not None
-        feasible = np.flatnonzero((constraints <= 0).all(axis=1) & ~np.isnan(fitness))
-        if len(feasible):
-            leader = int(feasible[signed[feasible].argmax()])
-            if self._remember_if_best(candidates, leader, float(fitness[leader])):
-                self.feasibility.constraints = constraints[leader].copy()
+        state = self._constraint_state
+        if state is None or constraints is None or count != state.count:
+            expected = counted(0 if state is None else state.count, "constraint")
+            raise UsageError(f"each candidate must keep its {expected}, got {count}")
+        leader = feasible_leader(signed, constraints)
+        if leader is not None and self._remember_if_best(candidates, leader, float(fitness[leader])):
+            state.at_result = constraints[leader].copy()
         elif self._best is None:
-            self.feasibility.record_miss(candidates, fitness, constraints)
-        if self._is_from_earlier_search():
-            return signed
-        return -self._lagrangian.costs(-signed, constraints)
+            state.record_miss(candidates, fitness, constraints)
+        return signed if self._is_from_earlier_search() else -state.lagrangian.costs(-signed, constraints)
 
     def _remember_if_best(self, candidates: Candidates, index: int, fitness: float) -> bool:
         is_better = fitness < self.best_fitness if self.direction == "min" else fitness > self.best_fitness
         if is_better or self._best is None:
-            self._best = candidates[index] if self.space is None else candidates.told_row(index)
+            self._best = candidates[index] if self._named_space is None else candidates.told_row(index)
             self.best_fitness = fitness
             return True
         return False
@@ -557,7 +558,7 @@ class Optimizer(Stateful, ABC):
     def _end_generation(self) -> None:
         self.evaluations += len(self.ask())
         self.generation += 1
-        self._candidates = self._later.pop(0) if self._later else None
+        self._candidates = self._later_generations.pop(0) if self._later_generations else None
         self._pending_batches = 0 if self._candidates is None else 1
         self._told = {}
 
@@ -571,7 +572,7 @@ class Optimizer(Stateful, ABC):
 
     def _qualified(self, reasons: list[str]) -> list[str]:
         """The reasons of a search that came to rest, with any sign that it is not at an optimum."""
-        if self.feasibility is not None and self._best is None:
+        if self._constraint_state is not None and self._best is None:
             return [*reasons, StallReason(_INFEASIBLE)]
         if math.isinf(self.best_fitness):
             doubt = f"infinite: the best fitness is {self.best_fitness}; check the objective and x0"
@@ -579,33 +580,6 @@ class Optimizer(Stateful, ABC):
         if not self._progress.has_gained:
             reasons = [StallReason(f"{reason} ({_NO_GAIN})") for reason in reasons]
         return [*reasons, *self._progress.rounding_reasons(self._confined_centre())]
-
-
-def injected_rows(optimizer: Optimizer, points: Any) -> list[Array]:
-    """Check the points that a user wants to inject, and return their numbers."""
-    if not optimizer.can_inject:
-        name = type(optimizer).__name__
-        raise UsageError(f"{name} cannot inject known points; use cma, or start at the best of them")
-    if isinstance(points, Mapping | str) or not isinstance(points, Iterable):
-        raise UsageError(f"inject takes a list of points, got {validation.shown(points)}")
-    if optimizer.space is None:
-        return [vector_like(optimizer.centre, point, optimizer.bounds) for point in points]
-    return [optimizer.space.row(point) for point in points]
-
-
-def best_row(optimizer: Optimizer) -> Array | None:
-    """The numbers of `optimizer.best`."""
-    return optimizer._best
-
-
-def next_population(optimizer: Optimizer) -> int:
-    """The size of the generation that `ask` gives next. With overlap, it may have been drawn before a restart."""
-    return optimizer.population if optimizer._candidates is None else len(optimizer._candidates)
-
-
-def has_gained(optimizer: Optimizer) -> bool:
-    """Whether the latest generation did better than the first one."""
-    return optimizer._progress.has_gained
 
 
 def stored_class(cls: type[Optimizer]) -> StoredClass:

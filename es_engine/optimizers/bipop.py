@@ -42,7 +42,7 @@ class Bipop(Stateful):
         "large_restarts": "large_restarts",
         "best_score": "best_score",
         "large_ends": "_large_ends",
-        "is_small": "_is_small",
+        "is_small": "is_small",
         "began": "_began",
         "credit": "_credit",
         "last_large": "_last_large",
@@ -55,21 +55,21 @@ class Bipop(Stateful):
         self._first_population = population
         self._small_per_large = _SMALL_PER_LARGE_IF_DISCRETE if has_discrete else _SMALL_PER_LARGE
         self._large_ends: list[Array] = []
-        self._is_small = False  # the present descent is
+        self.is_small = False  # the present descent is
         self._began = 0  # the evaluations before the present descent
         self._credit = 0.0  # the evaluations that small descents may still begin to use
         self._last_large = 0  # the evaluations of the latest large descent
 
     def is_overdue(self, evaluations: int) -> bool:
         """Whether this is a small descent that has had its part of the evaluations."""
-        return self._is_small and evaluations - self._began > _LONGEST_SMALL * self._last_large
+        return self.is_small and evaluations - self._began > _LONGEST_SMALL * self._last_large
 
     def end_descent(self, evaluations: int, best_score: float, centre: Array) -> None:
         """`evaluations` and `best_score` are those of the whole search."""
         spent = evaluations - self._began
         self._began = evaluations
         self.best_score = best_score
-        if self._is_small:
+        if self.is_small:
             self._credit -= spent
             return
         if self.large_restarts:
@@ -77,10 +77,13 @@ class Bipop(Stateful):
         self._last_large = spent
         self._large_ends.append(centre)
 
-    def next_descent(self, x0: Array, rng: np.random.Generator) -> Descent:
-        self._is_small = self._credit > 0
-        if self._is_small:
+    def next_descent(self, x0: Array, rng: np.random.Generator, has_failed: bool) -> Descent:
+        """If every candidate has failed at a random start, the next one is near a point where they did not."""
+        self.is_small = self._credit > 0
+        if self.is_small:
             centre = x0 + _START_STD * self.first_stds * rng.standard_normal(len(x0))
+            if has_failed:
+                centre = self._large_ends[-1]
             u, v = rng.random(2).tolist()
             return Descent(centre, self.first_stds * 0.01**v, self._population(self.large_restarts * u**2))
         self.large_restarts += 1

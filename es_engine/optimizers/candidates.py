@@ -144,10 +144,13 @@ class Candidates(Sequence[Array]):
     def __repr__(self) -> str:
         return f"<{len(self)} candidates of {self.shape[1]} {self.plan.example.dtype} parameters>"
 
+    def as_asked(self) -> "Candidates":
+        """What `ask` returns for these vectors: themselves, or the points of a space."""
+        return self if self.points is None else self.points
+
     def told_row(self, index: int) -> Array:
         """The numbers of a candidate as the objective got it: its vector, or its row in a space."""
-        plan = self.plan if self.points is None else self.points.plan
-        row: Array = plan.rows(index, index + 1)[0]
+        row: Array = self.as_asked().plan.rows(index, index + 1)[0]
         return row
 
     def _matrix_of(self, indices: list[int]) -> Array:

@@ -10,10 +10,11 @@ from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.cluster import one_thread
 from es_engine.errors import UsageError
-from es_engine.optimizers.adaptation import SMALLEST_VARIANCE_RATIO, CovarianceAdaptation
+from es_engine.optimizers.adaptation import SMALLEST_VARIANCE_RATIO
 from es_engine.optimizers.base import Start, StoredClass
 from es_engine.optimizers.bipop import Bipop
 from es_engine.optimizers.candidates import Candidates, MatrixPlan, Plan
+from es_engine.optimizers.descents import RestartingAdaptation
 from es_engine.optimizers.learning_rates import CENTRE_SMOOTHING, COVARIANCE_SMOOTHING, AdaptiveRate
 from es_engine.optimizers.options import forwards_options
 from es_engine.optimizers.reasons import StallReason
@@ -50,7 +51,7 @@ class _GaussianCandidates(Candidates):
         self.steps = steps
 
 
-class CMAES(CovarianceAdaptation):
+class CMAES(RestartingAdaptation):
     """The covariance matrix adaptation evolution strategy, with the active update (Hansen 2016)."""
 
     stored_as = StoredClass("es_engine.optimizers.cma", "CMAES")
@@ -73,7 +74,8 @@ class CMAES(CovarianceAdaptation):
         self._covariance_rate: AdaptiveRate | None = None
         if validation.flag("adapt_learning_rates", adapt_learning_rates):
             self._begin_rates()
-        self._record_options(adapt_learning_rates=bool(adapt_learning_rates) or None)  # left out if false
+        else:
+            self._record_options(adapt_learning_rates=None)  # left out, as in the files of release 0.1.0
 
     def update(self, candidates: Candidates, scores: Array) -> None:
         if self._centre_rate is None:
@@ -188,7 +190,7 @@ class CMAES(CovarianceAdaptation):
     def _adapt(self, candidates: Candidates, decay: float, c_1: float, weights: Array) -> None:
         # The path joins the steps as one more row, so that one matrix product makes both updates.
         steps = _steps_of(candidates)
-        y = self._correlated(steps.z) if self.overlap else steps.y  # C has changed since stale steps were drawn
+        y = self._correlated(steps.z) if self._overlap_lag else steps.y  # C has changed since stale steps were drawn
         rows = np.concatenate([y, self._path_c[None]])
         row_weights = np.empty(len(rows))
         row_weights[:-1] = weights
@@ -204,7 +206,9 @@ class CMAES(CovarianceAdaptation):
 
     def _stretch(self, factors: Array) -> None:
         self.covariance *= np.outer(factors, factors)
-        if self.space is not None:  # The margins do this in most generations, and the stretched root is a root too.
+        if (
+            self._named_space is not None
+        ):  # The margins do this in most generations, and the stretched root is a root too.
             self._root = self._root * factors
             return
         with one_thread:  # the constructor gets here too, and is not inside the limit that `tell` sets
@@ -212,7 +216,7 @@ class CMAES(CovarianceAdaptation):
 
     def _decompose(self) -> None:
         """The correlation matrix is free of the parameters' units, and of the margins of a space's integers."""
-        needs_correlations = self.space is not None
+        needs_correlations = self._named_space is not None
         if not needs_correlations:
             values, vectors = np.linalg.eigh(self.covariance)
             needs_correlations = values[-1] > _ILL_CONDITIONED * values[0] and self._revision > 1

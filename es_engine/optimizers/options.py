@@ -11,7 +11,7 @@ from es_engine.errors import UsageError, unknown
 
 _Constructor = TypeVar("_Constructor", bound=Callable[..., None])
 
-_NOT_OPTIONS = ("seed", "direction", "overlap")  # the search loop sets these
+_NOT_OPTIONS = ("seed", "direction")  # the search loop sets these
 _IN_OTHER_LIBRARIES = {
     "population": ("popsize", "pop_size", "population_size"),
     "sigma": ("sigma0", "std", "stdev", "stdev_init", "std_init"),
@@ -87,7 +87,9 @@ def _declarations(cls: type) -> dict[str, _Declaration]:
     for constructor in _constructors(cls):
         for parameter in _parameters_after_x0(constructor):
             is_keyword = parameter.kind in (parameter.KEYWORD_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-            if is_keyword and parameter.name not in _NOT_OPTIONS:
+            # The search loop sets the engine's `overlap` too. A user's class may have an option of that name.
+            is_lag = parameter.name == "overlap" and constructor in _forwarding_constructors
+            if is_keyword and parameter.name not in _NOT_OPTIONS and not is_lag:
                 default = None if parameter.default is parameter.empty else parameter.default
                 declarations.setdefault(parameter.name, _Declaration(default, constructor))
         if not _takes_any_keyword(constructor):

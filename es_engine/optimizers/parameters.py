@@ -190,5 +190,5 @@ def _storable(value: Any) -> Any:
         return {str(key): _storable(item) for key, item in value.items()}
     if value is None or isinstance(value, str | int | float | np.ndarray):
         return tagged(value)
-    has_own_text = not callable(value) and str(value) != repr(value)  # as a path and a member of an enum have
-    return str(value) if has_own_text else reference_to(value)
+    has_lasting_text = not callable(value) and " at 0x" not in str(value)  # as a path and a dataclass have
+    return str(value) if has_lasting_text else reference_to(value)

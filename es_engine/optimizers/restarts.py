@@ -34,8 +34,8 @@ def restart(
     cls = type(optimizer)
     options = with_named_sides(optimizer.options)
     direction = optimizer.direction
-    if optimizer.overlap:
-        options["overlap"] = optimizer.overlap
+    if optimizer._overlap_lag:
+        options["overlap"] = optimizer._overlap_lag
     kept = {name: getattr(optimizer, name) for name in keep}
 
     attributes = vars(optimizer)

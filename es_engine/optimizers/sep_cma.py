@@ -7,15 +7,16 @@ import numpy as np
 
 from es_engine.arrays import Array
 from es_engine.cluster import shared_array
-from es_engine.optimizers.adaptation import SMALLEST_VARIANCE_RATIO, CovarianceAdaptation
+from es_engine.optimizers.adaptation import SMALLEST_VARIANCE_RATIO
 from es_engine.optimizers.base import StoredClass
 from es_engine.optimizers.candidates import Candidates
+from es_engine.optimizers.descents import RestartingAdaptation
 from es_engine.optimizers.table import TableOptimizer, table_offsets
 from es_engine.storage.records import Stored
 from es_native.weighted_sum import squared_lengths
 
 
-class SepCMAES(CovarianceAdaptation, TableOptimizer):
+class SepCMAES(RestartingAdaptation, TableOptimizer):
     """Separable CMA-ES (Ros and Hansen 2008), with the active update. Time and memory are linear in the parameters."""
 
     can_overlap = True

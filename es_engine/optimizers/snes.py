@@ -70,12 +70,12 @@ class SNES(TableOptimizer):
         self.sigmas = np.full(self.dimension, self._first_stds)
         self._convergence = Convergence(self.centre[self._free], self.sigma)
         # Fixed stds cannot make up for the shorter steps of the correction. They suit steps that are short anyway.
-        self._stale_steps = StaleSteps(self.overlap) if self.overlap and self.sigma_learning_rate else None
+        self._stale_steps = StaleSteps(self._overlap_lag) if self._overlap_lag and self.sigma_learning_rate else None
         if np.ndim(self._first_stds):
             self.sigma = float(self.sigmas.mean())
 
     def update(self, candidates: Candidates, scores: Array) -> None:
-        if not self._convergence.record(scores, self.space):
+        if not self._convergence.record(scores, self._named_space):
             return
         utilities = self._shape(scores)
         weights = (utilities - utilities.mean()) / len(scores)
@@ -102,9 +102,9 @@ class SNES(TableOptimizer):
 
     def _stop_reasons(self) -> Iterator[str]:
         yield from super()._stop_reasons()
-        if self.space is None:
+        if self._named_space is None:
             yield from self._convergence.reasons(
                 self.centre[self._free], self.sigmas.max(), lambda: self.sigmas[self._free]
             )
         else:
-            yield from self._convergence.reasons_in_space(self.centre, self.sigmas, self.space)
+            yield from self._convergence.reasons_in_space(self.centre, self.sigmas, self._named_space)

@@ -126,7 +126,7 @@ class Space:
             elif isinstance(parameter, Integer):
                 point[name] = int(number)
             else:
-                point[name] = number if parameter.step is None else _on_grid(parameter.low, parameter.step, number)
+                point[name] = number if parameter.step is None else _on_grid(parameter, parameter.step, number)
         return point
 
     def columns(self, rows: Array) -> dict[str, Array]:
@@ -150,7 +150,7 @@ class Space:
         row = self.start_row()
         for column, (name, parameter) in enumerate(self.parameters.items()):
             if name in point:
-                row[column] = parameter.number_of(name, point[name])
+                row[column] = parameter.number_of(f"{name} of an injected point", point[name])
             elif parameter.start is None and not _is_fixed(parameter):
                 raise UsageError(f"the point {validation.shown(point)} lacks {name}")
         return row
@@ -195,6 +195,8 @@ def _is_fixed(parameter: Parameter) -> bool:
     return len(parameter.values) == 1 if isinstance(parameter, Choice) else parameter.low == parameter.high
 
 
-def _on_grid(low: float, step: float, number: float) -> float:
-    """In decimal arithmetic, three steps of 0.1 are 0.3."""
-    return float(Decimal(repr(low)) + round((number - low) / step) * Decimal(repr(step)))
+def _on_grid(parameter: Range, step: float, number: float) -> float:
+    """In decimal arithmetic, three steps of 0.1 are 0.3. The last step ends exactly on the range's end."""
+    if parameter.high - number < step / 2:
+        return parameter.high
+    return float(Decimal(repr(parameter.low)) + round((number - parameter.low) / step) * Decimal(repr(step)))

@@ -41,6 +41,16 @@ def default_sigma(is_scaled: bool, is_adaptive: bool) -> float:
     return 0.25 if is_scaled and is_adaptive else 0.1
 
 
+def checked_stds(sigma: Any, dimension: int, free: slice | Array) -> Array:
+    """A `sigma` with an entry for each parameter. That of a fixed one may well be zero."""
+    stds = validation.real_array("sigma", sigma)
+    if stds.shape != (dimension,):
+        raise UsageError(f"sigma must be one number or {dimension}, got shape {stds.shape}")
+    validation.positive("each entry of sigma", stds[free].max())
+    validation.positive("each entry of sigma", stds[free].min())
+    return stds
+
+
 def is_float32(x0: Any) -> bool:
     try:
         return bool(np.asarray(x0).dtype == np.float32)

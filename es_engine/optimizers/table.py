@@ -55,14 +55,14 @@ class TableOptimizer(Optimizer):
         np.clip(sigmas, SMALLEST_STD, validation.LARGEST, out=sigmas)
         if self.bounds is not None:
             np.minimum(sigmas, self._widths(), out=sigmas)
-        if self.space is not None:
+        if self._named_space is not None:
             np.maximum(sigmas, self._least_stds(), out=sigmas)
         return float(sigmas.sum() / len(sigmas))
 
     def _draw(self, rngs: list[np.random.Generator]) -> Candidates:
         directions = self.population // 2 if self.mirrored else self.population
         windows = self._table.length - self.dimension + 1
-        scale = self._scale() if self.space is None else np.maximum(self._scale(), self._least_stds())
+        scale = self._scale() if self._named_space is None else np.maximum(self._scale(), self._least_stds())
         offsets = np.concatenate([rng.integers(windows, size=directions) for rng in rngs])
         return self._table_candidates(self.centre.astype(self.dtype), np.array(scale, self.dtype, ndmin=1), offsets)
 

@@ -1,10 +1,14 @@
 """What is known of one finished call of a function or program."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from es_engine.arrays import Array
+from es_engine.errors import UsageError
 
 
 class CallStatus(StrEnum):
@@ -38,3 +42,12 @@ class CallRecord(NamedTuple):
     status: str
     reason: str
     seconds: float
+
+
+def stacked(parts: Sequence[Array]) -> Array:
+    """Matrices of values and constraints as one. A call that failed need not have the constraints."""
+    widths = sorted({part.shape[1] for part in parts if not np.isnan(part).all()})
+    if len(widths) > 1:
+        raise UsageError(f"the number of constraints must not change, got {widths[0] - 1} and {widths[1] - 1}")
+    width = widths[0] if widths else 1
+    return np.concatenate([part if part.shape[1] == width else np.full((len(part), width), np.nan) for part in parts])

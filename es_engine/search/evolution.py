@@ -9,6 +9,9 @@ import numpy as np
 
 from es_engine.cluster import Pool, StartedWork
 from es_engine.optimizers import Candidates, Optimizer, Plan
+from es_engine.optimizers.for_engine import (
+    overlap_of,
+)
 from es_engine.search.objective import Objective, Results
 from es_engine.search.trainer import Metrics, Trainer
 
@@ -28,11 +31,11 @@ class Evolution(Trainer):
         if pool.size > 1:  # one rank builds a table on first use, and keeps it a while for the next search
             for table in self.optimizer.tables:
                 pool.share(table)
-        if pool.size > 1 and not self.optimizer.overlap:  # With overlap, the ranks are busy during the update.
+        if pool.size > 1 and not overlap_of(self.optimizer):  # With overlap, the ranks are busy during the update.
             self._parallel_map = lambda compute, count: pool.map(_ArithmeticJob(compute), count)
 
     def collect(self, pool: Pool) -> Results:
-        if self.optimizer.overlap:
+        if overlap_of(self.optimizer):
             self._start_generations(pool)
             _, oldest = self._running.pop(0)
             return oldest.finish()

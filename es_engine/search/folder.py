@@ -1,6 +1,7 @@
 """The run folder: the checkpoints, the config, the metrics and the policy of one search."""
 
 import filecmp
+import re
 import shutil
 from pathlib import Path
 
@@ -21,8 +22,11 @@ TABLE_FILE = "evaluations.csv"
 JOURNAL_FILE = "evaluations.jsonl"
 BEST_FILE = "best.toml"
 CALLS_FOLDER = "calls"
-CALL_FOLDERS = f"{CALLS_FOLDER}/[0-9][0-9][0-9][0-9][0-9][0-9]*"
+RUNNING_MARK = ".running-"  # in the name of a call's folder until the call has ended
+STDOUT_FILE = "stdout.txt"  # in the folder of a call
+STDERR_FILE = "stderr.txt"
 STOP_FILE = "STOP"
+_CALL_NAME = re.compile(rf"\d{{6,}}({re.escape(RUNNING_MARK)}\w+)?")
 _TENSORBOARD_FILES = "tensorboard/events.*.es-engine"
 _CODE_VERSIONS = f"{CODE_FOLDER}/{'[0-9a-f]' * VERSION_DIGITS}"
 _OUR_CONFIG = b"format_version "  # how every config.toml that the engine writes begins
@@ -63,6 +67,11 @@ class RunFolder(CheckpointStore):
     def journal_path(self) -> Path:
         return self.path / JOURNAL_FILE
 
+    def call_folders(self) -> list[Path]:
+        """Those that calls of a program have left, and not the user's own."""
+        numbered = [path for path in self.path.glob(f"{CALLS_FOLDER}/*") if _CALL_NAME.fullmatch(path.name)]
+        return [path for path in numbered if RUNNING_MARK in path.name or (path / STDERR_FILE).exists()]
+
     def save_policy(self, tree: Tree) -> None:
         self.check_lock()
         save_tree(self.path / POLICY_FILE, tree, kind="policy")
@@ -85,8 +94,8 @@ class RunFolder(CheckpointStore):
         """What the engine wrote. Removing any number of them from the front leaves a run that resumes, or none."""
         patterns = [POLICY_FILE, PREVIOUS_FILE, CHECKPOINT_FILE, METRICS_FILE, _TENSORBOARD_FILES, _CODE_VERSIONS]
         if (self.path / JOURNAL_FILE).exists():
-            patterns += [BEST_FILE, TABLE_FILE, CALL_FOLDERS, JOURNAL_FILE]
-        files = [file for pattern in patterns for file in self.path.glob(pattern)]
+            patterns += [BEST_FILE, TABLE_FILE, JOURNAL_FILE]
+        files = [file for pattern in patterns for file in self.path.glob(pattern)] + self.call_folders()
         config = self.path / CONFIG_FILE
         is_our_config = config.is_file() and config.read_bytes().startswith(_OUR_CONFIG)
         return [*files, config] if is_our_config else files
@@ -99,7 +108,7 @@ class RunFolder(CheckpointStore):
             # The config is replaced next, and a second attempt may need it. The new run may be running the copied code.
             if path.name != CONFIG_FILE and not path.is_dir():
                 path.unlink()
-            elif path.match(CALL_FOLDERS):
+            elif path.parent.name == CALLS_FOLDER:
                 shutil.rmtree(path)
 
     def _bring_back(self, copy: Path) -> None:

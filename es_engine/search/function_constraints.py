@@ -41,6 +41,11 @@ class FunctionConstraints:
                 )
         return cls(functions) if functions else None
 
+    @property
+    def form(self) -> list[int]:
+        """What a resume must not change."""
+        return [len(self.functions), self.count]
+
     def evaluate(self, f: Callable[..., Any], x: Any, args: tuple[Any, ...], rows: int) -> tuple[Any, Array]:
         """What `f` gives as the value of `x`, and the constraints with a row for each of the candidates in `x`."""
         if self.count:

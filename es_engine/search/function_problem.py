@@ -4,19 +4,30 @@ import contextlib
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from es_engine.arrays import Array
 from es_engine.cluster import Interrupt, Pool
 from es_engine.optimizers import Optimizer
-from es_engine.optimizers.base import Start, best_row
+from es_engine.optimizers.base import Start
+from es_engine.optimizers.descents import RestartingAdaptation, allow_restarts
+from es_engine.optimizers.for_engine import (
+    best_row,
+    candidate_of,
+    constraints_of,
+    forgive_failures,
+    overlap_of,
+    space_of,
+)
 from es_engine.references import reference_to
 from es_engine.search import optimizer_checkpoint
 from es_engine.search.checkpoints import CheckpointStore
 from es_engine.search.folder import TABLE_FILE, RunFolder
 from es_engine.search.function_constraints import FunctionConstraints
 from es_engine.search.function_record import FunctionRecord
-from es_engine.search.function_search import FunctionProblem
 from es_engine.search.functions import BatchedFunctionObjective
 from es_engine.search.journal import Journal
 from es_engine.search.limits import Limits
@@ -48,6 +59,24 @@ class MinimizeCall(NamedTuple):
     options: dict[str, Any]  # of the optimizer
 
 
+@dataclass(frozen=True, kw_only=True)
+class FunctionProblem:
+    """What `minimize` searches, and where the search stands."""
+
+    optimizer: Optimizer  # new, or from the checkpoint
+    objective: RangeObjective
+    limits: Limits
+    settings: Tree  # for config.toml
+    origins: dict[str, str]  # where each setting came from, by its dotted key
+    store: CheckpointStore | None
+    checkpoint: Tree | None  # from which the search resumes
+    x0_hash: str
+    record: ObjectiveRecord | None  # if there is a store
+    journal: Journal | None
+    injected: list[list[float]]  # the rows of all points that any start of this search was given
+    is_constrained: bool
+
+
 def make_problem(
     objective: RangeObjective, new: Optimizer, arguments: MinimizeCall, limits: Limits, store: CheckpointStore | None
 ) -> FunctionProblem:
@@ -66,13 +95,26 @@ def make_problem(
             optimizer = optimizer_checkpoint.resumed_optimizer(
                 checkpoint, new, arguments.x0, given, store.checkpoint_name, record.way_out
             )
+            forgive_failures(optimizer)
+            _restart_if_extended(optimizer, new)
         if arguments.record_calls:
             journal = _journal(store, optimizer, is_new=checkpoint is None)
-    injected = _inject_new_points(optimizer, arguments.injected, checkpoint)
+    injected = _inject_new_points(optimizer, arguments.injected, checkpoint, journal)
     settings = _settings(objective, arguments.f, optimizer, limits)
     origins = _origins(optimizer, new, arguments)
     return FunctionProblem(
-        optimizer, objective, limits, settings, origins, store, checkpoint, x0_hash, record, journal, injected
+        optimizer=optimizer,
+        objective=objective,
+        limits=limits,
+        settings=settings,
+        origins=origins,
+        store=store,
+        checkpoint=checkpoint,
+        x0_hash=x0_hash,
+        record=record,
+        journal=journal,
+        injected=injected,
+        is_constrained=objective.is_constrained,
     )
 
 
@@ -85,13 +127,13 @@ def check_resume(problem: FunctionProblem, pool: Pool, stop_requests: StopReques
         _keep_whole_batches(objective, pool)
     is_installed = False
 
-    def evaluate(x: Array) -> float:
+    def evaluate(x: Array) -> Array:
         nonlocal is_installed
         if not is_installed:
             objective.start(pool)
             is_installed = True
         with stop_requests.interruptible:
-            return objective.value_at(pool, x, optimizer.population)
+            return objective.numbers_at(pool, x, optimizer.population)
 
     with contextlib.suppress(Interrupt):  # The search then stops before its first generation.
         results_hold = problem.record.results_hold(_known_point(problem), evaluate, optimizer.generation == 0)
@@ -99,15 +141,23 @@ def check_resume(problem: FunctionProblem, pool: Pool, stop_requests: StopReques
             problem.journal.forget()
 
 
+def _restart_if_extended(stored: Optimizer, new: Optimizer) -> None:
+    """The search of a space has no restarts without a budget. A resume may bring one."""
+    if space_of(new) is not None and isinstance(new, RestartingAdaptation) and stored.options.get("restarts") == 0:
+        allow_restarts(stored, new.restarts)
+
+
 def _known_point(problem: FunctionProblem) -> Point | None:
     optimizer = problem.optimizer
     best = best_row(optimizer)
     if best is not None:
-        return best, optimizer.best_fitness
+        state = constraints_of(optimizer)
+        constraints = np.zeros(0) if state is None or state.at_result is None else state.at_result
+        return best, np.array([optimizer.best_fitness, *constraints])
     for record in [] if problem.journal is None else problem.journal.pending:
         if math.isfinite(record.numbers[0]) and record.generation == optimizer.generation + 1:
             index = record.evaluation - optimizer.evaluations - 1
-            return optimizer.ask().plan.rows(index, index + 1)[0], record.numbers[0]
+            return optimizer.ask().plan.rows(index, index + 1)[0], np.array(record.numbers)
     return None
 
 
@@ -116,26 +166,32 @@ def _record(
 ) -> ObjectiveRecord:
     if isinstance(objective, ProgramObjective):
         return ProgramRecord(objective.program, store, checkpoint)
-    functions: dict[str, Any] = {"f": arguments.f}
-    if arguments.constraints is not None:
-        functions |= {f"constraints[{index}]": each for index, each in enumerate(arguments.constraints.functions)}
-    return FunctionRecord(functions, arguments.args, store, checkpoint)
+    objects: dict[str, Any] = {"f": arguments.f}
+    constraints = arguments.constraints or FunctionConstraints()
+    objects |= {f"constraints[{index}]": each for index, each in enumerate(constraints.functions)}
+    if objective.space is not None:  # The stored space has only the names of choices that are objects.
+        objects["the choices"] = [choice.values for choice in objective.space.choices.values()]
+    return FunctionRecord(objects, arguments.args, constraints.form, store, checkpoint)
 
 
 def _journal(store: CheckpointStore, optimizer: Optimizer, is_new: bool) -> Journal:
     table = None
     if isinstance(store, RunFolder):
         row_length = min(optimizer.dimension, MOST_RECORDED_ENTRIES)
-        table = EvaluationTable(store.path / TABLE_FILE, optimizer.space, row_length)
+        table = EvaluationTable(store.path / TABLE_FILE, space_of(optimizer), row_length)
     return Journal(store.journal_path, table, told=None if is_new else optimizer.evaluations)
 
 
-def _inject_new_points(optimizer: Optimizer, rows: list[Array], checkpoint: Tree | None) -> list[list[float]]:
+def _inject_new_points(
+    optimizer: Optimizer, rows: list[Array], checkpoint: Tree | None, journal: Journal | None
+) -> list[list[float]]:
     """A resume may bring more points. Return the rows of all that the search has been given."""
     earlier: list[list[float]] = (checkpoint or {}).get(optimizer_checkpoint.INJECTED_KEY, [])
     new = [row for row in rows if row.tolist() not in earlier]
     if new:
-        optimizer.inject([optimizer.candidate_of(row) for row in new])
+        if journal is not None and journal.pending:  # Draw that generation first, so that its finished calls count.
+            optimizer.ask()
+        optimizer.inject([candidate_of(optimizer, row) for row in new])
     return [*earlier, *(row.tolist() for row in new)]
 
 
@@ -150,6 +206,7 @@ def _keep_whole_batches(objective: BatchedFunctionObjective, pool: Pool) -> None
 
 def _settings(objective: RangeObjective, f: Callable[..., Any], optimizer: Optimizer, limits: Limits) -> Tree:
     """A record of the search, for people to read. Nothing is resumed from it."""
+    space = space_of(optimizer)
     what = (
         {"command": objective.program.words}
         if isinstance(objective, ProgramObjective)
@@ -158,23 +215,23 @@ def _settings(objective: RangeObjective, f: Callable[..., Any], optimizer: Optim
     settings: Tree = {
         **what,
         "algorithm": type(optimizer).__name__,
-        "parameters": optimizer.dimension if optimizer.space is None else len(optimizer.space.parameters),
+        "parameters": optimizer.dimension if space is None else len(space.parameters),
         "seed": optimizer.seed,
     }
     stops = {"max_evaluations": limits.evaluations, "max_generations": limits.generations, "target": limits.target}
     settings |= {name: value for name, value in stops.items() if value not in (None, math.inf)}
-    if optimizer.overlap:
-        settings["overlap"] = optimizer.overlap
+    if overlap_of(optimizer):
+        settings["overlap"] = overlap_of(optimizer)
     settings["optimizer"] = optimizer.options
-    if optimizer.space is not None:
-        settings["space"] = optimizer.space.tables()
+    if space is not None:
+        settings["space"] = space.tables()
     return settings
 
 
 def _origins(optimizer: Optimizer, new: Optimizer, arguments: MinimizeCall) -> dict[str, str]:
     """Where each entry of `_settings` came from. An argument that equals its default counts as the default."""
     origins = dict.fromkeys(["function", "command", "max_generations", "target", "overlap"], "argument")
-    origins["parameters"] = "argument: the length of x0" if optimizer.space is None else "argument: their number"
+    origins["parameters"] = "argument: the length of x0" if space_of(optimizer) is None else "argument: their number"
     for name in ("algorithm", "seed", "max_evaluations"):
         origins[name] = "default" if getattr(arguments, name) == _DEFAULTS[name] else "argument"
     if arguments.seed is None:

@@ -4,7 +4,6 @@ A snapshot of the user's code says whether anything has changed, and costs no ca
 again, at points whose values are stored. That tells an edit that matters from one that does not.
 """
 
-import math
 import os
 import warnings
 from collections.abc import Callable
@@ -25,6 +24,7 @@ from es_engine.storage import Tree
 # Keys of the checkpoint. One of release 0.1.0 lacks them, and so does a file of `Optimizer.save`.
 _SAMPLE = "sample"  # an early candidate with its value, as a second point that is far from the best
 _WHOLE_BATCHES = "whole_batches"
+_CONSTRAINTS = "constraints"
 _RELATIVE_TOLERANCE = 1e-5  # for a sum in float32 whose order has changed
 _ROUNDING = 1e-14  # of the values' range, for a value near zero
 _NOISE_FACTOR = 20  # times the range of four values. The stored best is a lucky one, some stds below their mean.
@@ -41,11 +41,24 @@ class _Verdict(Enum):
 class FunctionRecord(ObjectiveRecord):
     """Make it before the first call of `f`."""
 
-    def __init__(self, functions: dict[str, Any], args: Any, store: CheckpointStore, checkpoint: Tree | None) -> None:
-        """`functions` are `f` and any constraints, by the names of their arguments."""
+    def __init__(
+        self,
+        given: dict[str, Any],
+        args: Any,
+        constraint_form: list[int],
+        store: CheckpointStore,
+        checkpoint: Tree | None,
+    ) -> None:
+        """`given` has `f` and whatever else decides its numbers, apart from `args`, by their names for messages."""
+        if checkpoint is not None and checkpoint.get(_CONSTRAINTS, [0, 0]) != constraint_form:
+            raise UsageError(
+                f"{store.checkpoint_name} holds a search with other constraints; pass the same to resume it. "
+                f"To start anew, {self.way_out}"
+            )
+        self._constraint_form = constraint_form
         each_argument = enumerate(args if isinstance(args, tuple) else (args,))
         objects = {f"args[{index}]": argument for index, argument in each_argument}
-        objects |= functions | {"the number of args": len(objects)}
+        objects |= given | {"the number of args": len(objects)}
         self._store = store
         self._snapshot = take_snapshot([os.getcwd()], objects=objects, arguments=args, exact=True)
         self._changes = changes_since(CodeRecord.of(checkpoint), self._snapshot)
@@ -56,7 +69,7 @@ class FunctionRecord(ObjectiveRecord):
         # Release 0.1.0 gave a batched f whole generations, and a value's last bits may depend on its batch.
         self.has_whole_batches: bool = checkpoint is not None and checkpoint.get(_WHOLE_BATCHES, True)
 
-    def results_hold(self, known: Point | None, evaluate: Callable[[Array], float], is_first_generation: bool) -> bool:
+    def results_hold(self, known: Point | None, evaluate: Callable[[Array], Array], is_first_generation: bool) -> bool:
         """Whether the stored results are those of this function. `known` is the best point so far, or a recorded one.
 
         A search on another function is refused, unless it was still in its first generation and can just begin again.
@@ -69,8 +82,10 @@ class FunctionRecord(ObjectiveRecord):
             return False
         what = f"{changes_text(self._changes or ['f or args'])} since {self._store.checkpoint_name} was saved"
         if verdict is _Verdict.OTHER:
+            subject = "f or a constraint" if any(self._constraint_form) else "f"
             raise UsageError(
-                f"{what}, and f no longer gives the values that it gave. Undo the change, or start anew: {self.way_out}"
+                f"{what}, and {subject} no longer gives the values that it gave. "
+                f"Undo the change, or start anew: {self.way_out}"
             )
         needs_warning = bool(self._changes)
         if verdict is _Verdict.SAME:  # A changed variable or data file may be as harmless as a start time.
@@ -90,21 +105,34 @@ class FunctionRecord(ObjectiveRecord):
             self._entries = {CODE_KEY: code, _SAMPLE: sample}
         elif self._is_new and CODE_KEY not in self._entries:  # for the journal, if the first generation is killed
             self._entries = {CODE_KEY: save_record(self._snapshot, self._store.place, copy=False)}
-        return self._entries | {_WHOLE_BATCHES: self.has_whole_batches}
+        return self._entries | {_WHOLE_BATCHES: self.has_whole_batches, _CONSTRAINTS: self._constraint_form}
 
 
-def _compare(points: list[Point], evaluate: Callable[[Array], float], has_changes: bool) -> _Verdict:
+def _compare(points: list[Point], evaluate: Callable[[Array], Array], has_changes: bool) -> _Verdict:
     """Whether `f` has the stored values. A noisy one has others only after a known change, far outside its noise."""
     if not points:
         return _Verdict.UNKNOWN
-    scale = abs(points[0][1] - points[-1][1]) or 1.0  # so that neither the unit of f nor an offset hides a change
-    for x, stored in points:
-        value = evaluate(x)
-        if not math.isclose(value, stored, rel_tol=_RELATIVE_TOLERANCE, abs_tol=_ROUNDING * scale):
-            repeats = [value, evaluate(x), evaluate(x), evaluate(x)]  # two noisy counts are often equal by chance
-            noise = float(np.ptp(repeats))
-            is_far = abs(value - stored) > _NOISE_FACTOR * noise or np.isnan(repeats).all()
-            return _Verdict.OTHER if noise == 0 or (is_far and has_changes) else _Verdict.UNKNOWN
-        if abs(value - stored) > _RELATIVE_TOLERANCE * scale:
-            return _Verdict.UNKNOWN
+    stored_numbers = [np.atleast_1d(numbers) for _, numbers in points]
+    with np.errstate(invalid="ignore"):  # A constraint may be infinite.
+        scales = np.nan_to_num(np.abs(stored_numbers[0] - stored_numbers[-1]), posinf=0)
+        scales[scales == 0] = 1.0  # so that neither the unit of f nor an offset hides a change
+        for (x, _), stored in zip(points, stored_numbers, strict=True):
+            numbers = evaluate(x)
+            if numbers.shape != stored.shape and not np.isnan(numbers[0]):
+                return _Verdict.OTHER
+            differs = ~np.isclose(numbers, stored, rtol=_RELATIVE_TOLERANCE, atol=_ROUNDING * scales)
+            if differs.any():
+                repeats = [numbers, evaluate(x), evaluate(x), evaluate(x)]  # two noisy counts are often equal by chance
+                rows = np.array([np.broadcast_to(each, stored.shape) for each in repeats])
+                is_other = _is_beyond_noise(rows[:, differs], stored[differs], has_changes)
+                return _Verdict.OTHER if is_other else _Verdict.UNKNOWN
+            if (np.abs(numbers - stored) > _RELATIVE_TOLERANCE * scales).any():
+                return _Verdict.UNKNOWN
     return _Verdict.SAME
+
+
+def _is_beyond_noise(repeats: Array, stored: Array, has_changes: bool) -> bool:
+    """`repeats` has a row for each new call."""
+    noise = np.ptp(repeats, axis=0)
+    is_far = (np.abs(repeats[0] - stored) > _NOISE_FACTOR * noise) | np.isnan(repeats).all(axis=0)
+    return bool((noise == 0).any() or (is_far.any() and has_changes))

@@ -1,8 +1,8 @@
 """The search loop as `minimize` runs it."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,40 +10,24 @@ import numpy as np
 
 from es_engine.cluster import Pool
 from es_engine.optimizers import Optimizer
+from es_engine.optimizers.for_engine import (
+    waiting_injections,
+)
+from es_engine.quantities import counted
 from es_engine.search.callbacks import Callback
-from es_engine.search.checkpoints import CheckpointStore
 from es_engine.search.folder import RunFolder
 from es_engine.search.function_evolution import FunctionEvolution
-from es_engine.search.journal import Journal
-from es_engine.search.limits import Ending, Limits, Result, Status, make_result
+from es_engine.search.function_problem import FunctionProblem
+from es_engine.search.limits import Ending, Result, Status, make_result
 from es_engine.search.loop import SearchLoop
-from es_engine.search.objective_record import ObjectiveRecord
 from es_engine.search.optimizer_checkpoint import INJECTED_KEY, STARTED_KEY, checkpoint_tree
 from es_engine.search.progress import ProgressBar
-from es_engine.search.range_objective import RangeObjective
 from es_engine.search.run import RunState, SearchRun
 from es_engine.search.stopping import TIME_LIMIT, StopRequests
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
 from es_engine.storage.config_text import commented_toml_text
 from es_engine.user_code import call_user_code
-
-
-@dataclass(frozen=True)
-class FunctionProblem:
-    """What `minimize` searches, and where the search stands."""
-
-    optimizer: Optimizer  # new, or from the checkpoint
-    objective: RangeObjective
-    limits: Limits
-    settings: Tree  # for config.toml
-    origins: dict[str, str]  # where each setting came from, by its dotted key
-    store: CheckpointStore | None
-    checkpoint: Tree | None  # from which the search resumes
-    x0_hash: str
-    record: ObjectiveRecord | None  # if there is a store
-    journal: Journal | None
-    injected: list[list[float]]  # the rows of all points that any start of this search was given
 
 
 class FunctionRun(SearchRun):
@@ -97,7 +81,8 @@ class FunctionSearch(SearchLoop):
 
     def result(self) -> Result:
         """Call after `run`."""
-        return make_result(self._optimizer, self._problem.limits, self._ending or self._early_ending())
+        ending = self._ending or self._early_ending()
+        return make_result(self._optimizer, self._problem.limits, ending, self._problem.is_constrained)
 
     def save(self) -> None:
         if self._has_new_sample():
@@ -129,6 +114,11 @@ class FunctionSearch(SearchLoop):
     def _before_search(self) -> None:
         if self._problem.checkpoint is None:
             self.save()  # a path that cannot be written fails now, and not after a generation of hours
+
+    def _after_search(self) -> None:
+        if waiting := waiting_injections(self._optimizer):
+            message = f"the search ended before it tried {counted(waiting, 'injected point')}; it needs a larger budget"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def _finish_reason(self) -> str | None:
         if self._state.stop_wanted:  # the status says so even if this was the last generation anyway

@@ -13,9 +13,10 @@ from es_engine.cluster import Pool, StartedWork
 from es_engine.errors import UsageError
 from es_engine.optimizers import Plan
 from es_engine.quantities import counted
+from es_engine.search.calls import stacked
 from es_engine.search.function_constraints import FunctionConstraints
 from es_engine.search.objective import Results
-from es_engine.search.range_objective import RangeObjective, call_name, stacked
+from es_engine.search.range_objective import RangeObjective, call_name
 from es_engine.user_code import map_user_code
 
 _SMALL_BATCH = 8  # Rows. With fewer, the calls of a cheap function would take a visible part of the time.
@@ -35,6 +36,7 @@ class FunctionObjective(RangeObjective):
         self._function = function
         self._args = args
         self._constraints = constraints
+        self.is_constrained = constraints is not None
 
     def values(self, plan: Plan, start: int, stop: int) -> Array:
         function = self._function

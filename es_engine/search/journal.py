@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -20,6 +21,7 @@ from es_engine.search.job_report import report_progress
 from es_engine.search.table import EvaluationTable
 
 _SYNC_SECONDS = 1.0  # Lines go from the system's cache to the disk once their calls took this long together.
+_LARGE_BYTES = 100_000_000
 _SAME_CANDIDATE = 1e-9  # relative. Another kind of processor draws candidates with other last bits.
 
 
@@ -39,15 +41,17 @@ class Journal:
         self._told = told or 0
         self._is_new = told is None
         self._file: BinaryIO | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._unsynced_seconds = 0.0
+        self._is_warning_due = True
         records = {} if self._is_new else self._read()
         self._pending = {number: record for number, record in records.items() if number > self._told}
 
     @property
     def pending(self) -> list[CallRecord]:
         """The evaluations that the optimizer has not been told yet, in order."""
-        return [self._pending[number] for number in sorted(self._pending)]
+        with self._lock:
+            return [self._pending[number] for number in sorted(self._pending)]
 
     def forget(self) -> None:
         """Before `open`, in the first generation: the results are those of another function."""
@@ -128,6 +132,10 @@ class Journal:
                 self._file.write(b"\n")
         self._file.write("".join(f"{json.dumps(record._asdict())}\n" for record in records).encode())
         self._file.flush()
+        if self._is_warning_due and self._file.tell() > _LARGE_BYTES:
+            self._is_warning_due = False
+            message = f"{self._path} has passed {_LARGE_BYTES // 10**6} MB; if calls are cheap, pass record_calls=False"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
         self._unsynced_seconds += seconds
         if self._unsynced_seconds >= _SYNC_SECONDS:
             os.fsync(self._file.fileno())

@@ -7,8 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from es_engine import validation
-from es_engine.optimizers import Optimizer, came_to_rest, has_converged, has_gained, next_population
+from es_engine.optimizers import Optimizer, came_to_rest, has_converged, has_gained
+from es_engine.optimizers.for_engine import (
+    candidate_of,
+    constraints_of,
+    next_population,
+    space_of,
+)
 from es_engine.quantities import counted
 
 _DEFAULT_EVALUATIONS_PER_PARAMETER = 10_000
@@ -54,11 +62,13 @@ class Limits:
     is_default_budget: bool  # The caller gave none.
 
     @classmethod
-    def checked(cls, optimizer: Optimizer, evaluations: Any, generations: Any, target: Any) -> "Limits":
+    def checked(
+        cls, optimizer: Optimizer, evaluations: Any, generations: Any, target: Any, has_time_limit: bool
+    ) -> "Limits":
         """From the arguments of `minimize`, where None means that one is not given."""
         population = optimizer.population
         is_default_budget = evaluations is None and generations is None
-        if is_default_budget:
+        if is_default_budget and not (has_time_limit and space_of(optimizer) is not None):
             evaluations = max(
                 _DEFAULT_EVALUATIONS_PER_PARAMETER * optimizer.dimension, _FEWEST_DEFAULT_GENERATIONS * population
             )
@@ -110,7 +120,7 @@ class Limits:
         return max(optimizer.evaluations / self.evaluations, optimizer.generation / self.generations)
 
 
-def make_result(optimizer: Optimizer, limits: Limits, ending: Ending) -> Result:
+def make_result(optimizer: Optimizer, limits: Limits, ending: Ending, is_constrained: bool) -> Result:
     best = optimizer.best
     is_out_of_budget = ending.status == Status.BUDGET_SPENT
     success = (
@@ -122,8 +132,8 @@ def make_result(optimizer: Optimizer, limits: Limits, ending: Ending) -> Result:
     restarts = getattr(optimizer, "restarted", 0)
     if restarts:
         message += f", after {counted(restarts, 'restart')}"
-    feasibility = optimizer.feasibility
-    if feasibility is not None and best is None:
+    feasibility = constraints_of(optimizer)
+    if feasibility is not None and feasibility.nearest is not None and best is None:
         message = f"no feasible point was found, and x is the one that came nearest; {message}"
     elif is_out_of_budget and not success:
         message += _hint(optimizer)
@@ -139,12 +149,14 @@ def make_result(optimizer: Optimizer, limits: Limits, ending: Ending) -> Result:
         message=message,
         mean=optimizer.mean,
     )
-    if feasibility is not None and feasibility.constraints is not None:
+    if is_constrained:
+        result.update(feasible=False, constraints=np.zeros(0), maxcv=math.nan)  # for a search whose calls all failed
+    if feasibility is not None and feasibility.at_result is not None:
         result["feasible"] = best is not None
-        result["constraints"] = feasibility.constraints.copy()
-        result["maxcv"] = max(0.0, float(feasibility.constraints.max()))
+        result["constraints"] = feasibility.at_result.copy()
+        result["maxcv"] = max(0.0, float(feasibility.at_result.max()))
         if best is None and feasibility.nearest is not None:
-            result.update(x=optimizer.candidate_of(feasibility.nearest), fun=feasibility.nearest_fitness)
+            result.update(x=candidate_of(optimizer, feasibility.nearest), fun=feasibility.nearest_fitness)
     return result
 
 

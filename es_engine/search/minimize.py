@@ -9,9 +9,13 @@ from es_engine import validation
 from es_engine.cluster import configure_logging, open_pool
 from es_engine.errors import UsageError
 from es_engine.optimizers import Optimizer, optimizer_class, option_names
-from es_engine.optimizers.base import Start, injected_rows
+from es_engine.optimizers.abilities import checked_overlap
+from es_engine.optimizers.base import Start
+from es_engine.optimizers.for_engine import (
+    rows_to_inject,
+    space_of,
+)
 from es_engine.optimizers.options import unknown_option
-from es_engine.optimizers.overlap import checked_overlap
 from es_engine.quantities import duration
 from es_engine.search import optimizer_checkpoint
 from es_engine.search.callbacks import as_callbacks
@@ -90,8 +94,8 @@ def minimize(
     has_end = any(limit is not None for limit in (max_evaluations, max_generations, max_time, target))
     with engine_block():
         new = _new_optimizer(algorithm, x0, seed, overlap, options, has_end)
-    objective.space = new.space
-    limits = Limits.checked(new, max_evaluations, max_generations, target)
+    objective.space = space_of(new)
+    limits = Limits.checked(new, max_evaluations, max_generations, target, has_time_limit=max_time is not None)
     store = _store(out, checkpoint)
     checkpoint_seconds = duration("checkpoint_every", checkpoint_every)
     max_seconds = None if max_time is None else duration("max_time", max_time)
@@ -104,7 +108,7 @@ def minimize(
         algorithm=algorithm,
         seed=seed,
         max_evaluations=max_evaluations,
-        injected=[] if inject is None else injected_rows(new, inject),
+        injected=[] if inject is None else rows_to_inject(new, inject),
         record_calls=validation.flag("record_calls", record_calls),
         overwrite=validation.flag("overwrite", overwrite),
         options=options,
@@ -112,7 +116,7 @@ def minimize(
 
     # Without a checkpoint there is nothing to save, and a signal may as well take its usual course.
     signals = [] if store is None else unhandled_stop_signals()
-    start = new.mean if new.space is None else new.space.tables()
+    start = new.mean if objective.space is None else objective.space.tables()
     call = {"f": f, "x0": start, "args": args, "algorithm": algorithm, "seed": seed, "target": target, **options}
     call |= {"max_evaluations": max_evaluations, "max_generations": max_generations}
     call |= {"constraints": constraints, "overlap": overlap}
@@ -144,6 +148,19 @@ def minimize(
             result = Result(pool.serve(objective))
     pass_on_signal(stop_requests)  # for one that came as the pool closed
     return result
+
+
+def check_keywords(x0: Start, **keywords: Any) -> None:
+    """Refuse the budget, the algorithm or the options that `minimize` would refuse, without a search."""
+    given = _DEFAULTS | keywords
+    options = {name: value for name, value in keywords.items() if name not in _DEFAULTS}
+    new = _new_optimizer(given["algorithm"], x0, given["seed"], given["overlap"], options, has_end=True)
+    Limits.checked(new, given["max_evaluations"], given["max_generations"], given["target"], has_time_limit=False)
+    for name in ("max_time", "checkpoint_every"):
+        if given[name] is not None:
+            duration(name, given[name])
+    if given["inject"] is not None:
+        rows_to_inject(new, given["inject"])
 
 
 _DEFAULTS = minimize.__kwdefaults__ or {}
@@ -187,10 +204,11 @@ def _new_optimizer(
     if unknown:
         keywords = [*known, *_DEFAULTS]
         raise unknown_option(f"keyword of minimize with {cls.__name__}", unknown[0], keywords)
-    # A space is for calls that cost something, so there the first convergence is the end unless another is given.
-    if "restarts" in known and "restarts" not in options and (has_end or not isinstance(x0, Mapping)):
-        options = {"restarts": _DEFAULT_RESTARTS} | ({"bipop": True} if "bipop" in known else {}) | options
-    if checked_overlap(cls, overlap):
+    if "restarts" in known and "restarts" not in options:
+        # A space is for calls that cost something, so there the first convergence is the end unless another is given.
+        restarts = _DEFAULT_RESTARTS if has_end or not isinstance(x0, Mapping) else 0
+        options = {"restarts": restarts} | ({"bipop": True} if "bipop" in known else {}) | options
+    if overlap != 0 and ("overlap" in known or checked_overlap(cls, overlap)):
         options = options | {"overlap": overlap}
     optimizer = cls(x0, seed=seed, **options)
     if optimizer.direction != "min":

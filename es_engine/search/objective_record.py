@@ -6,7 +6,7 @@ from collections.abc import Callable
 from es_engine.arrays import Array
 from es_engine.storage import Tree
 
-Point = tuple[Array, float]  # a candidate, and its value
+Point = tuple[Array, Array]  # a candidate, and its numbers: the value, then the constraints
 
 
 class ObjectiveRecord(ABC):
@@ -17,7 +17,7 @@ class ObjectiveRecord(ABC):
     has_whole_batches = False  # a batched function gets whole generations
 
     @abstractmethod
-    def results_hold(self, known: Point | None, evaluate: Callable[[Array], float], is_first_generation: bool) -> bool:
+    def results_hold(self, known: Point | None, evaluate: Callable[[Array], Array], is_first_generation: bool) -> bool:
         """Called on a resume. Raise an error, or return false, if the stored results belong to another objective."""
 
     @abstractmethod

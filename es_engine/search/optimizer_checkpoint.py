@@ -7,6 +7,9 @@ from es_engine.errors import UsageError
 from es_engine.optimizers import Optimizer
 from es_engine.optimizers.base import Start
 from es_engine.optimizers.bounds_forms import with_named_sides
+from es_engine.optimizers.for_engine import (
+    overlap_of,
+)
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
 
@@ -32,7 +35,7 @@ def differences(checkpoint: Tree, new: Optimizer, given: Iterable[str]) -> list[
         names.append("algorithm")
     if checkpoint["arguments"]["direction"] != "min":
         names.append("direction")
-    if checkpoint["arguments"].get("overlap", 0) != new.overlap:
+    if checkpoint["arguments"].get("overlap", 0) != overlap_of(new):
         names.append("overlap")
     if repr(checkpoint.get("space")) != repr(wanted.get("space")):  # The order counts too, and NaN equals itself.
         return [*names, "space of parameters"]
@@ -48,8 +51,11 @@ def resumed_optimizer(
     """The saved optimizer, unless it belongs to another search. `place` and `way_out` are for the message."""
     names = differences(checkpoint, new, given)
     if names:
+        stored = {"overlap": 0} | checkpoint["arguments"]
+        numbers = [f"{name} = {stored[name]}" for name in names if isinstance(stored.get(name), int | float)]
+        hint = f" (it has {', '.join(numbers)})" if numbers else ""
         raise UsageError(
-            f"{place} holds a search with another {', '.join(names)}; pass the same arguments to "
+            f"{place} holds a search with another {', '.join(names)}{hint}; pass the same arguments to "
             f"resume it. To start anew, {way_out}"
         )
     optimizer = type(new)(x0, **with_named_sides(checkpoint["arguments"]))

@@ -1,7 +1,6 @@
 """Objectives that any rank can evaluate for a range of candidates, without state between generations."""
 
 import functools
-import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,16 +13,20 @@ from es_engine.cluster import Expensive, Isolation, Pool, StartedWork, naming_lo
 from es_engine.errors import UsageError
 from es_engine.optimizers import Optimizer, Plan
 from es_engine.optimizers.candidates import MatrixPlan
+from es_engine.optimizers.for_engine import (
+    overlap_of,
+)
 from es_engine.optimizers.space import Space
-from es_engine.search.calls import CallRecord, CallStatus, Outcome
+from es_engine.search.calls import CallStatus, Outcome, stacked
 from es_engine.search.journal import Journal
 from es_engine.search.objective import Objective, Results
+from es_engine.search.objective_record import Point
+from es_engine.search.recording import call_records, recorded_outcomes
 from es_engine.search.time_limit import GRACE_SECONDS, TimeLimitError, time_limit
 from es_engine.search.trainer import Metrics
 from es_engine.search.values_job import ValuesJob, failed_outcome
 
 MOST_RECORDED_ENTRIES = 100  # of a vector
-_LONGEST_REASON = 300  # characters
 _ADVICE_ON_LOST_CALL = 'With on_error="fail", such a call counts as NaN'
 
 
@@ -46,7 +49,8 @@ class RangeObjective(Objective):
 
     def __init__(self, *, faults: FaultHandling | None = None, send: bool = True) -> None:
         """With `send`, the master sends this object to the other ranks. Otherwise each rank has made its own."""
-        self.sample: tuple[Array, float] | None = None  # the first candidate that had a finite value, with that value
+        self.sample: Point | None = None  # the first candidate that had a finite value
+        self.is_constrained = False
         self.faults = faults or FaultHandling()
         self.space: Space | None = None
         self._send = send
@@ -91,7 +95,7 @@ class RangeObjective(Objective):
         """On the master, before the first generation of this start."""
         self._generation = optimizer.generation
         self._evaluations = optimizer.evaluations
-        self._overlaps = optimizer.overlap > 0
+        self._overlaps = overlap_of(optimizer) > 0
         self._journal = journal
         self._is_stopping = is_stopping
 
@@ -106,7 +110,7 @@ class RangeObjective(Objective):
     def begin(self, pool: Pool, plan: Plan, earlier_sizes: Sequence[int]) -> StartedWork[Results]:
         first_evaluation = self._evaluations + sum(earlier_sizes) + 1
         block = self.block(len(plan))
-        recorded = self._recorded(plan, block, first_evaluation)
+        recorded = {} if self._journal is None else recorded_outcomes(self._journal, plan, block, first_evaluation)
         starts: Sequence[int] = range(0, len(plan), block)
         if recorded:
             starts = [start for start in starts if start not in recorded]
@@ -130,13 +134,14 @@ class RangeObjective(Objective):
             self._journal.end_generation(len(results.fitness))
         return True
 
-    def value_at(self, pool: Pool, x: Array, population: int) -> float:
+    def numbers_at(self, pool: Pool, x: Array, population: int) -> Array:
         """Evaluate one point outside the search, repeated to fill a block: `f` may need a fixed number of rows."""
         rows = min(self.block(population), population)
         job = ValuesJob(MatrixPlan(np.tile(x, (rows, 1))), rows, [0], first_evaluation=0, is_timed=True)
         outcomes = self._start_calls(pool, job, on_result=None, is_alone=True).finish()
         self._warn_of_first_failure(outcomes)
-        return float(outcomes[0].numbers[0, 0])
+        numbers: Array = outcomes[0].numbers[0]
+        return numbers
 
     def metrics(self, results: Results) -> Metrics:
         failed = np.isnan(results.fitness)
@@ -215,27 +220,14 @@ class RangeObjective(Objective):
             constraints = numbers[:, 1:]
             results = Results(np.where(np.isnan(constraints).any(axis=1), np.nan, numbers[:, 0]), None, constraints)
         if self.sample is None:
-            self._remember_sample(plan, 0, results.fitness)
+            self._remember_sample(plan, 0, numbers.reshape(len(plan), -1))
         return results
 
-    def _remember_sample(self, plan: Plan, start: int, values: Array) -> None:
-        if np.isfinite(values).any():
-            index = int(np.isfinite(values).argmax())
-            self.sample = (plan.rows(start + index, start + index + 1)[0], float(values[index]))
-
-    def _recorded(self, plan: Plan, block: int, first_evaluation: int) -> dict[int, Outcome]:
-        """The outcomes of the blocks that the journal has, by their starts."""
-        outcomes: dict[int, Outcome] = {}
-        if self._journal is None or not self._journal.has_evaluations_from(first_evaluation):
-            return outcomes
-        for start in range(0, len(plan), block):
-            rows = plan.rows(start, min(start + block, len(plan)))
-            found = [self._journal.find(first_evaluation + start + index, row) for index, row in enumerate(rows)]
-            records = [record for record in found if record is not None]
-            if len(records) == len(rows):
-                numbers = np.array([record.numbers for record in records])
-                outcomes[start] = Outcome(start, numbers, CallStatus(records[0].status), records[0].reason)
-        return outcomes
+    def _remember_sample(self, plan: Plan, start: int, numbers: Array) -> None:
+        is_usable = np.isfinite(numbers[:, 0]) & ~np.isnan(numbers).any(axis=1)
+        if is_usable.any():
+            index = int(is_usable.argmax())
+            self.sample = (plan.rows(start + index, start + index + 1)[0], numbers[index].copy())
 
     def _record(self, job: ValuesJob, generation: int, outcomes: list[Outcome]) -> None:
         """This may run on another thread."""
@@ -244,13 +236,10 @@ class RangeObjective(Objective):
         for outcome in outcomes:
             if outcome.status != CallStatus.OK and self._is_stopping():  # The job's signal may have ended the call.
                 continue
-            rows = job.plan.rows(outcome.start, outcome.start + len(outcome.numbers))
-            if self.space is None:
-                rows = rows[:, :MOST_RECORDED_ENTRIES]
-            first = job.first_evaluation + outcome.start
-            self._journal.add(_call_records(outcome, rows, first, generation))
+            entries = MOST_RECORDED_ENTRIES if self.space is None else None
+            self._journal.add(call_records(job, outcome, generation, entries))
             if self.sample is None:
-                self._remember_sample(job.plan, outcome.start, outcome.numbers[:, 0])
+                self._remember_sample(job.plan, outcome.start, outcome.numbers)
 
     def _warn_of_first_failure(self, outcomes: list[Outcome]) -> None:
         """A mistake in the user's code must not pass in silence for a hard problem."""
@@ -267,26 +256,5 @@ def call_name(x: Any) -> str:
     return f"the call for x = {np.array2string(x, separator=', ', floatmode='unique', threshold=20)}"
 
 
-def _call_records(outcome: Outcome, rows: Array, first_evaluation: int, generation: int) -> list[CallRecord]:
-    records = []
-    for index, (row, numbers) in enumerate(zip(rows.tolist(), outcome.numbers.tolist(), strict=True)):
-        status = outcome.status
-        reason = " ".join(outcome.reason.split())[:_LONGEST_REASON]
-        if status == CallStatus.OK and any(map(math.isnan, numbers)):
-            status = CallStatus.NO_NUMBER
-            reason = "the value is NaN" if math.isnan(numbers[0]) else "a constraint is NaN"
-        records.append(CallRecord(first_evaluation + index, generation, row, numbers, status, reason, outcome.seconds))
-    return records
-
-
 def _joined(outcomes: list[Outcome]) -> Array:
     return stacked([outcome.numbers for outcome in sorted(outcomes, key=lambda outcome: outcome.start)])
-
-
-def stacked(parts: Sequence[Array]) -> Array:
-    """Matrices of values and constraints as one. A call that failed need not have the constraints."""
-    widths = sorted({part.shape[1] for part in parts if not np.isnan(part[:, 0]).all()})
-    if len(widths) > 1:
-        raise UsageError(f"the number of constraints must not change, got {widths[0] - 1} and {widths[1] - 1}")
-    width = widths[0] if widths else 1
-    return np.concatenate([part if part.shape[1] == width else np.full((len(part), width), np.nan) for part in parts])

@@ -8,8 +8,11 @@ from es_engine.arrays import Array
 from es_engine.cluster import Pool
 from es_engine.errors import UsageError
 from es_engine.optimizers import Optimizer, Plan, has_gained
+from es_engine.optimizers.abilities import checked_overlap
 from es_engine.optimizers.base import LARGEST_POPULATION
-from es_engine.optimizers.overlap import checked_overlap
+from es_engine.optimizers.for_engine import (
+    overlap_of,
+)
 from es_engine.optimizers.restarts import StallDetector, restart
 from es_engine.policies.policy_set import PolicySet
 from es_engine.rollouts.seeds import Purpose, keys
@@ -80,7 +83,7 @@ class PolicyEvolution(Evolution, PolicyTrainer):
             if not self._episodes.failed_generations and self._has_stalled(metrics, step_limit):
                 self._restart(self._restarts + 1)
             metrics["restarts"] = self._restarts
-        if self.optimizer.overlap:  # now, so that the ranks have work during an evaluation and a checkpoint
+        if overlap_of(self.optimizer):  # now, so that the ranks have work during an evaluation and a checkpoint
             self._start_generations(pool)
         return metrics
 
@@ -89,7 +92,7 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         if self._whitening is not None:
             own["whitening"] = self._whitening.tree()
         if self._whitenings_in_flight:
-            own["whitenings_in_flight"] = [each and each.tree() for each in self._whitenings_in_flight]
+            own["whitenings_in_flight"] = [None if each is None else each.tree() for each in self._whitenings_in_flight]
         return own | self._episodes.state()
 
     def load_state(self, tree: Tree) -> None:
@@ -100,12 +103,12 @@ class PolicyEvolution(Evolution, PolicyTrainer):
         if "whitening" in tree:
             self._whitening = Whitening.from_tree(tree["whitening"])
         self._whitenings_in_flight = [
-            each and Whitening.from_tree(each) for each in tree.get("whitenings_in_flight", ())
+            None if each is None else Whitening.from_tree(each) for each in tree.get("whitenings_in_flight", ())
         ]
 
     def _for_objective(self, plan: Plan, ahead: int = 0) -> Plan:
         whitening = self._whitening
-        if self.optimizer.overlap:
+        if overlap_of(self.optimizer):
             if ahead == len(self._whitenings_in_flight):  # After a resume, the checkpoint has given it.
                 self._whitenings_in_flight.append(whitening)
             whitening = self._whitenings_in_flight[ahead]

@@ -120,3 +120,24 @@ def test_tell_needs_the_same_constraints_each_time():
     with pytest.raises(es.UsageError, match="must keep its 3 constraints, got 0"):
         optimizer.tell(bowl(np.asarray(optimizer.ask())))
     assert advance(optimizer, 1).mean.tobytes() == advance(es.CMAES(np.zeros(4)), 2).mean.tobytes()
+
+
+@pytest.mark.parametrize("undefined", [np.nan, np.inf])
+def test_a_constraint_leads_out_of_a_region_where_f_has_no_value(undefined):
+    def f(x):
+        return undefined if x[0] < 0.9 else bowl(x)
+
+    assert es.minimize(f, [0, 0], constraints=lambda x: 1 - x[0], sigma=0.05, target=1 + 1e-6).success
+
+
+def test_a_resume_with_other_constraints_is_refused_before_it_spoils_the_search():
+    def fit(limit, generations):
+        constraints = None if limit is None else lambda x: limit - x[0]
+        return es.minimize(bowl, [2, 2], constraints=constraints, max_generations=generations, out="run")
+
+    fit(1, 3)
+    with pytest.raises(es.UsageError, match="f or a constraint no longer gives the values"):
+        fit(1.5, 6)
+    with pytest.raises(es.UsageError, match="other constraints"):
+        fit(None, 6)
+    assert fit(1, 6).nit == 6

@@ -121,3 +121,22 @@ def test_a_resume_injects_only_the_new_points():
 def test_a_point_that_cannot_be_injected_is_refused(keywords, message):
     with pytest.raises(es.UsageError, match=message):
         es.minimize(bowl, [0, 0], **keywords)
+
+
+@pytest.mark.filterwarnings("ignore:every fitness is NaN")
+def test_a_restart_where_f_is_undefined_does_not_end_the_search():
+    result = es.minimize(lambda x: bowl(x) + 1 if x @ x < 9 else np.nan, [0, 0], sigma=3, max_evaluations=15_000)
+    assert result.nfev > 14_000
+
+
+def test_the_converged_search_of_a_space_goes_on_with_a_budget():
+    def fit(**keywords):
+        return es.minimize(lambda x: 1 + x["a"] ** 2, {"a": es.Real(-1, 2)}, record_calls=False, **keywords)
+
+    assert "restart" not in fit(checkpoint="search.h5").message
+    assert fit(checkpoint="search.h5", max_evaluations=2000) == fit(max_evaluations=2000)
+
+
+def test_points_that_the_budget_does_not_reach_are_counted():
+    with pytest.warns(RuntimeWarning, match="before it tried 2 injected points"):
+        es.minimize(bowl, [0, 0], inject=np.arange(10).reshape(5, 2), max_generations=1)

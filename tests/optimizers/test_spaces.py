@@ -104,6 +104,11 @@ def test_steps_give_round_numbers_and_a_choice_may_be_any_object():
     assert {point["f"] for point in es.load_optimizer("objects.h5").ask()} == {"math:sin", None, (1, 2)}
 
 
+def test_the_last_step_is_the_end_of_the_range():
+    optimizer = es.CMAES({"a": es.Real(0, math.pi, step=math.pi / 25)}, population=400, sigma=1)
+    assert max(point["a"] for point in optimizer.ask()) == math.pi
+
+
 def test_a_choice_without_effect_stays_open():
     optimizer = es.CMAES({"a": es.Real(-1, 1), "c": es.Choice(*"xyz")}, population=40)
     counts = collections.Counter(point["c"] for point in search(optimizer, lambda x: x["a"] ** 2, 10).ask())

@@ -85,3 +85,21 @@ def test_a_subclass_keeps_its_state_across_restarts():
     assert optimizer.log["label"] == "mine"
     assert len(optimizer.log["populations"]) == 21
     assert sorted(set(optimizer.log["populations"]))[:2] == [12, 24]
+
+
+def test_a_subclass_may_use_the_names_of_later_features():
+    class Own(es.CMAES):
+        def __init__(self, x0, *, overlap=0.5, **options):
+            super().__init__(x0, **options)
+            self.overlap = overlap
+            self.space = self.feasibility = self._later = self._categories = np.eye(2)
+
+        def _restart(self):
+            raise AssertionError
+
+        _learn = _restart
+
+    keywords = {"restarts": 1, "max_evaluations": 3000}
+    own = es.minimize(np.linalg.norm, np.ones(2), algorithm=Own, overlap=0.3, checkpoint="own.h5", **keywords)
+    np.testing.assert_equal(dict(own), dict(es.minimize(np.linalg.norm, np.ones(2), **keywords)))
+    assert es.load_optimizer("own.h5").overlap == 0.3

@@ -172,3 +172,13 @@ def test_a_batch_of_a_space_is_a_dict_of_arrays_and_a_name_may_be_a_columns():
     assert (result.x["n"], result.x["c"]) == (0, "b")
     assert min(float(row["value"]) for row in table("run")) == result.fun
     assert str(result.x["value"]) in [row["parameter.value"] for row in table("run")]
+
+
+def test_other_objects_as_choices_are_refused():
+    def fit(*factors):
+        space = {"scale": es.Choice(*[lambda a, factor=factor: factor * a for factor in factors]), "a": es.Real(1, 2)}
+        return es.minimize(lambda x: x["scale"](x["a"]), space, max_generations=2, out="run")
+
+    fit(1, 2)
+    with pytest.raises(es.UsageError, match="the choices"):
+        fit(30, 40)

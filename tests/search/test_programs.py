@@ -23,7 +23,7 @@ TROUBLED = """#!/bin/sh
 case $mode in
   crash) echo 0; echo "out of luck" >&2; exit 3 ;;
   signal) kill -s SEGV $$ ;;
-  hang) sleep 600 & echo $! > child.pid; wait ;;
+  hang) timeout 600 sleep 600 & echo $! > child.pid; wait ;;
   words) echo "done in 5" > misfit.txt ;;
   nothing) ;;
   *) printf '%s' "$1" > "$HERE/text"; echo "${x}D+00" > misfit.txt ;;
@@ -156,8 +156,12 @@ def test_anything_else_is_no_number(text):
 
 
 def test_a_label_picks_its_last_number():
-    log = "chi2 = 9\nchi2: 1.5D0 m\nreduced_chi2 = 3\nchi2_old = 4\nchi25\ndone"
-    assert numbers_in(log, 1, "chi2", "it") == [1.5]
+    others = "\nreduced_chi2 = 3\nold-chi2 = 4\nchi25\nchi2 converged"
+    for line in ["chi2: 1.5D0 m", '{"chi2": 1.5}', "chi2 = 1.5 (step 1,000)", "chi2=1.5%", "so chi2 = 1.5."]:
+        assert numbers_in(f"chi2 = 9\n{line}{others}", 1, "chi2", "it") == [1.5]
+    for line in ["chi2 = NaN", "chi2 = ****", "chi2 = 1.5 E-03", "chi2 = 1,5"]:
+        with pytest.raises(NoNumberError):
+            numbers_in(f"chi2 = 9\n{line}", 1, "chi2", "it")
 
 
 @settings(derandomize=True, max_examples=100)
@@ -191,6 +195,7 @@ def test_a_template_keeps_all_its_other_bytes():
         ('command = ["echo", "{x}"]\nresult = "../out"', "", "within the call's own folder"),
         ('command = ["echo"]\ntemplates = {in.txt = "t"}', "", "needs quotes"),
         ('command = ["echo"]\ntemplates = {in = "absent"}', "", "cannot read the template absent"),
+        ('command = ["echo", "{x}", "{y:.1f}"]', 'y = [1.5, "auto"]', "does not suit 'auto'"),
         ('command = ["echo", "{x}"]', "max_evaluations = 9", r"move it above"),
         ('command = ["echo", "{x}", "{y}"]', "y = [0, 1]", "a range or two choices"),
         ('command = ["echo", "{x}", "{y}"]', "y = {min = 0, high = 1}", "parameter y: unknown field 'min'"),
@@ -201,3 +206,29 @@ def test_a_mistake_in_the_file_is_named(top, bottom, message):
     Path("fit.toml").write_text(f"{top}\n{PARAMETERS}{bottom}\n")
     with pytest.raises(es.UsageError, match=f"^fit.toml: .*{message}"):
         read_config(Path("fit.toml"))
+
+
+def test_an_outage_stops_the_search_and_the_same_command_goes_on(cli):
+    # The script is a template, and writes the result that the command names with ./
+    write_program(
+        "#!/bin/sh\ntest {evaluation} -gt 4 -a -e ../../../../down && echo no licence && exit 1\necho {x} > $1\n"
+    )
+    settings = 'command = ["./run", "./out"]\ntemplates = {run = "simulate"}\nresult = "out"\nmax_evaluations = 60\n'
+    Path("fit.toml").write_text(settings + PARAMETERS)
+    notes = Path("runs/fit/calls/20240115")
+    notes.mkdir(parents=True)
+    Path("down").touch()
+    done = cli("es-minimize", "fit.toml", status=1)
+    assert "Call 5 failed (crash): exit status 1" in done.stdout
+    assert re.search(r"last 10 generations.*\n.*\n    no licence", done.stderr)
+    Path("down").unlink()
+    assert "resumed with 44 finished calls" in cli("es-minimize", "fit.toml").stdout
+    assert [row["status"] for row in table("runs/fit")] == ["ok"] * 4 + ["crash"] * 40 + ["ok"] * 16
+    assert notes.exists()
+
+
+def test_a_dry_run_checks_the_settings_of_the_search_and_warns_of_a_shared_file(cli):
+    Path("fit.toml").write_text(f'command = ["echo", "{{x}}", "./out"]\npopulation = 1\n{PARAMETERS}')
+    error = cli("es-minimize", "fit.toml", "--dry-run", status=2).stderr
+    assert "All calls would share it" in error
+    assert "population must be" in error

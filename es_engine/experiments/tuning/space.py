@@ -131,6 +131,8 @@ def _parameter(key: str, written: Any, first_value: Any) -> Parameter:
     if "choices" in written:
         parameter_from(key, written)  # This checks it. A trial's settings keep tuples and arrays in their tagged form.
         return Choice(written["choices"])
+    if "low" in written and written["low"] == written.get("high"):
+        raise UsageError(f"the range of {key} needs low below high; give a fixed value as a flag")
     kind = "integer" if _is_whole(key, written, first_value) else "real"
     return parameter_from(key, {"type": kind} | written)
 

@@ -1,10 +1,12 @@
 """The TOML file of `es-minimize`: the program, its parameters, and the keywords of `minimize`."""
 
+import codecs
 import os
 import re
 import shlex
 import shutil
 import stat
+import warnings
 from collections.abc import Collection
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -14,8 +16,8 @@ from es_engine.errors import UsageError, unknown
 from es_engine.optimizers.parameters import Choice
 from es_engine.optimizers.space import Space
 from es_engine.quantities import count
+from es_engine.search.folder import STDERR_FILE, STDOUT_FILE
 from es_engine.search.function_constraints import MOST_CONSTRAINTS
-from es_engine.search.programs.process import STDERR_FILE, STDOUT_FILE
 from es_engine.search.programs.program import EVALUATION, InputFile, OutsideProgram
 from es_engine.search.programs.template import Template
 from es_engine.search.time_limit import checked_timeout
@@ -29,7 +31,10 @@ SEARCH_KEYS = (*COUNT_KEYS, "max_time", "target", "algorithm", "sigma", "inject"
 FLAG_KEYS = ("keep_calls", "repeat_slow_calls")
 TABLE_KEYS = ("parameters", "optimizer")
 _ALL_KEYS = (*PROGRAM_KEYS, *SEARCH_KEYS, *FLAG_KEYS, *TABLE_KEYS)
+_STRUCTURED_KEYS = ("command", "templates", "inject")
+_HINTS = {"workers": "give --workers", "out": "give --out", "maximize": "let the program print minus its value"}
 _OWN_PATH = re.compile(r"(-[\w-]+=|\w+=|)(\.\.?/.*)", re.DOTALL)  # ./data, --data=./data or data=./data
+_SCRIPT_SUFFIXES = (".py", ".sh", ".R", ".jl", ".m", ".pl", ".jar")
 _SHELL_WORDS = ("<", ">", ">>", "|", "&&", "2>&1")
 
 
@@ -56,12 +61,15 @@ def _checked(tree: Tree, folder: Path) -> FitConfig:
     if tree.get("kind") == "minimize":
         raise UsageError("this is only the record of a search; to resume that, give its own TOML file and --out")
     for key in tree:
+        if key in _HINTS:
+            raise UsageError(f"there is no setting {key}; {_HINTS[key]}")
         if key not in _ALL_KEYS:
             raise unknown("setting", key, _ALL_KEYS)
     tables = _table(tree, "parameters")
     if not tables:
         raise UsageError("it needs a table [parameters], with lines such as rate = {low = 0.01, high = 1.0}")
     _refuse_misplaced_settings(tables)
+    _refuse_pairs(tables)
     space = Space.from_tables(tables)
     program = _program(tree, space, folder)
     _check_use(program, space)
@@ -80,11 +88,15 @@ def _table(tree: Tree, key: str) -> Tree:
 def _refuse_misplaced_settings(parameters: Tree) -> None:
     """In TOML, a line at the end of the file belongs to the last table."""
     for name, written in parameters.items():
-        if name == "command" or (name in _ALL_KEYS and not isinstance(written, dict | list)):
+        if name in _STRUCTURED_KEYS or (name in _ALL_KEYS and not isinstance(written, dict | list)):
             raise UsageError(
                 f"{name} stands below [parameters], which makes it a parameter; move it above that line. "
-                f"For a fixed parameter of that name, write {name} = [{written!r}]"
+                "If it is meant as a parameter, give it another name"
             )
+
+
+def _refuse_pairs(parameters: Tree) -> None:
+    for name, written in parameters.items():
         is_pair = isinstance(written, list) and len(written) == 2 and all(type(end) in (int, float) for end in written)
         if is_pair:
             low, high = written
@@ -98,7 +110,6 @@ def _program(tree: Tree, space: Space, folder: Path) -> OutsideProgram:
     names = [*space.parameters, EVALUATION]
     words = _words(tree.get("command"))
     files: dict[str, Path] = {}
-    command = [_word_template(word, names, folder, files) for word in words]
     inputs = {}
     for target, source in _table(tree, "templates").items():
         if isinstance(source, dict):
@@ -106,15 +117,21 @@ def _program(tree: Tree, space: Space, folder: Path) -> OutsideProgram:
         source = validation.text(f"the template of {target}", source)
         files[source] = folder / os.path.expanduser(source)
         inputs[_call_path("a key of templates", target)] = _input_file(files[source], source, names)
-    _check_executable(words[0], command[0], inputs, folder)
+    result = _call_path("result", tree["result"]) if "result" in tree else None
+    if result in inputs:
+        raise UsageError(f"{result} is both a template and the result, so a call that fails would seem to give a value")
+    command = _command(words, names, folder, own_files=[*inputs, result])
+    files |= {match[2]: folder / match[2] for match in map(_OWN_PATH.fullmatch, words) if match}
     label = tree.get("result_label")
+    if label is not None and not validation.text("result_label", label).strip():
+        raise UsageError("result_label must not be blank")
     return OutsideProgram(
         words=words,
         command=command,
         inputs=inputs,
-        files=files,
-        result=_call_path("result", tree["result"]) if "result" in tree else None,
-        result_label=None if label is None else validation.text("result_label", label),
+        files={name: path for name, path in files.items() if os.path.isfile(path)},
+        result=result,
+        result_label=label,
         constraints=validation.whole("constraints", tree.get("constraints", 0), 0, MOST_CONSTRAINTS),
         timeout=checked_timeout(tree.get("timeout")),
     )
@@ -130,24 +147,42 @@ def _words(command: Any) -> list[str]:
         if type(word) not in (str, int, float) or "\0" in str(word):
             raise UsageError(f"each word of command must be text, got {validation.shown(word)}")
         if word in _SHELL_WORDS:
-            raise UsageError(f'no shell runs the command, so {word} has no effect; write ["sh", "-c", "..."] for one')
+            raise UsageError(f"no shell runs the command, so {word} has no effect; put the line into a script")
     return [str(word) for word in command]
 
 
-def _word_template(word: str, names: Collection[str], folder: Path, files: dict[str, Path]) -> Template:
-    """A path that begins with ./ or ../ is from the TOML file's folder. One that names a file is added to `files`."""
-    template = Template(word, names, "command")
-    if match := _OWN_PATH.fullmatch(word):
-        template.insert(f"{folder}/", match.start(2), replacing="./")
-        if os.path.isfile(folder / match[2]):
-            files[match[2]] = folder / match[2]
-    return template
+def _command(words: list[str], names: Collection[str], folder: Path, own_files: list[str | None]) -> list[Template]:
+    """A path with ./ or ../ starts from the TOML file's folder, unless it is one of the call's `own_files`."""
+    command = []
+    program = f"./{words[0]}" if words[0] in own_files else os.path.expanduser(words[0])
+    for index, word in enumerate([program, *words[1:]]):
+        template = Template(word, names, "command")
+        match = _OWN_PATH.fullmatch(word)
+        is_own_file = os.path.normpath(match[2] if match else word) in own_files
+        is_shell_code = index > 0 and words[index - 1] == "-c" and " " in word
+        if match and not is_own_file and not is_shell_code:
+            template.anchor(match.start(2), folder)
+        if not (is_own_file or is_shell_code or template.names):
+            if index == 0:
+                _check_executable(word, template.filled({}), folder)
+            else:
+                _warn_of_wrong_folder(word, match and match[2], folder)
+        command.append(template)
+    return command
 
 
-def _check_executable(word: str, template: Template, inputs: Collection[str], folder: Path) -> None:
-    if template.names or word in inputs:
+def _warn_of_wrong_folder(word: str, path: str | None, folder: Path) -> None:
+    """`path` is the part of the word that begins with ./ or ../, if it has one."""
+    if path is not None and not os.path.exists(folder / path):
+        message = f"{path} does not exist. All calls would share it; for a file of each call, leave out the ./"
+    elif path is None and word.endswith(_SCRIPT_SUFFIXES) and not os.path.isabs(word) and os.path.isfile(folder / word):
+        message = f"each call has a folder of its own; write ./{word} for the file beside the TOML file"
+    else:
         return
-    path = template.filled({})
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _check_executable(word: str, path: str, folder: Path) -> None:
     if shutil.which(path) and (os.path.isabs(path) or "/" not in path):
         return
     if os.path.isabs(path) and os.path.isfile(path):
@@ -176,6 +211,8 @@ def _input_file(path: Path, source: str, names: Collection[str]) -> InputFile:
         raise UsageError(f"cannot read the template {source}: {getattr(error, 'strerror', error)}") from None
     if len(content) > LARGEST_TEMPLATE:
         raise UsageError(f"the template {source} is larger than one may be, {LARGEST_TEMPLATE:,} bytes")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise UsageError(f"the template {source} is in UTF-16; save it as UTF-8")
     template = Template(content.decode(errors="surrogateescape"), names, source)
     return InputFile(template, stat.S_IMODE(path.stat().st_mode) | stat.S_IWUSR)
 
@@ -195,6 +232,13 @@ def _check_use(program: OutsideProgram, space: Space) -> None:
                     raise UsageError(f"each choice of {name} must be text, a number, true or false, got {value!r:.80}")
     for template in templates:
         template.warn_of_other_names(space.parameters)
+    _check_formats(templates, space)
+
+
+def _check_formats(templates: list[Template], space: Space) -> None:
+    """A format must suit each of a parameter's choices."""
     start = space.point(space.start_row())
     for template in templates:
-        template.filled({EVALUATION: 1, **start})  # This checks the formats.
+        for name in template.names & start.keys():
+            parameter = space.parameters[name]
+            template.check_format(name, parameter.values if isinstance(parameter, Choice) else [start[name]])

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from es_engine.cluster import environment_without_launcher
+from es_engine.search.folder import STDERR_FILE, STDOUT_FILE
 
-STDOUT_FILE = "stdout.txt"
-STDERR_FILE = "stderr.txt"
 # The leader of the call's process group. Its input ends when the worker closes it or dies, and it then kills the group.
 _GUARD = ["/bin/sh", "-c", "read line; kill -s KILL 0"]
 _POLL_SECONDS = 0.1  # A signal that lands on another thread does not end a wait, so its handler needs this to run.
@@ -35,7 +34,7 @@ def run_process(command: Sequence[str], folder: Path, timeout: float | None) -> 
         cleanup.callback(_kill_group, guard.pid)
         program = _start(command, folder, guard.pid)
         cleanup.callback(_kill_group, program.pid)  # if it has begun a group of its own, as `timeout` does
-        cleanup.callback(program.kill)
+        cleanup.callback(_kill_with_descendants, program)
         # `Popen.wait` with a time limit polls, which would add up to 50 ms to each call.
         waiter = threading.Thread(target=program.wait, name="es-engine program", daemon=True)
         waiter.start()
@@ -47,6 +46,18 @@ def run_process(command: Sequence[str], folder: Path, timeout: float | None) -> 
 def _kill_group(group: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(group, signal.SIGKILL)
+
+
+def _kill_with_descendants(program: subprocess.Popen[bytes]) -> None:
+    """A descendant may be in yet another group. Linux lists the children of each thread."""
+    found = [program.pid] if program.returncode is None else []
+    for pid in found:
+        with contextlib.suppress(OSError):
+            for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                found.extend(map(int, children.read_text().split()))
+    for pid in found:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
 
 
 def _start(command: Sequence[str], folder: Path, group: int) -> subprocess.Popen[bytes]:

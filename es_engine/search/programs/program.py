@@ -1,5 +1,6 @@
 """An outside program: how to call it for a point, and where its numbers are."""
 
+import errno
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from typing import Any, NamedTuple
 
 from es_engine.cluster import STOP_SIGNALS
 from es_engine.search.calls import CallStatus
+from es_engine.search.folder import STDERR_FILE, STDOUT_FILE
 from es_engine.search.programs.output import NoNumberError, numbers_in, tail
-from es_engine.search.programs.process import STDERR_FILE, STDOUT_FILE, ProcessEnd, run_process
+from es_engine.search.programs.process import ProcessEnd, run_process
 from es_engine.search.programs.template import Template
 
 EVALUATION = "evaluation"  # a placeholder for the call's number, which can serve as a seed
@@ -106,6 +108,8 @@ def _was_told_to_stop(end: ProcessEnd) -> bool:
 
 
 def _start_problem(error: OSError) -> str:
-    if isinstance(error, FileNotFoundError):  # The file itself was there when the TOML file was read.
-        return "the interpreter on its first line was not found. Does that line end as on Windows?"
+    if error.errno == errno.ENOENT:
+        return "it, or the interpreter on its first line, was not found. Does that line end as on Windows?"
+    if error.errno == errno.ENOEXEC:
+        return "it is no program for this machine. A script needs a first line such as #!/bin/sh"
     return str(error.strerror)

@@ -32,7 +32,7 @@ class ProgramRecord(ObjectiveRecord):
         }
         self._files = {name: file_digest(path) for name, path in program.files.items()}
 
-    def results_hold(self, known: Point | None, evaluate: Callable[[Array], float], is_first_generation: bool) -> bool:
+    def results_hold(self, known: Point | None, evaluate: Callable[[Array], Array], is_first_generation: bool) -> bool:
         stored = self._checkpoint.get(_SETTINGS, {})
         settings = [name for name, value in self._settings.items() if stored.get(name, ()) != value]
         stored_files = self._checkpoint.get(_FILES, {})

@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from es_engine.errors import UsageError
@@ -50,13 +51,18 @@ class Template:
     def names(self) -> set[str]:
         return {part.name for part in self._parts if isinstance(part, Placeholder)}
 
-    def insert(self, text: str, position: int, replacing: str) -> None:
-        """Add plain text before the first placeholder. If `replacing` follows, that goes."""
+    def anchor(self, position: int, folder: Path) -> None:
+        """Make the relative path that begins at this position start from the folder, whose name stays plain text."""
         first = str(self._parts[0])
-        self._parts[0] = first[:position] + text + first[position:].removeprefix(replacing)
+        self._parts[0] = f"{first[:position]}{folder}/{first[position:].removeprefix('./')}"
 
     def filled(self, values: Mapping[str, Any]) -> str:
         return "".join(part if isinstance(part, str) else self._text(part, values[part.name]) for part in self._parts)
+
+    def check_format(self, name: str, values: Sequence[Any]) -> None:
+        for placeholder in {part for part in self._parts if isinstance(part, Placeholder) and part.name == name}:
+            for value in values:
+                self._text(placeholder, value)
 
     def misspelling_of(self, name: str) -> str | None:
         """A name in braces that may have been meant for this one."""

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Interval
 
 from es_engine.errors import UsageError
-from es_engine.optimizers.overlap import LARGEST_OVERLAP
+from es_engine.optimizers.abilities import LARGEST_OVERLAP
 from es_engine.optimizers.restarts import RestartSettings
 from es_engine.policies.actions import ActionSettings
 from es_engine.policies.filter import FilterSettings
