@@ -174,7 +174,7 @@ def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--suite", choices=SUITES, default="bbob")
     parser.add_argument("--instances", type=int, default=5)
-    parser.add_argument("--first-instance", type=int, default=11, help="the optimizer was tuned on 1 to 5")
+    parser.add_argument("--first-instance", type=int, default=16, help="the optimizer was tuned on earlier ones")
     parser.add_argument("--budget", type=int, help="evaluations for each dimension")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()

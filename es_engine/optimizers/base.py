@@ -28,7 +28,15 @@ from es_engine.optimizers.reasons import FailureReason, StallReason, came_to_res
 from es_engine.optimizers.results import whole_results, with_part
 from es_engine.optimizers.shaping import finite_scores
 from es_engine.optimizers.space import Points, Space
-from es_engine.optimizers.start import checked_stds, default_sigma, first_stds, is_float32, starting_point, vector_like
+from es_engine.optimizers.start import (
+    DEFAULT_SIGMA,
+    SIGMA_OF_SPACE,
+    checked_stds,
+    first_stds,
+    is_float32,
+    starting_point,
+    vector_like,
+)
 from es_engine.optimizers.stateful import Stateful
 from es_engine.optimizers.streams import generator
 from es_engine.quantities import counted
@@ -106,7 +114,7 @@ class Optimizer(Stateful, ABC):
         self,
         x0: Start,
         *,
-        sigma: ArrayLike | None = None,
+        sigma: ArrayLike = DEFAULT_SIGMA,
         population: int | None = None,
         seed: int | None = 0,
         direction: str = "min",
@@ -377,8 +385,8 @@ class Optimizer(Stateful, ABC):
 
     def _checked_sigma(self, sigma: Any) -> float | Array:
         is_scaled = self._named_space is not None
-        if sigma is None:
-            return default_sigma(is_scaled, self._adapts_each_std)
+        if sigma is DEFAULT_SIGMA and is_scaled and self._adapts_each_std:
+            return SIGMA_OF_SPACE
         if is_scaled:
             return validation.above("sigma, which for a space is a fraction of each range,", sigma, 0, 1)
         if not isinstance(sigma, Sized) or getattr(sigma, "ndim", 1) == 0 or isinstance(sigma, str):
@@ -503,8 +511,6 @@ class Optimizer(Stateful, ABC):
             signed = self._with_constraints(candidates, fitness, signed, constraints)
         scores = finite_scores(signed)
         leader = int(scores.argmax())
-        if not is_constrained:
-            self._remember_if_best(candidates, leader, float(fitness[leader]))
         if not self._is_from_earlier_search():
             if behaviours is not None:
                 self.behaviours = np.where(np.isnan(fitness)[:, None], np.nan, behaviours)
@@ -519,6 +525,8 @@ class Optimizer(Stateful, ABC):
             else:
                 self._progress.record(signed, float(signed[leader]))
             self._flat_generations = self._flat_generations + 1 if all_tied and not self.uses_behaviour else 0
+        if not is_constrained:
+            self._remember_if_best(candidates, leader, float(fitness[leader]))
         self._failed_generations = 0
         self._end_generation()
 

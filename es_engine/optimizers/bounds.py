@@ -43,6 +43,8 @@ class Bounds:
         optimum on the boundary then looks like an ordinary smooth one, where clipping would make a plateau.
         """
         below, above = self._lower_margin, self._upper_margin
+        if ((points >= self.lower + below) & (points <= self.upper - above)).all():  # as most are, late in a search
+            return
         with np.errstate(all="ignore"):  # an open side gives NaN in branches that are not taken
             low, high = self.lower - below, self.upper + above
             x = _reflect(points.astype(np.float64), low, high)

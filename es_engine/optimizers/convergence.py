@@ -24,7 +24,6 @@ _GAIN_TOLERANCE = 1e-11  # of the descent's gain, which an offset in the fitness
 _STEP_TOLERANCE = 1e-12  # of the first sigma
 _PARAMETER_TOLERANCE = 1e-9  # of a parameter's size
 _LAST_STEP_TOLERANCE = 1e-30  # of the first sigma, for a search from zero to zero, which shows no size
-_SETTLED_PER_GAP = 0.1  # the range of recent scores, as a fraction of their distance from a better descent
 _LONGEST_WINDOW = 2000  # generations
 _STAGNATION_INTERVAL = 10  # generations between two tests for stagnation, whose medians are slow
 
@@ -107,12 +106,15 @@ class Convergence(Stateful):
         """Whether the latest generation has a better score than the rival one."""
         return bool(self._best_scores) and self._best_scores[-1] > rival
 
-    def cannot_catch_up(self, rival: float, population: int) -> bool:
-        """Whether the scores have settled or stagnate well below the `rival` score. This is sure only in most cases."""
+    def cannot_catch_up(self, rival: float, settled_per_gap: float, population: int) -> bool:
+        """Whether the scores have settled or stagnate well below the `rival` score. It is sure only in most cases.
+
+        They have settled if their recent range is at most `settled_per_gap` of their distance from the rival.
+        """
         window = min(10 + 10 * self._dimension // population, _LONGEST_WINDOW)
         if self.age < window:
             return False
-        tolerance = _SETTLED_PER_GAP * (rival - self._best_scores[-1])
+        tolerance = settled_per_gap * (rival - self._best_scores[-1])
         if self._best_scores[-1] - self._median_scores[-1] < tolerance:
             recent = self._best_scores[-window:]
             if max(recent) - min(recent) < tolerance:

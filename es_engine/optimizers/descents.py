@@ -88,7 +88,9 @@ class RestartingAdaptation(CovarianceAdaptation):
             return not self._is_from_earlier_search()
         if bipop.is_overdue(self.evaluations) and not self._convergence.is_above(bipop.best_score):
             return True
-        return self.restarted > 0 and self._convergence.cannot_catch_up(bipop.best_score, self.population)
+        if not self.restarted:
+            return False
+        return self._convergence.cannot_catch_up(bipop.best_score, bipop.settled_per_gap, self.population)
 
     def _restart_descent(self) -> None:
         """By IPOP (Auger and Hansen 2005), begin again from x0 with twice the population. Or do as BIPOP says."""

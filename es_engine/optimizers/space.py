@@ -9,7 +9,9 @@ A point has three forms:
 Choices have no order, so they have no coordinate: see categories.py.
 """
 
-from collections.abc import Iterator, Mapping
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -38,6 +40,7 @@ class Space:
         free = {column: each for column, each in ranges.items() if each.low < each.high}
         self.has_start = any(each.start is not None for each in everything)
         self.is_fixed = not free and all(len(each.values) == 1 for each in self.choices.values())
+        self._converters = [_converter(each) for each in everything]
         self._fixed_row = np.array([getattr(each, "low", 0) for each in everything], float)
         self._columns = np.array(list(free), np.intp)
         self._low = np.array([each.low for each in free.values()], float)
@@ -119,15 +122,7 @@ class Space:
         return distances
 
     def point(self, row: Array) -> Point:
-        point: Point = {}
-        for (name, parameter), number in zip(self.parameters.items(), row.tolist(), strict=True):
-            if isinstance(parameter, Choice):
-                point[name] = parameter.values[int(number)]
-            elif isinstance(parameter, Integer):
-                point[name] = int(number)
-            else:
-                point[name] = number if parameter.step is None else _on_grid(parameter, parameter.step, number)
-        return point
+        return dict(zip(self.parameters, map(operator.call, self._converters, row.tolist()), strict=True))
 
     def columns(self, rows: Array) -> dict[str, Array]:
         """Several points as one dict, with an array for each parameter."""
@@ -193,6 +188,19 @@ def _checked(name: Any, parameter: Any) -> Parameter:
 
 def _is_fixed(parameter: Parameter) -> bool:
     return len(parameter.values) == 1 if isinstance(parameter, Choice) else parameter.low == parameter.high
+
+
+def _converter(parameter: Parameter) -> Callable[[float], Any]:
+    """The function from a parameter's number in a row to its value."""
+    if isinstance(parameter, Choice):
+        return functools.partial(_chosen, parameter)
+    if isinstance(parameter, Integer):
+        return int
+    return float if parameter.step is None else functools.partial(_on_grid, parameter, parameter.step)
+
+
+def _chosen(parameter: Choice, index: float) -> Any:
+    return parameter.values[int(index)]
 
 
 def _on_grid(parameter: Range, step: float, number: float) -> float:

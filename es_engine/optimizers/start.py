@@ -10,6 +10,8 @@ from es_engine.errors import UsageError
 from es_engine.optimizers.bounds import Bounds
 from es_engine.validation import LARGEST
 
+DEFAULT_SIGMA = 0.1  # It is compared by identity, which tells it from a 0.1 that the caller has given.
+SIGMA_OF_SPACE = 0.25  # in its place: an algorithm that can shrink its steps should begin by covering the ranges
 _LEAST_STD_PER_RANGE = 1e-6
 _NO_BOUND = 1e19  # a range as wide as this stands for infinity, as it does in many solvers
 
@@ -34,11 +36,6 @@ def vector_like(centre: Array, point: Any, bounds: Bounds | None) -> Array:
     if bounds is not None and ((vector < bounds.lower) | (vector > bounds.upper)).any():
         raise UsageError(f"an injected point must lie within the bounds, got {validation.shown(point)}")
     return vector
-
-
-def default_sigma(is_scaled: bool, is_adaptive: bool) -> float:
-    """In a space's coordinates the whole range is known, and an algorithm that can shrink its steps should cover it."""
-    return 0.25 if is_scaled and is_adaptive else 0.1
 
 
 def checked_stds(sigma: Any, dimension: int, free: slice | Array) -> Array:

@@ -10,6 +10,7 @@ import pytest
 import es_engine as es
 from es_engine.experiments.scores import final_score
 from es_engine.experiments.tuning.config import study_config
+from es_engine.experiments.tuning.space import extremes
 from es_engine.optimizers import ALGORITHMS
 from es_engine.training.config.parse import read_request
 from es_engine.training.preparation import prepare
@@ -125,7 +126,7 @@ def test_options_are_searched_only_under_the_algorithms_that_have_them(tune):
 def test_the_ends_of_every_default_space_make_a_run(dials, algorithm):
     config = study_config(read_request(f"{dials}:Dial", {"algorithm": algorithm, "policy": "linear"}), None, {})
     for end in (0, -1):
-        changes = {key: dimension.values[end] for key, dimension in config.space.items()}
+        changes = {key: extremes(dimension)[end] for key, dimension in config.space.items()}
         (request,) = config.runs(1, changes, seeds=range(1))
         assert changes.items() <= prepare(request).settings.flat().items()
 

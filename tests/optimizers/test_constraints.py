@@ -95,9 +95,11 @@ def test_maximising_and_a_space():
     optimizer = es.CMAES({"n": es.Integer(0, 20), "r": es.Real(0, 10)}, direction="max")
     for _ in range(200):
         points = optimizer.ask()
-        optimizer.tell([2 * p["n"] + p["r"] for p in points], constraints=[p["n"] + p["r"] ** 2 - 10 for p in points])
-    assert optimizer.best["n"] + optimizer.best["r"] ** 2 <= 10
-    assert optimizer.best_fitness in (pytest.approx(19), pytest.approx(20))  # the two local optima
+        optimizer.tell(
+            [2 * p["n"] + p["r"] for p in points], constraints=[p["n"] + p["r"] ** 2 - 10.25 for p in points]
+        )
+    assert optimizer.best["n"] + optimizer.best["r"] ** 2 <= 10.25
+    assert optimizer.best == {"n": 10, "r": pytest.approx(0.5, abs=1e-3)}
 
 
 @pytest.mark.parametrize(

@@ -180,5 +180,5 @@ def test_other_objects_as_choices_are_refused():
         return es.minimize(lambda x: x["scale"](x["a"]), space, max_generations=2, out="run")
 
     fit(1, 2)
-    with pytest.raises(es.UsageError, match="the choices"):
+    with pytest.raises(es.UsageError, match="no longer gives the values"):
         fit(30, 40)

@@ -118,7 +118,7 @@ def test_a_checkpoint_is_written_as_it_goes_and_belongs_to_one_search(tmp_path):
     es.minimize(sphere, X0, max_generations=3, checkpoint=path, checkpoint_every=0, callback=look)
     assert saved == [1, 2, 3]
     for name, value in {"sigma": 2, "seed": 1, "algorithm": "snes", "x0": X0 + 1, "bounds": (-5, 5)}.items():
-        with pytest.raises(es.UsageError, match=f"another {name};"):
+        with pytest.raises(es.UsageError, match=f"another {name}[; ]"):
             es.minimize(sphere, **{"x0": X0, name: value}, checkpoint=path)
     assert_equal(
         es.minimize(sphere, X0, max_generations=6, checkpoint=path), es.minimize(sphere, X0, max_generations=6)
