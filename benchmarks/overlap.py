@@ -72,7 +72,7 @@ def table_rows(searches):
 
 def main():
     parser = harness.parser(__doc__)
-    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--median", type=float, default=0.01, help="the median seconds of a call")
     parser.add_argument("--as-rank", action="store_true", help="for this script's own use")

@@ -34,6 +34,7 @@ _MUCH_FASTER = 50
 _ERROR_MEMORY_CHUNKS = 50
 # The first chunks of an overlapping map last this many times as long as the master needs to serve every rank once.
 _ROUNDS_WITH_OVERLAP = 2.5
+_ROUNDS_OF_SINGLE_ITEM = 3  # Shorter items go in pairs at least, which leaves the master time for its update.
 _STEADY_MAPS = 3  # The mean by which those are cut reaches back over so many maps.
 _LEAST_ITEM_SECONDS = 1e-9  # The estimate is used as a divisor.
 
@@ -132,8 +133,11 @@ class GuidedSizes:
         """Chunks must be long for the master to keep up, but a late long one would hold up the next map but one."""
         self._cost.forget_beyond(_STEADY_MAPS * self._count)
         item_seconds = max(self._cost.total_seconds / self._cost.total_items, _LEAST_ITEM_SECONDS)
-        seconds = _ROUNDS_WITH_OVERLAP * ranks * _MESSAGE_SECONDS * (1 + unassigned / self._count) / 2
-        return _whole_grains(min(int(seconds / item_seconds), unassigned // ranks), self._grain)
+        round_seconds = ranks * _MESSAGE_SECONDS
+        seconds = _ROUNDS_WITH_OVERLAP * round_seconds * (1 + unassigned / self._count) / 2
+        least = 2 if item_seconds < _ROUNDS_OF_SINGLE_ITEM * round_seconds else 1
+        items = max(least, int(seconds / item_seconds))
+        return _whole_grains(min(items, math.ceil(unassigned / ranks)), self._grain)
 
     def _smallest(self, ranks: int) -> int:
         """The items of the shortest chunk that is worth its messages."""

@@ -136,7 +136,7 @@ class MapRun:
 
     def allows_prefetch(self, ranks: int) -> bool:
         """Whether a busy worker may be given its next chunk now."""
-        if self._goes_one_by_one():
+        if self._goes_one_by_one() or self.spec.is_ahead:  # A chunk that waits behind a long one would delay the map.
             return False
         return self.unassigned > 0 and self._sizes.allows_prefetch(self.unassigned, ranks)
 
