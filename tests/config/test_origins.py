@@ -123,7 +123,7 @@ def test_a_run_of_the_release_has_no_origins(repository):
     prepared = prepare(read_request("run", {"generations": 99}))
     origins = prepared.origin_texts()
     assert origins.pop("generations") == "flag"
-    for added in ("physics", "filter.robust", "info", "whitening"):
+    for added in ("physics", "filter.robust", "info", "whitening", "overlap"):
         assert origins.pop(added) == "default: as in the release that wrote the file"
     assert set(origins.values()) == {"checkpoint"}
 

@@ -57,7 +57,7 @@ def fit(launch):
     return start
 
 
-@pytest.mark.parametrize("overlap", [0, 1])
+@pytest.mark.parametrize("overlap", [pytest.param(0, marks=pytest.mark.slow), 1])
 def test_a_killed_search_repeats_no_finished_call_and_has_the_same_table(fit, overlap):
     assert fit(out="whole", overlap=overlap).finish() == 0
     Path("finished.log").unlink()

@@ -208,6 +208,7 @@ def test_a_mistake_in_the_file_is_named(top, bottom, message):
         read_config(Path("fit.toml"))
 
 
+@pytest.mark.slow
 def test_an_outage_stops_the_search_and_the_same_command_goes_on(cli):
     # The script is a template, and writes the result that the command names with ./
     write_program(

@@ -28,6 +28,7 @@ def test_a_resumed_run_on_more_ranks_repeats_to_the_bit(outcome, overlap):
     assert outcome("plain")["centre"] != outcome("whole")["centre"]
 
 
+@pytest.mark.slow
 def test_it_learns_under_mpirun(cli):
     assert "Finished" in cli("es-train", "CartPole-v1", "--overlap", 1, "--out", "run", ranks=3).stdout
     assert es.evaluate("run", episodes=10)["return_mean"] >= 475
