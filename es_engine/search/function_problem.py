@@ -74,7 +74,6 @@ class FunctionProblem:
     record: ObjectiveRecord | None  # if there is a store
     journal: Journal | None
     injected: list[list[float]]  # the rows of all points that any start of this search was given
-    is_constrained: bool
 
 
 def make_problem(
@@ -114,7 +113,6 @@ def make_problem(
         record=record,
         journal=journal,
         injected=injected,
-        is_constrained=objective.is_constrained,
     )
 
 

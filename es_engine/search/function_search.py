@@ -82,7 +82,7 @@ class FunctionSearch(SearchLoop):
     def result(self) -> Result:
         """Call after `run`."""
         ending = self._ending or self._early_ending()
-        return make_result(self._optimizer, self._problem.limits, ending, self._problem.is_constrained)
+        return make_result(self._optimizer, self._problem.limits, ending, self._problem.objective.is_constrained)
 
     def save(self) -> None:
         if self._has_new_sample():

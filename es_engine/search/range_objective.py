@@ -71,8 +71,6 @@ class RangeObjective(Objective):
     def call(self, plan: Plan, start: int, stop: int, evaluation: int) -> Outcome:
         """Evaluate one block, and deal with its faults. `evaluation` is its number in the whole search."""
         try:
-            if self.faults.timeout is None:
-                return Outcome(start, self.values(plan, start, stop).reshape(stop - start, -1))
             with time_limit(self.faults.timeout, "the call", "timeout"):
                 return Outcome(start, self.values(plan, start, stop).reshape(stop - start, -1))
         except UsageError:
