@@ -15,10 +15,12 @@ from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.cluster import Recipe, one_thread
 from es_engine.errors import UsageError
+from es_engine.forms import Form, TreeForm, tree_form_of
+from es_engine.forms.stored import form_tree
 from es_engine.optimizers.abilities import checked_overlap, is_able
 from es_engine.optimizers.bounds import Bounds
-from es_engine.optimizers.bounds_forms import Box, read_bounds
-from es_engine.optimizers.candidates import Candidates, MatrixPlan
+from es_engine.optimizers.bounds_forms import Box, read_bounds, with_flat_sides
+from es_engine.optimizers.candidates import Candidates, MatrixPlan, Plan, Points
 from es_engine.optimizers.categories import Categories
 from es_engine.optimizers.constraints import ConstraintState, feasible_leader, shows_the_way
 from es_engine.optimizers.noise import ParallelMap
@@ -27,7 +29,7 @@ from es_engine.optimizers.progress import Progress
 from es_engine.optimizers.reasons import FailureReason, StallReason, came_to_rest
 from es_engine.optimizers.results import whole_results, with_part
 from es_engine.optimizers.shaping import finite_scores
-from es_engine.optimizers.space import Points, Space
+from es_engine.optimizers.space import Space, is_space
 from es_engine.optimizers.start import (
     DEFAULT_SIGMA,
     SIGMA_OF_SPACE,
@@ -50,7 +52,7 @@ _INFEASIBLE = "infeasible: no candidate has met all constraints"
 _LEAST_STD_PER_SPACING = 0.2  # About 1% of the candidates then leave the value at the centre.
 _REVISION = 2  # of the updates' arithmetic. A search keeps the one that it began with, and release 0.1.0 has 1.
 
-Start = ArrayLike | Mapping[str, Any]  # x0: a vector, or a space of named parameters
+Start = Any  # x0: a vector, a space of named parameters, an array, a tree of arrays or a PyTorch module
 
 # Tiny numbers may round to zero anywhere, whatever the caller has told NumPy.
 allows_underflow = np.errstate(under="ignore")
@@ -126,7 +128,13 @@ class Optimizer(Stateful, ABC):
             known = [*option_names(type(self)), "seed", "direction", "overlap"]
             raise unknown_option(f"option of {type(self).__name__}", next(iter(others)), known)
         self._overlap_lag = checked_overlap(type(self), overlap)
-        self._named_space = Space(x0) if isinstance(x0, Mapping) else None
+        self._named_space = Space(x0) if is_space(x0) else None
+        tree_form = tree_form_of(x0) if self._named_space is None else None
+        self._candidate_form: Form | None = self._named_space or tree_form  # None for a vector
+        if tree_form is not None:
+            x0 = tree_form.row(x0, "x0")
+            sigma = tree_form.per_parameter("sigma", sigma)
+            bounds = with_flat_sides(bounds, tree_form.per_parameter)
         if self._named_space is not None:
             if bounds is not None:
                 raise UsageError("a space cannot go with bounds: each of its parameters has its own")
@@ -186,7 +194,7 @@ class Optimizer(Stateful, ABC):
     def mean(self) -> Any:
         """A copy of the centre of the search, in the form of the candidates."""
         if self._named_space is None:
-            return self._confined_centre()
+            return self._candidate_of_row(self._confined_centre())
         row = self._named_space.rows(self._confined_centre()[None])[0]
         if self._choice_probabilities is not None:
             self._choice_probabilities.fill_likeliest(row)
@@ -333,7 +341,11 @@ class Optimizer(Stateful, ABC):
             "arguments": arguments,
             "state": self.state(),
         }
-        return tree if self._named_space is None else tree | {"space": self._named_space.tables()}
+        if self._named_space is not None:
+            tree["space"] = self._named_space.tables()
+        if isinstance(self._candidate_form, TreeForm):
+            tree["form"] = form_tree(self._candidate_form)
+        return tree
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the optimizer to an HDF5 file, at any point, for `load_optimizer`."""
@@ -346,8 +358,8 @@ class Optimizer(Stateful, ABC):
         )
 
     def _candidate_of_row(self, row: Array) -> Any:
-        """A new candidate from its numbers: a vector, or a dict for a space."""
-        return row.copy() if self._named_space is None else self._named_space.point(row)
+        """A new candidate from its numbers: a vector, or a result in the form of x0."""
+        return row.copy() if self._candidate_form is None else self._candidate_form.result(row)
 
     def _algorithm_in_state(self) -> str:
         """The stored name of the class, without the function or class that it was defined in."""
@@ -441,13 +453,18 @@ class Optimizer(Stateful, ABC):
                     injected if self._named_space is None else [self._named_space.coordinates(row) for row in injected]
                 )
                 candidates = self._with_injected(candidates, np.array(vectors))
-        if self._named_space is not None:
-            rows = self._named_space.rows(np.asarray(candidates))
-            if self._choice_probabilities is not None:
-                self._choice_probabilities.draw(rows, generator(self.seed, generation, "choices"))
-            if injected:
-                rows[: len(injected)] = injected
-            candidates.points = Points(rows, self._named_space)
+        if self._named_space is None:
+            return self._with_points(candidates, candidates.plan)
+        rows = self._named_space.rows(np.asarray(candidates))
+        if self._choice_probabilities is not None:
+            self._choice_probabilities.draw(rows, generator(self.seed, generation, "choices"))
+        if injected:
+            rows[: len(injected)] = injected
+        return self._with_points(candidates, MatrixPlan(rows))
+
+    def _with_points(self, candidates: Candidates, rows: Plan) -> Candidates:
+        if self._candidate_form is not None:
+            candidates.points = Points(rows, self._candidate_form)
         return candidates
 
     def _rows_to_inject(self, points: Any) -> list[Array]:
@@ -456,9 +473,10 @@ class Optimizer(Stateful, ABC):
             raise UsageError(f"{name} cannot inject known points; use cma, or start at the best of them")
         if isinstance(points, Mapping | str) or not isinstance(points, Iterable):
             raise UsageError(f"inject takes a list of points, got {validation.shown(points)}")
+        rows = list(points if self._candidate_form is None else map(self._candidate_form.row, points))
         if self._named_space is None:
-            return [vector_like(self.centre, point, self.bounds) for point in points]
-        return [self._named_space.row(point) for point in points]
+            return [vector_like(self.centre, row, self.bounds) for row in rows]
+        return rows
 
     def _take_injected(self) -> list[Array]:
         assert self._injected_rows is not None
@@ -472,13 +490,11 @@ class Optimizer(Stateful, ABC):
 
     def _generation_tree(self, candidates: Candidates) -> Tree:
         tree = self._candidates_tree(candidates)
-        return tree if candidates.points is None else tree | {"rows": np.asarray(candidates.points)}
+        return tree if self._named_space is None else tree | {"rows": np.asarray(candidates.points)}
 
     def _generation_from(self, tree: Tree) -> Candidates:
         candidates = self._candidates_from(tree)
-        if self._named_space is not None:
-            candidates.points = Points(tree["rows"], self._named_space)
-        return candidates
+        return self._with_points(candidates, MatrixPlan(tree["rows"]) if "rows" in tree else candidates.plan)
 
     def _candidates_tree(self, candidates: Candidates) -> Tree:
         """All that `_draw` returned, for a checkpoint."""
@@ -490,8 +506,8 @@ class Optimizer(Stateful, ABC):
     def _pending_candidates(self, call: str) -> Candidates:
         if not self._pending_batches:
             raise UsageError(f"{call}() was called without an ask(); each generation is one ask(), then one tell()")
-        asked = self.ask()  # A subclass may wrap `ask`. But in a space, `update` needs coordinates and not points.
-        return asked if self._named_space is None or self._candidates is None else self._candidates
+        asked = self.ask()  # A subclass may wrap `ask`. But `update` needs vectors, and not points.
+        return asked if self._candidate_form is None or self._candidates is None else self._candidates
 
     def _with_plan(self, candidates: Candidates | ArrayLike) -> Candidates:
         """For a built-in `update`. A user's subclass may pass it a matrix, which stands for the pending candidates."""

@@ -1,7 +1,7 @@
 """Reads `bounds` in each of its forms: (lower, upper), SciPy's pairs, or anything with `lb` and `ub`."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +65,15 @@ def with_named_sides(options: dict[str, Any]) -> dict[str, Any]:
     if isinstance(bounds, list) and _is_two_by_two(bounds):
         return options | {"bounds": {"lb": bounds[0], "ub": bounds[1]}}
     return options
+
+
+def with_flat_sides(bounds: Any, flattened: Callable[[str, Any], Any]) -> Any:
+    """For an x0 that is no vector. Each side may have its form, and `flattened(name, side)` makes a vector of that."""
+    if isinstance(bounds, Mapping) and bounds.keys() == {"lb", "ub"}:
+        return {key: flattened(f"bounds[{key!r}]", side) for key, side in bounds.items()}
+    if _length(bounds) == 2:
+        return {"lb": flattened("bounds[0]", bounds[0]), "ub": flattened("bounds[1]", bounds[1])}
+    return bounds
 
 
 def _readings(bounds: Any, size: int) -> list[Box]:

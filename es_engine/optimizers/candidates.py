@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from es_engine.arrays import Array
 from es_engine.cluster import shared_array
+from es_engine.forms import Form, TreeForm
 from es_engine.optimizers.noise import NoiseTable
 from es_native.perturbation import perturb
 
@@ -112,7 +113,7 @@ class Candidates(Sequence[Array]):
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.points: Candidates | None = None  # if these are the coordinates of a space: the same ones by name
+        self.points: Candidates | None = None  # the same ones in the form of x0, unless that is a vector
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -144,8 +145,13 @@ class Candidates(Sequence[Array]):
     def __repr__(self) -> str:
         return f"<{len(self)} candidates of {self.shape[1]} {self.plan.example.dtype} parameters>"
 
+    def batch(self, start: int = 0, stop: int | None = None) -> Any:
+        """The candidates `start` to `stop` - 1 as a batched objective gets them. The ends are as in a slice."""
+        chosen = range(len(self))[start:stop]
+        return self.plan.rows(chosen.start, chosen.start + len(chosen))
+
     def as_asked(self) -> "Candidates":
-        """What `ask` returns for these vectors: themselves, or the points of a space."""
+        """What `ask` returns for these vectors: themselves, or points in the form of x0."""
         return self if self.points is None else self.points
 
     def told_row(self, index: int) -> Array:
@@ -159,3 +165,36 @@ class Candidates(Sequence[Array]):
         for row, index in enumerate(indices):
             self.plan.fill(index, index + 1, matrix[row:])
         return matrix
+
+
+class Points(Candidates):
+    """Candidates in the form of x0: dicts of a space, arrays, trees or modules. Their plan gives the rows."""
+
+    def __init__(self, plan: Plan, form: Form) -> None:
+        super().__init__(plan)
+        self._form = form
+        self._is_one_array = isinstance(form, TreeForm) and not form.slots[0].path
+
+    def __getitem__(self, index: Any) -> Any:
+        """A point for an integer. For a slice, a list of indices or a mask: a list, or a batch of single arrays."""
+        if isinstance(index, tuple):
+            return np.asarray(self)[index]
+        rows = super().__getitem__(index)
+        if rows.ndim == 1:
+            return self._form.point(rows)
+        return self._form.batch(rows) if self._is_one_array else list(map(self._form.point, rows))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._form.point, super().__iter__())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        rows = super().__array__(dtype)
+        if isinstance(self._form, TreeForm) and self._is_one_array:
+            return rows.reshape(len(rows), *self._form.slots[0].shape)
+        return rows
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} candidates of {self.shape[1]} parameters, in the form of x0>"
+
+    def batch(self, start: int = 0, stop: int | None = None) -> Any:
+        return self._form.batch(super().batch(start, stop))

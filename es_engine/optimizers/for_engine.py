@@ -6,6 +6,7 @@ These are functions and not methods, because any new public name could be one th
 from typing import Any
 
 from es_engine.arrays import Array
+from es_engine.forms import Form
 from es_engine.optimizers.base import Optimizer
 from es_engine.optimizers.constraints import ConstraintState
 from es_engine.optimizers.space import Space
@@ -18,6 +19,11 @@ def has_gained(optimizer: Optimizer) -> bool:
 
 def space_of(optimizer: Optimizer) -> Space | None:
     return optimizer._named_space
+
+
+def form_of(optimizer: Optimizer) -> Form | None:
+    """A space or a tree. None if the candidates are vectors."""
+    return optimizer._candidate_form
 
 
 def overlap_of(optimizer: Optimizer) -> int:

@@ -1,6 +1,7 @@
 """Finding an optimizer's class by name, and loading a saved optimizer."""
 
 import inspect
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 
 from es_engine import validation
 from es_engine.errors import UsageError
+from es_engine.forms import TreeForm, tree_form_of
+from es_engine.forms.stored import form_from_tree
 from es_engine.optimizers.ars import ARS
 from es_engine.optimizers.base import Optimizer, Start, stored_class
 from es_engine.optimizers.bounds_forms import with_named_sides
@@ -47,15 +50,34 @@ def optimizer_class(name: str | type[Optimizer]) -> type[Optimizer]:
     return found
 
 
-def load_optimizer(path: str | os.PathLike[str]) -> Optimizer:
-    """Read what `save` or `minimize` wrote. Imports nothing: a class of your own must be imported first."""
+def load_optimizer(path: str | os.PathLike[str], *, like: Any = None) -> Optimizer:
+    """Read what `save` or `minimize` wrote. Imports nothing: a class of your own must be imported first.
+
+    A file holds no class. `like` is a module or tree such as x0, whose classes and devices the candidates then have.
+    """
     tree = load_tree(path, kind="optimizer")
     x0: Start = np.zeros(len(tree["state"]["centre"]), tree["dtype"])  # The state has all but its length and type.
     if "space" in tree:
         x0 = Space.from_tables(tree["space"]).parameters
     optimizer = _known_class(tree)(x0, **with_named_sides(tree["arguments"]))
+    if like is not None:
+        optimizer._candidate_form = _fitting_form(like, tree, path)
+    elif "form" in tree:
+        optimizer._candidate_form = form_from_tree(tree["form"])
     optimizer.load_state(tree["state"])
     return optimizer
+
+
+def _fitting_form(like: Any, tree: Tree, path: object) -> TreeForm:
+    if "form" not in tree:
+        raise UsageError(f"{path} holds a search on a vector or a space; leave out like")
+    form = tree_form_of(like)
+    layout = [] if form is None else form.layout
+    for stored, given in itertools.zip_longest(tree["form"]["layout"], layout, fillvalue="no more"):
+        if stored != given:
+            raise UsageError(f"like must have the form of the saved x0: that has {stored}, where like has {given}")
+    assert form is not None
+    return form
 
 
 def _known_class(tree: Tree) -> type[Optimizer]:

@@ -11,7 +11,7 @@ Choices have no order, so they have no coordinate: see categories.py.
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -20,7 +20,7 @@ import numpy as np
 from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError, unknown
-from es_engine.optimizers.candidates import Candidates, MatrixPlan
+from es_engine.forms import Form
 from es_engine.optimizers.parameters import Choice, Integer, Parameter, Range, parameter_from
 from es_engine.storage import Tree
 
@@ -28,7 +28,7 @@ MOST_PARAMETERS = 4096
 Point = dict[str, Any]
 
 
-class Space:
+class Space(Form):
     """Converts between the three forms of a point. It never changes."""
 
     def __init__(self, parameters: Mapping[str, Any]) -> None:
@@ -124,7 +124,7 @@ class Space:
     def point(self, row: Array) -> Point:
         return dict(zip(self.parameters, map(operator.call, self._converters, row.tolist()), strict=True))
 
-    def columns(self, rows: Array) -> dict[str, Array]:
+    def batch(self, rows: Array) -> dict[str, Array]:
         """Several points as one dict, with an array for each parameter."""
         points = [self.point(row) for row in rows]
         columns = {}
@@ -154,25 +154,9 @@ class Space:
         return np.log(values, out=values.copy(), where=self._is_log)
 
 
-class Points(Candidates):
-    """The candidates of a space, each as a dict. Their plan, and `np.asarray`, give the rows."""
-
-    plan: MatrixPlan
-
-    def __init__(self, rows: Array, space: Space) -> None:
-        super().__init__(MatrixPlan(rows))
-        self._space = space
-
-    def __getitem__(self, index: Any) -> Any:
-        """A dict for an integer; a list of dicts for a slice, a list of indices or a mask."""
-        rows = super().__getitem__(index)
-        return self._space.point(rows) if rows.ndim == 1 else list(map(self._space.point, rows))
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(self._space.point, self.plan.matrix)
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} candidates of {', '.join(self._space.parameters)}>"
+def is_space(x0: Any) -> bool:
+    """Whether x0 is meant as a space. Any other dict is a tree of arrays."""
+    return isinstance(x0, Mapping) and (not x0 or any(isinstance(each, Parameter) for each in x0.values()))
 
 
 def _checked(name: Any, parameter: Any) -> Parameter:

@@ -19,7 +19,7 @@ _NO_BOUND = 1e19  # a range as wide as this stands for infinity, as it does in m
 def starting_point(x0: Any) -> Array:
     centre = validation.real_array("x0", x0)
     if centre.ndim != 1 or not len(centre):
-        raise UsageError(f"x0 must be a vector of at least one number, got shape {centre.shape}; np.ravel makes one")
+        raise UsageError(f"x0 must be a list or an array of at least one number, got shape {centre.shape}")
     in_range = np.abs(centre) <= LARGEST  # false for NaN
     if not in_range.all():
         raise UsageError(f"x0 must be finite and within ±{LARGEST:g}, with no masked entry, got {centre[~in_range][0]}")

@@ -1,6 +1,5 @@
 """The argument `constraints` of `minimize`: functions of their own, or how many of them `f` returns."""
 
-import copy
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
+from es_engine.forms.arrays import dtype_name, is_array
 from es_engine.quantities import counted
 
 MOST_CONSTRAINTS = 10_000
@@ -46,12 +46,17 @@ class FunctionConstraints:
         """What a resume must not change."""
         return [len(self.functions), self.count]
 
-    def evaluate(self, f: Callable[..., Any], x: Any, args: tuple[Any, ...], rows: int) -> tuple[Any, Array]:
-        """What `f` gives as the value of `x`, and the constraints with a row for each of the candidates in `x`."""
+    def evaluate(
+        self, f: Callable[..., Any], new_x: Callable[[], Any], args: tuple[Any, ...], rows: int
+    ) -> tuple[Any, Array]:
+        """What `f` gives as the value of `x`, and the constraints with a row for each of the candidates in `x`.
+
+        Each function gets an `x` of its own from `new_x`, and may change it.
+        """
         if self.count:
-            return self._split(f(x, *args), rows)
-        columns = [_columns(function(_copy(x), *args), rows) for function in self.functions]
-        return f(x, *args), columns[0] if len(columns) == 1 else np.hstack(columns)
+            return self._split(f(new_x(), *args), rows)
+        columns = [_columns(function(new_x(), *args), rows) for function in self.functions]
+        return f(new_x(), *args), columns[0] if len(columns) == 1 else np.hstack(columns)
 
     def _split(self, returned: Any, rows: int) -> tuple[Any, Array]:
         """It may be (value, [a, b]) or (value, a, b). A lone NaN is a failure."""
@@ -69,7 +74,7 @@ class FunctionConstraints:
 
 
 def _columns(returned: Any, rows: int) -> Array:
-    is_test = isinstance(returned, bool | np.bool_) or getattr(returned, "dtype", None) == np.bool_
+    is_test = isinstance(returned, bool | np.bool_) or (is_array(returned) and dtype_name(returned) == "bool")
     if is_test or (isinstance(returned, list | tuple) and any(isinstance(each, bool | np.bool_) for each in returned)):
         raise UsageError("a constraint must be a number of which at most 0 is feasible; for a <= b, return a - b")
     values = validation.real_values("the constraints", returned)
@@ -77,10 +82,3 @@ def _columns(returned: Any, rows: int) -> Array:
         each = "at least one number" if rows == 1 else f"a row for each of the {rows} candidates"
         raise UsageError(f"the constraints must have {each}, got shape {values.shape}")
     return values.reshape(rows, -1)
-
-
-def _copy(x: Any) -> Any:
-    """Each function may change its own `x`."""
-    if isinstance(x, dict):
-        return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in x.items()}
-    return copy.copy(x)

@@ -11,6 +11,7 @@ import numpy as np
 
 from es_engine.arrays import Array
 from es_engine.cluster import Interrupt, Pool
+from es_engine.forms import TreeForm
 from es_engine.optimizers import Optimizer
 from es_engine.optimizers.base import Start
 from es_engine.optimizers.descents import RestartingAdaptation, allow_restarts
@@ -169,6 +170,8 @@ def _record(
     objects |= {f"constraints[{index}]": each for index, each in enumerate(constraints.functions)}
     if objective.space is not None:  # The stored space has only the names of choices that are objects.
         objects["the choices"] = [choice.values for choice in objective.space.choices.values()]
+    if isinstance(objective.form, TreeForm):
+        objects["what x0 holds fixed"] = objective.form.constants
     return FunctionRecord(objects, arguments.args, constraints.form, store, checkpoint)
 
 

@@ -1,5 +1,6 @@
 """A user's Python function as an objective."""
 
+import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.cluster import Pool, StartedWork
 from es_engine.errors import UsageError
+from es_engine.forms import TreeForm
 from es_engine.optimizers import Plan
 from es_engine.quantities import counted
 from es_engine.search.calls import stacked
@@ -20,6 +22,7 @@ from es_engine.search.range_objective import RangeObjective, call_name
 from es_engine.user_code import map_user_code
 
 _SMALL_BATCH = 8  # Rows. With fewer, the calls of a cheap function would take a visible part of the time.
+_LARGEST_BATCH_BYTES = 64_000_000  # of a tree or a module, by default
 
 
 class FunctionObjective(RangeObjective):
@@ -47,20 +50,24 @@ class FunctionObjective(RangeObjective):
             return value if isinstance(value, float) else _as_number(value)
 
         candidates = plan.each(start, stop)
-        if self.space is not None:
+        if self._constraints is not None:
+            return stacked(map_user_code(self._row_name, self._constrained_row, candidates))
+        if self.form is not None:
             candidates = map(self.candidate_of, candidates)
-        if self._constraints is None:
-            return np.array(map_user_code(call_name, value_of, candidates))
-        return stacked(map_user_code(call_name, self._constrained_row, candidates))
+        return np.array(map_user_code(call_name, value_of, candidates))
 
-    def _constrained_row(self, x: Any) -> Array:
+    def _row_name(self, row: Array) -> str:
+        return call_name(self.candidate_of(row))
+
+    def _constrained_row(self, row: Array) -> Array:
         assert self._constraints is not None
-        value, constraints = self._constraints.evaluate(self._function, x, self._args, rows=1)
+        new_x = row.copy if self.form is None else functools.partial(self.form.point, row)
+        value, constraints = self._constraints.evaluate(self._function, new_x, self._args, rows=1)
         return np.concatenate([[[_as_number(value)]], constraints], axis=1)
 
 
 class BatchedFunctionObjective(FunctionObjective):
-    """Calls `function(batch, *args)` for at most `batch_size` candidates: a matrix, or a dict of arrays for a space."""
+    """Calls `function(batch, *args)` for at most `batch_size` candidates: a matrix, or what their form makes."""
 
     def __init__(self, *arguments: Any, batch_size: int | None, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -72,7 +79,11 @@ class BatchedFunctionObjective(FunctionObjective):
         if self.batch_size is not None:
             return self.batch_size
         batches = math.ceil(population / max(_SMALL_BATCH, math.sqrt(population)))
-        return 2 * math.ceil(population / batches / 2)  # An even number keeps a mirrored pair together.
+        pairs = math.ceil(population / batches / 2)  # A mirrored pair stays together.
+        if isinstance(self.form, TreeForm):
+            pair_bytes = 2 * self.form.size * self.form.dtype.itemsize
+            pairs = min(pairs, max(1, _LARGEST_BATCH_BYTES // pair_bytes))
+        return 2 * pairs
 
     def begin(self, pool: Pool, plan: Plan, earlier_sizes: Sequence[int]) -> StartedWork[Results]:
         if pool.size > 1 and self.batch_size is None and not self._has_warned_of_idle_ranks:
@@ -97,10 +108,11 @@ class BatchedFunctionObjective(FunctionObjective):
 
     def _batch_values(self, matrix: Array) -> Array:
         rows = len(matrix)
-        batch = matrix if self.space is None else self.space.columns(matrix)
+        new_batch = matrix.copy if self.form is None else functools.partial(self.form.batch, matrix)
         if self._constraints is None:
+            batch = matrix if self.form is None else new_batch()
             return _as_values(self._function(batch, *self._args), rows)
-        values, constraints = self._constraints.evaluate(self._function, batch, self._args, rows)
+        values, constraints = self._constraints.evaluate(self._function, new_batch, self._args, rows)
         return np.column_stack([_as_values(values, rows), constraints])
 
 

@@ -1,21 +1,20 @@
 """`minimize`: from the caller's arguments to a search on a function, on whatever ranks there are."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from es_engine import validation
 from es_engine.cluster import configure_logging, open_pool
 from es_engine.errors import UsageError
+from es_engine.forms import TreeForm
 from es_engine.optimizers import Optimizer, optimizer_class, option_names
 from es_engine.optimizers.abilities import checked_overlap
 from es_engine.optimizers.base import Start
-from es_engine.optimizers.for_engine import (
-    rows_to_inject,
-    space_of,
-)
+from es_engine.optimizers.for_engine import form_of, rows_to_inject
 from es_engine.optimizers.options import unknown_option
+from es_engine.optimizers.space import Space, is_space
 from es_engine.quantities import duration
 from es_engine.search import optimizer_checkpoint
 from es_engine.search.callbacks import as_callbacks
@@ -69,11 +68,12 @@ def minimize(
 ) -> Result:
     """Minimise `f(x, *args)` from `x0`. Other keywords, such as `sigma` and `bounds`, go to the optimizer.
 
-    `x0` is a vector, or a space: a dict of `Real`, `Integer` and `Choice`, and then each `x` is a dict too.
+    `x0` is an array, a tree of arrays or a PyTorch module, and each `x` has its form. Or it is a space: a dict of
+    `Real`, `Integer` and `Choice`, and then each `x` is a dict too.
     `constraints` is a function of `x` whose numbers must be at most 0, or how many such numbers `f` returns too.
     `inject` lists known points to try first. With `overlap`, so many later generations run beside the oldest one.
 
-    With `batched`, `f` maps a matrix of at most `batch_size` candidates to their values. With `on_error="fail"`, a call
+    With `batched`, `f` maps at most `batch_size` candidates, on a first axis, to values. With `on_error="fail"`, a call
     of `f` that raises, crashes or overruns `timeout` counts as NaN. `callbacks` are as for `train`; `callback` is
     SciPy's kind, which gets the optimizer and ends the search by returning true.
 
@@ -94,7 +94,7 @@ def minimize(
     has_end = any(limit is not None for limit in (max_evaluations, max_generations, max_time, target))
     with engine_block():
         new = _new_optimizer(algorithm, x0, seed, overlap, options, has_end)
-    objective.space = space_of(new)
+    objective.form = form_of(new)
     limits = Limits.checked(new, max_evaluations, max_generations, target, has_time_limit=max_time is not None)
     store = _store(out, checkpoint)
     checkpoint_seconds = duration("checkpoint_every", checkpoint_every)
@@ -116,8 +116,7 @@ def minimize(
 
     # Without a checkpoint there is nothing to save, and a signal may as well take its usual course.
     signals = [] if store is None else unhandled_stop_signals()
-    start = new.mean if objective.space is None else objective.space.tables()
-    call = {"f": f, "x0": start, "args": args, "algorithm": algorithm, "seed": seed, "target": target, **options}
+    call = {"f": f, "x0": _start_of(new), "args": args, "algorithm": algorithm, "seed": seed, "target": target, **options}
     call |= {"max_evaluations": max_evaluations, "max_generations": max_generations}
     call |= {"constraints": constraints, "overlap": overlap}
     call |= {"batched": batched, "batch_size": batch_size, "out": out, "checkpoint": checkpoint}
@@ -166,6 +165,14 @@ def check_keywords(x0: Start, **keywords: Any) -> None:
 _DEFAULTS = minimize.__kwdefaults__ or {}
 
 
+def _start_of(new: Optimizer) -> object:
+    """What x0 says, however it was written."""
+    form = form_of(new)
+    if isinstance(form, Space):
+        return form.tables()
+    return [new.centre.astype(new.dtype), form.constants if isinstance(form, TreeForm) else None]
+
+
 def _fault_handling(on_error: Any, timeout: Any, repeat_slow_calls: Any) -> FaultHandling:
     goes_on = validation.choice("on_error", on_error, ("stop", "fail")) == "fail"
     may_repeat = validation.flag("repeat_slow_calls", repeat_slow_calls)
@@ -206,7 +213,7 @@ def _new_optimizer(
         raise unknown_option(f"keyword of minimize with {cls.__name__}", unknown[0], keywords)
     if "restarts" in known and "restarts" not in options:
         # A space is for calls that cost something, so there the first convergence is the end unless another is given.
-        restarts = _DEFAULT_RESTARTS if has_end or not isinstance(x0, Mapping) else 0
+        restarts = _DEFAULT_RESTARTS if has_end or not is_space(x0) else 0
         options = {"restarts": restarts} | ({"bipop": True} if "bipop" in known else {}) | options
     if overlap != 0 and ("overlap" in known or checked_overlap(cls, overlap)):
         options = options | {"overlap": overlap}

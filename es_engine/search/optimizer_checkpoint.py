@@ -4,12 +4,11 @@ import hashlib
 from collections.abc import Iterable
 
 from es_engine.errors import UsageError
+from es_engine.forms import ModuleForm
 from es_engine.optimizers import Optimizer
 from es_engine.optimizers.base import Start
 from es_engine.optimizers.bounds_forms import with_named_sides
-from es_engine.optimizers.for_engine import (
-    overlap_of,
-)
+from es_engine.optimizers.for_engine import form_of, overlap_of
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
 
@@ -39,6 +38,8 @@ def differences(checkpoint: Tree, new: Optimizer, given: Iterable[str]) -> list[
         names.append("overlap")
     if repr(checkpoint.get("space")) != repr(wanted.get("space")):  # The order counts too, and NaN equals itself.
         return [*names, "space of parameters"]
+    if "form" in checkpoint and checkpoint["form"]["layout"] != wanted.get("form", {}).get("layout"):
+        return [*names, "form of x0"]
     has_other_start = "x0" in checkpoint and checkpoint["x0"] != start_hash(new)  # `Optimizer.save` writes no x0
     if has_other_start or checkpoint["dtype"] != wanted["dtype"]:
         names.append("x0")
@@ -54,6 +55,8 @@ def resumed_optimizer(
         stored = {"overlap": 0} | checkpoint["arguments"]
         numbers = [f"{name} = {stored[name]}" for name in names if isinstance(stored.get(name), int | float)]
         hint = f" (it has {', '.join(numbers)})" if numbers else ""
+        if "x0" in names and isinstance(form_of(new), ModuleForm):
+            hint += " (a module has the same first weights only after the same torch.manual_seed)"
         raise UsageError(
             f"{place} holds a search with another {', '.join(names)}{hint}; pass the same arguments to "
             f"resume it. To start anew, {way_out}"

@@ -11,6 +11,7 @@ import numpy as np
 from es_engine.arrays import Array
 from es_engine.cluster import Expensive, Isolation, Pool, StartedWork, naming_lost_item
 from es_engine.errors import UsageError
+from es_engine.forms import Form, is_module
 from es_engine.optimizers import Optimizer, Plan
 from es_engine.optimizers.candidates import MatrixPlan
 from es_engine.optimizers.for_engine import (
@@ -52,7 +53,7 @@ class RangeObjective(Objective):
         self.sample: Point | None = None  # the first candidate that had a finite value
         self.is_constrained = False
         self.faults = faults or FaultHandling()
-        self.space: Space | None = None
+        self.form: Form | None = None  # of the candidates, unless they are vectors
         self._send = send
         self._journal: Journal | None = None
         self._is_stopping: Callable[[], bool] | None = None
@@ -60,6 +61,10 @@ class RangeObjective(Objective):
         self._evaluations = 0
         self._overlaps = False
         self._has_warned = False
+
+    @property
+    def space(self) -> Space | None:
+        return self.form if isinstance(self.form, Space) else None
 
     def values(self, plan: Plan, start: int, stop: int) -> Array:
         """The value of each of the candidates `start` to `stop` - 1, with NaN for a failure. Runs on any rank.
@@ -87,7 +92,7 @@ class RangeObjective(Objective):
 
     def candidate_of(self, row: Array) -> Any:
         """What the user's code gets for one row of a plan."""
-        return row if self.space is None else self.space.point(row)
+        return row if self.form is None else self.form.point(row)
 
     def continue_from(self, optimizer: Optimizer, journal: Journal | None, is_stopping: Callable[[], bool]) -> None:
         """On the master, before the first generation of this start."""
@@ -249,7 +254,9 @@ class RangeObjective(Objective):
 
 
 def call_name(x: Any) -> str:
-    if isinstance(x, dict):
+    if is_module(x):
+        return f"the call for a {type(x).__name__}"
+    if not isinstance(x, np.ndarray):
         return f"the call for x = {x!r:.1000}"
     return f"the call for x = {np.array2string(x, separator=', ', floatmode='unique', threshold=20)}"
 
