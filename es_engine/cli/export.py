@@ -16,6 +16,7 @@ formats, by the name of OUT:
   policy.npz      the weights, the filter and the decoding as named NumPy arrays
   policy.keras    a Keras model
   policy.onnx     an ONNX graph
+  policy.pt       a PyTorch state_dict: only the weights, with the filter folded in
   policy/         a TensorFlow SavedModel"""
 
 

@@ -11,7 +11,7 @@ from es_engine.quantities import count
 
 AddFlag = Callable[..., argparse.Action]
 """The `add_argument` method of a parser, or of one of its groups."""
-POLICY_HELP = "linear, mlp:64,64, gru:32, lstm:32, cnn, keras:FILE or keras:module:factory"
+POLICY_HELP = "linear, mlp:64,64, gru:32, lstm:32, cnn, keras:FILE, keras:module:factory or torch:module:factory"
 
 
 def add_training_flags(parser: Parser) -> Parser:

@@ -28,6 +28,7 @@ class EvaluationRequest:
     sweep: Any
     plot: str | os.PathLike[str] | None
     video: str | os.PathLike[str] | None
+    module: Any = None
     shows_progress: bool = False
 
 
@@ -42,6 +43,7 @@ def evaluate(
     info: str | Sequence[str] | None = None,
     sweep: str | Mapping[str, Iterable[Any]] | None = None,
     plot: str | os.PathLike[str] | None = None,
+    module: Any = None,
     workers: int | None = None,
     comm: Any = None,
     log_level: str | None = None,
@@ -51,7 +53,7 @@ def evaluate(
     `video` is an .mp4 or .gif for the first episode. `env` is another environment with the same spaces, or the
     function that made the run's own. `info` names keys of each step's info to report, by default the run's own.
     `sweep`, such as `{"g": [5, 10]}`, gives values for one argument of the environment, and `plot` a file to draw in.
-    This imports any module of yours that the run's settings name.
+    `module` is as for `load_policy`. This imports any module of yours that the run's settings name.
     """
     configure_logging(log_level)
     request = EvaluationRequest(
@@ -64,6 +66,7 @@ def evaluate(
         sweep=sweep,
         plot=plot,
         video=video,
+        module=module,
     )
     with engine_block():
         report = execute(request, workers, comm)
@@ -95,7 +98,7 @@ def _evaluate_once(pool: Pool, request: EvaluationRequest) -> "EvaluationReport"
     if request.plot is not None:
         raise UsageError("plot draws a sweep; give one, as in --sweep g=5:15:3, or draw the run with es-plot")
     film = None if request.video is None else video_path(request.video)  # before the user's code can change the folder
-    saved = SavedPolicy(request.run, request.env)
+    saved = SavedPolicy(request.run, request.env, request.module)
     info = saved.info_names(request.info)
     problem = saved.problem(request.env_args or {})
     report = evaluate_saved(pool, problem, request.episodes, request.seed, info)
@@ -124,7 +127,7 @@ def _sweep(pool: Pool, request: EvaluationRequest) -> "SweepReport":
     if request.plot is not None:
         path = figure_path(request.plot, "plot").absolute()  # before the user's code can change the folder
         require("matplotlib", "plot")
-    saved = SavedPolicy(request.run, request.env)
+    saved = SavedPolicy(request.run, request.env, request.module)
     info = saved.info_names(request.info)
     report = run_sweep(pool, saved, sweep, env_args, request.episodes, request.seed, info)
     if path is not None:

@@ -17,10 +17,12 @@ from es_engine.policies.export.comparison import ActionComparison, compare_actio
 from es_engine.policies.export.formats import ExportFormat, check_replaceable, format_for, interface_lines, parts_for
 from es_engine.policies.export.parts import PolicyParts
 from es_engine.policies.files import read_policies
-from es_engine.policies.policy import Policy
-from es_engine.policies.policy_set import DEFAULT_POLICY, PolicySet
+from es_engine.policies.policy import DEFAULT_POLICY, Policy
+from es_engine.policies.policy_set import PolicySet
+from es_engine.policies.pytorch.eager import EagerNetwork
 from es_engine.policies.spaces import Space
 from es_engine.rollouts.observing import collect_observations
+from es_engine.training.problem import Problem
 from es_engine.training.run import Run
 from es_engine.user_code import engine_block
 
@@ -52,7 +54,7 @@ def export(
     env: str | None = None,
     float32: bool = False,
 ) -> Export:
-    """Write `source` as a .py, .c, .npz, .keras or .onnx file, or as a folder with a SavedModel, and check the result.
+    """Write `source` as a .py, .c, .npz, .keras, .onnx or .pt file, or as a folder with a SavedModel, and check it.
 
     `source` is a run, its folder, a policy file or a policy. `policy` names one of the policies of a multi-agent run.
     `env` is the environment for the check, in place of the run's own. `float32` keeps float64 out of an ONNX or C
@@ -62,14 +64,16 @@ def export(
         source = source.folder
     policies = _policies_of(source)
     name = _choose_policy(policies, policy)
-    chosen = copy.copy(policies[name])  # the check must not change the memory of the caller's policy
 
     target = _checked_target(path)
-    export_format = format_for(os.fspath(path), chosen.architecture.network)
-    parts = parts_for(export_format, chosen, float32)
+    export_format = format_for(os.fspath(path), policies[name].architecture.network)
+    parts = parts_for(export_format, policies[name], float32)
     absolute_target = target.absolute()  # the environment may change the current folder
     with _draft_folder(absolute_target, export_format) as folder:
-        observations, origin = _observations_for_check(source, env, policies, name)
+        problem = _problem_for_check(source, env)
+        observations, origin = _observations_for_check(problem, policies[name], name)
+        # A copy, as the check must not change the memory of the caller's policy. The problem's has any PyTorch module.
+        chosen = copy.copy((policies if problem is None else problem.policies)[name])
         draft = _draft_path(Path(folder), target, export_format)
         try:
             comparison = _write_checked(chosen, parts, export_format, observations, draft)
@@ -77,9 +81,9 @@ def export(
         except OSError as error:
             raise EngineError(f"cannot write {absolute_target}: {error.strerror or error}") from error
 
-    lines = [f"Wrote {target}, {export_format.name}.", *interface_lines(export_format, parts, target)]
+    lines = [f"Wrote {target}, {export_format.name}.", *interface_lines(export_format, chosen, parts, target)]
     if comparison is None:
-        lines.append("Not checked: no C compiler builds programs for this machine. Install one, or name one in CC.")
+        lines.append(f"Not checked: {export_format.if_unchecked}.")
         return Export(target, math.nan, 0, "\n".join(lines))
     lines.append(f"Checked on {len(observations):,} observations {origin}: {comparison}.")
     return Export(target, comparison.largest_difference, len(observations), "\n".join(lines))
@@ -134,7 +138,8 @@ def _write_checked(
         return None
     comparison = compare_actions(policy, exported, observations)
     if not comparison.passed:
-        raise EngineError(f"the export does not act as the policy does, so nothing was written: {comparison}")
+        cause = f"{comparison}{export_format.if_different}"
+        raise EngineError(f"the export does not act as the policy does, so nothing was written: {cause}")
     return comparison
 
 
@@ -156,26 +161,31 @@ def _move_into_place(draft: Path, target: Path) -> None:
             older.rename(target)
 
 
-def _observations_for_check(source: Any, env: str | None, policies: PolicySet, name: str) -> tuple[list[Any], str]:
-    """Observations from the policy's environment, or else random ones, and the words that say where they are from."""
-    codec = policies[name].architecture.observations
-    count = min(_MOST_OBSERVATIONS, _MOST_NUMBERS // codec.size)
-    count = max(_FEWEST_OBSERVATIONS, count)
-
+def _problem_for_check(source: Any, env: str | None) -> Problem | None:
+    """The policy in its environment, if that can be made."""
     if isinstance(source, Policy | PolicySet):
         if env is not None:
             raise UsageError("env goes with a run or its folder, which holds the environment's settings")
-        return _random_observations(codec.space, count)
-
+        return None
     try:
-        problem = load_problem(source, env)
+        return load_problem(source, env)
     except (UsageError, ImportError) as error:
         if env is not None:
             raise
         warnings.warn(f"checking on random observations: {error}", RuntimeWarning, stacklevel=3)
+        return None
+
+
+def _observations_for_check(problem: Problem | None, policy: Policy, name: str) -> tuple[list[Any], str]:
+    """Observations from the policy's environment, or else random ones, and the words that say where they are from."""
+    codec = policy.architecture.observations
+    count = min(_MOST_OBSERVATIONS, _MOST_NUMBERS // codec.size)
+    count = max(_FEWEST_OBSERVATIONS, count)
+    network = policy.architecture.network if problem is None else problem.policies[name].architecture.network
+    if problem is None or (isinstance(network, EagerNetwork) and not network.has_module):
         return _random_observations(codec.space, count)
 
-    vectors = collect_observations(problem.runner_spec, problem.env_info, policies, name, count)
+    vectors = collect_observations(problem.runner_spec, problem.env_info, problem.policies, name, count)
     observations = [spaces.unflatten(codec.space, vector) for vector in vectors]  # the codec flattens as Gymnasium does
     return observations, f"from {problem.runner_spec.env_factory.name}"
 

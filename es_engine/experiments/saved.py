@@ -91,19 +91,22 @@ class EvaluationReport:
 class SavedPolicy:
     """The policy in a run folder or file, for its own environment or for `env`. The file is read once."""
 
-    def __init__(self, path: str | os.PathLike[str], env: Any = None) -> None:
+    def __init__(self, path: str | os.PathLike[str], env: Any = None, module: Any = None) -> None:
         forget_edited_modules()
         self._path = Path(path).expanduser().absolute()  # the user's code may change the current folder
         self._user_folder = os.getcwd()
         _refuse_minimize_folder(Path(path).expanduser())
         self._tree = read_policy_file(path)
         self._settings = validate(flatten(self._tree["settings"]))
+        self._module = module
         self._make_env = None
         if callable(env):
             self._make_env = env
             env = reference_to(env)
         elif not isinstance(env, str | None):
             raise UsageError(f"env must be a name or a function that makes the environment, got a {type(env).__name__}")
+        if env is None and "env" not in self._tree["settings"]:
+            raise UsageError(f"{path} holds a policy that was made without an environment; name one with --env")
         self._env = env or self._settings.env
         self._place = own_place(self._tree, self._path, quiet=env is not None)
         if env is not None:
@@ -121,7 +124,7 @@ class SavedPolicy:
         env_factory = self._place.env_factory(settings, self._make_env)
         if self._env == self._settings.env:
             warn_if_env_changed(self._tree, self._path, settings, env_factory)
-        return problem_for(self._policies, settings, env_factory)
+        return problem_for(self._policies, settings, env_factory, self._module)
 
     @functools.cached_property
     def _policies(self) -> PolicySet:

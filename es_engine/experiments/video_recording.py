@@ -24,7 +24,6 @@ from es_engine.errors import EngineError, UsageError, missing_extra
 from es_engine.experiments import opengl
 from es_engine.experiments.video_encoding import open_video, writing
 from es_engine.experiments.video_progress import VideoProgress
-from es_engine.policies.keras.graph_network import GraphNetwork
 from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.interface import close_env
@@ -55,8 +54,8 @@ def record_video(problem: Problem, seed: int, path: Path, progress: VideoProgres
     calls = None
     if problem.env_info.is_robot:
         variables[opengl.BACKEND_VARIABLE] = opengl.opengl_backend()
-        if any(isinstance(each.network, GraphNetwork) for each in problem.policies.architectures.values()):
-            calls = _calls_of_episode(problem, seed)  # This policy needs TensorFlow, so it must act here.
+        if any(not each.network.layers for each in problem.policies.architectures.values()):
+            calls = _calls_of_episode(problem, seed)  # This policy needs TensorFlow or PyTorch, so it must act here.
 
     try:
         with writing(path), atomic_path(path) as partial:

@@ -61,7 +61,14 @@ def empty_like(array: Any) -> Any:
 def converted(values: Array, like: Any) -> Any:
     """A copy of the values in the library and dtype of `like`, and on its device."""
     library = sys.modules[library_of(like)]
+    if values.ndim == 0:  # PyTorch cannot change the dtype of such an array.
+        return converted(values.reshape(1), like).reshape(())
     return library.asarray(values, dtype=like.dtype, device=like.device, copy=True)
+
+
+def repeated(array: Any, count: int) -> Any:
+    """So many copies, along a new first axis."""
+    return sys.modules[library_of(array)].stack([array] * count)
 
 
 def empty_of(library: str, dtype: str) -> Any:

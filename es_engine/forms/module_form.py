@@ -52,6 +52,17 @@ class ModuleForm(TreeForm):
         return self.point(row).state_dict()
 
 
+def plain_copy(module: Any, name: str) -> Any:
+    """A deep copy. It detaches what a forward pass has left in an attribute, which PyTorch would refuse to copy."""
+    attributes = [value for part in module.modules() for value in vars(part).values()]
+    values = [item for value in attributes for item in (value if isinstance(value, list | tuple) else [value])]
+    computed = [value for value in values if library_of(value) == "torch" and not value.is_leaf]
+    try:
+        return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed})
+    except Exception as error:  # A user's attribute can refuse in any way.
+        raise UsageError(f"{name} must be a module that copy.deepcopy can copy: {error}") from error
+
+
 def _searched_parameters(module: Any, name: str) -> dict[str, Any]:
     """By the first name of each."""
     searched = {}
@@ -69,13 +80,7 @@ def _searched_parameters(module: Any, name: str) -> dict[str, Any]:
 
 def _hollow_copy(module: Any, searched: list[str], name: str) -> Any:
     """A copy in which the searched parameters are empty, so that it is quick to copy and to send."""
-    attributes = [value for part in module.modules() for value in vars(part).values()]
-    # PyTorch refuses to copy a tensor that a forward pass has computed, such as a recurrent state.
-    computed = [value for value in attributes if library_of(value) == "torch" and not value.is_leaf]
-    try:
-        hollow = copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed})
-    except Exception as error:
-        raise UsageError(f"{name} must be a module that copy.deepcopy can copy: {error}") from error
+    hollow = plain_copy(module, name)
     parameters = dict(hollow.named_parameters())
     for parameter in parameters.values():
         parameter.grad = None

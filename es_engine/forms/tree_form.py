@@ -9,7 +9,7 @@ import numpy as np
 from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.forms.arrays import converted, is_array, is_module, to_numpy
+from es_engine.forms.arrays import is_array, is_module, repeated, to_numpy
 from es_engine.forms.base import Form
 from es_engine.forms.containers import TreePath, children_of, map_leaves, path_text
 from es_engine.forms.slots import Slot
@@ -60,9 +60,7 @@ class TreeForm(Form):
                 return value_of(leaf)
             if not is_array(leaf):
                 return leaf
-            if rows.ndim == 1:
-                return copy.deepcopy(leaf)
-            return converted(np.repeat(to_numpy(leaf)[None], len(rows), axis=0), leaf)
+            return copy.deepcopy(leaf) if rows.ndim == 1 else repeated(leaf, len(rows))
 
         return map_leaves(leaf_for, self.template)
 

@@ -19,6 +19,8 @@ from es_engine.policies.keras.graph_network import GraphNetwork
 from es_engine.policies.networks import Network
 from es_engine.policies.observations import ObservationCodec
 from es_engine.policies.pixels import PixelNetwork
+from es_engine.policies.pytorch.eager import EagerNetwork
+from es_engine.policies.pytorch.translated import TranslatedNetwork
 from es_engine.policies.spaces import Space
 from es_engine.storage import Tree
 from es_engine.storage.records import Stored, stored_attributes, stored_values
@@ -60,10 +62,23 @@ _GRAPH = {
     "shapes": "weight_shapes",
     "feeding": "feeds",
 }
+_TRANSLATED = {"form": "form", "first_row": "first_row", "positions": "positions"}
+_EAGER = {
+    "form": "form",
+    "input_shape": "input_shape",
+    "takes_state": "takes_state",
+    "is_random": "is_random",
+    "has_memory": "has_memory",
+    "seed": "seed",
+    "sample_outputs": "sample_outputs",
+    "reason": "reason",
+}
 NETWORK_KINDS = {
     "Network": StoredFields(Network, _EVERY_NETWORK),
     "PixelNetwork": StoredFields(PixelNetwork, _EVERY_NETWORK | {"scale": "input_scale", "reference": "reference"}),
     "TracedNetwork": StoredFields(GraphNetwork, _EVERY_NETWORK | _GRAPH),
+    "TranslatedModule": StoredFields(TranslatedNetwork, _EVERY_NETWORK | _TRANSLATED),
+    "EagerModule": StoredFields(EagerNetwork, _EVERY_NETWORK | _EAGER),
 }
 
 

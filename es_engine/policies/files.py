@@ -6,6 +6,8 @@ from typing import Any
 
 from es_engine.errors import UsageError
 from es_engine.policies.policy_set import PolicySet
+from es_engine.policies.pytorch.sources import with_modules
+from es_engine.policies.saving import ORIGIN_KEYS
 from es_engine.search.folder import POLICY_FILE
 from es_engine.storage import Tree, keys, load_tree
 
@@ -30,9 +32,12 @@ def read_policies(path: str | os.PathLike[str]) -> PolicySet:
     return PolicySet.from_tree(read_policy_file(path)[keys.POLICIES])
 
 
-def load_policy(path: str | os.PathLike[str]) -> Any:
-    """Load a `Policy` from a run folder, a policy file or a checkpoint. No user code runs.
+def load_policy(path: str | os.PathLike[str], *, module: Any = None) -> Any:
+    """Load a `Policy` from a run folder, a policy file or a checkpoint. No code that the file names runs.
 
+    `module` is needed for a PyTorch policy that the kernels cannot run: a module of its class, with any weights.
     For a multi-agent run, the result is a `PolicySet`: a mapping of policies by name, which acts for all agents.
     """
-    return read_policies(path).for_users()
+    file = read_policy_file(path)
+    policies = with_modules(PolicySet.from_tree(file[keys.POLICIES]), module, folders=None)
+    return policies.for_users({key: file[key] for key in ORIGIN_KEYS})

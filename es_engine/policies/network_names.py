@@ -6,6 +6,8 @@ from es_engine.errors import UsageError, unknown
 
 CNN = "cnn"
 KERAS = "keras:"  # the prefix of the name of every Keras policy
+TORCH = "torch:"  # and of every PyTorch policy
+USER_MODELS = (KERAS, TORCH)
 MOST_LAYERS = 64
 
 _KINDS = ("linear", "mlp", "gru", "lstm", CNN)
@@ -23,6 +25,13 @@ def network_name(text: str) -> str:
         return KERAS + model.strip()
     if text.lower().endswith(".keras"):
         return KERAS + text
+    if kind.strip().lower() in ("torch", "pytorch") or text.lower().endswith((".pt", ".pth")):
+        if ":" not in model and not model.startswith("<"):  # The latter stands for a module that Python passed.
+            raise UsageError(
+                f"a PyTorch policy is named by a function that returns the module and loads any weights, as in "
+                f"torch:module:factory; got {text[:80]!r}"
+            )
+        return TORCH + model.strip()
 
     kind, widths = kind_and_widths(text)
     if not widths:
@@ -36,7 +45,7 @@ def kind_and_widths(text: str) -> tuple[str, tuple[int, ...]]:
     kind = kind.strip()
     listed = listed.strip()
     if kind not in _KINDS:
-        raise unknown("policy", kind, [*_KINDS, "keras"])
+        raise unknown("policy", kind, [*_KINDS, "keras", "torch"])
 
     if kind not in _DEFAULT_WIDTHS:
         if listed:

@@ -61,7 +61,7 @@ class Network:
     """A chain of layers that the kernels run. It holds no trainable weights.
 
     There are two weight vectors. The *weights* are the `size` numbers that training changes. The *complete weights* are
-    the numbers that the layers compute with. They differ if a Keras model has frozen layers, and in a `cnn`.
+    the numbers that the layers compute with. They differ if a user's model has frozen layers, and in a `cnn`.
     """
 
     name: str

@@ -1,5 +1,6 @@
 """The policy that users get: it acts by itself, outside a run."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,15 @@ from es_engine.policies.architecture import Architecture
 from es_engine.policies.file_format import architecture_from_tree, architecture_tree
 from es_engine.policies.filter import FilterSettings, moments_size
 from es_engine.policies.layer_checks import layers_fit
-from es_engine.policies.network_names import CNN, KERAS, network_name
+from es_engine.policies.network_names import CNN, USER_MODELS, network_name
 from es_engine.policies.networks import Floats, NetworkSettings, build_network
 from es_engine.policies.observations import ObservationCodec
+from es_engine.policies.saving import save_policies
 from es_engine.policies.spaces import Space
 from es_engine.storage import Tree
 from es_native.acting import BEGIN, STEP
 
+DEFAULT_POLICY = "default"  # the name of a run's only policy
 _LARGEST_SEED = 2**63 - 1
 
 
@@ -34,6 +37,7 @@ class Policy:
         self.filter = architecture.empty_filter
         if moments is not None:
             self.filter = self.filter.with_moments(np.array(moments, np.float64))
+        self._origin: Tree = {}  # see `PolicySet.for_users`
         self._actor: Actor | None = None  # made by the first `act`, because many policies never act
         self._in_episode = False
         self.weights = np.asarray(weights)
@@ -44,7 +48,7 @@ class Policy:
         observations = ObservationCodec(observation_space)
         actions = ActionCodec(action_space, ActionSettings())
         name = network_name(str(network))
-        if name.startswith((CNN, KERAS)):
+        if name.startswith((CNN, *USER_MODELS)):
             raise UsageError(
                 f"only a run or a sampler can make the policy {name}; train one, and load it with es.load_policy"
             )
@@ -96,6 +100,10 @@ class Policy:
         self._in_episode = True
         return actor.read[0]()
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a policy file, for `load_policy`, the commands and a warm start."""
+        save_policies(path, {"names": [DEFAULT_POLICY], "policies": [self.tree()]}, self.architecture, self._origin)
+
     def tree(self) -> Tree:
         """The policy as it is stored in a file."""
         architecture = architecture_tree(self.architecture)
@@ -119,7 +127,7 @@ class Policy:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle leaves out the actor, which holds memory addresses. So a copy has a memory of its own."""
-        return type(self), (self.architecture, self._weights, self.filter.moments)
+        return type(self), (self.architecture, self._weights, self.filter.moments), {"_origin": self._origin}
 
     def __repr__(self) -> str:
         return f"<Policy {self.architecture.network.name} of {len(self._weights):,} parameters>"

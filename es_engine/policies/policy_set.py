@@ -1,6 +1,7 @@
 """The policies of one run, by name. Most runs have one, and a multi-agent environment may have more."""
 
 import copy
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,9 +13,8 @@ from es_engine.policies.architecture import Architecture
 from es_engine.policies.filter import ObservationFilter
 from es_engine.policies.networks import Floats
 from es_engine.policies.policy import Policy
+from es_engine.policies.saving import save_policies
 from es_engine.storage import Tree
-
-DEFAULT_POLICY = "default"  # the name of a run's only policy
 
 
 class PolicySet(Mapping[str, Policy]):
@@ -25,6 +25,7 @@ class PolicySet(Mapping[str, Policy]):
 
     def __init__(self, policies: Mapping[str, Policy]) -> None:
         self._policies = dict(policies)
+        self._origin: Tree = {}
         # Each agent acts through its own copy of its policy, so that it has its own memory.
         self._agent_policies: dict[str, Policy] = {}
         self._copied_weights: dict[str, Floats] = {}  # by policy, as they were when the copies were made
@@ -80,10 +81,19 @@ class PolicySet(Mapping[str, Policy]):
             policies[name] = Policy(self[name].architecture, weights[part], observation_filter.moments)
         return PolicySet(policies)
 
-    def for_users(self) -> "Policy | PolicySet":
-        """What users get: the one `Policy` of a single-agent run, or the whole set of a multi-agent run."""
+    def for_users(self, origin: Tree | None = None) -> "Policy | PolicySet":
+        """What users get: the one `Policy` of a single-agent run, or the whole set of a multi-agent run.
+
+        `origin` has the entries of a policy file that name its environment, which `save` writes again.
+        """
         first = next(iter(self.values()))
-        return self if first.architecture.agents else first
+        result = self if first.architecture.agents else first
+        result._origin = origin or {}
+        return result
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a policy file, for `load_policy`, the commands and a warm start."""
+        save_policies(path, self.tree(), next(iter(self.values())).architecture, self._origin)
 
     def tree(self) -> Tree:
         """The policies as they are stored in a file."""

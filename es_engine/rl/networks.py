@@ -31,7 +31,7 @@ _ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 def is_differentiable(network: Network) -> bool:
     """Whether `forward` computes this network: only dense layers, and no fixed weights."""
-    if type(network) is not Network or network.fixed is not None:
+    if not network.layers or network.fixed is not None:
         return False
     return all(isinstance(layer, Dense) and layer.activation in _ACTIVATIONS for layer in network.layers)
 

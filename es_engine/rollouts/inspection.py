@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from es_engine.errors import UsageError
-from es_engine.policies.policy_set import DEFAULT_POLICY
+from es_engine.policies.policy import DEFAULT_POLICY
 from es_engine.rollouts.envs import mujoco_library
 from es_engine.rollouts.envs.episode_function import EpisodeFunction
 from es_engine.rollouts.envs.factory import EnvFactory

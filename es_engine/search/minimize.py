@@ -116,7 +116,15 @@ def minimize(
 
     # Without a checkpoint there is nothing to save, and a signal may as well take its usual course.
     signals = [] if store is None else unhandled_stop_signals()
-    call = {"f": f, "x0": _start_of(new), "args": args, "algorithm": algorithm, "seed": seed, "target": target, **options}
+    call = {
+        "f": f,
+        "x0": _start_of(new),
+        "args": args,
+        "algorithm": algorithm,
+        "seed": seed,
+        "target": target,
+        **options,
+    }
     call |= {"max_evaluations": max_evaluations, "max_generations": max_generations}
     call |= {"constraints": constraints, "overlap": overlap}
     call |= {"batched": batched, "batch_size": batch_size, "out": out, "checkpoint": checkpoint}

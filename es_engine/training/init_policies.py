@@ -1,4 +1,4 @@
-"""The policies from which a search starts: new networks, a Keras model, or a saved policy."""
+"""The policies from which a search starts: new networks, a user's model, or a saved policy."""
 
 import dataclasses
 from typing import Any
@@ -9,12 +9,14 @@ from es_engine.errors import UsageError
 from es_engine.policies.actions import ActionCodec
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.keras.conversion import keras_network
-from es_engine.policies.network_names import CNN, KERAS
+from es_engine.policies.network_names import CNN, KERAS, TORCH
 from es_engine.policies.networks import Network, build_network
 from es_engine.policies.observations import ObservationCodec
 from es_engine.policies.pixels import pixel_network
 from es_engine.policies.policy import Policy
 from es_engine.policies.policy_set import PolicySet
+from es_engine.policies.pytorch.conversion import torch_network
+from es_engine.policies.pytorch.sources import with_modules
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.info import EnvInfo
 from es_engine.rollouts.envs.policy_specs import PolicySpec
@@ -28,9 +30,9 @@ _STEPS_PER_REFERENCE = 16  # between two observations of a reference batch, so t
 
 
 def init_policies(settings: Settings, env_factory: EnvFactory, env_info: EnvInfo, model: Any = None) -> PolicySet:
-    """`model` is the Keras model or its factory, if Python passed one."""
+    """`model` is the Keras model, the PyTorch module or the factory, if Python passed one."""
     if settings.warm_start:
-        return saved_policies(settings, env_factory, env_info)
+        return with_modules(saved_policies(settings, env_factory, env_info), model, env_factory.folders)
     names = list(env_info.policy_specs)
     seed_list = keys(settings.seed, Purpose.WEIGHTS, 0, range(len(names))).tolist()
     seeds = dict(zip(names, seed_list, strict=True))
@@ -48,6 +50,10 @@ def _new_policy(policy_spec: PolicySpec, settings: Settings, env_factory: EnvFac
     network: Network
     if settings.policy.startswith(KERAS):
         network, weights = keras_network(settings.policy, model, env_factory.folders, observations, actions, seed)
+    elif settings.policy.startswith(TORCH):
+        network, weights = torch_network(
+            settings.policy, model, env_factory.folders, observations, actions, seed, settings.filter
+        )
     else:
         network = _built_in_network(settings, observations, actions)
         weights = network.initial_weights(np.random.default_rng(seed))

@@ -141,6 +141,15 @@ class EpisodeObjective(Objective):
             filter_fraction=settings.filter.share,
         )
 
+    def fitness(self, episodes: EpisodeResults) -> Array:
+        """A candidate's fitness is NaN if any of its episodes failed."""
+        rollout = self._settings.rollout
+        fitness: Array = np.where(episodes.failed, np.nan, episodes.fitness)
+        if rollout.episodes > 1:
+            by_candidate = fitness.reshape(-1, rollout.episodes)
+            fitness = by_candidate.min(axis=1) if rollout.combine == "min" else by_candidate.mean(axis=1)
+        return fitness
+
     def _conditions(self, ahead: int) -> _Conditions:
         if ahead < len(self._in_flight):
             return self._in_flight[ahead]
@@ -162,16 +171,7 @@ class EpisodeObjective(Objective):
             part.drop_moments()
             parts.append(part)
         episodes = EpisodeResults.join(parts)
-        return CandidateEpisodes(self._fitness(episodes), self._behaviours(episodes), episodes=episodes, moments=tables)
-
-    def _fitness(self, episodes: EpisodeResults) -> Array:
-        """A candidate's fitness is NaN if any of its episodes failed."""
-        rollout = self._settings.rollout
-        fitness: Array = np.where(episodes.failed, np.nan, episodes.fitness)
-        if rollout.episodes > 1:
-            by_candidate = fitness.reshape(-1, rollout.episodes)
-            fitness = by_candidate.min(axis=1) if rollout.combine == "min" else by_candidate.mean(axis=1)
-        return fitness
+        return CandidateEpisodes(self.fitness(episodes), self._behaviours(episodes), episodes=episodes, moments=tables)
 
     def _behaviours(self, episodes: EpisodeResults) -> Array | None:
         """A candidate's behaviour is the mean over its episodes."""

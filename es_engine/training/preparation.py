@@ -8,7 +8,7 @@ from pathlib import Path
 from es_engine.cluster import current_launch
 from es_engine.errors import UsageError
 from es_engine.policies.files import read_policy_file
-from es_engine.policies.keras.naming import is_model
+from es_engine.policies.model_names import definition_of
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.simd.choice import announce_on_stderr
 from es_engine.search.checkpoints import is_from_before_requeue, shown_path
@@ -78,10 +78,22 @@ def with_preset_table(request: Request) -> Request:
     resolved = resolve_new(request)
     table = resolved.preset.table
     if resolved.preset.needs_task:
-        env_factory = _env_factory(request, resolved, CodePlace(request.folders), is_new=True)
+        env_factory = new_env_factory(request, resolved)
         table = _task_table(env_factory, resolved)
         env_factory.shared.close()
     return replace(request, preset_table=table)
+
+
+def new_env_factory(request: Request, resolved: Resolved) -> EnvFactory:
+    """For a request that has no run folder."""
+    return _env_factory(request, resolved, CodePlace(request.folders), is_new=True)
+
+
+def with_warm_start_path(settings: Settings, request: Request) -> Settings:
+    """The settings, with the absolute path of any warm start."""
+    if not settings.warm_start:
+        return settings
+    return replace(settings, warm_start=str(warm_start_path(settings.warm_start, request.folders)))
 
 
 def _prepare(request: Request, folder: RunFolder, checkpoint: Tree | None, place: CodePlace) -> Prepared:
@@ -95,8 +107,7 @@ def _prepare(request: Request, folder: RunFolder, checkpoint: Tree | None, place
         table = _task_table(env_factory, resolved)
         resolved = resolve_new(replace(request, folders=place.folders, preset_table=table))
     raw_options = resolved.settings.optimizer if checkpoint is None else checkpoint.get(keys.RAW_OPTIONS, {})
-    policy = request.objects.get("policy")  # a model that a script builds has other random weights at every start
-    objects = {"algorithm": resolved.algorithm.cls, "policy": None if is_model(policy) else policy}
+    objects = {"algorithm": resolved.algorithm.cls, "policy": definition_of(request.objects.get("policy"))}
     code = snapshot_of(resolved.settings, env_factory, objects)
     problem = _build_problem(request, resolved.settings, env_factory, checkpoint)
     trainer = _build_trainer(resolved.algorithm, problem, resolved.settings)
@@ -175,10 +186,9 @@ def _env_factory(request: Request, resolved: Resolved, place: CodePlace, is_new:
 def _build_problem(request: Request, settings: Settings, env_factory: EnvFactory, checkpoint: Tree | None) -> Problem:
     announce = None if request.quiet else announce_on_stderr
     if checkpoint is None:
-        if settings.warm_start:
-            settings = replace(settings, warm_start=str(warm_start_path(settings.warm_start, request.folders)))
+        settings = with_warm_start_path(settings, request)
         return new_problem(settings, env_factory, request.objects.get("policy"), announce)
-    return stored_problem(settings, env_factory, checkpoint["problem"], announce)
+    return stored_problem(settings, env_factory, checkpoint["problem"], request.objects.get("policy"), announce)
 
 
 def _build_trainer(algorithm: Algorithm, problem: Problem, settings: Settings) -> PolicyTrainer:

@@ -5,6 +5,7 @@ from typing import Any
 
 from es_engine.errors import UsageError
 from es_engine.policies.policy_set import PolicySet
+from es_engine.policies.pytorch.sources import with_modules
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.info import EnvInfo
 from es_engine.rollouts.inspection import inspect_env
@@ -81,9 +82,16 @@ def env_factory_of(settings: Settings, folders: tuple[str, ...], factory: Any = 
 
 
 def new_problem(settings: Settings, env_factory: EnvFactory, model: Any = None, announce: Announce = None) -> Problem:
-    """Make the first policies, and choose the fastest runner that the environment and the settings allow."""
+    """Make the first policies, and choose their runner."""
     env_info = inspect_env(env_factory)
     policies = init_policies(settings, env_factory, env_info, model)
+    return fastest_problem(policies, settings, env_factory, env_info, announce)
+
+
+def fastest_problem(
+    policies: PolicySet, settings: Settings, env_factory: EnvFactory, env_info: EnvInfo, announce: Announce
+) -> Problem:
+    """These policies on the fastest runner that the environment and the settings allow."""
     spec = RunnerSpec(env_factory, policies.architectures, settings.rollout, env_info.slots)
     learner_reason = None
     if is_learner(settings.algorithm):
@@ -106,10 +114,12 @@ def new_problem(settings: Settings, env_factory: EnvFactory, model: Any = None, 
     return Problem(spec, policies, env_info, runner, reason, simd_reason)
 
 
-def stored_problem(settings: Settings, env_factory: EnvFactory, tree: Tree, announce: Announce = None) -> Problem:
+def stored_problem(
+    settings: Settings, env_factory: EnvFactory, tree: Tree, model: Any = None, announce: Announce = None
+) -> Problem:
     """A resumed run keeps its policies' architecture and its runner."""
     env_factory = replace(env_factory, atari_limit_counts_frames=tree.get(_ATARI_LIMIT_KEY, True))
-    problem = problem_for(PolicySet.from_tree(tree[keys.FIRST_POLICIES]), settings, env_factory)
+    problem = problem_for(PolicySet.from_tree(tree[keys.FIRST_POLICIES]), settings, env_factory, model)
     env_info = problem.env_info
     was_compiled = tree["reason"] is None
     if was_compiled and env_info.fallback_reason:
@@ -126,16 +136,17 @@ def stored_problem(settings: Settings, env_factory: EnvFactory, tree: Tree, anno
     )
 
 
-def problem_for(policies: PolicySet, settings: Settings, env_factory: EnvFactory) -> Problem:
-    """For policies that exist already. They run on the environment itself."""
+def problem_for(policies: PolicySet, settings: Settings, env_factory: EnvFactory, model: Any = None) -> Problem:
+    """For policies that exist already. They run on the environment itself. `model` is as for `init_policies`."""
+    policies = with_modules(policies, model, env_factory.folders)
     env_info = inspect_env(env_factory)
-    _check_spaces(policies, env_info, env_factory.name)
+    check_spaces(policies, env_info, env_factory.name)
     spec = RunnerSpec(env_factory, env_info.architectures_for(policies), settings.rollout, env_info.slots)
     reason = env_info.fallback_reason or "a saved policy runs on the environment itself"
     return Problem(spec, policies, env_info, env_info.runner, reason)
 
 
-def _check_spaces(policies: PolicySet, env_info: EnvInfo, env_name: str) -> None:
+def check_spaces(policies: PolicySet, env_info: EnvInfo, env_name: str) -> None:
     needed = list(env_info.policy_specs)
     if needed != list(policies):
         raise UsageError(f"{env_name} needs the policies {needed}, and the saved ones are {list(policies)}")

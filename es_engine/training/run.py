@@ -35,12 +35,12 @@ class Run(SearchRun):
     def policy(self) -> Any:
         """A copy of the best evaluated policy, or of the latest one before any evaluation."""
         best = self._state.best
-        return self.centre if best is None else _copy_for_users(best)
+        return self.centre if best is None else self._copy_for_users(best)
 
     @property
     def centre(self) -> Any:
         """A copy of the latest policy."""
-        return _copy_for_users(self._current())
+        return self._copy_for_users(self._current())
 
     @property
     def closing(self) -> Evaluation | None:
@@ -55,6 +55,5 @@ class Run(SearchRun):
     def __fspath__(self) -> str:
         return str(self.folder)
 
-
-def _copy_for_users(policies: PolicySet) -> Any:
-    return policies.at(policies.weights, policies.filters).for_users()
+    def _copy_for_users(self, policies: PolicySet) -> Any:
+        return policies.at(policies.weights, policies.filters).for_users({"settings": self.settings})

@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium
 
-from es_engine.policies.network_names import KERAS
+from es_engine.policies.network_names import USER_MODELS
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.search.code_record import CodeRecord
 from es_engine.search.code_snapshot import CodeSnapshot, changes_since, changes_text, take_snapshot
@@ -89,7 +89,7 @@ def own_place(file: Tree, path: Path, *, as_trained: bool = False, quiet: bool =
 
 
 def snapshot_of(settings: Settings, env_factory: EnvFactory, objects: Mapping[str, Any]) -> CodeSnapshot:
-    """`objects` are the optimizer's class and a Keras policy that Python passed. An evaluation uses neither."""
+    """`objects` are the optimizer's class and a policy that Python passed. An evaluation uses neither."""
     references = [env_factory.name, settings.rollout.behaviour]
     arguments = [env_factory.arguments, env_factory.wrappers]
     creator: Any = env_factory.factory
@@ -98,8 +98,8 @@ def snapshot_of(settings: Settings, env_factory: EnvFactory, objects: Mapping[st
         creator = (spec.entry_point, spec.kwargs)
         references.append(str(spec.entry_point))
         arguments.append(spec.kwargs)
-    if objects and settings.policy.startswith(KERAS) and not settings.warm_start:
-        references.append(settings.policy.removeprefix(KERAS))
+    if objects and settings.policy.startswith(USER_MODELS) and not settings.warm_start:
+        references.append(settings.policy.partition(":")[2])
     objects = objects if creator is None else {**objects, "env": creator}
     return take_snapshot(env_factory.folders, references=references, objects=objects, arguments=arguments)
 

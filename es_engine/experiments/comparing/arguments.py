@@ -11,7 +11,7 @@ from typing import Any
 from es_engine import validation
 from es_engine.errors import UsageError
 from es_engine.experiments.saved import MOST_EPISODES
-from es_engine.policies.network_names import KERAS, network_name
+from es_engine.policies.network_names import USER_MODELS, network_name
 from es_engine.quantities import count
 from es_engine.references import search_in
 from es_engine.training.algorithms import find_algorithm
@@ -107,7 +107,7 @@ def _policies(given: list[Any]) -> list[str]:
     policies = []
     for entry in given:
         text = validation.text("policy", entry).strip()
-        names = [text] if text.startswith(KERAS) else _names(text)  # A file's name may have a comma.
+        names = [text] if text.startswith(USER_MODELS) else _names(text)  # A file's name may have a comma.
         policies += [network_name(name) for name in names]
     return list(dict.fromkeys(policies))
 

@@ -7,13 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from es_engine.errors import UsageError
-from es_engine.policies.export import c_file, c_program, keras_file, npz_file, onnx_file, python_file, saved_model
+from es_engine.policies.export import (
+    c_file,
+    c_program,
+    keras_file,
+    npz_file,
+    onnx_file,
+    python_file,
+    saved_model,
+    torch_file,
+)
 from es_engine.policies.export.float32 import float32_obstacle, in_float32
 from es_engine.policies.export.graph import tensor_table
 from es_engine.policies.export.parts import PolicyParts, parts_of
 from es_engine.policies.keras.graph_network import GraphNetwork
 from es_engine.policies.networks import Network
 from es_engine.policies.policy import Policy
+from es_engine.policies.pytorch.eager import EagerNetwork
 
 
 @dataclass(frozen=True)
@@ -26,15 +36,42 @@ class ExportFormat:
     # Returns an object with `reset` and `act`, in the format's own runtime, or None if this machine lacks the runtime.
     load: Callable[[Policy, PolicyParts, Path], Any]
     is_replaceable: Callable[[Path], bool]  # whether an export may overwrite what exists at a path
+    if_unchecked: str = ""  # why `load` gave None, and what to do
+    if_different: str = ""  # a likely cause of a failed check
 
 
 PYTHON = ExportFormat("a Python file", "policy.py", python_file.write, python_file.load, python_file.is_replaceable)
-C_FILE = ExportFormat("a C file", "policy.c", c_file.write, c_program.load, c_file.is_replaceable)
+C_FILE = ExportFormat(
+    "a C file",
+    "policy.c",
+    c_file.write,
+    c_program.load,
+    c_file.is_replaceable,
+    if_unchecked="no C compiler builds programs for this machine. Install one, or name one in CC",
+)
 NPZ = ExportFormat("a NumPy archive", "policy.npz", npz_file.write, npz_file.load, npz_file.is_replaceable)
 KERAS_FILE = ExportFormat("a Keras file", "policy.keras", keras_file.write, keras_file.load, keras_file.is_replaceable)
 ONNX = ExportFormat("an ONNX file", "policy.onnx", onnx_file.write, onnx_file.load, onnx_file.is_replaceable)
 SAVED_MODEL = ExportFormat("a SavedModel", "policy/", saved_model.write, saved_model.load, saved_model.is_replaceable)
-_BY_SUFFIX = {".py": PYTHON, ".c": C_FILE, ".npz": NPZ, ".keras": KERAS_FILE, ".onnx": ONNX, "": SAVED_MODEL}
+TORCH_FILE = ExportFormat(
+    "a PyTorch state_dict",
+    "policy.pt",
+    torch_file.write,
+    torch_file.load,
+    torch_file.is_replaceable,
+    if_unchecked="the run's module was an object in a Python session. The weights are copied as they are",
+    if_different=". A state_dict cannot hold the filter's clip: use another format, or train with filter.clip = inf",
+)
+_BY_SUFFIX = {
+    ".pt": TORCH_FILE,
+    ".pth": TORCH_FILE,
+    ".py": PYTHON,
+    ".c": C_FILE,
+    ".npz": NPZ,
+    ".keras": KERAS_FILE,
+    ".onnx": ONNX,
+    "": SAVED_MODEL,
+}
 
 # How far float32 may move an input, in stds, or an action, in its scale.
 _NEGLIGIBLE_ROUNDING = 1e-4  # beyond this, a C file uses double unless the user asks for float32
@@ -46,6 +83,13 @@ def format_for(target: str, network: Network) -> ExportFormat:
     export_format = _format_of(target)
     if isinstance(network, GraphNetwork):
         _check_holds_graph(export_format, network)
+    if isinstance(network, EagerNetwork) and export_format is not TORCH_FILE:
+        raise UsageError(f"{export_format.name} cannot hold this policy: {network.reason}; use {_listed([TORCH_FILE])}")
+    if export_format is TORCH_FILE and not torch_file.can_hold(network):
+        raise UsageError(
+            f"{TORCH_FILE.name} holds dense layers, or a policy that came from a PyTorch module, and {network.name} "
+            f"is neither; use {_listed([ONNX, PYTHON])}"
+        )
     return export_format
 
 
@@ -65,10 +109,12 @@ def parts_for(export_format: ExportFormat, policy: Policy, float32: bool) -> Pol
     return parts
 
 
-def interface_lines(export_format: ExportFormat, parts: PolicyParts, path: Path) -> list[str]:
+def interface_lines(export_format: ExportFormat, policy: Policy, parts: PolicyParts, path: Path) -> list[str]:
     """What the report says of how to call the export."""
     if export_format in (PYTHON, NPZ):
         return []
+    if export_format is TORCH_FILE:
+        return torch_file.describe(policy, parts)
     if export_format is not C_FILE:
         return tensor_table(parts)
     lines = c_file.describe(parts, path)
@@ -94,7 +140,7 @@ def _format_of(target: str) -> ExportFormat:
         return _BY_SUFFIX[suffix]
     if os.path.isdir(path):
         return SAVED_MODEL
-    raise UsageError(f"cannot tell a format from {target}; use {_listed(_BY_SUFFIX.values())}")
+    raise UsageError(f"cannot tell a format from {target}; use {_listed(dict.fromkeys(_BY_SUFFIX.values()))}")
 
 
 def _check_holds_graph(export_format: ExportFormat, network: GraphNetwork) -> None:

@@ -119,7 +119,7 @@ class PolicyParts:
 
     observations: list[ObservationPart]
     filter: FilterPart | None
-    layers: list[LayerPart]  # empty for a `GraphNetwork`
+    layers: list[LayerPart]  # empty for a network that the kernels cannot run
     memory_size: int
     actions: list[ActionPart]
     precision: str = "float64"  # of the filter and the decoding; the network is always in float32

@@ -11,12 +11,13 @@ from es_engine.errors import UsageError
 from es_engine.policies.actions import ActionCodec
 from es_engine.policies.keras.feeds import Feed, match_feeds
 from es_engine.policies.keras.loading import get_model
-from es_engine.policies.keras.messages import one_line
 from es_engine.policies.keras.to_graph import trace
-from es_engine.policies.keras.to_layers import NoKernel, translate
+from es_engine.policies.keras.to_layers import translate
 from es_engine.policies.keras.weights import fixed_and_trainable, float_variables
+from es_engine.policies.messages import one_line
 from es_engine.policies.networks import Floats, Network, check_size
 from es_engine.policies.observations import ObservationCodec
+from es_engine.policies.user_models import NoKernel, check_output_count, is_one_choice
 from es_engine.tensorflow_loader import keras, warn_if_multithreaded
 
 
@@ -44,11 +45,10 @@ def keras_network(
 
 
 def _kernel_network(name: str, model: Any, feeds: list[Feed], actions: ActionCodec) -> tuple[Network, Floats]:
-    is_one_choice = len(actions.components) == 1 and actions.components[0].options > 0
     with _keras_errors_explained(name, feeds):
-        layers, variables = translate(model, feeds[0].shape, is_one_choice)
+        layers, variables = translate(model, feeds[0].shape, is_one_choice(actions))
     fixed, weights = fixed_and_trainable(name, model, variables)
-    _check_output_count(name, layers[-1].outputs, actions)
+    check_output_count(name, layers[-1].outputs, actions)
     has_frozen_weights = len(weights) < len(fixed)
     return Network(name, layers, fixed=fixed if has_frozen_weights else None), weights
 
@@ -60,16 +60,8 @@ def _graph_network(
     with _keras_errors_explained(name, feeds):
         network, output_count = trace(name, model, feeds, actions.space, fixed, reason)
     warn_if_multithreaded()
-    _check_output_count(name, output_count, actions)
+    check_output_count(name, output_count, actions)
     return network, weights
-
-
-def _check_output_count(name: str, count: int, actions: ActionCodec) -> None:
-    if count != actions.outputs:
-        raise UsageError(
-            f"policy {name} has {count:,} outputs, and the action space {actions.space!s:.200} needs "
-            f"{actions.outputs:,}: one for each number, and one for each option of a choice"
-        )
 
 
 @contextlib.contextmanager

@@ -1,13 +1,12 @@
 """Translating a Keras model into the kernels' layers, if they compute exactly what the model computes."""
 
-import dataclasses
 import math
 from typing import Any
 
 from es_engine.policies.keras.internals import OperationCall, operation_calls
 from es_engine.policies.keras.structure import is_functional
+from es_engine.policies.user_models import NoKernel, require_kernel_for, set_last_activation
 from es_engine.tensorflow_loader import keras
-from es_native.activations import ACTIVATIONS
 from es_native.layers import GRU, LSTM, Convolution, Dense, Layer
 
 # Outside Keras's own training, these layers do not change the flat vector.
@@ -29,10 +28,6 @@ _SUPPORTED_OPTIONS = {
     "threshold": 0,
     "compute_dtype": "float32",
 }
-
-
-class NoKernel(Exception):
-    """The kernels cannot run the model. The message names what they lack, and follows the words "no kernel for"."""
 
 
 def translate(model: Any, shape: tuple[int, ...], is_one_choice: bool) -> tuple[tuple[Layer, ...], list[Any]]:
@@ -57,7 +52,7 @@ def translate(model: Any, shape: tuple[int, ...], is_one_choice: bool) -> tuple[
             activation = "linear"
 
         if kind in _ACTIVATION_LAYERS:
-            _set_last_activation(layers, kind, activation)
+            set_last_activation(layers, kind, activation)
         elif kind not in _PASS_THROUGH:
             layers.append(_kernel_layer(keras_layer, kind, shape, activation))
         variables += keras_layer.weights
@@ -125,7 +120,7 @@ def _checked_kind(keras_layer: Any) -> str:
 def _kernel_layer(keras_layer: Any, kind: str, shape: tuple[int, ...], activation: str) -> Layer:
     """The kernels' layer for a Keras layer whose input has this shape."""
     if kind == "Conv2D":
-        _require_kernel_for(activation)
+        require_kernel_for(activation)
         window = keras_layer.kernel_size
         strides = keras_layer.strides
         return Convolution.over(shape, window, strides, keras_layer.filters, activation, keras_layer.use_bias)
@@ -136,7 +131,7 @@ def _kernel_layer(keras_layer: Any, kind: str, shape: tuple[int, ...], activatio
 
     inputs = shape[-1]
     if kind == "Dense":
-        _require_kernel_for(activation)
+        require_kernel_for(activation)
         return Dense(inputs, keras_layer.units, activation, bool(keras_layer.use_bias))
 
     gate_activation = _activation_name(keras_layer.recurrent_activation)
@@ -145,15 +140,6 @@ def _kernel_layer(keras_layer: Any, kind: str, shape: tuple[int, ...], activatio
     if kind == "GRU":
         return GRU(inputs, keras_layer.units)
     return LSTM(inputs, keras_layer.units)
-
-
-def _set_last_activation(layers: list[Layer], kind: str, activation: str) -> None:
-    """The kernels have no layer that is only an activation, so it becomes a part of the layer before it."""
-    last = layers[-1] if layers else None
-    if not isinstance(last, Dense | Convolution) or last.activation != "linear":
-        raise NoKernel(f"{kind} in this place")
-    _require_kernel_for(activation)
-    layers[-1] = dataclasses.replace(last, activation=activation)
 
 
 def _activation_of(keras_layer: Any, kind: str) -> str:
@@ -171,11 +157,6 @@ def _activation_name(function: Any) -> str:
     if getattr(keras().activations, name, None) is function:
         return name
     return f"{name} of your own"
-
-
-def _require_kernel_for(activation: str) -> None:
-    if activation not in ACTIVATIONS:
-        raise NoKernel(f"the activation {activation}")
 
 
 def _is_one_row(shape: tuple[int, ...]) -> bool:

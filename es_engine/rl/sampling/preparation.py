@@ -8,8 +8,8 @@ from typing import Any
 from es_engine import validation
 from es_engine.errors import UsageError
 from es_engine.policies.network_names import network_name
-from es_engine.policies.policy import Policy
-from es_engine.policies.policy_set import DEFAULT_POLICY, PolicySet
+from es_engine.policies.policy import DEFAULT_POLICY, Policy
+from es_engine.policies.policy_set import PolicySet
 from es_engine.references import reference_to
 from es_engine.rl.sampling.job import check_steppable
 from es_engine.rollouts.envs.factory import EnvFactory

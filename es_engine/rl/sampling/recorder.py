@@ -10,8 +10,7 @@ import numpy as np
 from es_engine import validation
 from es_engine.errors import UsageError
 from es_engine.policies.actions import ActionCodec
-from es_engine.policies.policy import Policy
-from es_engine.policies.policy_set import DEFAULT_POLICY
+from es_engine.policies.policy import DEFAULT_POLICY, Policy
 from es_engine.rl.sampling.base import LARGEST_SEED, Postprocess, SamplerBase
 from es_engine.rl.sampling.batch import Batch
 from es_engine.rl.sampling.collector import TrajectoryCollector

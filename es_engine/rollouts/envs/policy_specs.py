@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from es_engine.errors import UsageError, unknown
-from es_engine.policies.policy import Policy
-from es_engine.policies.policy_set import DEFAULT_POLICY
+from es_engine.policies.policy import DEFAULT_POLICY, Policy
 from es_engine.policies.spaces import Space
 
 

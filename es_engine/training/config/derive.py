@@ -5,13 +5,14 @@ algorithm, what the user's settings imply, and the user's settings. `Settings` h
 """
 
 import dataclasses
+import math
 from dataclasses import dataclass
 
 import gymnasium
 
 from es_engine.errors import UsageError
 from es_engine.policies.files import read_policy_file
-from es_engine.policies.network_names import CNN, KERAS
+from es_engine.policies.network_names import CNN, KERAS, TORCH
 from es_engine.quantities import count
 from es_engine.references import search_in
 from es_engine.training.algorithms import Algorithm
@@ -128,13 +129,17 @@ def _is_atari(env: str) -> bool:
 
 
 def defaults_for_policy(policy: str) -> ConfigLayer:
-    """A `cnn` normalises its own inputs. For a Keras model, a filter would change what the present weights do."""
+    """A `cnn` normalises its own inputs. For a user's model, a filter would change what the present weights do."""
     if policy == CNN:
         return ConfigLayer.of(
             {"filter.enabled": False, "network.activation": "relu"}, DEFAULT.because("for a cnn policy")
         )
     if policy.startswith(KERAS):
         return ConfigLayer.of({"filter.enabled": False}, DEFAULT.because("for a Keras policy"))
+    if policy.startswith(TORCH):  # If the user turns the filter on, an export can fold it in, but not a clip.
+        return ConfigLayer.of(
+            {"filter.enabled": False, "filter.clip": math.inf}, DEFAULT.because("for a PyTorch policy")
+        )
     return EMPTY
 
 

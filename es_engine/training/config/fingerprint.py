@@ -9,7 +9,8 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from es_engine.policies.keras.naming import is_model
+from es_engine.forms.arrays import is_module, to_numpy
+from es_engine.policies.model_names import is_keras_model
 from es_engine.references import is_loadable, reference_to
 from es_engine.rollouts.tasks.custom import Task
 from es_engine.rollouts.user_robots.robot import Robot
@@ -30,8 +31,10 @@ def fingerprint(objects: Iterable[Any]) -> str:
 def _defining_parts(thing: Any) -> Any:
     """What decides how an object behaves, without the file and line where it was typed."""
     thing = getattr(thing, "__wrapped__", thing)
-    if is_model(thing):
+    if is_keras_model(thing):
         return [array.tobytes() for array in thing.get_weights()]
+    if is_module(thing):
+        return [to_numpy(each).tobytes() for each in thing.parameters()]
     if hasattr(thing, "co_code"):  # It is a code object.
         return thing.co_code, thing.co_names, [_defining_parts(constant) for constant in thing.co_consts]
     if hasattr(thing, "__code__"):  # It is a function or a method.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from es_engine.errors import UsageError
-from es_engine.policies.keras.naming import policy_name
+from es_engine.policies.model_names import policy_name
 from es_engine.quantities import count, duration
 from es_engine.references import reference_to
 from es_engine.search.folder import CHECKPOINT_FILE
@@ -27,7 +27,7 @@ from es_engine.validation import shown
 _OBJECT_KINDS = {
     "env": "a function that makes the environment, as each rank needs its own",
     "algorithm": "a class",
-    "policy": "a Keras model or a function that returns one",
+    "policy": "a PyTorch module, or a Keras model or a function that returns one",
 }
 """The settings for which Python code may pass an object in place of a name, and what that object must be."""
 

@@ -61,7 +61,7 @@ class Settings:
     preset: str = "default"
     """The named set of settings that fills in what you leave out, or `none`."""
     policy: str = "linear"
-    """The network: `linear`, `mlp:64,64`, `gru:32`, `lstm:32`, `cnn`, `keras:FILE` or `keras:module:factory`."""
+    """The network: `linear`, `mlp:64,64`, `gru:32`, `lstm:32`, `cnn`, or a model named by `keras:` or `torch:`."""
     warm_start: str = ""
     """A run folder or policy file whose policy the search starts from."""
     seed: Annotated[int, Interval(ge=0, le=2**63 - 1)] = 0

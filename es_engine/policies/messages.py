@@ -1,4 +1,4 @@
-"""Keras's own errors, made short enough to quote in a message."""
+"""The errors of Keras and PyTorch, made short enough to quote in a message."""
 
 import re
 
@@ -10,4 +10,4 @@ def one_line(error: Exception) -> str:
     """The start of the error's text, without colours, line breaks or a final full stop."""
     plain = re.sub(_COLOUR_CODE, "", str(error))
     joined = " ".join(plain.split())
-    return joined[:_LONGEST_QUOTE].rstrip(".")
+    return joined[:_LONGEST_QUOTE].rstrip(".") or type(error).__name__
