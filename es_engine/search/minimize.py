@@ -178,7 +178,7 @@ def _start_of(new: Optimizer) -> object:
     form = form_of(new)
     if isinstance(form, Space):
         return form.tables()
-    return [new.centre.astype(new.dtype), form.constants if isinstance(form, TreeForm) else None]
+    return [optimizer_checkpoint.start_hash(new), form.constants if isinstance(form, TreeForm) else None]
 
 
 def _fault_handling(on_error: Any, timeout: Any, repeat_slow_calls: Any) -> FaultHandling:

@@ -19,7 +19,7 @@ INJECTED_KEY = "injected"  # the points that `minimize` was given
 
 def start_hash(new: Optimizer) -> str:
     """Identifies the x0 of an optimizer that has not moved yet."""
-    return hashlib.sha256(new.centre.tobytes()).hexdigest()
+    return hashlib.sha256(new.centre.data).hexdigest()
 
 
 def checkpoint_tree(optimizer: Optimizer, x0_hash: str, latest: Metrics) -> Tree:

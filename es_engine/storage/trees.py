@@ -136,5 +136,5 @@ def _checksum(text: bytes, arrays: dict[str, np.ndarray]) -> str:
     digest = hashlib.sha256(text)
     for name in sorted(arrays):
         digest.update(f"{arrays[name].dtype.str}{arrays[name].shape}".encode())
-        digest.update(arrays[name].tobytes())
+        digest.update(np.ascontiguousarray(arrays[name]).data)
     return digest.hexdigest()

@@ -11,7 +11,7 @@ from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.cluster import configure_logging, open_pool
 from es_engine.errors import UsageError
-from es_engine.forms.arrays import is_array, to_numpy
+from es_engine.forms.arrays import library_of, to_numpy
 from es_engine.optimizers import Candidates, Plan
 from es_engine.optimizers.base import LARGEST_POPULATION
 from es_engine.optimizers.candidates import MatrixPlan
@@ -164,9 +164,9 @@ class Evaluator:
 
 def _floats(weights: Any) -> Floats:
     """Without a copy, if they are float32 already."""
-    array = to_numpy(weights) if is_array(weights) else None
+    array = to_numpy(weights) if library_of(weights) != "numpy" else weights
     if type(array) is not np.ndarray or array.dtype.kind != "f":
-        array = validation.real_array("weights", weights)
+        array = validation.real_array("weights", array)
     with np.errstate(over="ignore"):
         return np.asarray(array, np.float32)
 

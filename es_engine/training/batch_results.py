@@ -33,7 +33,7 @@ class BatchResults:
         failed = np.asarray(episodes.failed.reshape(shape).any(axis=1))
 
         def by_row(values: Array) -> Array:
-            means: Array = values.reshape(shape + values.shape[1:]).mean(axis=1)
+            means: Array = values.reshape(shape + values.shape[1:]).sum(axis=1) / job.repeats
             means[failed] = np.nan
             return means
 
@@ -42,11 +42,11 @@ class BatchResults:
         mean_observation[~episodes.failed] = episodes.moments[0][:, 1 : 1 + inputs]
         last_observation = episodes.behaviours if episodes.behaviours.size else np.zeros_like(mean_observation)
 
-        lengths = episodes.lengths.reshape(shape).mean(axis=1)
+        steps = episodes.lengths.reshape(shape).sum(axis=1)
         return cls(
             returns=by_row(episodes.returns),
             fitness=fitness,
-            lengths=lengths.astype(np.int64) if job.repeats == 1 else lengths,
+            lengths=steps.astype(np.int64) if job.repeats == 1 else steps / job.repeats,
             failed=failed,
             last_observation=by_row(last_observation),
             mean_observation=by_row(mean_observation),

@@ -178,7 +178,9 @@ def test_a_module_learns_and_comes_back_with_the_filter_folded_in():
     run = es.train("CartPole-v1", policy=module, filter={"enabled": True}, out="run", quiet=True)
     assert module.training
     assert all(torch.equal(before[key], value) for key, value in module.state_dict().items())
-    assert "folded into the first layer.\nWith the outputs y, the action is argmax(y[0:2])" in str(es.export(run, "p.pt"))
+    assert "folded into the first layer.\nWith the outputs y, the action is argmax(y[0:2])" in str(
+        es.export(run, "p.pt")
+    )
     module.load_state_dict(torch.load("p.pt"))
     assert run.policy.filter.count > 0
     assert_acts_as(run.policy, module)
