@@ -37,6 +37,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable ".[mpich]"
 	touch $@
 
-.venv/.dev: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+.venv/.dev: setup.cfg tests/requirements.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]" -r tests/requirements.txt
 	touch $@ .venv/.run

@@ -16,7 +16,7 @@ from es_engine.cluster.mpi.worker_pool import WorkerPool
 from es_engine.cluster.pool import Expensive, Isolation, Pool, StartedWork, Usage
 from es_engine.cluster.shared import Recipe, shared_array
 from es_engine.cluster.signals import STOP_SIGNALS, handle_signals, hold_signals, reclaim_contested_signals
-from es_engine.cluster.threads import limit_threads, one_thread, one_thread_variables
+from es_engine.cluster.threads import libraries_to_limit, limit_threads, one_thread, one_thread_variables
 
 __all__ = [
     "INSTALL_MPI",
@@ -43,6 +43,7 @@ __all__ = [
     "handle_signals",
     "hold_signals",
     "launcher_rank",
+    "libraries_to_limit",
     "limit_threads",
     "listen_for_interrupts",
     "naming_lost_item",

@@ -64,7 +64,7 @@ def _is_searched(label: str, leaf: Any) -> bool:
     if is_module(leaf):
         raise UsageError(f"{label} is a module; give several as one torch.nn.ModuleDict or ModuleList")
     if type(leaf) is int:
-        raise UsageError(f"{label} is the integer {leaf}; write it as a float to search it, or leave it out of x0")
+        raise UsageError(f"{label} is the integer {leaf}; write a float, or for a range es.Real or es.Integer")
     if not is_array(leaf):
         if isinstance(leaf, numbers.Number) and not isinstance(leaf, float | bool):
             raise UsageError(f"{label} must be a float or an array, got {validation.shown(leaf)}")

@@ -9,7 +9,7 @@ import numpy as np
 from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.forms.arrays import is_array, is_module, repeated, to_numpy
+from es_engine.forms.arrays import is_array, is_module, library_of, repeated, to_numpy
 from es_engine.forms.base import Form
 from es_engine.forms.containers import TreePath, children_of, map_leaves, path_text
 from es_engine.forms.slots import Slot
@@ -26,6 +26,10 @@ class TreeForm(Form):
         self.slots = slots
         self.size = slots[-1].stop
         self.dtype = np.dtype(np.float64 if any(slot.needs_float64 for slot in slots) else np.float32)  # of a row
+
+    @property
+    def has_tensors(self) -> bool:
+        return any(library_of(slot.like) == "torch" for slot in self.slots)
 
     @property
     def layout(self) -> list[str]:

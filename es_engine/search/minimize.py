@@ -1,14 +1,16 @@
 """`minimize`: from the caller's arguments to a search on a function, on whatever ranks there are."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from es_engine import validation
-from es_engine.cluster import configure_logging, open_pool
+from es_engine.cluster import configure_logging, libraries_to_limit, open_pool
 from es_engine.errors import UsageError
 from es_engine.forms import TreeForm
+from es_engine.forms.threads import one_torch_thread
 from es_engine.optimizers import Optimizer, optimizer_class, option_names
 from es_engine.optimizers.abilities import checked_overlap
 from es_engine.optimizers.base import Start
@@ -130,6 +132,7 @@ def minimize(
     call |= {"batched": batched, "batch_size": batch_size, "out": out, "checkpoint": checkpoint}
     with (
         engine_block(),
+        one_torch_thread() if _limits_torch(new) else contextlib.nullcontext(),
         StopRequests(signals) as stop_requests,
         open_pool(workers, comm, isolate=objective.faults.needs_isolation, arguments=call) as pool,
     ):
@@ -171,6 +174,12 @@ def check_keywords(x0: Start, **keywords: Any) -> None:
 
 
 _DEFAULTS = minimize.__kwdefaults__ or {}
+
+
+def _limits_torch(new: Optimizer) -> bool:
+    """A worker has one thread unless OMP_NUM_THREADS asks for more. A single process must compute the same bits."""
+    form = form_of(new)
+    return isinstance(form, TreeForm) and form.has_tensors and "openmp" in libraries_to_limit()
 
 
 def _start_of(new: Optimizer) -> object:

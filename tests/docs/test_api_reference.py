@@ -15,6 +15,7 @@ WITHOUT_SIGNATURE = {"Run", "Policy", "Callback", "EngineError", "UsageError"}  
 # These members have no underscore because other packages of es-engine use them. They are not for users.
 INTERNAL_MEMBERS = {
     "es.Policy": {"architecture", "from_tree", "tree"},
+    "BatchResults": {"fits", "moments", "of"},
     "es.Optimizer": {
         "behaviours",
         "bounds",
@@ -115,6 +116,12 @@ def test_the_members_of_the_classes(api):
     check_all_members(api, "es.Batch", es.Batch())
     check_all_members(api, "es.Callback", es.Callback())
     check_all_members(api, "es.Optimizer", Unchanging(np.zeros(2)))
+
+
+def test_the_members_of_an_evaluator_and_of_its_results(api):
+    with es.Evaluator("CartPole-v1") as evaluator:
+        check_all_members(api, "es.Evaluator", evaluator)
+        check_all_members(api, "BatchResults", evaluator.evaluate([evaluator.initial_weights]))
 
 
 def test_the_members_of_a_sampler_and_the_columns_of_its_batch(api, manual):

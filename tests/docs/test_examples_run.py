@@ -192,3 +192,16 @@ def test_the_page_on_robots(manual, shell):
     assert es.evaluate("runs/pole", episodes=20)["return_mean"] > 160  # a pole that falls gets about 15
     assert Path("mass.png").exists()
     assert "my_file:pole: return" in shell("python script.py && es-eval runs/short --episodes 2")
+
+
+def test_the_page_on_pytorch(manual):
+    names = run_python(manual["pytorch.md"])
+    assert names["error_rate"](names["model"]) < 0.05
+    assert names["fit"].success
+    assert names["run"].eval_return > 400
+
+
+@pytest.mark.slow
+def test_the_page_on_the_evaluator(manual, shell):
+    assert run_python(manual["evaluator.md"])["results"].returns.max() > 100
+    assert "Hopper-v5: return" in shell("es-eval best.h5 --episodes 3")

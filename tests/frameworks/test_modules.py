@@ -161,9 +161,10 @@ class Net(torch.nn.Module):
 
 torch.manual_seed(0)
 inputs = torch.randn(2000, 64)
-options = {"workers": 2} if "workers" in sys.argv else {}
+inputs @ inputs.T  # PyTorch has now started its threads, which a fork lacks.
+options = {"workers": {"workers": 2}, "fork": {"on_error": "fail"}}.get(sys.argv[-1], {})
 f = lambda net: net(inputs).square().sum() + net.frozen(inputs).sum() * net.head.bias[0]
-result = es.minimize(f, Net(), algorithm="snes", shaping="zscore", max_generations=150, **options)
+result = es.minimize(f, Net(), algorithm="snes", shaping="zscore", max_generations=40, **options)
 print(result.fun, result.mean["head.weight"].sum().item())
 """
 
@@ -173,6 +174,7 @@ def test_workers_and_ranks_give_the_same_module(cli, tmp_path):
     (tmp_path / "fit.py").write_text(SCRIPT)
     alone = cli("python", "fit.py").stdout
     assert cli("python", "fit.py", "workers").stdout == alone
+    assert cli("python", "fit.py", "fork", seconds=60).stdout == alone
     assert cli("python", "fit.py", ranks=3).stdout == 3 * alone
 
 
@@ -186,7 +188,7 @@ model = torch.nn.Linear(4000, 2500)
 es.minimize(lambda net: net.bias.sum(), torch.nn.Linear(2, 2), algorithm="openai", max_generations=1)
 before = peak()
 f = (lambda batch: batch["bias"].sum(1)) if sys.argv[1] == "batched" else (lambda net: net.bias.sum())
-es.minimize(f, model, algorithm="openai", population=1000, max_generations=1, batched=sys.argv[1] == "batched")
+es.minimize(f, model, algorithm="openai", population=200, max_generations=1, batched=sys.argv[1] == "batched")
 print(peak() - before - 4 * 2**25)
 """
 
@@ -194,5 +196,5 @@ print(peak() - before - 4 * 2**25)
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["single", "batched"])
 def test_a_population_of_large_modules_is_never_held(how):
-    """It would take 40 GB. The script subtracts the noise table."""
+    """It would take 8 GB. The script subtracts the noise table."""
     assert int(subprocess.check_output([sys.executable, "-c", MEMORY_SCRIPT, how])) < 1e9

@@ -176,6 +176,7 @@ def test_a_module_learns_and_comes_back_with_the_filter_folded_in():
     module = nets.sequential()
     before = copy.deepcopy(module.state_dict())
     run = es.train("CartPole-v1", policy=module, filter={"enabled": True}, out="run", quiet=True)
+    assert run.settings["algorithm"] == "snes"
     assert module.training
     assert all(torch.equal(before[key], value) for key, value in module.state_dict().items())
     assert "folded into the first layer.\nWith the outputs y, the action is argmax(y[0:2])" in str(

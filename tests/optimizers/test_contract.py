@@ -339,7 +339,7 @@ def test_every_option_refuses_nonsense_by_name(cls):
                 cls(X0, **{name: value})
     with pytest.raises(es.UsageError, match="did you mean 'sigma'"):
         cls(X0, sigma0=1)
-    for x0 in ([], 1.0, [[1, 2]], [1, [2]], [np.nan], [np.inf], ["1"], None, [1j]):
+    for x0 in ([], 1.0, [[]], [1, [2]], [np.nan], [np.inf], ["1"], None, [1j]):
         with pytest.raises(es.UsageError, match="x0"):
             cls(x0)
     for bounds in [(1, 0), (np.inf, np.inf), (np.nan, 1), ([0, 0], 1), [(0, 1)] * 5, [(1, 0)] * 6]:

@@ -139,7 +139,7 @@ def test_any_coordinate_gives_a_value_in_its_range_and_comes_back(low, factor, l
         (es.Choice, "number of choices"),
         (lambda: es.Choice(0, 1, start=True), "start must be one of"),
         (lambda: es.CMAES({}), "number of parameters"),
-        (lambda: es.CMAES({"a": (0, 1)}), r"parameter a must be an es\.Real"),
+        (lambda: es.CMAES({"a": (0, 1)}), r"for a range es\.Real"),
         (lambda: es.CMAES(SPACE, bounds=(0, 1)), "cannot go with bounds"),
         (lambda: es.CMAES(SPACE, sigma=5), "fraction of each range"),
         (lambda: es.CMAES(SPACE).inject([{"rate": 0.1, "cells": 3}]), "lacks solver"),

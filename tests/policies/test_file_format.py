@@ -31,7 +31,7 @@ RELEASED_FILES = [
 
 @pytest.mark.parametrize("stored_class", STORED_CLASSES, ids=lambda stored_class: stored_class.cls.__name__)
 def test_every_field_has_a_key(stored_class):
-    fields = [field.name for field in dataclasses.fields(stored_class.cls)]
+    fields = [field.name for field in dataclasses.fields(stored_class.cls) if field.name != "make_module"]  # code
     assert sorted(stored_class.stored.values()) == sorted(fields)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from es_engine.errors import UsageError
 from es_engine.forms import ModuleForm
 from es_engine.forms.arrays import converted
+from es_engine.forms.threads import one_torch_thread
 from es_engine.policies.networks import Floats
 from es_engine.policies.pytorch.loading import torch
 from es_engine.validation import shown
@@ -38,8 +39,8 @@ class ModuleEpisode:
 
     def step(self, inputs: Floats) -> Floats:
         """The flat outputs for flat inputs."""
-        x = converted(inputs.reshape(1, *self._call.input_shape), self._like)
-        with self._repeatable(inputs):
+        with one_torch_thread(), self._seeded(inputs) if self._call.is_random else contextlib.nullcontext():
+            x = converted(inputs.reshape(1, *self._call.input_shape), self._like)
             if self._call.takes_state:
                 outputs, self._state = self._module(x, self._state)
             else:
@@ -52,20 +53,9 @@ class ModuleEpisode:
         return np.ravel(outputs.detach().float().numpy())
 
     @contextlib.contextmanager
-    def _repeatable(self, inputs: Floats) -> Iterator[None]:
-        """One thread, because their number changes the last bits. Random numbers follow the weights and inputs."""
-        threads = self._torch.get_num_threads()
-        generator = self._torch.default_generator
-        generator_state = generator.get_state() if self._call.is_random else None
-        try:
-            if threads > 1:
-                self._torch.set_num_threads(1)
-            if generator_state is not None:
-                self._seed = zlib.crc32(inputs.tobytes(), self._seed)
-                generator.manual_seed(self._seed)
+    def _seeded(self, inputs: Floats) -> Iterator[None]:
+        """The module's random numbers follow from its weights and from the inputs so far."""
+        self._seed = zlib.crc32(inputs.tobytes(), self._seed)
+        with self._torch.random.fork_rng(devices=[]):
+            self._torch.default_generator.manual_seed(self._seed)
             yield
-        finally:
-            if threads > 1:
-                self._torch.set_num_threads(threads)
-            if generator_state is not None:
-                generator.set_state(generator_state)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import gymnasium
 
+from es_engine.policies.network_names import TORCH
 from es_engine.storage import Tree
 from es_engine.training.algorithms import find_algorithm
 from es_engine.training.config.keys import dotted
@@ -61,9 +62,13 @@ def default_algorithm(preset: ChosenPreset, given: ConfigLayer) -> tuple[str, Or
     """The preset's algorithm. That of the default preset gives way to the general one if it does not fit."""
     general = Settings.algorithm
     name = preset.shared.get("algorithm")
+    user_chose_preset = preset.origin == PRESET and given.get("preset", Settings.preset) != Settings.preset
+    has_own_options = bool(given.starting_with(OPTION).without(_OPTIONS_OF_ALL))
+    if given.get("policy", "").startswith(TORCH) and not has_own_options and not (name and user_chose_preset):
+        # PyTorch's first weights are large, and the fixed, small steps of the general algorithm often change no action.
+        return "snes", DEFAULT.because("for a PyTorch policy")
     if name is None:
         return general, DEFAULT
-    user_chose_preset = preset.origin == PRESET and given.get("preset", Settings.preset) != Settings.preset
     if user_chose_preset or name == general:
         return name, preset.origin
     misfit = _misfit(preset, given)
