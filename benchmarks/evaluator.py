@@ -22,6 +22,7 @@ WORKERS = 2
 OVERHEAD_CASES = [
     ("Walker2d-v5", 32, {}),
     ("Walker2d-v5", 1024, {}),
+    ("Walker2d-v5", 32, {"env_args": {"terminate_when_unhealthy": False}}),
     ("HalfCheetah-v5", 128, {}),
     ("Hopper-v5", 32, {"physics": "mujoco"}),
     ("Pendulum-v1", 256, {}),
@@ -40,14 +41,16 @@ def overhead(arguments):
             job = evaluator._job(plan, seed=0)
             runner = RolloutWorker(evaluator._problem.runner_spec).runner(job.runner)
             episodes = job._table(np.arange(count))
+            results = evaluator.evaluate(weights)
             alone, whole = [], []
             for _ in range(5 if arguments.quick else 21):
                 alone.append(seconds_of(runner.run, plan.matrix, episodes, job.options))
                 whole.append(seconds_of(evaluator.evaluate, weights))
         added = median(np.divide(whole, alone)) - 1
-        label = env + (", on MuJoCo" if settings else "")
-        rows.append([label, count, f"{1000 * median(alone):.2f}", f"{1000 * median(whole):.2f}", f"{added:.0%}"])
-    harness.table(["Task", "Rows", "Episodes alone, ms", "evaluate, ms", "Added"], rows)
+        label = env + (", on MuJoCo" if "physics" in settings else "")
+        steps = f"{results.lengths.mean():,.0f}"
+        rows.append([label, count, steps, f"{1000 * median(alone):.2f}", f"{1000 * median(whole):.2f}", f"{added:.0%}"])
+    harness.table(["Task", "Rows", "Steps per episode", "Episodes alone, ms", "evaluate, ms", "Added"], rows)
 
 
 def seconds_of(function, *arguments):

@@ -38,9 +38,9 @@ if TYPE_CHECKING:
     from es_engine.search.callbacks import Callback as Callback
     from es_engine.search.metrics_reader import load_metrics as load_metrics
     from es_engine.search.minimize import minimize as minimize
-    from es_engine.training.batch_evaluator import Evaluator as Evaluator
     from es_engine.training.run import Run as Run
     from es_engine.training.train import train as train
+    from es_engine.training.user_evaluator.evaluator import Evaluator as Evaluator
 
 __version__ = "0.1.0"
 
@@ -65,7 +65,7 @@ _EXPORTS = {
     "rollouts.user_robots.robot": ["Robot"],
     "search.callbacks": ["Callback"],
     "search.metrics_reader": ["load_metrics"],
-    "training.batch_evaluator": ["Evaluator"],
+    "training.user_evaluator.evaluator": ["Evaluator"],
     "training.run": ["Run"],
     "search.minimize": ["minimize"],
     "training.train": ["train"],

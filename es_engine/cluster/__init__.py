@@ -13,6 +13,7 @@ from es_engine.cluster.mpi.launchers import current_launch, environment_without_
 from es_engine.cluster.mpi.library import INSTALL_MPI, describe_mpi, find_mpirun
 from es_engine.cluster.mpi.quirks import announces_deaths
 from es_engine.cluster.mpi.worker_pool import WorkerPool
+from es_engine.cluster.owner import PoolOwner
 from es_engine.cluster.pool import Expensive, Isolation, Pool, StartedWork, Usage
 from es_engine.cluster.shared import Recipe, shared_array
 from es_engine.cluster.signals import STOP_SIGNALS, handle_signals, hold_signals, reclaim_contested_signals
@@ -29,6 +30,7 @@ __all__ = [
     "LocalPool",
     "LostItemError",
     "Pool",
+    "PoolOwner",
     "RankError",
     "Recipe",
     "StartedWork",

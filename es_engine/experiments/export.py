@@ -138,7 +138,7 @@ def _write_checked(
         return None
     comparison = compare_actions(policy, exported, observations)
     if not comparison.passed:
-        cause = f"{comparison}{export_format.if_different}"
+        cause = ". ".join(filter(None, [str(comparison), export_format.if_different]))
         raise EngineError(f"the export does not act as the policy does, so nothing was written: {cause}")
     return comparison
 

@@ -3,6 +3,7 @@
 import copy
 import numbers
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from es_engine import validation
 from es_engine.errors import UsageError
 from es_engine.forms.arrays import dtype_name, is_array, is_float, is_module, is_parameter, library_of
-from es_engine.forms.containers import TreePath, children_of, map_leaves, path_text
+from es_engine.forms.containers import TreePath, children_of, is_ours, map_leaves, path_text
 from es_engine.forms.module_form import ModuleForm
 from es_engine.forms.slots import Slot
 from es_engine.forms.tree_form import TreeForm
@@ -22,6 +23,8 @@ def tree_form_of(x0: Any) -> TreeForm | None:
     """None for a NumPy vector or a list of numbers, which needs no form, and for what is no tree at all."""
     if is_module(x0):
         return ModuleForm(x0)
+    if isinstance(x0, Iterator):
+        raise UsageError("x0 cannot be an iterator; in place of model.parameters(), pass the model")
     if is_array(x0):
         return _array_form(x0)
     if isinstance(x0, list | tuple) and all(map(_is_scalar, x0)):
@@ -63,6 +66,8 @@ def _is_searched(label: str, leaf: Any) -> bool:
     """Floats are. A leaf that was likely meant to be, and is not, gets an error or a warning."""
     if is_module(leaf):
         raise UsageError(f"{label} is a module; give several as one torch.nn.ModuleDict or ModuleList")
+    if is_ours(leaf):
+        raise UsageError(f"{label} is an es.{type(leaf).__name__}; a space is one flat dict, and holds nothing else")
     if type(leaf) is int:
         raise UsageError(f"{label} is the integer {leaf}; write a float, or for a range es.Real or es.Integer")
     if not is_array(leaf):

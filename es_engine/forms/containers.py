@@ -31,7 +31,7 @@ def children_of(node: Any) -> Mapping[Any, Any] | None:
         return node
     if isinstance(node, list | tuple):
         return dict(enumerate(node))
-    if is_array(node):
+    if is_array(node) or is_ours(node):
         return None
     if _is_jax_node(node):
         children, _ = _jax_children(node)
@@ -39,6 +39,11 @@ def children_of(node: Any) -> Mapping[Any, Any] | None:
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
         return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
     return None
+
+
+def is_ours(node: Any) -> bool:
+    """Such as an `es.Real`, whose fields are not the user's parameters."""
+    return type(node).__module__.startswith("es_engine.")
 
 
 def path_text(root: str, path: TreePath) -> str:

@@ -1,10 +1,13 @@
 """A PyTorch module as one row of numbers: its parameters that are not frozen."""
 
 import copy
+import itertools
 import sys
+from types import FunctionType
 from typing import Any
 
 from es_engine.arrays import Array
+from es_engine.digests import enclosed_variables
 from es_engine.errors import UsageError
 from es_engine.forms.arrays import is_float, is_parameter, library_of
 from es_engine.forms.containers import TreePath, map_leaves
@@ -54,20 +57,56 @@ class ModuleForm(TreeForm):
 
 def plain_copy(module: Any, name: str) -> Any:
     """A deep copy. It detaches what a forward pass has left in an attribute, which PyTorch would refuse to copy."""
-    attributes = [value for part in module.modules() for value in vars(part).values()]
-    values = [item for value in attributes for item in (value if isinstance(value, list | tuple) else [value])]
-    computed = [value for value in values if library_of(value) == "torch" and not value.is_leaf]
+    _refuse_shared_memory(module, name)
+    computed = [value for value in _attributes(module) if library_of(value) == "torch" and not value.is_leaf]
     try:
-        return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed})
+        copied = copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed})
     except Exception as error:  # A user's attribute can refuse in any way.
         raise UsageError(f"{name} must be a module that copy.deepcopy can copy: {error}") from error
+    _refuse_closures(copied, module, name)
+    return copied
+
+
+def _attributes(module: Any) -> list[Any]:
+    """Of the module and all its parts, with the items of each container, such as the hooks."""
+    values = [value for part in module.modules() for value in vars(part).values()]
+    items = [item for value in values if isinstance(value, list | tuple) for item in value]
+    return values + items + [item for value in values if isinstance(value, dict) for item in value.values()]
+
+
+def _refuse_shared_memory(module: Any, name: str) -> None:
+    """A copy would untie such parameters."""
+    dense = [(key, each) for key, each in module.named_parameters() if _has_values(each) and not each.is_sparse]
+    ranges = sorted((each.data_ptr(), each.data_ptr() + each.nbytes, key) for key, each in dense if each.numel())
+    for (_, end, first), (start, _, second) in itertools.pairwise(ranges):
+        if start < end:
+            raise UsageError(
+                f"{first} and {second} of {name} share their memory; tie them as one parameter, as in "
+                "b.weight = a.weight, and not through .data"
+            )
+
+
+def _refuse_closures(copied: Any, original: Any, name: str) -> None:
+    """A function is not copied, so it would go on using the original's weights."""
+    originals = {id(each) for each in original.parameters()}
+    originals |= {id(part) for part in original.modules() if any(True for _ in part.parameters())}
+    for value in _attributes(copied):
+        if isinstance(value, FunctionType) and originals & set(map(id, enclosed_variables(value).values())):
+            raise UsageError(
+                f"{name} holds the function {value.__qualname__}, which refers to the module itself and so cannot "
+                "be copied with it; make that function a method"
+            )
+
+
+def _has_values(parameter: Any) -> bool:
+    return not (sys.modules["torch"].nn.parameter.is_lazy(parameter) or parameter.is_meta)
 
 
 def _searched_parameters(module: Any, name: str) -> dict[str, Any]:
     """By the first name of each."""
     searched = {}
     for key, parameter in module.named_parameters():
-        if sys.modules["torch"].nn.parameter.is_lazy(parameter) or parameter.is_meta:
+        if not _has_values(parameter):
             raise UsageError(f"{name} has no values for {key} yet; call a lazy module once, or load its weights")
         if parameter.requires_grad:
             if not is_float(parameter) or parameter.is_sparse:

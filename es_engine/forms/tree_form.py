@@ -72,7 +72,7 @@ class TreeForm(Form):
         if is_array(given):
             return tuple(given.shape) in ((), (self.size,))
         if isinstance(given, list | tuple):
-            return len(given) == self.size and all(map(np.isscalar, given))
+            return len(given) == self.size and all(each is None or np.isscalar(each) for each in given)
         return children_of(given) is None
 
     def _flattened(self, tree: Any, name: str, dtype: np.dtype[Any], takes_numbers: bool) -> Array:
@@ -85,6 +85,8 @@ class TreeForm(Form):
             values = validation.real_array(label, to_numpy(leaf) if is_array(leaf) else leaf)
             if values.shape != slot.shape and not (takes_numbers and values.ndim == 0):
                 raise UsageError(f"{label} must have the shape {slot.shape}, as in x0, got {values.shape}")
+            if np.isnan(values).any():
+                raise UsageError(f"{label} holds NaN")
             row[slot.start : slot.stop] = values.ravel()
         return row
 

@@ -71,8 +71,11 @@ def with_flat_sides(bounds: Any, flattened: Callable[[str, Any], Any]) -> Any:
     """For an x0 that is no vector. Each side may have its form, and `flattened(name, side)` makes a vector of that."""
     if isinstance(bounds, Mapping) and bounds.keys() == {"lb", "ub"}:
         return {key: flattened(f"bounds[{key!r}]", side) for key, side in bounds.items()}
-    if _length(bounds) == 2:
-        return {"lb": flattened("bounds[0]", bounds[0]), "ub": flattened("bounds[1]", bounds[1])}
+    is_scipys = isinstance(bounds, list) and all(isinstance(item, tuple) for item in bounds)
+    if _length(bounds) == 2 and not is_scipys:
+        sides = [flattened(f"bounds[{index}]", side) for index, side in enumerate(bounds)]
+        if any(new is not old for new, old in zip(sides, bounds, strict=True)):
+            return {"lb": sides[0], "ub": sides[1]}
     return bounds
 
 

@@ -44,6 +44,8 @@ def kind_and_widths(text: str) -> tuple[str, tuple[int, ...]]:
     kind, colon, listed = text.lower().partition(":")
     kind = kind.strip()
     listed = listed.strip()
+    if text.lower().endswith(".h5"):
+        raise UsageError(f"policy names a network, got {text!r:.80}; for a saved policy use warm_start, or keras:FILE")
     if kind not in _KINDS:
         raise unknown("policy", kind, [*_KINDS, "keras", "torch"])
 

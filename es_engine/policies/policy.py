@@ -1,5 +1,6 @@
 """The policy that users get: it acts by itself, outside a run."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -102,7 +103,9 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a policy file, for `load_policy`, the commands and a warm start."""
-        save_policies(path, {"names": [DEFAULT_POLICY], "policies": [self.tree()]}, self.architecture, self._origin)
+        alone = dataclasses.replace(self.architecture, agents=())  # With its agents, it would load as a `PolicySet`.
+        tree = self.tree() | {"architecture": architecture_tree(alone)}
+        save_policies(path, {"names": [DEFAULT_POLICY], "policies": [tree]}, alone, self._origin)
 
     def tree(self) -> Tree:
         """The policy as it is stored in a file."""

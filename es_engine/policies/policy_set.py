@@ -55,6 +55,11 @@ class PolicySet(Mapping[str, Policy]):
     def filters(self) -> tuple[ObservationFilter, ...]:
         return tuple(policy.filter for policy in self.values())
 
+    @property
+    def agents(self) -> dict[str, str]:
+        """The name of each agent's policy. It is empty for a single-agent environment."""
+        return {agent: name for name, policy in self.items() for agent in policy.architecture.agents}
+
     def reset(self) -> None:
         """Clear every agent's memory."""
         for policy in self._agent_policies.values():

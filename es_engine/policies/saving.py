@@ -4,6 +4,7 @@ import dataclasses
 import os
 from pathlib import Path
 
+from es_engine.errors import UsageError
 from es_engine.policies.architecture import Architecture
 from es_engine.storage import Tree, keys, save_tree
 
@@ -12,6 +13,8 @@ ORIGIN_KEYS = ("settings", "folders")  # of a policy file: its environment, and 
 
 def save_policies(path: str | os.PathLike[str], policies: Tree, architecture: Architecture, origin: Tree) -> None:
     """`origin` is empty for a policy that was made without an environment."""
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".h5":
+        raise UsageError(f"save writes an .h5 file, got {path!r:.80}; es.export writes the other formats")
     settings = origin.get("settings", {}) | {
         "policy": architecture.network.name,
         "filter": dataclasses.asdict(architecture.filter),

@@ -30,7 +30,9 @@ def call_factory(name: str, factory: Any, kind: str, observation_space: Space, a
         return call_user_code(lambda: f"policy {name}", factory)
     if accepts(factory, observation_space, action_space):
         return call_user_code(lambda: f"policy {name}", factory, observation_space, action_space)
-    raise UsageError(f"policy {name} must be a {kind}, or a function of () or (observation_space, action_space)")
+    raise UsageError(
+        f"policy {name} must be a {kind}, or a class or function that takes () or (observation_space, action_space)"
+    )
 
 
 def accepts(function: Callable[..., Any], *arguments: Any) -> bool:

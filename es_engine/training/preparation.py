@@ -107,8 +107,10 @@ def _prepare(request: Request, folder: RunFolder, checkpoint: Tree | None, place
         table = _task_table(env_factory, resolved)
         resolved = resolve_new(replace(request, folders=place.folders, preset_table=table))
     raw_options = resolved.settings.optimizer if checkpoint is None else checkpoint.get(keys.RAW_OPTIONS, {})
-    objects = {"algorithm": resolved.algorithm.cls, "policy": definition_of(request.objects.get("policy"))}
-    code = snapshot_of(resolved.settings, env_factory, objects)
+    objects: dict[str, object] = {"algorithm": resolved.algorithm.cls}
+    if "policy" in request.objects:
+        objects["policy"] = definition_of(request.objects["policy"])
+    code = snapshot_of(resolved.settings, env_factory, objects, with_policy=True)
     problem = _build_problem(request, resolved.settings, env_factory, checkpoint)
     trainer = _build_trainer(resolved.algorithm, problem, resolved.settings)
     requested = resolved.settings

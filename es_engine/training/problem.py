@@ -5,7 +5,7 @@ from typing import Any
 
 from es_engine.errors import UsageError
 from es_engine.policies.policy_set import PolicySet
-from es_engine.policies.pytorch.sources import with_modules
+from es_engine.policies.pytorch.sources import check_modules, with_modules
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.rollouts.envs.info import EnvInfo
 from es_engine.rollouts.inspection import inspect_env
@@ -65,7 +65,11 @@ class Problem:
     def summary(self) -> list[tuple[str, str]]:
         """How the episodes run, as labelled lines."""
         if self.physics == "simd":
-            return [("runner", CompiledRunner.name), ("physics", f"simd, {this_processor().width} lanes")]
+            reasons = [each.network.fallback_reason for each in self.policies.architectures.values()]
+            return [
+                ("runner", _with_reason(CompiledRunner.name, reasons[0])),
+                ("physics", f"simd, {this_processor().width} lanes"),
+            ]
         lines = [("runner", _with_reason(self.runner, self.reason))]
         if self.env_info.is_robot:
             lines.append(("physics", _with_reason(self.physics, self.simd_fallback_reason)))
@@ -120,6 +124,7 @@ def stored_problem(
     """A resumed run keeps its policies' architecture and its runner."""
     env_factory = replace(env_factory, atari_limit_counts_frames=tree.get(_ATARI_LIMIT_KEY, True))
     problem = problem_for(PolicySet.from_tree(tree[keys.FIRST_POLICIES]), settings, env_factory, model)
+    check_modules(problem.policies)
     env_info = problem.env_info
     was_compiled = tree["reason"] is None
     if was_compiled and env_info.fallback_reason:

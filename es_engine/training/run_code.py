@@ -11,12 +11,14 @@ from typing import Any
 import gymnasium
 
 from es_engine.policies.network_names import USER_MODELS
+from es_engine.policies.policy_set import PolicySet
+from es_engine.policies.pytorch.sources import needs_users_code
 from es_engine.rollouts.envs.factory import EnvFactory
 from es_engine.search.code_record import CodeRecord
 from es_engine.search.code_snapshot import CodeSnapshot, changes_since, changes_text, take_snapshot
 from es_engine.search.data_files import find_file
 from es_engine.search.set_aside import SET_ASIDE_FOLDER
-from es_engine.storage import Tree
+from es_engine.storage import Tree, keys
 from es_engine.training.config.schema import Settings
 from es_engine.training.problem import env_factory_of
 
@@ -88,8 +90,10 @@ def own_place(file: Tree, path: Path, *, as_trained: bool = False, quiet: bool =
     return CodePlace(folders, {original / name: root / name for name in record.files}).before(record.searched)
 
 
-def snapshot_of(settings: Settings, env_factory: EnvFactory, objects: Mapping[str, Any]) -> CodeSnapshot:
-    """`objects` are the optimizer's class and a policy that Python passed. An evaluation uses neither."""
+def snapshot_of(
+    settings: Settings, env_factory: EnvFactory, objects: Mapping[str, Any], *, with_policy: bool
+) -> CodeSnapshot:
+    """`objects` are the optimizer's class and a policy that Python passed. `with_policy` adds a named factory."""
     references = [env_factory.name, settings.rollout.behaviour]
     arguments = [env_factory.arguments, env_factory.wrappers]
     creator: Any = env_factory.factory
@@ -98,7 +102,7 @@ def snapshot_of(settings: Settings, env_factory: EnvFactory, objects: Mapping[st
         creator = (spec.entry_point, spec.kwargs)
         references.append(str(spec.entry_point))
         arguments.append(spec.kwargs)
-    if objects and settings.policy.startswith(USER_MODELS) and not settings.warm_start:
+    if with_policy and settings.policy.startswith(USER_MODELS) and not settings.warm_start:
         references.append(settings.policy.partition(":")[2])
     objects = objects if creator is None else {**objects, "env": creator}
     return take_snapshot(env_factory.folders, references=references, objects=objects, arguments=arguments)
@@ -107,7 +111,10 @@ def snapshot_of(settings: Settings, env_factory: EnvFactory, objects: Mapping[st
 def warn_if_env_changed(file: Tree, path: Path, settings: Settings, env_factory: EnvFactory) -> None:
     """For a saved policy that is put back into its own environment. `file` is the tree of the policy at `path`."""
     record = CodeRecord.of(file)
-    if record is not None and (changes := changes_since(record, snapshot_of(settings, env_factory, {}))):
+    if record is None:
+        return
+    with_policy = needs_users_code(PolicySet.from_tree(file[keys.POLICIES]))
+    if changes := changes_since(record, snapshot_of(settings, env_factory, {}, with_policy=with_policy)):
         message = f"{changes_text(changes)} since {path} was trained, and the changed code is used"
         copy = record.copy_in(_run_folder_of(path))
         if copy.is_dir():

@@ -133,9 +133,35 @@ def test_a_checkpoint_resumes_and_loads(model):
         es.minimize(loss, model, max_generations=6, checkpoint="fit.h5")
 
 
+def test_bounds_of_two_numbers_are_read_as_for_a_vector():
+    with pytest.warns(RuntimeWarning, match="ambiguous"):
+        optimizer = es.CMAES(torch.tensor([0.5, 5.5]), bounds=[(0, 1), (5, 6)])
+    assert optimizer.options["bounds"] == [[0, 5], [1, 6]]
+
+
+def with_lambda():
+    module = nn.Sequential(nn.Linear(2, 2))
+    module.act = lambda x: module[0](x)
+    return module
+
+
+def tied_by_data():
+    module = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    module[1].weight.data = module[0].weight.data
+    return module
+
+
+def test_parameters_may_lie_side_by_side_in_one_vector():
+    module = nn.Linear(2, 2)
+    nn.utils.vector_to_parameters(torch.arange(6.0), module.parameters())
+    assert es.CMAES(module).mean["bias"].tolist() == [4, 5]
+
+
 @pytest.mark.parametrize(
     ("x0", "message"),
     [
+        (with_lambda(), "make that function a method"),
+        (tied_by_data(), "share their memory"),
         (nn.Linear(2, 2).requires_grad_(False), "no parameter to search"),
         (nn.LazyLinear(2), "call a lazy module once"),
         (nn.Linear(2, 2, dtype=torch.complex64), "complex"),

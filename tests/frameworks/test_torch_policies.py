@@ -111,6 +111,16 @@ def counting(self, x):
     return self.head(x) if self.steps < 5 else -self.head(x)
 
 
+def counting_in_a_buffer():
+    def body(self, x):
+        self.time.add_(1)
+        return self.head(x) if self.time < 50 else -self.head(x)
+
+    module = nets.Net(body)
+    module.register_buffer("time", torch.zeros(()))
+    return module
+
+
 def hooked():
     module = nets.sequential()
     module[0].register_forward_hook(lambda layer, x, outputs: outputs.clamp(-50, 50))
@@ -127,6 +137,9 @@ def hooked():
         (lambda: nets.Net(lambda self, x: self.head(self.hidden(self.hidden(x)))), "used twice"),
         (lambda: nets.Net(lambda self, x: self.hidden(x)[:, :2]), "another order"),
         (lambda: nets.Net(counting), "its own attributes"),
+        (counting_in_a_buffer, "its own attributes"),
+        (lambda: nets.Net(lambda self, x: self.head(x.clamp(-5, 5) if torch.is_tensor(x) else x)), "other outputs"),
+        (lambda: nets.Net(lambda self, x: self.head(x if torch.rand(1) > 1e-9 else -x)), "random numbers"),
         (hooked, "hooks"),
         (nets.Remembering, "its own attributes"),
         (lambda: nets.Recurrent(nn.RNNCell(4, 3)), "RNNCell"),
@@ -164,7 +177,7 @@ def test_a_module_runs_on_one_thread_and_its_noise_repeats():
         (lambda: nn.Linear(4, 2).requires_grad_(False), "no parameter to search"),
         (lambda: nets.Net(lambda self, x: {"mean": self.head(x)}), "must return one tensor"),
         (lambda: nets.Net(lambda self, x: (self.head(x), self.critic(x))), "must return one tensor"),
-        (lambda: nets.Net(lambda self, x: self.head(x) + random.random()), "could not repeat"),
+        (lambda: nets.Net(lambda self, x: self.head(x if random.random() > 1e-9 else -x)), "could not repeat"),
     ],
 )
 def test_a_module_that_cannot_be_a_policy_is_refused(make, message):
@@ -225,6 +238,34 @@ def test_a_factory_follows_the_seed_and_a_filter_that_cannot_be_folded_is_refuse
     assert es.evaluate("0", episodes=1)["return_mean"] > 0
     with pytest.raises(es.UsageError, match="can hold the filter only in a first Linear"):
         es.export("0", "policy.pt")
+    Path("my_nets.py").write_text(NETS_FILE.read_text().replace("nn.ELU()", "nn.ELU(1.0001)"))
+    with pytest.warns(RuntimeWarning, match="my_nets.py has changed"):
+        es.evaluate("0", episodes=1)
+
+
+def test_two_modules_of_one_class_are_not_taken_for_each_other():
+    for limit in (10, 1):
+        module = nets.Net(lambda self, x, limit=limit: self.head(x.clamp(-limit, limit)))
+        policy_of(module).save(f"{limit}.h5")
+    x = np.full(4, 4.0)
+    wide, narrow = es.load_policy("10.h5"), es.load_policy("1.h5")
+    assert wide.act(x).tolist() != wide.act(x / 4).tolist()
+    assert narrow.act(x).tolist() == narrow.act(x / 4).tolist()
+
+
+def test_a_translated_run_resumes_without_its_module_and_without_a_warning(recwarn):
+    es.train("CartPole-v1", policy=nets.sequential(), out="run", **SHORT)
+    assert es.train("run", generations=4, quiet=True).generation == 4
+    assert not [warning for warning in recwarn if "changed" in str(warning.message)]
+
+
+def test_a_linear_policy_without_a_bias_gets_one_for_its_filter():
+    run = es.train("CartPole-v1", filter={"clip": np.inf}, out="run", **SHORT)
+    assert not run.settings["network"]["bias"]
+    es.export(run, "policy.pt")
+    module = nn.Sequential(nn.Linear(4, 2))
+    module.load_state_dict(torch.load("policy.pt"))
+    assert_acts_as(run.policy, module)
 
 
 def test_a_built_in_policy_becomes_a_sequential():

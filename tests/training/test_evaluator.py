@@ -106,7 +106,24 @@ def test_a_policy_without_an_environment_can_be_saved():
     es.Policy.new(env.observation_space, env.action_space, "linear").save("new.h5")
     with pytest.raises(es.UsageError, match="without an environment"):
         es.evaluate("new.h5")
+    with pytest.raises(es.UsageError, match="without an environment"):
+        es.train(warm_start="new.h5")
+    with pytest.raises(es.UsageError, match=r"es\.export writes the other formats"):
+        es.load_policy("new.h5").save("new.onnx")
     assert es.evaluate("new.h5", env="CartPole-v1", episodes=1)["return_mean"] > 0
+
+
+def test_the_policies_of_several_agents_are_saved_together_or_alone():
+    env = "mpe2.simple_speaker_listener_v4:parallel_env"
+    with es.Evaluator(env, agents={"speaker_0": "voice", "listener_0": "legs"}) as evaluator:
+        weights = rows(evaluator, 2)
+        expected = evaluator.evaluate(weights).returns.tolist()
+        evaluator.policy(weights[0]).save("both.h5")
+    both = es.load_policy("both.h5")
+    with es.Evaluator(env, both) as evaluator:
+        assert evaluator.evaluate(weights).returns.tolist() == expected
+    both["legs"].save("legs.h5")
+    assert es.load_policy("legs.h5").act(np.ones(11)) == both["legs"].act(np.ones(11))
 
 
 class Brittle(gym.Wrapper):
@@ -140,7 +157,7 @@ def test_a_fault_fails_only_its_row():
         (lambda evaluator: evaluator.evaluate([["a"] * 4]), "real numbers"),
         (lambda evaluator: evaluator.evaluate(np.zeros((1, 4)), seed=-1), "seed must be"),
         (lambda evaluator: evaluator.policy(np.zeros((2, 4))), "one row of 4"),
-        (lambda evaluator: evaluator.update_filter(np.zeros(4)), "what this evaluator's evaluate returned"),
+        (lambda evaluator: evaluator.update_filter(np.zeros(4)), "what evaluate returned"),
         (lambda evaluator: evaluator.close() or evaluator.evaluate(np.zeros((1, 4))), "closed"),
         (lambda _: es.Evaluator(), "needs an environment"),
         (lambda _: es.Evaluator("Pendulum-v1", sigma=0.1), "optimizer.sigma belongs to the search"),

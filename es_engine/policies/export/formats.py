@@ -37,7 +37,7 @@ class ExportFormat:
     load: Callable[[Policy, PolicyParts, Path], Any]
     is_replaceable: Callable[[Path], bool]  # whether an export may overwrite what exists at a path
     if_unchecked: str = ""  # why `load` gave None, and what to do
-    if_different: str = ""  # a likely cause of a failed check
+    if_different: str = ""  # the likely causes of a failed check
 
 
 PYTHON = ExportFormat("a Python file", "policy.py", python_file.write, python_file.load, python_file.is_replaceable)
@@ -60,7 +60,7 @@ TORCH_FILE = ExportFormat(
     torch_file.load,
     torch_file.is_replaceable,
     if_unchecked="the run's module was an object in a Python session. The weights are copied as they are",
-    if_different=". A state_dict cannot hold the filter's clip: use another format, or train with filter.clip = inf",
+    if_different="A state_dict cannot hold the filter's clip, or a large mean against a small std; use another format",
 )
 _BY_SUFFIX = {
     ".pt": TORCH_FILE,

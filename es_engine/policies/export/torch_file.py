@@ -32,20 +32,21 @@ def can_hold(network: Network) -> bool:
 
 
 def write(policy: Policy, parts: PolicyParts, path: Path) -> None:
+    policy = _ready_for_folding(policy)
     network = policy.architecture.network
     torch()  # The stored form gives tensors only once PyTorch is imported.
     weights = _with_filter_folded(policy) if _is_filtered(policy) else policy.weights
     if isinstance(network, TranslatedNetwork | EagerNetwork):
         state: Any = collections.OrderedDict(network.state_dict(weights))
     else:
-        state = _sequential_state(network, network.complete(weights))
+        state = _sequential_state(network, weights)
     state._metadata = {_PRODUCER: {}}  # PyTorch keeps notes on each layer there, and ignores any other.
     torch().save(state, path)
 
 
 def load(policy: Policy, parts: PolicyParts, path: Path) -> Policy | None:
     """The file's weights as a policy without a filter. None if that needs a module which is not at hand."""
-    network = policy.architecture.network
+    network = _ready_for_folding(policy).architecture.network
     state = torch().load(path, weights_only=True)
     if isinstance(network, EagerNetwork):
         if not network.has_module:
@@ -54,7 +55,6 @@ def load(policy: Policy, parts: PolicyParts, path: Path) -> Policy | None:
     elif isinstance(network, TranslatedNetwork):
         weights = network.weights_of(state)
     else:
-        network = Network(network.name, network.layers)
         module = torch().nn.Sequential(*(getattr(torch().nn, kind)(*sizes) for kind, sizes in _sequence(network)))
         module.load_state_dict(state)
         weights = np.concatenate([parameter.detach().numpy().T.ravel() for parameter in module.parameters()])
@@ -74,7 +74,7 @@ def is_replaceable(path: Path) -> bool:
 
 def describe(policy: Policy, parts: PolicyParts) -> list[str]:
     """What the report says: where the weights go, and what the module leaves to the user."""
-    network = policy.architecture.network
+    network = _ready_for_folding(policy).architecture.network
     target = "your module"
     if not isinstance(network, TranslatedNetwork | EagerNetwork):
         layers = [f"nn.{kind}({', '.join(map(str, sizes))})" for kind, sizes in _sequence(network)]
@@ -90,6 +90,20 @@ def describe(policy: Policy, parts: PolicyParts) -> list[str]:
 def _is_filtered(policy: Policy) -> bool:
     settings = policy.architecture.filter
     return settings.enabled and (policy.filter.count > 0 or settings.clip < np.inf)
+
+
+def _ready_for_folding(policy: Policy) -> Policy:
+    """A network that is no user's module may change: nothing stays frozen, and a filtered first layer gets a bias."""
+    network = policy.architecture.network
+    if isinstance(network, TranslatedNetwork | EagerNetwork):
+        return policy
+    weights = network.complete(policy.weights)
+    first, *others = network.layers
+    if isinstance(first, Dense) and not first.bias and _is_filtered(policy):
+        weights = np.insert(weights, first.size, np.zeros(first.outputs))
+        first = dataclasses.replace(first, bias=True)
+    architecture = dataclasses.replace(policy.architecture, network=Network(network.name, (first, *others)))
+    return Policy(architecture, weights, policy.filter.moments)
 
 
 def _with_filter_folded(policy: Policy) -> Floats:
@@ -123,10 +137,10 @@ def _sequence(network: Network) -> list[tuple[str, tuple[Any, ...]]]:
     return sequence
 
 
-def _sequential_state(network: Network, complete: Floats) -> Any:
+def _sequential_state(network: Network, weights: Floats) -> Any:
     indices = [index for index, (kind, _) in enumerate(_sequence(network)) if kind == "Linear"]
     state = collections.OrderedDict()
-    for index, arrays in zip(indices, network.by_layer(complete), strict=True):
+    for index, arrays in zip(indices, network.by_layer(weights), strict=True):
         for name, array in zip(("weight", "bias"), arrays, strict=False):
             state[f"{index}.{name}"] = torch().from_numpy(array.T.copy())
     return state

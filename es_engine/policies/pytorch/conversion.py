@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import inspect
+import random
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,9 +31,10 @@ from es_engine.policies.pytorch.translated import TranslatedNetwork
 from es_engine.policies.user_models import NoKernel, accepts, check_output_count, is_one_choice
 from es_native.acting import BEGIN, STEP
 
-_CHECKED_STEPS = 4
+_STATE_NAME = re.compile(r"state|hidden|memory|carry|^h[xc0s]?$", re.IGNORECASE)
+_CHECK_SCALES = (1, 1, 1, 10, 100)  # of the inputs at each step. A large one shows a clip that fx has not seen.
 _CHECK_NOISE = 0.05  # on the weights, so that a layer of zeros hides nothing
-_CHECK_TOLERANCE = 1e-4  # of the largest output, or of 1
+_CHECK_TOLERANCE = 1e-4  # of the largest output, or of the inputs' scale
 
 
 def torch_network(
@@ -60,7 +63,10 @@ def torch_network(
     if not np.isfinite(weights).all():
         raise UsageError(f"{label} has weights that are NaN or infinite")
 
+    generators = _other_generators()
     call, outputs = _first_call(label, form, weights, _input_shape(observations))
+    if _other_generators() != generators:
+        raise _does_not_repeat(name)
     check_output_count(name, len(outputs), actions)
     try:
         architecture = Architecture(observations, filter_settings, Network(name, ()), actions)
@@ -68,12 +74,25 @@ def torch_network(
     except NoKernel as missing:
         reason = f"no kernel for {missing}, so PyTorch runs it"
     network = _eager(name, form, weights, call, seed, reason)
-    known_modules[name] = make_module
+    known_modules[network.key] = make_module
     return dataclasses.replace(network, make_module=make_module), weights
 
 
 def _parameter_count(module: Any) -> int:
     return sum(each.numel() for each in module.parameters() if not torch().nn.parameter.is_lazy(each))
+
+
+def _other_generators() -> str:
+    """The state of Python's and NumPy's global generators, which no episode seeds."""
+    _, key, position, *_ = np.random.get_state()  # noqa: NPY002
+    return repr((random.getstate(), key[0], position))
+
+
+def _does_not_repeat(name: str) -> UsageError:
+    return UsageError(
+        f"policy {name} can give other outputs for the same inputs, so its run could not repeat; draw random numbers "
+        "only with PyTorch's own generator, and keep any state in the module"
+    )
 
 
 def _input_shape(observations: ObservationCodec) -> tuple[int, ...]:
@@ -87,7 +106,7 @@ def _input_shape(observations: ObservationCodec) -> tuple[int, ...]:
 def _first_call(label: str, form: ModuleForm, weights: Floats, shape: tuple[int, ...]) -> tuple[ModuleCall, Floats]:
     """Find out how the module is called, and return its outputs too."""
     module = form.point(weights)
-    x = converted(np.zeros((1, *shape), np.float32), form.slots[0].like)
+    x = converted(np.ones((1, *shape), np.float32), form.slots[0].like)
     is_scripted = isinstance(module, torch().jit.ScriptModule)  # Its forward has no signature.
     try:
         with torch().random.fork_rng(devices=[]):
@@ -99,22 +118,24 @@ def _first_call(label: str, form: ModuleForm, weights: Floats, shape: tuple[int,
         takes_state = returns_pair and (is_scripted or _has_state_argument(module))
         call = ModuleCall(shape, takes_state, is_random)
         episode = ModuleEpisode(form, weights, call)
-        episode.step(np.zeros(shape, np.float32))
-        return call, episode.step(np.zeros(shape, np.float32))
+        episode.step(np.ones(shape, np.float32))
+        return call, episode.step(np.ones(shape, np.float32))
     except Exception as error:  # The user's forward can fail in any way.
         raise UsageError(f"{label} cannot be called on a batch of shape {(1, *shape)}: {one_line(error)}") from error
 
 
 def _has_state_argument(module: Any) -> bool:
-    """Whether `forward` has a second argument that is None unless it is given."""
-    _, *others = inspect.signature(module.forward).parameters.values()
-    return bool(others) and others[0].default in (None, inspect.Parameter.empty) and accepts(module.forward, 0, 0)
+    """Whether the second argument of `forward` is named as a state is. An actor-critic also returns a pair."""
+    _, *others = inspect.signature(module.forward).parameters
+    return bool(others) and _STATE_NAME.search(others[0]) is not None
 
 
 def _translated(
     form: ModuleForm, row: Floats, call: ModuleCall, architecture: Architecture
 ) -> tuple[TranslatedNetwork, Floats]:
     """`architecture` has all but the network's layers."""
+    if call.is_random:
+        raise NoKernel("random numbers")
     module = form.point(row)
     chain = LayerChain(module, [slot.path[0] for slot in form.slots], architecture.observations.size)
     translator = Translator(module, chain, call, is_one_choice(architecture.actions))
@@ -149,24 +170,21 @@ def _check(
     actor.configure(architecture.empty_filter)
     actor.load(0, weights)
     rng = np.random.default_rng(0)
-    for step in range(_CHECKED_STEPS):
-        actor.lanes["observation"][0] = rng.standard_normal(architecture.observations.size)
+    for step, scale in enumerate(_CHECK_SCALES):
+        actor.lanes["observation"][0] = scale * rng.standard_normal(architecture.observations.size)
         actor.step(actor.address, 1, STEP if step else BEGIN | STEP)
         found = actor.lanes["outputs"][0]
         if softmax is not None:
             found = softmax(torch().tensor(found), 0).numpy()
         expected = episode.step(actor.lanes["inputs"][0])
-        if not np.abs(found - expected).max() <= _CHECK_TOLERANCE * max(1.0, np.abs(expected).max()):
+        if not np.abs(found - expected).max() <= _CHECK_TOLERANCE * max(scale, np.abs(expected).max()):
             raise NoKernel("a module whose layers alone give other outputs")
 
 
 def _eager(name: str, form: ModuleForm, weights: Floats, call: ModuleCall, seed: int, reason: str) -> EagerNetwork:
     outputs = sample_outputs(form, call)
     if not np.array_equal(outputs, sample_outputs(form, call), equal_nan=True):
-        raise UsageError(
-            f"policy {name} gives other outputs for the same inputs, so its run could not repeat; draw random numbers "
-            "only with PyTorch's own generator, and keep any state in the module"
-        )
+        raise _does_not_repeat(name)
     episode = ModuleEpisode(form, weights, call)
     inputs = np.ones(call.input_shape, np.float32)
     changes = not np.array_equal(episode.step(inputs), episode.step(inputs), equal_nan=True)

@@ -16,11 +16,11 @@ from es_engine.policies.networks import ExternalForward, Floats, Network
 from es_engine.policies.pytorch.episode import ModuleCall, ModuleEpisode
 from es_engine.storage import Tree
 
-_SAMPLE_STEPS = 3
-_SAMPLE_TOLERANCE = 0.01  # of the largest output. Another processor may round a half-precision module differently.
+_SAMPLE_SCALES = (0.1, 1, 3, 10, 100)  # of the inputs at each step
+_SAMPLE_TOLERANCE = 0.01  # of a step's largest output. Another processor may round half precision differently.
 
-known_modules: dict[str, Callable[[], Any]] = {}
-"""By the name of the policy, what makes each module that this process has trained. A loaded policy falls back on it."""
+known_modules: dict[tuple[str, bytes], Callable[[], Any]] = {}
+"""By `EagerNetwork.key`, what makes each module that this process has trained. A loaded policy falls back on it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +50,13 @@ class EagerNetwork(Network):
         return ModuleCall(self.input_shape, self.takes_state, self.is_random)
 
     @property
+    def key(self) -> tuple[str, bytes]:
+        """The name alone does not tell apart two modules of one class with other arguments."""
+        return self.name, self.sample_outputs.tobytes()
+
+    @property
     def has_module(self) -> bool:
-        return self.make_module is not None or self.name in known_modules
+        return self.make_module is not None or self.key in known_modules
 
     def external_forward(self) -> ExternalForward:
         return _EagerForward(self, self.module_form)
@@ -65,27 +70,28 @@ class EagerNetwork(Network):
         if not self.has_module:
             raise UsageError(
                 f"PyTorch runs the policy {self.name}, and no file holds its code; pass a module of its class, as in "
-                "es.load_policy(path, module=Net()). The commands need a run that names it as torch:module:factory"
+                "es.load_policy(path, module=Net()), or as policy to es.train. The commands need a run that names it "
+                "as torch:module:factory"
             )
-        module = plain_copy((self.make_module or known_modules[self.name])(), f"policy {self.name}")
+        module = plain_copy((self.make_module or known_modules[self.key])(), f"policy {self.name}")
         try:
             form = self._with_stored_constants(module)
             outputs = sample_outputs(form, self.call)
         except (RuntimeError, TypeError, ValueError) as error:
             raise UsageError(f"this module does not fit the policy {self.name}: {one_line(error)}") from error
-        tolerance = _SAMPLE_TOLERANCE * np.abs(np.nan_to_num(self.sample_outputs)).max()
+        tolerance = _SAMPLE_TOLERANCE * np.nan_to_num(np.abs(self.sample_outputs), posinf=0).max(axis=1, keepdims=True)
         is_same_shape = outputs.shape == self.sample_outputs.shape
         if not (is_same_shape and np.allclose(outputs, self.sample_outputs, rtol=0, atol=tolerance, equal_nan=True)):
             raise UsageError(
                 f"this module does not compute what the policy {self.name} did when it was saved; undo the change to "
-                "its class or its arguments, or begin a new run with --overwrite"
+                "its class, its arguments or its tensors outside the state_dict, or begin a new run with --overwrite"
             )
         return form
 
     def __getstate__(self) -> dict[str, Any]:
         """Each process makes the module for itself."""
         state = {key: value for key, value in vars(self).items() if key != "module_form"}
-        return state | {"make_module": self.make_module or known_modules.get(self.name)}
+        return state | {"make_module": self.make_module or known_modules.get(self.key)}
 
     def _with_stored_constants(self, module: Any) -> ModuleForm:
         module.load_state_dict(self.state_dict(np.zeros(self.size, np.float32)))
@@ -101,9 +107,10 @@ class EagerNetwork(Network):
 def sample_outputs(form: ModuleForm, call: ModuleCall) -> Floats:
     """A row for each of a few steps. The weights and inputs are a formula, which no library can change."""
     weights = 0.1 * np.sin(np.arange(1, form.size + 1) ** 1.5)
-    inputs = np.cos(np.arange(_SAMPLE_STEPS * np.prod(call.input_shape)) ** 1.5).reshape(_SAMPLE_STEPS, -1)
+    waves = np.cos(np.arange(len(_SAMPLE_SCALES) * np.prod(call.input_shape)) ** 1.5).round(3)
+    inputs = np.array(_SAMPLE_SCALES)[:, None] * waves.reshape(len(_SAMPLE_SCALES), -1)
     episode = ModuleEpisode(form, weights.round(3).astype(np.float32), call)
-    return np.array([episode.step(row) for row in inputs.round(3).astype(np.float32)])
+    return np.array([episode.step(row) for row in inputs.astype(np.float32)])
 
 
 class _EagerForward(ExternalForward):
@@ -112,6 +119,7 @@ class _EagerForward(ExternalForward):
     def __init__(self, network: EagerNetwork, form: ModuleForm) -> None:
         self._network = network
         self._form = form
+        self._weights: Floats = np.zeros(0, np.float32)
         self._episode: ModuleEpisode | None = None
 
     @property

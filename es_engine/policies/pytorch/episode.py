@@ -47,7 +47,7 @@ class ModuleEpisode:
                 outputs = self._module(x)
         if not isinstance(outputs, self._torch.Tensor):
             raise UsageError(
-                "a module must return one tensor, or as forward(x, state) a tensor and its next state; "
+                "a module must return one tensor, or if it has the argument state, a tensor and its next state; "
                 f"got {shown(outputs)}"
             )
         return np.ravel(outputs.detach().float().numpy())

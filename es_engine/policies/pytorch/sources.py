@@ -22,7 +22,21 @@ def with_modules(policies: PolicySet, given: Any, folders: Sequence[str] | None)
 
     With `folders`, the factory that a policy names is imported from there when the policy first acts.
     """
-    return PolicySet({name: _with_module(policy, given, folders) for name, policy in policies.items()})
+    complete = PolicySet({name: _with_module(policy, given, folders) for name, policy in policies.items()})
+    if given is not None:
+        check_modules(complete)
+    return complete
+
+
+def check_modules(policies: PolicySet) -> None:
+    """Refuse a missing or wrong module now, and not at the first step."""
+    for architecture in policies.architectures.values():
+        if isinstance(architecture.network, EagerNetwork):
+            _ = architecture.network.module_form
+
+
+def needs_users_code(policies: PolicySet) -> bool:
+    return any(isinstance(each.network, EagerNetwork) for each in policies.architectures.values())
 
 
 def _with_module(policy: Policy, given: Any, folders: Sequence[str] | None) -> Policy:
@@ -38,6 +52,4 @@ def _with_module(policy: Policy, given: Any, folders: Sequence[str] | None) -> P
     spaces = (policy.observation_space, policy.action_space)
     make_module = functools.partial(get_module, network.name, given, folders or (), *spaces, network.seed)
     network = dataclasses.replace(network, make_module=make_module)
-    if given is not None:
-        _ = network.module_form  # A wrong module is refused now, and not at the first step.
     return Policy(dataclasses.replace(policy.architecture, network=network), policy.weights, policy.filter.moments)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from es_engine.arrays import Array
+from es_engine.digests import digests_of
 from es_engine.policies.pytorch.episode import ModuleCall
 from es_engine.policies.pytorch.kernel_layers import LayerChain
 from es_engine.policies.pytorch.loading import torch
@@ -21,7 +22,7 @@ from es_native.layers import Convolution, Interleave
 # These are names of classes in torch.nn, of functions and of methods, in lower case.
 _ACTIVATIONS = ("tanh", "relu", "sigmoid")
 _SOFTMAXES = ("softmax", "log_softmax", "logsoftmax")
-_WITHOUT_EFFECT = ("identity", "float", "detach", "clone")
+_WITHOUT_EFFECT = ("identity", "float", "detach", "clone", "to", "dropout")  # if not, the check notices
 _CHANGES_OF_SHAPE = (
     *("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "permute", "transpose", "contiguous"),
     *("getitem", "size", "dim", "getattr"),
@@ -156,19 +157,16 @@ def _operations(root: Any) -> list[Any]:
     parts = list(root.inner.modules())
     if any(part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part) for part in parts):
         raise NoKernel("a module with hooks")
-    attributes = [_attribute_marks(part) for part in parts]
+    if any(isinstance(part, torch().jit.ScriptModule) for part in parts):
+        raise NoKernel("TorchScript")
+    before = digests_of({"module": root.inner}, exact=True).values
     try:
         graph = torch().fx.Tracer().trace(root)
     except Exception as error:  # The user's code gets symbols in place of tensors, and can fail on them in any way.
         raise NoKernel("a forward that needs the values of its tensors") from error
-    if attributes != [_attribute_marks(part) for part in parts]:
+    if digests_of({"module": root.inner}, exact=True).values != before:
         raise NoKernel("a module that changes its own attributes")
     return list(graph.nodes)
-
-
-def _attribute_marks(module: Any) -> dict[str, object]:
-    """They change if an attribute is assigned, or if a list or dict grows."""
-    return {name: (id(each), isinstance(each, list | dict) and len(each)) for name, each in vars(module).items()}
 
 
 def _in_order(shape: tuple[int, ...]) -> Any:

@@ -34,7 +34,7 @@ def prepare_sampling(
         validate(written),
         env=_env_name(env),
         env_args=_as_dict("env_args", env_args),
-        agents=_as_dict("agents", agents) or _agents_of(policy),
+        agents=_as_dict("agents", agents) or (policy.agents if isinstance(policy, PolicySet) else {}),
     )
     env_factory = CodePlace((os.getcwd(),)).env_factory(settings, env if callable(env) else None)
     env_info = inspect_env(env_factory)
@@ -63,15 +63,6 @@ def _env_name(env: Any) -> str:
             f"got a {type(env).__name__}"
         )
     return env if ":" in env else registered_id(env)
-
-
-def _agents_of(policy: Any) -> dict[str, str]:
-    """The policies of a multi-agent run know which agents they control."""
-    agents: dict[str, str] = {}
-    if isinstance(policy, PolicySet):
-        for name, member in policy.items():
-            agents |= dict.fromkeys(member.architecture.agents, name)
-    return agents
 
 
 def _by_policy_name(given: Any, names: list[str]) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """`Sampler`: batches of transitions from a policy, on one worker or many."""
 
-import atexit
 import contextlib
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 from es_engine import validation
-from es_engine.cluster import open_pool
+from es_engine.cluster import PoolOwner, open_pool
 from es_engine.errors import UsageError
 from es_engine.optimizers.candidates import MatrixPlan
 from es_engine.policies.policy_set import PolicySet
@@ -25,7 +24,7 @@ _LARGEST_BATCH = 10**9
 _MOST_BATCHES_AHEAD = 1000
 
 
-class Sampler(SamplerBase):
+class Sampler(SamplerBase, PoolOwner):
     """Collects batches of transitions. Close it, or use it in `with`. docs/api.md describes the keywords.
 
     Under `mpirun` every rank makes it. The other ranks work inside that call until the master closes its sampler, and
@@ -65,8 +64,6 @@ class Sampler(SamplerBase):
         batches_ahead = _batches_ahead(background)
         self._progress = [EnvProgress() for _ in range(self._envs)]
         self._prefetcher: Prefetcher[list[SampleResult]] | None = None
-        self._is_open = False
-        self._resources = contextlib.ExitStack()
 
         with contextlib.ExitStack() as resources:  # They are released here, unless the end of the block is reached.
             arguments = {"env": env, "env_args": env_args, "wrappers": wrappers, "seed": seed}
@@ -92,8 +89,7 @@ class Sampler(SamplerBase):
             self._runner_spec = RunnerSpec(env_factory, env_info.architectures_for(policies), rollout_settings)
             self._limit = rollout_settings.limit(env_info.step_limit)
             self._start(batches_ahead, resources)
-            self._resources = resources.pop_all()
-            self._is_open = True
+            self._keep_open(resources, others_wait=batches_ahead > 0 or pool.size > 1)
 
     @engine_block()
     def sample(self) -> Any:
@@ -106,29 +102,11 @@ class Sampler(SamplerBase):
             self._pending += self._prefetcher.take() if self._prefetcher else self._collect()
         return self._deliver()
 
-    @engine_block()
-    def close(self) -> None:
-        """Close the environments, and let the workers go."""
-        self._is_open = False
-        self._resources.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    @engine_block()
-    def __exit__(self, *error: Any) -> None:
-        self._is_open = False
-        self._resources.__exit__(*error)  # The pool passes an error on to the other ranks.
-
     def _start(self, batches_ahead: int, resources: contextlib.ExitStack) -> None:
         self._pool.install(RolloutWorker(self._runner_spec))
         if batches_ahead:
             self._prefetcher = Prefetcher(self._collect, batches_ahead)
             resources.callback(self._prefetcher.close)
-        if batches_ahead or self._pool.size > 1:
-            # If a script forgot to close its sampler, the other ranks would wait for the master for ever.
-            atexit.register(self.close)
-            resources.callback(atexit.unregister, self.close)
 
     @engine_block()
     def _collect(self) -> list[SampleResult]:

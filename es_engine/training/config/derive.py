@@ -94,6 +94,10 @@ def _from_warm_start(request: Request, given: ConfigLayer) -> tuple[ConfigLayer,
     inherited = architecture | saved.starting_with(*_FILTER_KEYS)
     if request.complete:  # The file says all there is to say about the environment.
         return inherited, request.folders
+    if "env" not in policy_file["settings"]:
+        if "env" not in given:
+            raise UsageError(f"{path} holds a policy that was made without an environment; name one")
+        return inherited, request.folders
     with_environment = inherited | saved.starting_with(*_ENVIRONMENT_KEYS)
     env = given.get("env", saved_settings.env)
     if env == saved_settings.env:

@@ -1,15 +1,14 @@
 """`Evaluator`: the episodes of `es.train` for weights from any optimizer."""
 
-import atexit
 import contextlib
 import dataclasses
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from es_engine import validation
 from es_engine.arrays import Array
-from es_engine.cluster import configure_logging, open_pool
+from es_engine.cluster import PoolOwner, configure_logging, open_pool
 from es_engine.errors import UsageError
 from es_engine.forms.arrays import library_of, to_numpy
 from es_engine.optimizers import Candidates, Plan
@@ -20,13 +19,13 @@ from es_engine.rollouts.job import RolloutJob
 from es_engine.rollouts.results import EpisodeResults
 from es_engine.rollouts.seeds import SEED_MASK
 from es_engine.rollouts.worker import RolloutWorker
-from es_engine.training.batch_preparation import prepare_evaluator
-from es_engine.training.batch_results import BatchResults
 from es_engine.training.objective import EpisodeObjective
+from es_engine.training.user_evaluator.preparation import prepare_evaluator
+from es_engine.training.user_evaluator.results import BatchResults
 from es_engine.user_code import engine_block
 
 
-class Evaluator:
+class Evaluator(PoolOwner):
     """Scores rows of weights by their episodes. Close it, or use it in `with`. docs/api.md describes the keywords.
 
     Under `mpirun` every rank makes it. The other ranks work inside that call until the master closes its evaluator,
@@ -45,8 +44,6 @@ class Evaluator:
         **settings: Any,
     ) -> None:
         configure_logging(log_level)
-        self._is_open = False
-        self._resources = contextlib.ExitStack()
         with contextlib.ExitStack() as resources:  # They are released here, unless the end of the block is reached.
             pool = open_pool(workers, comm, arguments={"env": env, **settings})
             resources.enter_context(pool)
@@ -58,11 +55,7 @@ class Evaluator:
             self._settings, self._problem, self._policies = prepare_evaluator(env, policy, settings)
             self._objective = EpisodeObjective(self._problem, self._settings, batch_episodes=0, wants_behaviours=True)
             pool.install(RolloutWorker(self._problem.runner_spec))
-            if pool.size > 1:  # If a script forgot to close, the other ranks would wait for the master for ever.
-                atexit.register(self.close)
-                resources.callback(atexit.unregister, self.close)
-            self._resources = resources.pop_all()
-            self._is_open = True
+            self._keep_open(resources, others_wait=pool.size > 1)
 
     @property
     def size(self) -> int:
@@ -94,7 +87,7 @@ class Evaluator:
         self._end_if_worker()
         filters = self._objective.filters
         if not isinstance(results, BatchResults) or not results.fits(filters):
-            raise UsageError(f"update_filter takes what this evaluator's evaluate returned, got {results!r:.80}")
+            raise UsageError(f"update_filter takes what evaluate returned for this environment, got {results!r:.80}")
         with engine_block():
             self._objective.filters = tuple(
                 old.merged(rows) if len(rows) and users.settings.enabled else old
@@ -110,20 +103,6 @@ class Evaluator:
         _require_finite(vector[None])
         origin = {"settings": self._settings.tree(), "folders": self._problem.runner_spec.env_factory.folders}
         return self._policies.at(vector, self._objective.filters).for_users(origin)
-
-    @engine_block()
-    def close(self) -> None:
-        """Close the environments, and let the workers go."""
-        self._is_open = False
-        self._resources.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    @engine_block()
-    def __exit__(self, *error: Any) -> None:
-        self._is_open = False
-        self._resources.__exit__(*error)  # The pool passes an error on to the other ranks.
 
     def __repr__(self) -> str:
         if not self.is_master:

@@ -31,6 +31,8 @@ def prepare_evaluator(env: Any, policy: Any, keywords: Mapping[str, Any]) -> tup
     """The policies are the user's. Those of the problem act alike, but always measure their observations."""
     forget_edited_modules()
     given = _as_policy_set(policy)
+    if given is not None and not keywords.get("agents"):
+        keywords = {**keywords, "agents": given.agents}
     request = read_request(None, {**keywords, "env": env, "policy": policy if given is None else None})
     _check_keys(request, keywords, has_policy=given is not None)
     request = dataclasses.replace(request, file=_DEFAULTS)
