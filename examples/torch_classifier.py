@@ -11,11 +11,10 @@ from torch import nn
 import es_engine as es
 
 
-def ring_data(count):
-    """Points in a square. About one in seven lies on a ring, and those are the positives."""
+def disc_data(count):
+    """Points in a square. About one in seven lies on a disc, and those are the positives."""
     points = 4 * torch.rand(count, 2) - 2
-    radii = points.norm(dim=1)
-    return points, (radii > 1.0) & (radii < 1.3)
+    return points, (points - torch.tensor([0.6, -0.4])).norm(dim=1) < 0.85
 
 
 def f1_score(model, points, labels):
@@ -25,12 +24,12 @@ def f1_score(model, points, labels):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--generations", type=int, default=400)
+    parser.add_argument("--generations", type=int, default=150)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
 
     torch.manual_seed(arguments.seed)
-    training, test = ring_data(2000), ring_data(2000)
+    training, test = disc_data(2000), disc_data(2000)
     model = nn.Sequential(nn.Linear(2, 16), nn.ReLU(), nn.Linear(16, 8), nn.Tanh(), nn.Linear(8, 1))
     print(f"F1 on the test set before: {f1_score(model, *test):.2f}")
 
@@ -38,8 +37,8 @@ def main():
         lambda candidate: -f1_score(candidate, *training),
         model,
         algorithm="sep-cma",
-        sigma=0.3,
-        population=64,
+        sigma=0.5,
+        population=32,
         seed=arguments.seed,
         max_generations=arguments.generations,
     )

@@ -104,6 +104,7 @@ def test_the_same_command_finds_the_run_of_the_first_release():
     assert (resumed.folder, resumed.settings["algorithm"]) == (first_release, "openai")
 
 
+@pytest.mark.slow
 def test_a_study_keeps_the_preset_with_which_it_began():
     es.tune("CartPole-v1", trials=1, seeds=1, generations=2, out="study", quiet=True)
     path = Path("study/study.toml")

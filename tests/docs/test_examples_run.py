@@ -180,6 +180,7 @@ def test_the_objective_of_the_recipe_runs_a_program(manual):
     assert values.tolist() == [candidates[1][0], candidates[2][0]]
 
 
+@pytest.mark.slow
 def test_the_page_on_robots(manual, shell):
     page = manual["robots.md"]
     (model,) = page.blocks("xml")

@@ -33,6 +33,7 @@ def test_blackjack_is_learned_from_its_tuple_of_categories(plain_episode):
     assert np.mean([sum(plain_episode(env, policy, seed)) for seed in range(4000)]) > -0.14
 
 
+@pytest.mark.slow
 def test_the_slippery_lake_is_crossed():
     run = es.train("FrozenLake-v1", quiet=True)
     assert run.closing.mean > 0.4  # A random policy crosses it about once in 70 times

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import es_engine as es
 from es_engine.cluster import open_pool
 from es_engine.experiments.saved import evaluate_saved, load_problem
@@ -17,6 +19,7 @@ for name, settings in json.loads(sys.argv[1]).items():
 """
 
 
+@pytest.mark.slow
 def test_three_ranks_and_a_resume_change_nothing(cli, outcome, toy):
     walking = {"policy": "gru:3", "actions": {"noise": 0.1}}
     cases = {

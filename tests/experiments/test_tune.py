@@ -186,6 +186,7 @@ def test_a_stop_file_saves_the_study(tune):
     assert tune(trials=2).finished
 
 
+@pytest.mark.slow
 def test_a_study_that_is_stopped_and_killed_ends_as_one_that_was_not(tune, command, cli):
     arguments = [*command, "--trials", 6, "--seeds", 2]
     stopped = cli("es-tune", *arguments, variables={"SIGNAL": "SIGTERM", "SIGNAL_AT": "60"}, status=75)
@@ -199,6 +200,7 @@ def test_a_study_that_is_stopped_and_killed_ends_as_one_that_was_not(tune, comma
 
 
 @pytest.mark.parametrize(("flags", "mpi_ranks"), [([], 3), (["--workers", 3], None)], ids=["mpirun", "workers"])
+@pytest.mark.slow
 def test_every_rank_trains_at_once(command, cli, flags, mpi_ranks):
     done = cli("es-tune", *command, *flags, "--trials", 5, "--seeds", 2, "--env-arg", "barrier=3", ranks=mpi_ranks)
     assert done.stderr == ""

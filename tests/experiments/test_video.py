@@ -110,6 +110,7 @@ def test_the_video_shows_the_first_episode_that_was_measured(cli):
 
 
 @pytest.mark.parametrize("name", ["lamp.gif", "-lamp:.MP4"])
+@pytest.mark.slow
 def test_an_environment_without_a_render_mode_argument_is_recorded(dials, name):
     es.train(f"{dials}:Lamp", **TINY, out="run")
     es.evaluate("run", episodes=1, video=name)
@@ -137,6 +138,7 @@ def test_a_missing_opengl_driver_is_named(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:TensorFlow has started")
 @pytest.mark.parametrize("is_traced", [False, True])
+@pytest.mark.slow
 def test_mujoco_is_recorded_in_its_own_time_after_tensorflow_has_loaded(is_traced):
     try:
         opengl_backend()

@@ -37,6 +37,6 @@ def test_pymoo_finds_that_speed_costs_energy(run_example):
 
 
 def test_a_classifier_learns_from_its_f1_score(run_example):
-    printed = run_example("torch_classifier.py", "--generations", 60)
+    printed = run_example("torch_classifier.py", "--generations", 50)
     before, after = map(float, re.findall(r": (\S+)", printed))
     assert after > max(0.4, before + 0.1)

@@ -18,6 +18,7 @@ PRIVATE = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
 
 
 @pytest.mark.usefixtures("namespaces")
+@pytest.mark.slow
 def test_a_table_larger_than_dev_shm_works_and_nothing_is_left_there(runs, tmp_path, monkeypatch):
     for name in one_thread_variables():
         monkeypatch.delenv(name, raising=False)

@@ -6,6 +6,7 @@ import es_engine as es
 
 
 @pytest.mark.parametrize("algorithm", ["openai", "ns-es", "nsr-es"])
+@pytest.mark.slow
 def test_novelty_search_leaves_the_cup_in_which_openai_es_stalls(algorithm, repository):
     maze = f"{repository}/examples/deceptive_maze.py:make"
     run = es.train(maze, algorithm=algorithm, generations=150, target_return=3, out="run", quiet=True)

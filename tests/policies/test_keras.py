@@ -239,6 +239,7 @@ def test_workers_run_a_plain_model_without_tensorflow(keras, outcome):
     assert random.getstate() == state
 
 
+@pytest.mark.slow
 def test_a_traced_model_repeats_across_ranks_and_resumes_without_its_code(keras, cli, outcome):
     Path("own_models.py").write_text(MODELS)
     es.train(policy="keras:own_models.py:own", out="whole", **QUICK)

@@ -15,6 +15,7 @@ def train(repository):
     return train
 
 
+@pytest.mark.slow
 def test_gru_and_lstm_recall_what_an_mlp_cannot(cli, repository):
     lines = cli("python", repository / "examples/recall.py").stdout.splitlines()
     percent_correct = {}

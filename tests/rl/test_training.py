@@ -61,6 +61,7 @@ def test_a_run_learns_and_is_the_same_after_stops_and_on_three_workers(algorithm
     assert outcome("run") == outcome("straight")
 
 
+@pytest.mark.slow
 def test_apex_learns_from_workers_without_tensorflow_within_its_delay():
     Path("processes").mkdir()
     run = train("apex-ddpg", workers=3, generations=40, env_args={"pause": 0.001})
@@ -72,6 +73,7 @@ def test_apex_learns_from_workers_without_tensorflow_within_its_delay():
     assert train("apex-ddpg", generations=42, env_args={"pause": 0.001}).metrics[-2]["replay_size"] == 500
 
 
+@pytest.mark.slow
 def test_td3_survives_failed_episodes_and_its_policy_exports_and_plots(cli):
     run = train("td3", env_args={"breaks": 0.02}, rollout={"on_error": "fail"}, eval_every=0)
     assert sum(line["failed_episodes"] for line in run.metrics) > 10

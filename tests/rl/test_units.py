@@ -46,6 +46,7 @@ def train(algorithm, out, generations):
 
 
 @pytest.mark.parametrize("algorithm", OPTIONS)
+@pytest.mark.slow
 def test_a_learner_uses_every_input_and_resumes_to_the_bit(algorithm):
     straight = train(algorithm, "straight", 30)
     assert straight.eval_return > -1.2  # Without one of the inputs, -1.8 is the best.

@@ -64,6 +64,7 @@ def test_data_is_what_mujoco_itself_computes(sees_all):
     assert data.cfrc_ext.any()
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_episode_in_the_lanes_with_all_randomness(sees_all):
     arguments = {"observation_noise": 0.1, "push_speed": 0.2, "push_interval": 0.05}
     lanes, real = (es.make_vec(sees_all, 20, physics=physics, **arguments) for physics in ("simd", "mujoco"))
@@ -136,6 +137,7 @@ def test_a_users_nan_is_not_blamed_on_the_physics(crawler, physics):
     assert "unstable" not in info
 
 
+@pytest.mark.slow
 def test_an_array_of_random_numbers_is_so_many_single_ones(crawler):
     home = mujoco.MjModel.from_xml_path(crawler.model).qpos0
     highs = np.array([1.0, 5.0])

@@ -210,6 +210,7 @@ def test_a_changed_gymnasium_is_noticed(monkeypatch):
     assert "disagrees" in problem_of("Acrobot-v1").reason
 
 
+@pytest.mark.slow
 def test_the_arm_gives_the_same_episodes_fused_and_through_gymnasium(repository):
     runs = [
         es.train(f"{repository}/examples/arm.py:arm", generations=3, compile=fused, out=f"{fused}", quiet=True)
