@@ -15,11 +15,11 @@ from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.cluster import Recipe, one_thread
 from es_engine.errors import UsageError
-from es_engine.forms import Form, TreeForm, tree_form_of
+from es_engine.forms import TreeForm
 from es_engine.forms.stored import form_tree
 from es_engine.optimizers.abilities import checked_overlap, is_able
 from es_engine.optimizers.bounds import Bounds
-from es_engine.optimizers.bounds_forms import Box, read_bounds, with_flat_sides
+from es_engine.optimizers.bounds_forms import Box, read_bounds
 from es_engine.optimizers.candidates import Candidates, MatrixPlan, Plan, Points
 from es_engine.optimizers.categories import Categories
 from es_engine.optimizers.constraints import ConstraintState, feasible_leader, shows_the_way
@@ -29,10 +29,11 @@ from es_engine.optimizers.progress import Progress
 from es_engine.optimizers.reasons import FailureReason, StallReason, came_to_rest
 from es_engine.optimizers.results import whole_results, with_part
 from es_engine.optimizers.shaping import finite_scores
-from es_engine.optimizers.space import Space, is_space
+from es_engine.optimizers.space import Space
 from es_engine.optimizers.start import (
     DEFAULT_SIGMA,
     SIGMA_OF_SPACE,
+    as_vectors,
     checked_stds,
     first_stds,
     is_float32,
@@ -128,18 +129,9 @@ class Optimizer(Stateful, ABC):
             known = [*option_names(type(self)), "seed", "direction", "overlap"]
             raise unknown_option(f"option of {type(self).__name__}", next(iter(others)), known)
         self._overlap_lag = checked_overlap(type(self), overlap)
-        self._named_space = Space(x0) if is_space(x0) else None
-        tree_form = tree_form_of(x0) if self._named_space is None else None
-        self._candidate_form: Form | None = self._named_space or tree_form  # None for a vector
-        if tree_form is not None:
-            x0 = tree_form.row(x0, "x0")
-            sigma = tree_form.per_parameter("sigma", sigma)
-            bounds = with_flat_sides(bounds, tree_form.per_parameter)
-        if self._named_space is not None:
-            if bounds is not None:
-                raise UsageError("a space cannot go with bounds: each of its parameters has its own")
-            x0 = self._named_space.start_coordinates()
-            bounds = self._named_space.bounds()
+        form, x0, sigma, bounds = as_vectors(x0, sigma, bounds)
+        self._candidate_form = form  # None for a vector
+        self._named_space = form if isinstance(form, Space) else None
         self.centre = starting_point(x0)  # float64, whatever the type of the candidates
         self.dimension = len(self.centre)
         self.dtype = np.dtype(np.float32 if is_float32(x0) else np.float64)

@@ -7,13 +7,29 @@ import numpy as np
 from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
+from es_engine.forms import Form, tree_form_of
 from es_engine.optimizers.bounds import Bounds
+from es_engine.optimizers.bounds_forms import with_flat_sides
+from es_engine.optimizers.space import Space, is_space
 from es_engine.validation import LARGEST
 
 DEFAULT_SIGMA = 0.1  # It is compared by identity, which tells it from a 0.1 that the caller has given.
 SIGMA_OF_SPACE = 0.25  # in its place: an algorithm that can shrink its steps should begin by covering the ranges
 _LEAST_STD_PER_RANGE = 1e-6
 _NO_BOUND = 1e19  # a range as wide as this stands for infinity, as it does in many solvers
+
+
+def as_vectors(x0: Any, sigma: Any, bounds: Any) -> tuple[Form | None, Any, Any, Any]:
+    """The form of x0, and then the three arguments as they are for a search on a vector."""
+    if is_space(x0):
+        space = Space(x0)
+        if bounds is not None:
+            raise UsageError("a space cannot go with bounds: each of its parameters has its own")
+        return space, space.start_coordinates(), sigma, space.bounds()
+    form = tree_form_of(x0)
+    if form is None:
+        return None, x0, sigma, bounds
+    return form, form.row(x0, "x0"), form.per_parameter("sigma", sigma), with_flat_sides(bounds, form.per_parameter)
 
 
 def starting_point(x0: Any) -> Array:
