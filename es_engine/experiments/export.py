@@ -20,6 +20,7 @@ from es_engine.policies.files import read_policies
 from es_engine.policies.policy import DEFAULT_POLICY, Policy
 from es_engine.policies.policy_set import PolicySet
 from es_engine.policies.pytorch.eager import EagerNetwork
+from es_engine.policies.pytorch.sources import with_modules
 from es_engine.policies.spaces import Space
 from es_engine.rollouts.observing import collect_observations
 from es_engine.training.problem import Problem
@@ -71,9 +72,10 @@ def export(
     absolute_target = target.absolute()  # the environment may change the current folder
     with _draft_folder(absolute_target, export_format) as folder:
         problem = _problem_for_check(source, env)
-        observations, origin = _observations_for_check(problem, policies[name], name)
-        # A copy, as the check must not change the memory of the caller's policy. The problem's has any PyTorch module.
-        chosen = copy.copy((policies if problem is None else problem.policies)[name])
+        if problem is not None:
+            policies = with_modules(policies, None, problem.runner_spec.env_factory.folders)
+        observations, origin = _observations_for_check(problem, policies, name)
+        chosen = copy.copy(policies[name])  # the check must not change the memory of the caller's policy
         draft = _draft_path(Path(folder), target, export_format)
         try:
             comparison = _write_checked(chosen, parts, export_format, observations, draft)
@@ -176,16 +178,16 @@ def _problem_for_check(source: Any, env: str | None) -> Problem | None:
         return None
 
 
-def _observations_for_check(problem: Problem | None, policy: Policy, name: str) -> tuple[list[Any], str]:
+def _observations_for_check(problem: Problem | None, policies: PolicySet, name: str) -> tuple[list[Any], str]:
     """Observations from the policy's environment, or else random ones, and the words that say where they are from."""
-    codec = policy.architecture.observations
+    codec = policies[name].architecture.observations
     count = min(_MOST_OBSERVATIONS, _MOST_NUMBERS // codec.size)
     count = max(_FEWEST_OBSERVATIONS, count)
-    network = policy.architecture.network if problem is None else problem.policies[name].architecture.network
+    network = policies[name].architecture.network
     if problem is None or (isinstance(network, EagerNetwork) and not network.has_module):
         return _random_observations(codec.space, count)
 
-    vectors = collect_observations(problem.runner_spec, problem.env_info, problem.policies, name, count)
+    vectors = collect_observations(problem.runner_spec, problem.env_info, policies, name, count)
     observations = [spaces.unflatten(codec.space, vector) for vector in vectors]  # the codec flattens as Gymnasium does
     return observations, f"from {problem.runner_spec.env_factory.name}"
 
