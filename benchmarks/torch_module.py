@@ -15,7 +15,7 @@ POPULATION = 64
 SCRIPT = Path(__file__).parent / "peers" / "torch_generation.py"
 LARGE_POPULATION = 1000
 MEMORY_CASES = [(algorithm, "") for algorithm in ("openai", "ars", "pgpe", "snes", "sep-cma")]
-MEMORY_CASES += [("openai", "batched"), ("openai", "checkpoint")]
+MEMORY_CASES += [("openai", "batched"), ("openai", "checkpoint"), ("sep-cma", "checkpoint")]
 
 
 def speed(quick):
