@@ -191,7 +191,7 @@ inputs @ inputs.T  # PyTorch has now started its threads, which a fork lacks.
 options = {"workers": {"workers": 2}, "fork": {"on_error": "fail"}}.get(sys.argv[-1], {})
 f = lambda net: net(inputs).square().sum() + net.frozen(inputs).sum() * net.head.bias[0]
 result = es.minimize(f, Net(), algorithm="snes", shaping="zscore", max_generations=40, **options)
-print(result.fun, result.mean["head.weight"].sum().item())
+sys.stdout.write(f"{result.fun} {result.mean['head.weight'].sum().item()};")  # in one piece, so that ranks do not mix
 """
 
 
