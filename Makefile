@@ -9,7 +9,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 run: .venv/.run
 	$(BIN)/mpirun -n $(RANKS) $(BIN)/es-train
 
+# The tests start many processes, and with PYTHONDONTWRITEBYTECODE each would compile the package again.
 test: .venv/.dev
+	$(BIN)/python -m compileall -q es_engine native
 	$(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: .venv/.dev
@@ -38,5 +40,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: setup.cfg tests/requirements.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]" -r tests/requirements.txt
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]" -r tests/requirements.txt
+	@# pip would compile on one core, and the libraries' own tests too. A few files are for another Python, and fail.
+	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	touch $@ .venv/.run

@@ -14,6 +14,7 @@ FILES_THAT_RECIPES_CREATE = {"es_engine/optimizers/truncation.py", "es_engine/rl
 CLASS_NAME = re.compile(r"[A-Z]+[a-z]\w*")
 CLASSES_OF_OTHER_LIBRARIES = {
     "Python": {"None", "True", "False", "KeyboardInterrupt", "StopIteration", "ValueError", "Annotated", "Literal"},
+    "EvoTorch": {"NEProblem"},
     "PyTorch": {"Conv2d", "GRUCell", "LSTMCell", "Linear"},
     "Gymnasium": {
         "AsyncVectorEnv",

@@ -238,7 +238,7 @@ def test_keys_of_a_class_of_the_users_become_plain_data():
     assert policy.act({"left": 1}) in (0, 1)
 
 
-@pytest.mark.parametrize("target", ["mine.py", "work", "policy.pt", "mine.py/policy.onnx", ".", ""])
+@pytest.mark.parametrize("target", ["mine.py", "work", "policy.txt", "mine.py/policy.onnx", ".", ""])
 def test_an_export_replaces_nothing_else(target):
     Path("work").mkdir()
     files = [Path("mine.py"), Path("work/notes.txt")]
