@@ -27,6 +27,7 @@ SMALL = ["--policy", "linear", "--population", "4", "--timesteps", "1e9", "--max
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces ulimit -v")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "arguments", "expected"),
     [

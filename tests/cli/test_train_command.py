@@ -84,6 +84,7 @@ def test_idle_ranks_get_a_warning(cli):
     assert done.stderr.count("warning: there are 3 ranks but only 2 episodes") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "ranks"), [([], 2), (["--workers", 2], None)])
 def test_every_rank_logs_and_the_level_is_not_stored(cli, flags, ranks):
     line = ["es-train", LINE, "--population", 400, "--generations", 20, "--out", "run", "--quiet"]

@@ -128,6 +128,7 @@ def test_children_that_cannot_be_started_leave_the_work_to_the_master(monkeypatc
         wait_until(lambda: pool.usage().ranks_lost == 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("send", [True, False])
 def test_one_rank_survives_items_that_crash_or_hang_if_it_isolates(send):
     lock = None if send else threading.Lock()  # A lock cannot be pickled.

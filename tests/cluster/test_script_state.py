@@ -208,6 +208,7 @@ def test_a_child_gets_the_ids_that_the_script_registered(launch):
     assert "registered Locked-v0" in refusal
 
 
+@pytest.mark.slow
 def test_ranks_are_warned_only_if_their_calls_differ(launch):
     script = """
     import json, os, tempfile, time, warnings, numpy as np, es_engine as es

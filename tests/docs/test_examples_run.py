@@ -103,9 +103,8 @@ def test_the_page_on_policies(manual, shell):
     assert printed.endswith(f"action {policy.act([0.0, 0.1, 0.05, -0.2])}\n")
 
 
-@pytest.mark.parametrize(
-    "name", ["environments.md", "cluster.md", pytest.param("learners.md", marks=pytest.mark.slow), "physics.md"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["environments.md", "cluster.md", "learners.md", "physics.md"])
 def test_the_first_example_of_a_page(manual, shell, name):
     first_command = manual[name].blocks("sh")[0]
     if name == "physics.md":  # a whole run on MuJoCo takes minutes

@@ -33,6 +33,7 @@ def test_the_command_describes_the_machine_and_the_task_and_writes_nothing(cli):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_under_a_launcher_it_compares_the_ranks(cli, toy):
     arguments = [toy("KnowsItsProcess"), "--policy", "gru:3", "--set", "rollout.max_steps=20", "--quiet"]
     (line,) = cli("es-check", *arguments, ranks=2, status=1).stdout.splitlines()

@@ -120,6 +120,7 @@ def test_a_signal_in_an_episode_that_then_goes_unstable_raises_its_exception(run
     assert not Path("MUJOCO_LOG.TXT").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runner", ["compiled", "gymnasium"])
 def test_a_users_warning_hook_is_called_and_a_signal_in_it_does_not_abort(runner):
     Path("model.xml").write_text(EXPLODING)

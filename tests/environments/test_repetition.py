@@ -140,6 +140,7 @@ def test_a_robot_that_starts_unhealthy_is_named_by_both_commands():
     assert lengths.status == "warning"
 
 
+@pytest.mark.slow
 def test_the_check_compares_with_a_second_process(cli, toy):
     arguments = [toy("KnowsItsProcess"), "--policy", "gru:3", "--set", "rollout.max_steps=20", "--quiet"]
     assert "a different episode in another process" in cli("es-check", *arguments, status=1).stdout

@@ -96,6 +96,7 @@ def test_a_plot_of_info_says_why_a_short_run_has_none():
         es.plot(run.folder, y="info_mean/step")
 
 
+@pytest.mark.slow
 def test_a_compiled_task_reports_from_the_fused_loop(monkeypatch):
     @part
     def report(state, index):

@@ -51,6 +51,7 @@ def test_a_hung_slot_fails_alone_and_leaves_no_process(roll_out, toy):
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.slow
 def test_a_block_that_kills_its_rank_fails_whole(roll_out, toy):
     expected = roll_out(toy("Walk")).results
     arguments = {"fault": "crash", "faulty": [7]}

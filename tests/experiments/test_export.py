@@ -195,6 +195,7 @@ def test_an_export_that_differs_is_not_written():
     assert not any(Path().iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_a_traced_model_goes_to_the_formats_that_can_hold_it(recurrent):
     keras = tensorflow_loader.keras()

@@ -234,6 +234,7 @@ def test_a_run_on_a_local_function_is_evaluated_when_given_the_function():
     assert len(read_video("local.gif")[1]) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "ranks"), [([], None), (["--workers", 2], None), ([], 2)])
 def test_json_is_alone_on_standard_output(cli, flags, ranks):
     Path("printing.py").write_text(PRINTS_EVERYWHERE)

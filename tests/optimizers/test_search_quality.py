@@ -56,6 +56,7 @@ def test_the_default_budget_is_no_failure_after_convergence():
     assert result.message.startswith("converged")
 
 
+@pytest.mark.slow
 def test_adapted_learning_rates_see_through_noise():
     def distance(seed, **options):
         rng = np.random.default_rng(seed)

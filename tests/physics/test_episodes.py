@@ -75,6 +75,7 @@ def test_from_the_same_start_an_episode_is_gymnasiums(env, policy):
     np.testing.assert_allclose(found.behaviours, expected.behaviours, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_network_that_the_kernels_cannot_run_still_trains_in_the_lanes():
     keras = pytest.importorskip("keras")
     layers = [keras.Input((None, 11)), keras.layers.GRU(4, reset_after=False), keras.layers.Dense(3)]

@@ -50,6 +50,7 @@ def inflated_simd_returns(monkeypatch):
     monkeypatch.setattr(SimdRunner, "run", inflated)
 
 
+@pytest.mark.slow
 def test_the_weights_are_the_same_on_any_ranks_and_across_a_resume(cli, outcome):
     command = ["es-train", "Hopper-v5", "--population", 100, "--eval-every", 4, "--generations"]
     assert "physics    simd" in cli(*command, 150, "--out", "one").stdout
@@ -74,11 +75,13 @@ def test_humanoid_trains_on_it_by_default(cli):
     assert "over 10 episodes, in Gymnasium" in printed
 
 
+@pytest.mark.slow
 def test_a_run_says_how_many_ranks_it_can_use(cli):
     printed = cli("es-train", "Hopper-v5", "--population", 16, "--generations", 1, ranks=3).stderr
     assert "this run can use 2 ranks" in " ".join(printed.split())
 
 
+@pytest.mark.slow
 def test_the_first_compilation_is_announced_and_kept(cli, edited):
     path = edited("hopper", 'gear="200.0"', f'gear="{np.random.default_rng().uniform(150, 250)}"')  # in no cache yet
     command = ["es-train", "Hopper-v5", "--env-arg", f"xml_file={path}", "--generations", 1, "--out"]

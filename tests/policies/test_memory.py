@@ -27,6 +27,7 @@ def test_gru_and_lstm_recall_what_an_mlp_cannot(cli, repository):
     assert percent_correct["lstm:8"] >= 98
 
 
+@pytest.mark.slow
 def test_the_compiled_runner_clears_memory_as_the_gymnasium_runner_does(train, outcome):
     for runner, is_compiled in (("compiled", True), ("gymnasium", False)):
         train(runner, policy="lstm:8", generations=4, population=32, sigma=0.5, compile=is_compiled)

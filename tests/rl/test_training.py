@@ -94,6 +94,7 @@ def test_a_run_that_cannot_go_on_says_why_and_keeps_finite_weights():
     assert np.isfinite(es.load_policy("run/checkpoint.h5").weights).all()
 
 
+@pytest.mark.slow
 def test_ppo_trains_a_policy_for_each_kind_of_agent(repository):
     race = f"{repository}/tests/sampling/counting.py:Race"
     run = es.train(race, algorithm="ppo", policy="linear", generations=2, optimizer=OPTIONS["ppo"], quiet=True)

@@ -147,6 +147,7 @@ def marked_line(function):
     return first + next(index for index, line in enumerate(lines) if line.endswith("# here\n"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "function", "faulty", "message"),
     [

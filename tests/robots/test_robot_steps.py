@@ -49,6 +49,7 @@ def test_the_environment_passes_gymnasiums_checks(crawler):
     check_env(crawler().unwrapped, skip_render_check=True)
 
 
+@pytest.mark.slow
 def test_data_is_what_mujoco_itself_computes(sees_all):
     env = dataclasses.replace(sees_all, control=None)()
     env.reset(seed=3)
@@ -90,6 +91,7 @@ def test_an_episode_does_not_depend_on_its_neighbours(crawler):
     np.testing.assert_array_equal(observations(list(range(19)))[:, [18, 2, 7]], observations([18, 2, 7]))
 
 
+@pytest.mark.slow
 def test_elements_are_found_by_name_or_id_even_in_a_loop(crawler):
     names = ("arm", "hand")
 

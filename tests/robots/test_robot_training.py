@@ -107,6 +107,7 @@ print(reward, compiles)
     assert reward_and_compiles()[0] != pytest.approx(first - 0.02)
 
 
+@pytest.mark.slow
 def test_a_changed_variable_is_noticed_within_one_process(crawler):
     weights = np.ones(2)
     robot = dataclasses.replace(crawler, reward=lambda data, state, action: (weights[1], False))

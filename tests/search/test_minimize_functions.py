@@ -46,6 +46,7 @@ def test_the_default_batches(population, sizes):
     assert seen == sizes * 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keywords", [{"workers": 2}, {"on_error": "fail"}, {"timeout": 60}])
 def test_batches_do_not_depend_on_where_they_run(keywords):
     def f(rows):

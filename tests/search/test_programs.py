@@ -53,6 +53,7 @@ def table(folder):
         return [row | {"seconds": None} for row in csv.DictReader(file)]
 
 
+@pytest.mark.slow
 def test_each_kind_of_failure_has_its_reason_and_folder_on_any_number_of_ranks(cli):
     project = Path("my {x} project")
     project.mkdir()

@@ -32,6 +32,7 @@ def limit_moments(monkeypatch, episodes):
     monkeypatch.setattr(moment_table, "_BYTES_PER_RANK", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [{}, {"workers": 2}, {"rollout": {"min_steps": 200, "episodes": 3}, "population": 10}, {"filter": {"share": 0.3}}],
