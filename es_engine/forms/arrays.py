@@ -42,6 +42,13 @@ def is_float(array: Any) -> bool:
     return "float" in dtype_name(array)
 
 
+def has_bools(thing: Any) -> bool:
+    """It runs for each constraint of each candidate, and NumPy takes microseconds to name a dtype."""
+    if _is_instance(thing, "torch", "Tensor"):
+        return dtype_name(thing) == "bool"
+    return bool(getattr(thing, "dtype", None) == np.bool_)
+
+
 def to_numpy(array: Any) -> Array:
     """The same numbers, perhaps in the same memory. A kind of float that NumPy lacks becomes float32."""
     is_unknown_float = is_float(array) and dtype_name(array) not in _NUMPY_FLOATS

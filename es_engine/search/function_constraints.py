@@ -10,7 +10,7 @@ import numpy as np
 from es_engine import validation
 from es_engine.arrays import Array
 from es_engine.errors import UsageError
-from es_engine.forms.arrays import dtype_name, is_array
+from es_engine.forms.arrays import has_bools
 from es_engine.quantities import counted
 
 MOST_CONSTRAINTS = 10_000
@@ -74,7 +74,7 @@ class FunctionConstraints:
 
 
 def _columns(returned: Any, rows: int) -> Array:
-    is_test = isinstance(returned, bool | np.bool_) or (is_array(returned) and dtype_name(returned) == "bool")
+    is_test = isinstance(returned, bool | np.bool_) or has_bools(returned)
     if is_test or (isinstance(returned, list | tuple) and any(isinstance(each, bool | np.bool_) for each in returned)):
         raise UsageError("a constraint must be a number of which at most 0 is feasible; for a <= b, return a - b")
     values = validation.real_values("the constraints", returned)
