@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from es_engine import validation
-from es_engine.cluster import PoolOwner, open_pool
+from es_engine.cluster import PoolOwner
 from es_engine.errors import UsageError
 from es_engine.optimizers.candidates import MatrixPlan
 from es_engine.policies.policy_set import PolicySet
@@ -67,13 +67,9 @@ class Sampler(SamplerBase, PoolOwner):
 
         with contextlib.ExitStack() as resources:  # They are released here, unless the end of the block is reached.
             arguments = {"env": env, "env_args": env_args, "wrappers": wrappers, "seed": seed}
-            pool = open_pool(workers, comm, arguments=arguments)
-            resources.enter_context(pool)
-            self.is_master: bool = pool.is_master
-            if not pool.is_master:
-                pool.serve()
+            self._join_pool(resources, workers, comm, arguments)
+            if not self.is_master:
                 return
-            self._pool = pool
             env_factory, env_info, policies = prepare_sampling(
                 env, policy, env_args=env_args, wrappers=wrappers, agents=agents, network=network, seed=self._seed
             )
@@ -89,7 +85,7 @@ class Sampler(SamplerBase, PoolOwner):
             self._runner_spec = RunnerSpec(env_factory, env_info.architectures_for(policies), rollout_settings)
             self._limit = rollout_settings.limit(env_info.step_limit)
             self._start(batches_ahead, resources)
-            self._keep_open(resources, others_wait=batches_ahead > 0 or pool.size > 1)
+            self._keep_open(resources, others_wait=batches_ahead > 0 or self._pool.size > 1)
 
     @engine_block()
     def sample(self) -> Any:

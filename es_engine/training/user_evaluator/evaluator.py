@@ -8,7 +8,7 @@ import numpy as np
 
 from es_engine import validation
 from es_engine.arrays import Array
-from es_engine.cluster import PoolOwner, configure_logging, open_pool
+from es_engine.cluster import PoolOwner, configure_logging
 from es_engine.errors import UsageError
 from es_engine.forms.arrays import library_of, to_numpy
 from es_engine.optimizers import Candidates, Plan
@@ -45,17 +45,13 @@ class Evaluator(PoolOwner):
     ) -> None:
         configure_logging(log_level)
         with contextlib.ExitStack() as resources:  # They are released here, unless the end of the block is reached.
-            pool = open_pool(workers, comm, arguments={"env": env, **settings})
-            resources.enter_context(pool)
-            self.is_master: bool = pool.is_master
-            if not pool.is_master:
-                pool.serve()
+            self._join_pool(resources, workers, comm, {"env": env, **settings})
+            if not self.is_master:
                 return
-            self._pool = pool
             self._settings, self._problem, self._policies = prepare_evaluator(env, policy, settings)
             self._objective = EpisodeObjective(self._problem, self._settings, batch_episodes=0, wants_behaviours=True)
-            pool.install(RolloutWorker(self._problem.runner_spec))
-            self._keep_open(resources, others_wait=pool.size > 1)
+            self._pool.install(RolloutWorker(self._problem.runner_spec))
+            self._keep_open(resources, others_wait=self._pool.size > 1)
 
     @property
     def size(self) -> int:
