@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from es_engine.experiments.tuning.tune import tune as tune
     from es_engine.optimizers import ARS as ARS
     from es_engine.optimizers import CMAES as CMAES
+    from es_engine.optimizers import GA as GA
+    from es_engine.optimizers import LMMAES as LMMAES
     from es_engine.optimizers import PGPE as PGPE
     from es_engine.optimizers import SNES as SNES
     from es_engine.optimizers import Choice as Choice
@@ -51,7 +53,8 @@ _EXPORTS = {
     "experiments.evaluate": ["evaluate"],
     "experiments.plots.plot": ["plot"],
     "experiments.tuning.tune": ["tune"],
-    "optimizers": ["ARS", "CMAES", "PGPE", "SNES", "OpenAIES", "Optimizer", "SepCMAES", "load_optimizer"],
+    "optimizers": ["ARS", "CMAES", "GA", "LMMAES", "PGPE", "SNES", "OpenAIES", "Optimizer", "SepCMAES"],
+    "optimizers.registry": ["load_optimizer"],
     "optimizers.parameters": ["Choice", "Integer", "Real"],
     "policies.files": ["load_policy"],
     "policies.policy": ["Policy"],

@@ -17,6 +17,7 @@ from es_engine.optimizers import optimizer_class, option_names
 from es_engine.optimizers.options import unknown_option
 from es_engine.quantities import count
 from es_engine.search.calls import CallStatus
+from es_engine.search.default_algorithm import DEFAULT_ALGORITHM
 from es_engine.search.folder import CONFIG_FILE
 from es_engine.search.minimize import check_keywords, minimize
 from es_engine.search.programs.config import SEARCH_KEYS, FitConfig, read_config
@@ -97,7 +98,7 @@ def _keywords(config: FitConfig, arguments: argparse.Namespace) -> dict[str, Any
     """For `minimize`. A flag replaces the setting of its name."""
     flags = {key: value for key, value in vars(arguments).items() if key in SEARCH_KEYS and value is not None}
     keywords = config.options | config.keywords | flags
-    known = option_names(optimizer_class(keywords.get("algorithm", "cma")))
+    known = option_names(optimizer_class(keywords.get("algorithm", DEFAULT_ALGORITHM)))
     for name in config.options:
         if name not in known:
             if name in SEARCH_KEYS:

@@ -5,6 +5,8 @@ from es_engine.optimizers.base import Optimizer
 from es_engine.optimizers.candidates import Candidates, Plan
 from es_engine.optimizers.cma import CMAES
 from es_engine.optimizers.for_engine import has_gained
+from es_engine.optimizers.ga import GA
+from es_engine.optimizers.lm_ma_es import LMMAES
 from es_engine.optimizers.novelty import NSES, NSRES
 from es_engine.optimizers.openai import OpenAIES
 from es_engine.optimizers.options import option_names
@@ -19,6 +21,8 @@ __all__ = [
     "ALGORITHMS",
     "ARS",
     "CMAES",
+    "GA",
+    "LMMAES",
     "NSES",
     "NSRES",
     "PGPE",

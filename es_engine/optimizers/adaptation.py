@@ -5,7 +5,7 @@ Equation numbers are those of Hansen, "The CMA Evolution Strategy: A Tutorial" (
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -51,7 +51,8 @@ class CovarianceAdaptation(Optimizer):
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {"sigma": 0.1}
-    _adapts_each_std = True
+    _takes_each_std = True
+    _folds_bounds = True
     stored: ClassVar[Stored] = {
         "_start": "_start",
         "_path_c": "_path_c",
@@ -67,8 +68,6 @@ class CovarianceAdaptation(Optimizer):
     def __init__(self, x0: Start, **options: Any) -> None:
         super().__init__(x0, **options)
         self._check_size()
-        if self.bounds is not None:  # the search runs in unbounded space, and `fold` maps that onto the box
-            self.centre = self.bounds.unfold(self.centre)
         self._start = self.centre.copy()
         self._constants = self._derive_constants()
         self._path_c = np.zeros(self._free_dimension)
@@ -239,12 +238,6 @@ class CovarianceAdaptation(Optimizer):
     def _rescale(self, factors: Array) -> None:
         self._path_c *= factors
         self._stretch(factors)
-
-    def _confinement(self) -> Callable[[Array], None] | None:
-        return None if self.bounds is None else self.bounds.fold
-
-    def _keep_centre_inside(self) -> None:
-        """The centre moves freely, and `mean` is its image in the box."""
 
     def _x0(self) -> Array:
         x0 = self._start.copy()

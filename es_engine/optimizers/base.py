@@ -80,7 +80,8 @@ class Optimizer(Stateful, ABC):
     can_inject: ClassVar[bool] = False  # it has `_with_injected`
     uses_behaviour: ClassVar[bool] = False  # `update` reads `behaviours`
     mirrored: bool = False  # candidates 2k and 2k + 1 lie opposite each other
-    _adapts_each_std: ClassVar[bool] = False  # so `sigma` may have an entry for each parameter
+    _takes_each_std: ClassVar[bool] = False  # so `sigma` may have an entry for each parameter
+    _folds_bounds: ClassVar[bool] = False  # the search runs in unbounded space, which `Bounds.fold` maps onto the box
 
     stored: ClassVar[Stored] = {
         "centre": "centre",
@@ -145,7 +146,7 @@ class Optimizer(Stateful, ABC):
         self._free = slice(None) if widths.all() or self._is_fixed else np.flatnonzero(widths)  # those to search
         self._free_dimension = len(widths[self._free])
         given_sigma = self._checked_sigma(sigma)
-        self._first_stds = first_stds(given_sigma, self.centre, widths) if self._adapts_each_std else given_sigma
+        self._first_stds = first_stds(given_sigma, self.centre, widths) if self._takes_each_std else given_sigma
         self.sigma = float(np.max(self._first_stds))
         self.population = self._checked_population(population)
         self.seed = secrets.randbits(63) if seed is None else validation.whole("seed", seed, 0, 2**64 - 1)
@@ -173,6 +174,8 @@ class Optimizer(Stateful, ABC):
         self._injected_rows: list[Array] | None = None  # the rows that `inject` got, until they are drawn
         if self._named_space is not None and self._named_space.has_start and is_able(type(self), "can_inject"):
             self._injected_rows = [self._named_space.start_row()]
+        if self.bounds is not None and self._folds_bounds:
+            self.centre = self.bounds.unfold(self.centre)
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Draw `population` candidates, one in each row, from `rng` alone and without changing the state."""
@@ -389,16 +392,16 @@ class Optimizer(Stateful, ABC):
 
     def _checked_sigma(self, sigma: Any) -> float | Array:
         is_scaled = self._named_space is not None
-        if sigma is DEFAULT_SIGMA and is_scaled and self._adapts_each_std:
+        if sigma is DEFAULT_SIGMA and is_scaled and self._takes_each_std:
             return SIGMA_OF_SPACE
         if is_scaled:
             return validation.above("sigma, which for a space is a fraction of each range,", sigma, 0, 1)
         if not isinstance(sigma, Sized) or getattr(sigma, "ndim", 1) == 0 or isinstance(sigma, str):
             return validation.positive("sigma", sigma)
-        if not self._adapts_each_std:
+        if not self._takes_each_std:
             raise UsageError(
                 f"sigma must be one number for {type(self).__name__}, got {validation.shown(sigma)}; rescale the "
-                "parameters, or use cma, sep-cma or snes, which take one for each parameter"
+                "parameters, or use cma, sep-cma, lm-ma-es or snes, which take one for each parameter"
             )
         return checked_stds(sigma, self.dimension, self._free)
 
@@ -423,10 +426,12 @@ class Optimizer(Stateful, ABC):
 
     def _confinement(self) -> Callable[[Array], None] | None:
         """The function that moves points into the bounds, in place. None without bounds."""
-        return None if self.bounds is None else self.bounds.clip
+        if self.bounds is None:
+            return None
+        return self.bounds.fold if self._folds_bounds else self.bounds.clip
 
     def _keep_centre_inside(self) -> None:
-        if self.bounds is not None:
+        if self.bounds is not None and not self._folds_bounds:
             self.bounds.clip(self.centre)
 
     def _ask_for_batches(self, batches: int) -> Candidates:

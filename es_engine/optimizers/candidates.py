@@ -101,11 +101,15 @@ class TablePlan(Plan):
     def _fill(self, start: int, out: Array) -> None:
         # Built in the centre's type, so that the values do not depend on the type of `out`.
         rows = out if out.dtype == self.centre.dtype else np.empty(out.shape, self.centre.dtype)
-        perturb(self.centre, self.scale, shared_array(self.table), self.offsets, self.mirrored, start, rows)
+        self._build(start, rows)
         if self.confine is not None:
             self.confine(rows)
         if rows is not out:
             out[...] = rows
+
+    def _build(self, start: int, rows: Array) -> None:
+        """Fill all rows with candidates that are not yet confined. An algorithm may have a rule of its own."""
+        perturb(self.centre, self.scale, shared_array(self.table), self.offsets, self.mirrored, start, rows)
 
 
 class Candidates(Sequence[Array]):

@@ -27,6 +27,10 @@ _WORST_CONDITION = 1e15
 _ILL_CONDITIONED = _WORST_CONDITION / 10
 
 
+class TooManyParametersError(UsageError):
+    """A full covariance matrix would be too large. `minimize` then takes another algorithm, if none was named."""
+
+
 class _Steps(NamedTuple):
     """The random part of the candidates centre + σy. Both have the shape (population, free parameters)."""
 
@@ -238,9 +242,9 @@ class CMAES(RestartingAdaptation):
         return min(super()._largest_population(), _LARGEST_MATRIX // self.dimension)
 
     def _check_size(self) -> None:
-        remedy = "use the separable form, SepCMAES (algorithm 'sep-cma')"
+        remedy = "use LMMAES (algorithm 'lm-ma-es'), or the separable form, SepCMAES (algorithm 'sep-cma')"
         if self.dimension > _LARGEST_DIMENSION:
-            raise UsageError(
+            raise TooManyParametersError(
                 f"full CMA-ES takes at most {_LARGEST_DIMENSION:,} parameters, got {self.dimension:,}, whose "
                 f"covariance matrix alone would take {8 * self.dimension**2 / 1e9:,.1f} GB; {remedy}"
             )

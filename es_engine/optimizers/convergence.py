@@ -102,6 +102,12 @@ class Convergence(Stateful):
         largest_std = float(real_stds.max()) if len(real_stds) else self._first_sigma
         return self.reasons(centre[space.is_real], largest_std, lambda: real_stds)
 
+    def reasons_for_stds(self, centre: Array, stds: Array, free: slice | Array, space: Space | None) -> Iterator[str]:
+        """For an algorithm that has each parameter's std at hand. `free` selects those that the bounds do not fix."""
+        if space is not None:
+            return self.reasons_in_space(centre, stds, space)
+        return self.reasons(centre[free], stds.max(), lambda: stds[free])
+
     def is_above(self, rival: float) -> bool:
         """Whether the latest generation has a better score than the rival one."""
         return bool(self._best_scores) and self._best_scores[-1] > rival

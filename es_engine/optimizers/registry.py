@@ -16,6 +16,8 @@ from es_engine.optimizers.ars import ARS
 from es_engine.optimizers.base import Optimizer, Start, stored_class
 from es_engine.optimizers.bounds_forms import with_named_sides
 from es_engine.optimizers.cma import CMAES
+from es_engine.optimizers.ga import GA
+from es_engine.optimizers.lm_ma_es import LMMAES
 from es_engine.optimizers.novelty import NSES, NSRES
 from es_engine.optimizers.openai import OpenAIES
 from es_engine.optimizers.pgpe import PGPE
@@ -32,6 +34,8 @@ _CLASSES: dict[str, type[Optimizer]] = {
     "snes": SNES,
     "cma": CMAES,
     "sep-cma": SepCMAES,
+    "lm-ma-es": LMMAES,
+    "ga": GA,
     "ns-es": NSES,
     "nsr-es": NSRES,
 }

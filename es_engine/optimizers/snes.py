@@ -42,7 +42,7 @@ class SNES(TableOptimizer):
     training_defaults: ClassVar[dict[str, Any]] = {"population": 32, "sigma": 0.1}
     can_overlap = True
     can_grow = True
-    _adapts_each_std = True
+    _takes_each_std = True
     stored_as = StoredClass("es_engine.optimizers.snes", "SNES")
     stored: ClassVar[Stored] = {"sigmas": "sigmas", "_convergence": "_convergence"}
     stored_if_set: ClassVar[Stored] = {"stale_steps": "_stale_steps"}
@@ -102,9 +102,4 @@ class SNES(TableOptimizer):
 
     def _stop_reasons(self) -> Iterator[str]:
         yield from super()._stop_reasons()
-        if self._named_space is None:
-            yield from self._convergence.reasons(
-                self.centre[self._free], self.sigmas.max(), lambda: self.sigmas[self._free]
-            )
-        else:
-            yield from self._convergence.reasons_in_space(self.centre, self.sigmas, self._named_space)
+        yield from self._convergence.reasons_for_stds(self.centre, self.sigmas, self._free, self._named_space)

@@ -26,6 +26,7 @@ from es_engine.optimizers.for_engine import (
 from es_engine.references import reference_to
 from es_engine.search import optimizer_checkpoint
 from es_engine.search.checkpoints import CheckpointStore
+from es_engine.search.default_algorithm import DEFAULT_ALGORITHM
 from es_engine.search.folder import TABLE_FILE, RunFolder
 from es_engine.search.function_constraints import FunctionConstraints
 from es_engine.search.function_record import FunctionRecord
@@ -41,7 +42,7 @@ from es_engine.search.table import EvaluationTable
 from es_engine.storage import Tree
 
 _WHOLE_GENERATION = 10**9  # as a batch size
-_DEFAULTS = {"algorithm": "cma", "seed": 0, "max_evaluations": None}  # of `minimize`
+_DEFAULTS = {"seed": 0, "max_evaluations": None}  # of `minimize`
 
 
 class MinimizeCall(NamedTuple):
@@ -233,8 +234,9 @@ def _origins(optimizer: Optimizer, new: Optimizer, arguments: MinimizeCall) -> d
     """Where each entry of `_settings` came from. An argument that equals its default counts as the default."""
     origins = dict.fromkeys(["function", "command", "max_generations", "target", "overlap"], "argument")
     origins["parameters"] = "argument: the length of x0" if space_of(optimizer) is None else "argument: their number"
-    for name in ("algorithm", "seed", "max_evaluations"):
-        origins[name] = "default" if getattr(arguments, name) == _DEFAULTS[name] else "argument"
+    origins["algorithm"] = "default" if arguments.algorithm == DEFAULT_ALGORITHM else "argument"
+    for name, default in _DEFAULTS.items():
+        origins[name] = "default" if getattr(arguments, name) == default else "argument"
     if arguments.seed is None:
         origins["seed"] = "argument: drawn at random for seed=None"
     new_options = new.options

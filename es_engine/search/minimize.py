@@ -14,6 +14,7 @@ from es_engine.forms.threads import one_torch_thread
 from es_engine.optimizers import Optimizer, optimizer_class, option_names
 from es_engine.optimizers.abilities import checked_overlap
 from es_engine.optimizers.base import Start
+from es_engine.optimizers.cma import TooManyParametersError
 from es_engine.optimizers.for_engine import form_of, rows_to_inject
 from es_engine.optimizers.options import unknown_option
 from es_engine.optimizers.space import Space, is_space
@@ -21,6 +22,7 @@ from es_engine.quantities import duration
 from es_engine.search import optimizer_checkpoint
 from es_engine.search.callbacks import as_callbacks
 from es_engine.search.checkpoints import CheckpointStore
+from es_engine.search.default_algorithm import DEFAULT_ALGORITHM, DefaultAlgorithm, class_beyond_cma
 from es_engine.search.folder import RunFolder
 from es_engine.search.function_constraints import FunctionConstraints
 from es_engine.search.function_problem import MinimizeCall, check_resume, make_problem
@@ -42,7 +44,7 @@ def minimize(
     *,
     args: tuple[Any, ...] = (),
     constraints: Any = None,
-    algorithm: str | type[Optimizer] = "cma",
+    algorithm: str | type[Optimizer] = DEFAULT_ALGORITHM,
     max_evaluations: int | None = None,
     max_generations: int | None = None,
     max_time: float | str | None = None,
@@ -72,6 +74,7 @@ def minimize(
 
     `x0` is an array, a tree of arrays or a PyTorch module, and each `x` has its form. Or it is a space: a dict of
     `Real`, `Integer` and `Choice`, and then each `x` is a dict too.
+    Without an `algorithm`, more parameters than CMA-ES takes get LM-MA-ES or separable CMA-ES.
     `constraints` is a function of `x` whose numbers must be at most 0, or how many such numbers `f` returns too.
     `inject` lists known points to try first. With `overlap`, so many later generations run beside the oldest one.
 
@@ -220,7 +223,18 @@ def _new_optimizer(
     algorithm: Any, x0: Start, seed: int | None, overlap: Any, options: dict[str, Any], has_end: bool
 ) -> Optimizer:
     """`has_end` says whether the caller gave a budget or a target."""
-    cls = optimizer_class(algorithm)
+    try:
+        return _optimizer_of_class(optimizer_class(algorithm), x0, seed, overlap, options, has_end)
+    except TooManyParametersError:
+        if not isinstance(algorithm, DefaultAlgorithm):
+            raise
+    cls = class_beyond_cma(x0, options, has_overlap=overlap != 0)
+    return _optimizer_of_class(cls, x0, seed, overlap, options, has_end)
+
+
+def _optimizer_of_class(
+    cls: type[Optimizer], x0: Start, seed: int | None, overlap: Any, options: dict[str, Any], has_end: bool
+) -> Optimizer:
     if cls.uses_behaviour:
         raise UsageError(f"{cls.__name__} needs the behaviour of episodes; use it in es-train, or with ask and tell")
     known = option_names(cls)

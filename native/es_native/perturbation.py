@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from es_native.arrays import Float32Array, Int64Array
+from es_native.arrays import Float32Array, Float64Array, Int64Array
 from es_native.jit import kernel
 
 
@@ -39,3 +39,18 @@ def perturb(
         else:
             for j in range(size):
                 candidate[j] = centre[j] + sign * scale[j] * noise[j]
+
+
+@kernel(fastmath={"reassoc"})
+def stretch(directions: NDArray[Any], rates: Float64Array, vector: Float64Array) -> None:
+    """For each direction m and its rate c in turn: vector = (1 - c) vector + c m (m · vector). This is in place."""
+    size = len(vector)
+    for i in range(len(directions)):
+        direction = directions[i]
+        product = 0.0
+        for j in range(size):
+            product += direction[j] * vector[j]
+        kept = 1 - rates[i]
+        added = rates[i] * product
+        for j in range(size):
+            vector[j] = kept * vector[j] + added * direction[j]
