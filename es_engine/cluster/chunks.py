@@ -16,7 +16,7 @@ from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 from es_engine.cluster.chunk_sizes import CostEstimate, GuidedSizes
-from es_engine.cluster.failures import LostItemError
+from es_engine.cluster.failures import LostItemError, RankError
 from es_engine.cluster.pool import Expensive, Isolation
 from es_engine.cluster.protocol import JobRef
 
@@ -83,6 +83,7 @@ class MapSpec:
     pinned: bool = False
     is_ahead: bool = False  # true for `start`: the master takes part only once it waits for the map
     expensive: Expensive | None = None
+    rank: int | None = None  # for `submit_to`: the only rank that may run the map's one item
 
 
 class MapRun:
@@ -136,6 +137,8 @@ class MapRun:
 
     def allows_prefetch(self, ranks: int) -> bool:
         """Whether a busy worker may be given its next chunk now."""
+        if self.spec.rank is not None:
+            return False
         if self._goes_one_by_one() or self.spec.is_ahead:  # A chunk that waits behind a long one would delay the map.
             return False
         return self.unassigned > 0 and self._sizes.allows_prefetch(self.unassigned, ranks)
@@ -200,6 +203,9 @@ class MapRun:
         """Have a chunk's items run elsewhere as well. A `suspect` chunk may have killed its worker."""
         if chunk.state is ChunkState.COPIED or not self.wants(chunk):
             return
+        if self.spec.rank is not None:
+            self.end_without_answer()
+            return
         chunk.state = ChunkState.COPIED
         copies = [Chunk(self, index, index + 1, parent=chunk) for index in range(chunk.start, chunk.stop)]
         if suspect or chunk.parent is not None or self.spec.isolation is not None:
@@ -228,6 +234,10 @@ class MapRun:
         if not self.ended:
             self.error = error
             self.ended = True
+
+    def end_without_answer(self) -> None:
+        """End a map that is for one rank, which cannot run it."""
+        self.end(RankError(f"rank {self.spec.rank} does not answer"))
 
     def _drop_results_of_copies(self, chunk: Chunk) -> None:
         """The result of a range cannot be split, so it replaces those of its single items."""

@@ -7,7 +7,7 @@ from es_engine.cluster.actions import Action, RunOnMaster, Send, WriteJobSlot
 from es_engine.cluster.chunks import Chunk, ChunkState, MapRun
 from es_engine.cluster.protocol import Assignment, JobRef
 from es_engine.cluster.transport import MASTER_NODE
-from es_engine.cluster.worker_table import WorkerRecord, WorkerState, WorkerTable
+from es_engine.cluster.worker_table import UNREACHABLE, WorkerRecord, WorkerState, WorkerTable
 
 _log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Dispatcher:
             return True
         if run.has_wanted(run.retry_queue) and not self._workers.count_ready():
             return True
-        if not run.unassigned:
+        if not run.unassigned or run.spec.rank is not None:
             return False
         if run.spec.master_works:
             return run.spec.isolation is not None and self._master_has_time()
@@ -95,15 +95,30 @@ class Dispatcher:
             run.master_chunk = chunk
             self._actions.append(RunOnMaster(chunk))
 
+    def serve_one_rank(self, run: MapRun, now: float) -> None:
+        """Give a map that is for one rank to that rank, once it is idle."""
+        if run.spec.rank is None or not run.unassigned:
+            return
+        worker = self._workers.by_rank[run.spec.rank]
+        worker.has_own_work = True
+        if worker.state in UNREACHABLE:
+            run.end_without_answer()
+        elif worker.state is WorkerState.IDLE:
+            chunk = run.cut_chunk(1)
+            assert chunk is not None
+            self._assign(worker, chunk, now)
+
     def serve_workers(self, run: MapRun, now: float) -> None:
         """Give each idle worker a retry, or else a new chunk."""
+        if run.spec.rank is not None:
+            return
         ranks = self._ranks_working_on(run)
         idle = self._workers.group(WorkerState.IDLE)
         while idle:
             chunk = run.retry_queue.popleft() if run.has_wanted(run.retry_queue) else run.cut_chunk(ranks)
             if chunk is None:
                 return
-            self._assign(self._workers.newest(WorkerState.IDLE), chunk, now)
+            self._assign(self._workers.best_idle(), chunk, now)
 
     def prefetch(self, run: MapRun, now: float) -> None:
         """Give busy workers a second chunk, while the sizes allow it."""

@@ -172,8 +172,16 @@ class MasterPool(Pool):
     ) -> Future[list[Any]]:
         self._inline.check_map(count, grain)
         self._warn_of_notices()
-        run = self._new_run(job, count, grain, self._inline.cost_of(job, kind), isolation)
+        return self._future_of(self._new_run(job, count, grain, self._inline.cost_of(job, kind), isolation))
 
+    def submit_to(self, rank: int, job: Any) -> Future[list[Any]]:
+        if not 0 < rank < self.size:
+            return super().submit_to(rank, job)
+        self._inline.check_map(1, 1)
+        cost = self._inline.cost_of(job, None)
+        return self._future_of(self._new_run(job, 1, 1, cost, None, rank=rank, expensive=Expensive()))
+
+    def _future_of(self, run: MapRun) -> Future[list[Any]]:
         def pass_on_cancellation(future: Future[list[Any]]) -> None:
             if future.cancelled():
                 self._coordinator.cancel(run)

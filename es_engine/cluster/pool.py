@@ -152,6 +152,13 @@ class Pool(ABC):
         Cancelling the future hands out no more of the map.
         """
 
+    def submit_to(self, rank: int, job: Any) -> Future[list[Any]]:
+        """Start one item on one of the other ranks, for a job that needs what earlier jobs have left there.
+
+        No other rank takes it over. If this one is dead, silent or late, the future has a `RankError`.
+        """
+        raise UsageError(f"this pool has no rank {rank}")
+
     @abstractmethod
     def usage(self) -> Usage:
         """Return the counters so far."""

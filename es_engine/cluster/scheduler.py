@@ -308,6 +308,8 @@ class ChunkScheduler:
         if now - self._last_check >= _CHECK_SECONDS:
             self._check_timeouts(now)
             self._wait_report.log_if_due(self.maps, now)
+        for run in self.maps:  # These go first, so that no other map can keep their workers busy.
+            self._dispatcher.serve_one_rank(run, now)
         self._deliver_ended_maps()
         if self._error_is_final:
             return

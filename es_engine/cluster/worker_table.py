@@ -43,6 +43,7 @@ class WorkerState(StrEnum):
 
 WORKING = (WorkerState.BUSY, WorkerState.FULL, WorkerState.DRAINING, WorkerState.LATE)
 AWAITED = (WorkerState.STARTING, WorkerState.PREPARING, *WORKING)  # A worker in these states owes a message.
+UNREACHABLE = (WorkerState.BROKEN, WorkerState.LATE, WorkerState.SILENT, WorkerState.DEAD)
 _READY_SOON = (WorkerState.STARTING, WorkerState.STALE, WorkerState.PREPARING, WorkerState.DRAINING)
 
 
@@ -62,6 +63,7 @@ class WorkerRecord:
     last_heard: float = 0.0
     kill_at: float | None = None  # when a child is too far past the time limit of its chunk
     failed_starts: int = 0  # its deaths without a chunk, since its last answer
+    has_own_work: bool = False  # Some map was for this rank alone, and more such maps are likely.
 
     def __str__(self) -> str:
         return worker_name(self.rank)
@@ -130,6 +132,11 @@ class WorkerTable:
     def newest(self, state: WorkerState) -> WorkerRecord:
         """The worker that entered the state last. Of the idle ones, it is the most likely to be awake."""
         return next(reversed(self._groups[state]))
+
+    def best_idle(self) -> WorkerRecord:
+        """The newest idle worker. One with work of its own comes last, so that this work seldom has to wait."""
+        free = (worker for worker in reversed(self._idle) if not worker.has_own_work)
+        return next(free, self.newest(WorkerState.IDLE))
 
     def count_ready(self) -> int:
         """The workers that have the newest setup and answer in time."""
