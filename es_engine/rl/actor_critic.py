@@ -5,43 +5,33 @@ TD3's three changes (Fujimoto et al. 2018) are options here, and comments mark t
 
 import functools
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from annotated_types import Interval
 
 from es_engine.arrays import Array
+from es_engine.errors import UsageError
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.filter import ObservationFilter
 from es_engine.rl.critic_metrics import critic_metrics
 from es_engine.rl.gradient_steps import NamedTensors
 from es_engine.rl.networks import forward, shapes_of, unflatten
-from es_engine.rl.options import AboveZeroToOne, LearnerOptions, UpToBillion, UpToThousand, ZeroOrMore, ZeroToOne
+from es_engine.rl.off_policy import OffPolicyLearner
+from es_engine.rl.options import UpToThousand, ZeroOrMore
 from es_engine.rl.replay_buffer import Transitions
+from es_engine.rl.replay_model import ReplayModel, ReplayOptions, huber_loss, with_targets_moved
 from es_engine.rl.sampling.batch import Batch
+from es_engine.rl.sampling.exploration import ActionNoise
+from es_engine.training.config.schema import Flat
 
-UpdateRatio = Annotated[float, Interval(ge=1e-9, le=1e6)]
 CriticCount = Annotated[int, Interval(ge=1, le=10)]
-
-NETWORKS_FOR_TD_ERRORS = ("critic", "critic_target", "actor_target")
 
 
 @dataclass(frozen=True)
-class ActorCriticOptions(LearnerOptions):
-    """The settings under [optimizer] of every learner that trains an `ActorCritic` from a replay buffer."""
+class ActorCriticOptions(ReplayOptions):
+    """The settings under [optimizer] of every learner that trains an `ActorCritic`."""
 
-    buffer_size: UpToBillion = 1_000_000
-    """Transitions that the replay buffer keeps."""
-    random_steps: Annotated[int, Interval(ge=0, le=10**15)] = 1000
-    """Until the run has this many steps, actions are uniformly random. Their gradient steps are taken afterwards."""
-    updates: UpdateRatio = 1.0
-    """Gradient steps for each step that is sampled."""
-    n_step: UpToThousand = 3
-    """Rewards that are summed before the target critic takes over."""
-    tau: AboveZeroToOne = 0.005
-    """The fraction by which the target networks follow, at each step of the actor."""
-    huber: ZeroOrMore = 0.0
-    """The error beyond which the critic's loss is linear. 0 means never."""
     critics: CriticCount = 1
     """The number of critics. A target takes the lowest of their values."""
     policy_delay: UpToThousand = 1
@@ -50,20 +40,12 @@ class ActorCriticOptions(LearnerOptions):
     """The std of the noise on a target's action."""
     target_noise_clip: ZeroOrMore = 0.5
     """The limit of that noise."""
-    priority_exponent: ZeroToOne = 0.6
-    """Transitions are drawn in proportion to their error to this power. 0 means uniformly."""
-    importance_exponent: ZeroToOne = 0.4
-    """The first exponent of the importance weights. It rises to 1 over `schedule_steps`."""
-    schedule_steps: Annotated[int, Interval(ge=1, le=10**15)] = 100_000
-    """The sampled steps over which the schedules run."""
 
 
-class ActorCritic:
-    """A deterministic actor, critics of its actions, and their losses. Only `step` needs TensorFlow.
+class ActorCritic(ReplayModel):
+    """A deterministic actor, and critics of its actions. A critic vector has all the critics, one after another."""
 
-    It holds no weights. `networks` has them as flat vectors under the keys `actor`, `critic`, `actor_target` and
-    `critic_target`, beside Adam's state. A critic vector has all the critics, one after another.
-    """
+    networks_for_td_errors = ("critic", "critic_target", "actor_target")
 
     def __init__(self, architecture: Architecture, options: ActorCriticOptions) -> None:
         self._options = options
@@ -84,8 +66,10 @@ class ActorCritic:
         """The same critics, with a new actor that starts from these weights."""
         return networks | self._actor_adam.first_state(actor_weights) | {"actor_target": actor_weights}
 
+    def actions(self, draws: Array) -> Array:
+        return np.tanh(draws)
+
     def step_inputs(self, steps_done: int, count: int, rng: np.random.Generator) -> NamedTensors:
-        """What the next `count` calls of `step` need in their minibatches, besides the transitions."""
         options = self._options
         step_numbers = steps_done + 1 + np.arange(count)
         inputs = {"moves_actor": step_numbers % options.policy_delay == 0}
@@ -96,25 +80,20 @@ class ActorCritic:
         return inputs
 
     def step(self, tf: Any, networks: NamedTensors, minibatch: NamedTensors) -> tuple[NamedTensors, Any]:
-        """One gradient step. Its report is the critics' mean loss, followed by the first critic's error on each row."""
+        """The report has the critics' mean loss, and the errors of the first critic."""
         networks, report = self._step_critics(tf, networks, minibatch)
         if self._options.policy_delay == 1:
             return self._step_actor(tf, networks, minibatch), report
         is_actors_turn = minibatch["moves_actor"] > 0  # TD3: delayed policy updates
         return tf.cond(is_actors_turn, lambda: self._step_actor(tf, networks, minibatch), lambda: networks), report
 
-    def td_errors(
-        self, networks: NamedTensors, transitions: Transitions, observation_filter: ObservationFilter
-    ) -> Array:
-        """The first critic's temporal-difference errors. It reads only the `NETWORKS_FOR_TD_ERRORS`."""
-        transitions = filter_observations(transitions, observation_filter)
+    def td_errors(self, networks: NamedTensors, minibatch: Transitions) -> Array:
         critic = self._unflatten_critics(np, networks["critic"])[0]
-        values = self._value(np, critic, transitions["observation"], transitions["action"])
-        errors: Array = values - self._targets(np, networks, transitions)
+        values = self._value(np, critic, minibatch["observation"], minibatch["action"])
+        errors: Array = values - self._targets(np, networks, minibatch)
         return errors
 
     def metrics(self, networks: NamedTensors, batch: Batch, observation_filter: ObservationFilter) -> dict[str, float]:
-        """How well the first critic predicts the rewards of a new batch."""
         critic = self._unflatten_critics(np, networks["critic"])[0]
         actor = unflatten(np, self._actor_shapes, networks["actor"])
 
@@ -122,7 +101,8 @@ class ActorCritic:
             inputs = observation_filter.apply(observations)
             return self._value(np, critic, inputs, self._action(np, actor, inputs))
 
-        predictions = self._value(np, critic, observation_filter.apply(batch["observation"]), np.tanh(batch["draw"]))
+        inputs = observation_filter.apply(batch["observation"])
+        predictions = self._value(np, critic, inputs, self.actions(batch["draw"]))
         return critic_metrics(batch, predictions, value_under_actor, self._options.gamma)
 
     def _step_critics(self, tf: Any, networks: NamedTensors, minibatch: NamedTensors) -> tuple[NamedTensors, Any]:
@@ -135,7 +115,7 @@ class ActorCritic:
                 for critic in self._split_critics(arrays)
             ]
             huber = self._options.huber
-            total = sum(tf.reduce_mean(minibatch["weight"] * _huber_loss(tf, error, huber)) for error in errors)
+            total = sum(tf.reduce_mean(minibatch["weight"] * huber_loss(tf, error, huber)) for error in errors)
             return total, tf.concat([[total / len(errors)], errors[0]], 0)
 
         return self._critic_adam.step(tf, networks, loss)
@@ -150,9 +130,7 @@ class ActorCritic:
             return -tf.reduce_mean(values), None
 
         moved, _ = self._actor_adam.step(tf, networks, loss)
-        for name in ("actor", "critic"):
-            moved[f"{name}_target"] += self._options.tau * (moved[name] - moved[f"{name}_target"])
-        return moved
+        return with_targets_moved(moved, self._options.tau)
 
     def _targets(self, xp: Any, networks: NamedTensors, minibatch: NamedTensors) -> Any:
         """r + γ Q'(s', μ'(s')), with the target networks Q' and μ'."""
@@ -180,17 +158,27 @@ class ActorCritic:
         return [arrays[start : start + per_critic] for start in range(0, len(arrays), per_critic)]
 
 
-def filter_observations(transitions: Transitions, observation_filter: ObservationFilter) -> Transitions:
-    """The transitions as network inputs. The buffer holds raw observations, so old ones get the current filter too."""
-    filtered = dict(transitions)
-    for name in ("observation", "next_observation"):
-        filtered[name] = observation_filter.apply(transitions[name]).reshape(transitions[name].shape)
-    return filtered
+ActorCriticOptionsT = TypeVar("ActorCriticOptionsT", bound=ActorCriticOptions)
 
 
-def _huber_loss(tf: Any, error: Any, limit: float) -> Any:
-    """Half the square up to `limit`, and a straight line beyond it. A limit of 0 stands for none."""
-    if not limit:
-        return 0.5 * error * error
-    inner = tf.minimum(tf.abs(error), limit)
-    return inner * (tf.abs(error) - 0.5 * inner)
+class ActorCriticLearner(OffPolicyLearner[ActorCriticOptionsT]):
+    """The base of the learners that train an `ActorCritic`."""
+
+    model: ActorCritic
+    random_actions = ActionNoise(0.0, uniform=True)
+    default_settings: ClassVar[Flat] = {**OffPolicyLearner.default_settings, "actions.squash": "tanh"}
+
+    def _new_model(self) -> ActorCritic:
+        """The critic takes the tanh of the actor's outputs as the action, so the policy must do the same."""
+        codec = self._architecture.actions
+        if codec.settings.bins or codec.settings.squash != "tanh":
+            raise UsageError(
+                f"{self.name} needs actions.squash = 'tanh' and actions.bins = 0, and the policy has "
+                f"{codec.settings.squash!r} and {codec.settings.bins}; leave them out, or use ppo"
+            )
+        if not all(component.tanh for component in codec.components):
+            raise UsageError(
+                f"{self.name} needs a bounded Box of actions, got {codec.space!s:.200}; "
+                "dqn takes discrete actions, and ppo takes any"
+            )
+        return ActorCritic(self._architecture, self.options)

@@ -12,17 +12,18 @@ from annotated_types import Interval
 
 from es_engine.arrays import Array
 from es_engine.cluster import Pool
-from es_engine.rl.actor_critic import ActorCriticOptions, CriticCount, UpdateRatio
-from es_engine.rl.learner import join_samples
-from es_engine.rl.off_policy import OffPolicyLearner, OffPolicyState
+from es_engine.rl.actor_critic import ActorCriticLearner, ActorCriticOptions, CriticCount
+from es_engine.rl.learner import GenerationContext
+from es_engine.rl.off_policy import OffPolicyState
 from es_engine.rl.options import AboveZero, UpToThousand, ZeroOrMore, ZeroToOne
+from es_engine.rl.replay_model import UpdateRatio
 from es_engine.rl.sampling.exploration import Exploration
 from es_engine.rl.sampling.job import SampleResult
+from es_engine.rl.trainer import SinglePolicyTrainer, TrainerState, join_samples
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
 from es_engine.storage.records import Stored
-from es_engine.training.config.schema import Flat, Settings
-from es_engine.training.problem import Problem
+from es_engine.training.config.schema import Flat
 
 
 @dataclass(frozen=True)
@@ -51,60 +52,76 @@ class CEMRLState(OffPolicyState):
 
     stored: ClassVar[Stored] = {**OffPolicyState.stored, "search": "distribution"}
 
-    distribution: Tree = field(default_factory=dict)
+    distribution: Tree = field(kw_only=True)
 
 
-class CEMRL(OffPolicyLearner[CEMRLOptions, CEMRLState]):
+class CEMRL(ActorCriticLearner[CEMRLOptions]):
+    """Takes the candidates' gradient steps, and keeps the distribution from which they are drawn."""
+
+    options_class = CEMRLOptions
+    state_class = CEMRLState
+    default_settings: ClassVar[Flat] = {**ActorCriticLearner.default_settings, "eval_every": 3}
+
+    def first_state(self, policy_weights: Array, rng: np.random.Generator) -> CEMRLState:
+        distribution = first_distribution(policy_weights, self.options)
+        return CEMRLState(**vars(super().first_state(policy_weights, rng)), distribution=distribution)
+
+    def scheduled_exploration(self, timesteps: int) -> Exploration:
+        return Exploration()  # The candidates differ enough.
+
+    def train_candidates(
+        self, state: CEMRLState, candidates: Array, steps: int, context: GenerationContext
+    ) -> list[float]:
+        """Make each candidate the actor in turn, for its part of the gradient steps. They change in place."""
+        losses: list[float] = []
+        for index in range(len(candidates)):
+            state.networks = self.model.with_actor(state.networks, candidates[index].copy())
+            own_steps = (steps + index) // len(candidates)  # these parts add up to `steps`
+            losses += self.learn(state, own_steps, context)
+            candidates[index] = state.networks["actor"]
+        return losses
+
+
+class CEMRLTrainer(SinglePolicyTrainer):
     """A generation draws candidates, trains the first half of them, runs them all, and moves towards the better half.
 
     The episodes of all candidates fill the replay buffer.
     """
 
-    options_class = CEMRLOptions
-    state_class = CEMRLState
-    default_settings: ClassVar[Flat] = {**OffPolicyLearner.default_settings, "eval_every": 3}
-
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        super().__init__(problem, settings)
-        self._state.distribution = first_distribution(problem.policies.weights, self._options)
+    _learner: CEMRL
 
     @property
     def _envs(self) -> int:
-        return self._options.population
+        return int(self._options.population)
 
-    def _run_generation(self, pool: Pool, state: CEMRLState, rng: np.random.Generator) -> tuple[SampleResult, Metrics]:
-        options = self._options
+    def _run_generation(
+        self, pool: Pool, state: TrainerState, contexts: dict[str, GenerationContext]
+    ) -> tuple[SampleResult, Metrics]:
+        learner = self._learner
+        own: CEMRLState = state.learner_states[self._policy_name]
+        context = contexts[self._policy_name]
+        options = learner.options
         half = options.population // 2
-        steps_due = self._begin_generation(state)
-        candidates = draw_candidates(state.distribution, options.population, rng)
+        steps_due = learner.begin_learning(own, context)
+        candidates = draw_candidates(own.distribution, options.population, context.rng)
         trained = half if steps_due else 0
-        losses = self._train_candidates(state, candidates[:trained], steps_due, rng)
+        losses = learner.train_candidates(own, candidates[:trained], steps_due, context)
 
-        results = self._sample(pool, state, candidates, [self._exploration(state, Exploration())])
+        job = self._sampling_job(state, candidates, [learner.exploration(own, state.timesteps)])
+        results = job.map(pool, self._problem.runner_spec)
         sampled = join_samples(results)
         elites = _best_candidates(results, half)
-        if len(elites) and not self._acts_at_random(state):
-            state.distribution = next_distribution(state.distribution, candidates[elites], options)
-        state.weights = state.distribution["centre"]
+        if len(elites) and not learner.acts_at_random(state.timesteps):
+            own.distribution = next_distribution(own.distribution, candidates[elites], options)
+        state.weights = own.distribution["centre"]
 
         return sampled, {
             "population": options.population,
-            "sigma": float(np.sqrt(state.distribution["variance"].mean())),
+            "sigma": float(np.sqrt(own.distribution["variance"].mean())),
             "gradient_elites": int(np.count_nonzero(elites < trained)),
-            **self._end_generation(state, sampled, self._transitions(sampled), losses),
+            **learner.end_learning(own, losses),
+            **learner.after_sampling(own, sampled.batches[0], sampled.steps, context),
         }
-
-    def _train_candidates(
-        self, state: CEMRLState, candidates: Array, steps: int, rng: np.random.Generator
-    ) -> list[float]:
-        """Make each candidate the actor in turn, for its part of the gradient steps. They change in place."""
-        losses: list[float] = []
-        for index in range(len(candidates)):
-            state.networks = self._actor_critic.with_actor(state.networks, candidates[index].copy())
-            own_steps = (steps + index) // len(candidates)  # these parts add up to `steps`
-            losses += self._learn(state, own_steps, rng)
-            candidates[index] = state.networks["actor"]
-        return losses
 
 
 def first_distribution(weights: Array, options: CEMRLOptions) -> Tree:

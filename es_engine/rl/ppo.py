@@ -1,18 +1,17 @@
 """Proximal policy optimisation with the clipped objective (Schulman et al. 2017)."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from es_engine.arrays import Array
-from es_engine.cluster import Pool
 from es_engine.policies.architecture import Architecture
 from es_engine.policies.filter import PLAIN_STATISTICS, ObservationFilter
 from es_engine.rl.critic_metrics import critic_metrics
 from es_engine.rl.gradient_steps import CompiledSteps, NamedTensors
-from es_engine.rl.learner import Learner, LearnerState, join_samples
+from es_engine.rl.learner import GenerationContext, Learner, LearnerState
 from es_engine.rl.networks import forward, shapes_of, unflatten
 from es_engine.rl.options import (
     AboveZero,
@@ -27,12 +26,9 @@ from es_engine.rl.options import (
 )
 from es_engine.rl.sampling.batch import Batch
 from es_engine.rl.sampling.exploration import Stochastic
-from es_engine.rl.sampling.job import SampleResult
 from es_engine.search.trainer import Metrics
-from es_engine.storage import Tree
 from es_engine.storage.records import Stored
-from es_engine.training.config.schema import Flat, Settings
-from es_engine.training.problem import Problem
+from es_engine.training.config.schema import Flat
 
 _STEP_METRICS = ("actor_loss", "entropy", "kl", "clipped_share", "critic_loss")  # in the order of a step's report
 _LARGEST_LOG_RATIO = 20.0  # keeps the ratio of probabilities finite
@@ -64,70 +60,27 @@ class PPOOptions(LearnerOptions):
 
 @dataclass
 class PPOState(LearnerState):
-    """Adds the state of each policy's `PPOModel`."""
+    """Adds the count, the mean and the std of the returns."""
 
-    stored: ClassVar[Stored] = {**LearnerState.stored, "learners": "model_states"}
+    stored: ClassVar[Stored] = {**LearnerState.stored, "return_moments": "return_moments"}
 
-    model_states: list[Tree] = field(default_factory=list)
+    return_moments: Array
 
 
 class PPO(Learner[PPOOptions, PPOState]):
-    """A generation samples on all workers, and then learns from those steps alone.
+    """An actor and a critic, which learn from the steps of the current generation alone.
 
-    With several policies, each learns from the rewards of its own agents.
+    The actor's vector is the policy's weights, followed by the log std of each continuous output. The critic learns
+    returns in units of their running mean and std, so that no task needs its rewards scaled.
     """
 
     options_class = PPOOptions
     state_class = PPOState
     default_settings: ClassVar[Flat] = {**Learner.default_settings, "eval_every": 5}
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        super().__init__(problem, settings)
-        self._models: list[PPOModel] = []
-        for policy in problem.policies.values():
-            model = PPOModel(policy.architecture, self._options)
-            self._models.append(model)
-            self._state.model_states.append(model.first_state(policy.weights, self._critic_rng))
-
-    @property
-    def _envs(self) -> int:
-        return self._options.envs
-
-    def _run_generation(self, pool: Pool, state: PPOState, rng: np.random.Generator) -> tuple[SampleResult, Metrics]:
-        model_states = list(state.model_states)
-        explorations = [model.exploration(own) for model, own in zip(self._models, model_states, strict=True)]
-        sampled = join_samples(self._sample(pool, state, state.weights, explorations))
-
-        filters = self._filters(state)
-        metrics: Metrics = {}
-        for index, policy_name in enumerate(self._problem.policies):
-            batch = sampled.batches[index]
-            if not len(batch):  # none of this policy's agents took a step
-                continue
-            learnt, model_metrics = self._models[index].learn(model_states[index], batch, filters[index], rng)
-            self._check_finite(learnt["networks"].values())
-            model_states[index] = learnt
-            suffix = f"/{policy_name}" if len(self._models) > 1 else ""
-            metrics |= {name + suffix: value for name, value in model_metrics.items()}
-
-        state.model_states = model_states
-        weights = [model.policy_weights(own) for model, own in zip(self._models, model_states, strict=True)]
-        state.weights = np.concatenate(weights)
-        return sampled, metrics
-
-
-class PPOModel:
-    """The actor and the critic of one policy, and their losses.
-
-    The actor's vector is the policy's weights, followed by the log std of each continuous output. The critic learns
-    returns in units of their running mean and std, so that no task needs its rewards scaled. The state is a tree with
-    the keys `networks` and `return_moments`, which checkpoints hold too.
-    """
-
-    def __init__(self, architecture: Architecture, options: PPOOptions) -> None:
+    def __init__(self, name: str, architecture: Architecture, options: PPOOptions) -> None:
+        super().__init__(name, architecture, options)
         observation_size = architecture.observations.size
-        self._options = options
-        self._action_codec = architecture.actions
         self._first_exploration = Stochastic(architecture.actions, options.sigma)
         self._actor = architecture.network
         self._critic = options.critic_network(observation_size)
@@ -135,27 +88,22 @@ class PPOModel:
         self._critic_adam = options.critic_adam(shapes_of(self._critic))
         self._steps = CompiledSteps(self._step, options.batch_size * observation_size, len(_STEP_METRICS))
 
-    def first_state(self, policy_weights: Array, rng: np.random.Generator) -> Tree:
+    def first_state(self, policy_weights: Array, rng: np.random.Generator) -> PPOState:
         actor = np.concatenate([policy_weights, np.log(self._first_exploration.std)])
         critic = self._critic.initial_weights(rng)
         networks = self._actor_adam.first_state(actor) | self._critic_adam.first_state(critic)
-        return {"networks": networks, "return_moments": np.zeros(3)}  # the moments are a count, a mean and a std
+        return PPOState(networks, return_moments=np.zeros(3))
 
-    def policy_weights(self, state: Tree) -> Array:
-        weights: Array = state["networks"]["actor"][: self._actor.size]
-        return weights
+    def exploration(self, state: PPOState, timesteps: int) -> Stochastic:
+        log_std = state.networks["actor"][self._actor.size :]
+        return Stochastic(self._architecture.actions, np.exp(log_std))
 
-    def exploration(self, state: Tree) -> Stochastic:
-        log_std = state["networks"]["actor"][self._actor.size :]
-        return Stochastic(self._action_codec, np.exp(log_std))
-
-    def learn(
-        self, state: Tree, batch: Batch, observation_filter: ObservationFilter, rng: np.random.Generator
-    ) -> tuple[Tree, dict[str, float]]:
-        """The state after `epochs` passes over a batch that was sampled with `state`, and the metrics."""
-        options = self._options
-        return_scale = ObservationFilter(PLAIN_STATISTICS, state["return_moments"])  # a running mean and std
-        critic = unflatten(np, shapes_of(self._critic), state["networks"]["critic"])
+    def after_sampling(self, state: PPOState, batch: Batch, env_steps: int, context: GenerationContext) -> Metrics:
+        """Make `epochs` passes over the batch."""
+        options = self.options
+        observation_filter = context.observation_filter
+        return_scale = ObservationFilter(PLAIN_STATISTICS, state.return_moments)  # a running mean and std
+        critic = unflatten(np, shapes_of(self._critic), state.networks["critic"])
 
         def value(observations: Array) -> Any:
             scaled = forward(np, self._critic, critic, observation_filter.apply(observations))[:, 0]
@@ -174,21 +122,22 @@ class PPOModel:
             "advantage": (advantages - advantages.mean()) / (advantages.std() + 1e-8),
             "target": new_return_scale.apply(targets)[:, 0],
         }
-        networks, reports = self._run_epochs(state["networks"], columns, len(batch), rng)
-        metrics |= dict(zip(_STEP_METRICS, reports.mean(axis=0).tolist(), strict=True))
+        state.networks, reports = self._run_epochs(state.networks, columns, len(batch), context.rng)
+        state.return_moments = new_return_scale.moments
+        self._check_finite(state.networks.values())
 
-        new_state = {"networks": networks, "return_moments": new_return_scale.moments}
-        action_std = self.exploration(new_state).std
+        metrics |= dict(zip(_STEP_METRICS, reports.mean(axis=0).tolist(), strict=True))
+        action_std = self.exploration(state, context.timesteps).std
         if len(action_std):
             metrics["sigma"] = float(action_std.mean())
-        return new_state, metrics
+        return metrics
 
     def _run_epochs(
         self, networks: NamedTensors, columns: NamedTensors, count: int, rng: np.random.Generator
     ) -> tuple[NamedTensors, Array]:
         """The networks after the steps on all minibatches of `count` rows, and a row of reports for each step."""
-        batch_size = self._options.batch_size
-        order = np.concatenate([rng.permutation(count) for _ in range(self._options.epochs)])
+        batch_size = self.options.batch_size
+        order = np.concatenate([rng.permutation(count) for _ in range(self.options.epochs)])
         steps = math.ceil(len(order) / batch_size)
         minibatch_rows = np.resize(order, (steps, batch_size))  # fills the last minibatch from the start
         reports = []
@@ -200,7 +149,7 @@ class PPOModel:
 
     def _step(self, tf: Any, networks: NamedTensors, minibatch: NamedTensors) -> tuple[NamedTensors, Any]:
         """One gradient step of the actor, and one of the critic."""
-        options = self._options
+        options = self.options
 
         def actor_loss(arrays: list[Any]) -> tuple[Any, list[Any]]:
             outputs = forward(tf, self._actor, arrays, minibatch["inputs"])

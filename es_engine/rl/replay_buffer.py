@@ -1,5 +1,7 @@
 """The replay buffer: n-step transitions, drawn uniformly or by priority (Schaul et al. 2016)."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from es_engine.arrays import Array
@@ -14,7 +16,16 @@ _OBSERVATIONS = ("observation", "next_observation")
 _LEAST_ERROR = 1e-6  # so that every transition can be drawn
 
 
-def n_step_transitions(batch: Batch, n_step: int, gamma: float) -> Transitions:
+class BufferSpec(NamedTuple):
+    """The arguments of a `ReplayBuffer`."""
+
+    capacity: int
+    observation_size: int
+    action_size: int
+    priority_exponent: float
+
+
+def n_step_transitions(batch: Batch, actions: Array, n_step: int, gamma: float) -> Transitions:
     """For each step, the discounted rewards of up to `n_step` steps, the observation after them, and its discount."""
     steps = np.arange(len(batch))
     end_steps = np.flatnonzero(unroll_ends(batch))
@@ -27,7 +38,7 @@ def n_step_transitions(batch: Batch, n_step: int, gamma: float) -> Transitions:
         rewards += discounts * batch["reward"][np.minimum(steps + ahead, last)]
 
     columns = {
-        "action": np.tanh(batch["draw"]),
+        "action": actions,
         "reward": rewards,
         "discount": np.where(batch["terminated"][last], 0.0, gamma ** (last - steps + 1.0)),
     }
@@ -56,6 +67,11 @@ class ReplayBuffer:
 
     def __len__(self) -> int:
         return min(self._added, self._capacity)
+
+    @property
+    def total_priority(self) -> float:
+        """Without priorities, each transition counts 1."""
+        return self._tree.total if self._is_prioritised else len(self)
 
     def index(self) -> Tree:
         """A copy of the index, in the form that checkpoints hold."""
@@ -110,28 +126,50 @@ class ReplayBuffer:
         self, minibatches: int, batch_size: int, importance_exponent: float, rng: np.random.Generator
     ) -> tuple[Array, Transitions]:
         """The slots and the transitions of some minibatches. The new column `weight` undoes the priorities' bias."""
-        shape = (minibatches, batch_size)
         if self._is_prioritised:
-            fractions = (np.arange(batch_size) + rng.random(shape)) / batch_size  # one in each equal part of 0 to 1
-            slots = self._tree.find(fractions)
-            priorities = self._priorities()[slots]
-            weights = (priorities.min(axis=1, keepdims=True) / priorities) ** importance_exponent
+            slots = self._tree.find(stratified_fractions(minibatches, batch_size, rng))
         else:
-            slots = rng.integers(len(self), size=shape)
-            weights = np.ones(shape)
-        drawn = {name: column.take(slots, axis=0) for name, column in self._ring.items()}
-        drawn["weight"] = weights
-        return slots, drawn
+            slots = rng.integers(len(self), size=(minibatches, batch_size))
+        weights = importance_weights(self._priorities_at(slots), importance_exponent)
+        return slots, self._take(slots) | {"weight": weights}
+
+    def find(self, fractions: Array) -> Transitions:
+        """The transitions at these fractions of `total_priority`, with the columns `slot` and `priority`."""
+        if not len(self):
+            return {}
+        if self._is_prioritised:
+            slots = self._tree.find(fractions)
+        else:
+            slots = (fractions * len(self)).astype(np.int64).clip(0, len(self) - 1)
+        return self._take(slots) | {"slot": slots, "priority": self._priorities_at(slots)}
 
     def update_priorities(self, slots: Array, errors: Array) -> None:
         """Give these slots priorities from their temporal-difference errors."""
         if self._is_prioritised:
-            sizes = np.abs(np.nan_to_num(errors.ravel()), dtype=np.float64)
-            self._tree.assign(slots.ravel(), (sizes + _LEAST_ERROR) ** self._priority_exponent)
+            is_filled = slots < len(self)  # A shard may have begun again since the draw.
+            sizes = np.abs(np.nan_to_num(errors[is_filled]), dtype=np.float64)
+            self._tree.assign(slots[is_filled], (sizes + _LEAST_ERROR) ** self._priority_exponent)
+
+    def _take(self, slots: Array) -> Transitions:
+        return {name: column.take(slots, axis=0) for name, column in self._ring.items()}
+
+    def _priorities_at(self, slots: Array) -> Array:
+        return self._priorities()[slots] if self._is_prioritised else np.ones(slots.shape)
 
     def _priorities(self) -> Array:
         count = len(self) if self._is_prioritised else 0
         return self._tree.leaves[:count]
+
+
+def stratified_fractions(minibatches: int, batch_size: int, rng: np.random.Generator) -> Array:
+    """For each minibatch, one random number in each equal part of the range from 0 to 1."""
+    return (np.arange(batch_size) + rng.random((minibatches, batch_size))) / batch_size
+
+
+def importance_weights(priorities: Array, exponent: float) -> Array:
+    """They undo the bias of the priorities. The largest in each minibatch is 1."""
+    weights: Array = (priorities.min(axis=1, keepdims=True) / priorities) ** exponent
+    return weights
 
 
 class _SumTree:
@@ -144,14 +182,17 @@ class _SumTree:
         self.leaves[: len(priorities)] = priorities
         add_up(self._nodes)
 
+    @property
+    def total(self) -> float:
+        return float(self._nodes[1])
+
     def assign(self, slots: Array, priorities: Array) -> None:
         assign(self._nodes, slots, priorities)
 
     def find(self, fractions: Array) -> Array:
         """For each fraction, the slot at which the running sum of the priorities passes that fraction of the total."""
         slots = np.empty(fractions.shape, np.int64)
-        total = self._nodes[1]
-        find(self._nodes, fractions.ravel() * total, slots.ravel())
+        find(self._nodes, fractions.ravel() * self.total, slots.ravel())
         return slots
 
 

@@ -1,7 +1,6 @@
 """Twin delayed DDPG (Fujimoto et al. 2018).
 
 TD3 is DDPG with three changes to the gradient step. Comments that begin with "TD3" mark them in actor_critic.py.
-A generation is that of ddpg.py.
 """
 
 from dataclasses import dataclass

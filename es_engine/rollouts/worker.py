@@ -1,5 +1,6 @@
 """The function that the pool calls on each worker."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar, cast
 
@@ -20,6 +21,7 @@ class RolloutWorker:
 
     def __init__(self, runner_spec: RunnerSpec) -> None:
         self.runner_spec = runner_spec
+        self.kept: dict[Hashable, Any] = {}  # what a job leaves in this process for later ones, such as a replay shard
         self._runners: dict[tuple[type[EnvOwner], int], EnvOwner] = {}
 
     def __call__(self, job: WorkerJob, start: int, stop: int) -> Any:
@@ -49,6 +51,7 @@ class RolloutWorker:
         return cast(SomeRunner, self._runners[key])
 
     def close(self) -> None:
+        self.kept.clear()
         while self._runners:
             _, runner = self._runners.popitem()
             runner.close()

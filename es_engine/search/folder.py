@@ -26,10 +26,16 @@ RUNNING_MARK = ".running-"  # in the name of a call's folder until the call has 
 STDOUT_FILE = "stdout.txt"  # in the folder of a call
 STDERR_FILE = "stderr.txt"
 STOP_FILE = "STOP"
+_SHARD_FILE = "replay-shard-{}.h5"
 _CALL_NAME = re.compile(rf"\d{{6,}}({re.escape(RUNNING_MARK)}\w+)?")
 _TENSORBOARD_FILES = "tensorboard/events.*.es-engine"
 _CODE_VERSIONS = f"{CODE_FOLDER}/{'[0-9a-f]' * VERSION_DIGITS}"
 _OUR_CONFIG = b"format_version "  # how every config.toml that the engine writes begins
+
+
+def shard_file(folder: Path, index: int) -> Path:
+    """Where a shard of the replay buffer is saved."""
+    return folder / _SHARD_FILE.format(index)
 
 
 class RunFolder(CheckpointStore):
@@ -93,6 +99,7 @@ class RunFolder(CheckpointStore):
     def _own_files(self) -> list[Path]:
         """What the engine wrote. Removing any number of them from the front leaves a run that resumes, or none."""
         patterns = [POLICY_FILE, PREVIOUS_FILE, CHECKPOINT_FILE, METRICS_FILE, _TENSORBOARD_FILES, _CODE_VERSIONS]
+        patterns.append(_SHARD_FILE.format("[0-9]*"))
         if (self.path / JOURNAL_FILE).exists():
             patterns += [BEST_FILE, TABLE_FILE, JOURNAL_FILE]
         files = [file for pattern in patterns for file in self.path.glob(pattern)] + self.call_folders()

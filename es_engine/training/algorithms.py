@@ -14,11 +14,21 @@ from es_engine.references import reference_to
 
 LEARNERS = {
     "ppo": "es_engine.rl.ppo:PPO",
+    "dqn": "es_engine.rl.dqn:DQN",
     "ddpg": "es_engine.rl.ddpg:DDPG",
     "td3": "es_engine.rl.td3:TD3",
+    "apex-dqn": "es_engine.rl.apex:ApexDQN",
     "apex-ddpg": "es_engine.rl.apex:ApexDDPG",
     "cem-rl": "es_engine.rl.cem_rl:CEMRL",
 }
+_USUAL_TRAINER = "es_engine.rl.trainer:LearnerTrainer"
+_OWN_TRAINERS = {  # of the learners whose generations differ from the usual ones
+    "apex-dqn": "es_engine.rl.apex:ApexTrainer",
+    "apex-ddpg": "es_engine.rl.apex:ApexTrainer",
+    "cem-rl": "es_engine.rl.cem_rl:CEMRLTrainer",
+}
+COMBINABLE_LEARNERS = tuple(name for name in LEARNERS if name not in _OWN_TRAINERS)  # for one policy among several
+FROZEN = "frozen"  # in the place of a learner, for a policy that is not trained
 ALGORITHM_NAMES = (*ALGORITHMS, *LEARNERS)
 ALGORITHM_HELP = (
     f"{', '.join(ALGORITHMS)}, or module:Class; with TensorFlow, the gradient learners {', '.join(LEARNERS)}"
@@ -32,7 +42,7 @@ class Algorithm:
     name: str
     defaults: dict[str, Any]  # settings by dotted key, which work on any environment
     options: list[str]  # the keys that it takes under [optimizer]
-    cls: type[Any]  # an `Optimizer`, or for a learner a trainer that is made with (problem, settings)
+    cls: type[Any]  # an `Optimizer` or a `Learner`
 
     @property
     def is_learner(self) -> bool:
@@ -42,6 +52,11 @@ class Algorithm:
 def is_learner(name: str) -> bool:
     """Whether this resolved name is a gradient learner's. A learner needs every transition, and not only returns."""
     return name in LEARNERS
+
+
+def trainer_class(learner: str) -> Any:
+    """The `PolicyTrainer` that runs a learner. It is made with a problem and the settings."""
+    return pkgutil.resolve_name(_OWN_TRAINERS.get(learner, _USUAL_TRAINER))
 
 
 def find_algorithm(given: Any) -> Algorithm:

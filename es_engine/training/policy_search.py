@@ -169,6 +169,7 @@ class PolicySearch(SearchLoop):
         checkpoint[ORIGINS_KEY] = self._prepared.origin_texts()
         self._folder.save_checkpoint(checkpoint)
         self._save_policy()
+        self._trainer.save_files(self._folder.path)
 
     def _config_text(self) -> str:
         return self._prepared.config_text()

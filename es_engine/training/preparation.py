@@ -17,7 +17,7 @@ from es_engine.search.code_snapshot import CodeSnapshot, changes_since
 from es_engine.search.folder import CHECKPOINT_FILE, PREVIOUS_FILE, RunFolder
 from es_engine.storage import Tree, keys, load_tree
 from es_engine.storage.config_text import commented_toml_text
-from es_engine.training.algorithms import Algorithm
+from es_engine.training.algorithms import Algorithm, trainer_class
 from es_engine.training.config.layers import Origin
 from es_engine.training.config.naming import default_folders
 from es_engine.training.config.parse import Request
@@ -116,9 +116,10 @@ def _prepare(request: Request, folder: RunFolder, checkpoint: Tree | None, place
     requested = resolved.settings
     if checkpoint is not None:
         trainer.load_state(checkpoint["trainer"])
+        trainer.load_files(folder.path)
         resolved = without_passed_stops(resolved, checkpoint, problem)
 
-    resolved = with_choices(resolved, trainer.options, problem.physics)
+    resolved = with_choices(resolved, trainer.options, trainer.learner_table, problem.physics)
     notes = resolved.notes() + passed_stops_note(requested, resolved.settings) + _ignored_workers_note(request)
     if request.overwrite and checkpoint is not None:
         notes.append("overwrite: the run resumes, because this job has been requeued")
@@ -196,7 +197,7 @@ def _build_problem(request: Request, settings: Settings, env_factory: EnvFactory
 def _build_trainer(algorithm: Algorithm, problem: Problem, settings: Settings) -> PolicyTrainer:
     if not algorithm.is_learner:
         return PolicyEvolution(algorithm.cls, problem, settings)
-    learner: PolicyTrainer = algorithm.cls(problem, settings)
+    learner: PolicyTrainer = trainer_class(algorithm.name)(problem, settings)
     return learner
 
 

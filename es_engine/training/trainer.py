@@ -1,7 +1,8 @@
 """What `train` needs of a trainer beyond what the search loop does: its policies and its state."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from es_engine.policies.policy_set import PolicySet
@@ -16,6 +17,7 @@ class PolicyTrainer(Trainer):
     """
 
     options: dict[str, Any]  # the settings under [optimizer], with every default filled in
+    learner_table: Mapping[str, Any] = {}  # those under [learners], likewise
     width: int  # how many episodes of a generation can run at the same time
 
     @property
@@ -30,6 +32,12 @@ class PolicyTrainer(Trainer):
     @abstractmethod
     def load_state(self, tree: Tree) -> None:
         """Continue from what `state` returned."""
+
+    def save_files(self, folder: Path) -> None:
+        """Called after each checkpoint, for what is too large to be a part of `state`."""
+
+    def load_files(self, folder: Path) -> None:
+        """Called after `load_state` in a resume, and before `start`."""
 
     def mark(self) -> Callable[[], None] | None:
         """A function that returns the trainer to this moment, or None if that would cost too much."""

@@ -44,14 +44,13 @@ def test_n_step_transitions_stop_at_the_end_of_an_episode():
     batch = es.Batch(
         observation=observations,
         next_observation=observations + 0.5,
-        draw=np.arctanh(observations / 8)[:, None],
         reward=[1, 2, 4, 8, 16, 32],
         terminated=observations == 3,
         truncated=observations == 5,
         step=[0, 1, 2, 3, 0, 1],
         unroll_id=[0, 0, 0, 0, 1, 1],
     )
-    found = n_step_transitions(batch, n_step=3, gamma=0.5)
+    found = n_step_transitions(batch, observations[:, None] / 8, n_step=3, gamma=0.5)
     assert found["reward"].tolist() == [3, 6, 8, 8, 32, 32]
     assert found["discount"].tolist() == [0.125, 0, 0, 0, 0.25, 0.5]
     assert found["next_observation"].ravel().tolist() == [2.5, 3.5, 3.5, 3.5, 5.5, 5.5]

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import es_engine as es
+from es_engine.rl.assignment import USED_SETTINGS
 from es_engine.training.algorithms import ALGORITHM_NAMES, LEARNERS, find_algorithm
 from es_engine.training.config.parse import read_request
 from es_engine.training.config.resolve import resolve_new
@@ -162,9 +163,8 @@ def test_every_algorithm_has_a_default_search_space(repository):
 
 
 def test_a_learner_uses_only_settings_that_exist():
-    for name in LEARNERS:
-        for table, used in find_algorithm(name).cls.used_settings.items():
-            assert {f"{table}.{setting}" for setting in used} <= Settings().flat().keys()
+    for table, used in USED_SETTINGS.items():
+        assert {f"{table}.{setting}" for setting in used} <= Settings().flat().keys()
 
 
 def modules_imported_by(code):

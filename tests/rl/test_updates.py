@@ -15,8 +15,9 @@ from es_engine.rl.cem_rl import CEMRLOptions, draw_candidates, first_distributio
 from es_engine.rl.critic_metrics import critic_metrics
 from es_engine.rl.ddpg import DDPGOptions
 from es_engine.rl.gradient_steps import CompiledSteps
+from es_engine.rl.learner import GenerationContext
 from es_engine.rl.networks import forward, shapes_of, unflatten
-from es_engine.rl.ppo import PPOModel, PPOOptions
+from es_engine.rl.ppo import PPO, PPOOptions
 from es_engine.rl.td3 import TD3Options
 from es_engine.tensorflow_loader import tensorflow
 
@@ -99,7 +100,7 @@ def test_a_step_of_td3():
     np.testing.assert_allclose(reports[0, 1:], errors(state["critic"])[0], atol=1e-5)
 
     without_noise = {name: column for name, column in rows.items() if name != "target_noise"}
-    td_errors = actor_critic.td_errors(state, without_noise, EMPTY_FILTER)
+    td_errors = actor_critic.td_errors(state, without_noise)
     np.testing.assert_allclose(td_errors, errors(state["critic"], 0)[0], atol=1e-5)
 
     delayed, _ = steps.run(state, stacked | {"moves_actor": np.zeros(1)})
@@ -111,7 +112,7 @@ def test_a_step_of_ppo_on_a_category_and_a_number():
     rng = np.random.default_rng(0)
     options = PPOOptions(critic="linear", batch_size=40, epochs=1, entropy_bonus=0.3, max_gradient_norm=0, gamma=0)
     policy = es.Policy.new(OBSERVATION_SPACE, spaces.Tuple([spaces.Discrete(3), UNIT_BOX]), "linear")
-    model = PPOModel(policy.architecture, options)
+    model = PPO("ppo", policy.architecture, options)
     state = model.first_state(rng.normal(0, 0.5, 12), rng)
     observations = rng.standard_normal((40, 2))
     draws = rng.standard_normal((40, 4))
@@ -125,9 +126,9 @@ def test_a_step_of_ppo_on_a_category_and_a_number():
         entropy = -(chances * np.log(chances)).sum(axis=1) + 0.5 * np.log(2 * np.pi * np.e * std**2)
         return chances[np.arange(40), draws[:, :3].argmax(axis=1)] * density, entropy
 
-    actor = state["networks"]["actor"].astype(float)
+    actor = state.networks["actor"].astype(float)
     advantages = (rewards - rewards.mean()) / rewards.std()
-    sampled = model.exploration(state).log_probability(affine(actor[:12], observations), draws)
+    sampled = model.exploration(state, 0).log_probability(affine(actor[:12], observations), draws)
     np.testing.assert_allclose(np.exp(sampled), distribution(actor)[0], rtol=1e-5)
     old_log_probability = sampled + rng.normal(0, 0.3, 40)
 
@@ -145,12 +146,12 @@ def test_a_step_of_ppo_on_a_category_and_a_number():
         reward=rewards,
         log_probability=old_log_probability,
     )
-    after, metrics = model.learn(state, batch, EMPTY_FILTER, rng)
-    np.testing.assert_allclose(after["networks"]["actor_first"], 0.1 * numerical_gradient(loss, actor), atol=1e-5)
+    metrics = model.after_sampling(state, batch, 40, GenerationContext(EMPTY_FILTER, 0, rng))
+    np.testing.assert_allclose(state.networks["actor_first"], 0.1 * numerical_gradient(loss, actor), atol=1e-5)
     critic = numerical_gradient(
         lambda weights: np.square(affine(weights, observations)[:, 0] - advantages).mean() / 2, np.zeros(3)
     )
-    np.testing.assert_allclose(after["networks"]["critic_first"], 0.1 * critic, atol=1e-6)
+    np.testing.assert_allclose(state.networks["critic_first"], 0.1 * critic, atol=1e-6)
     assert metrics["clipped_share"] == pytest.approx(np.mean(np.abs(np.exp(sampled - old_log_probability) - 1) > 0.2))
 
 

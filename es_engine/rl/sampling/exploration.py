@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from es_engine.arrays import Array
-from es_engine.policies.actions import ActionCodec
+from es_engine.policies.actions import ActionCodec, output_count
 
 _ALMOST_ONE = 1 - 1e-7  # The arctanh of 1 is infinite.
 
@@ -26,23 +26,32 @@ class Exploration:
         """The log-probability of each row of `draws`, or NaN where it is not known."""
         return np.zeros(len(draws))
 
+    def metrics(self) -> dict[str, float]:
+        """How much it explores, for a learner's line of metrics."""
+        return {}
+
+
+def category_slices(codec: ActionCodec) -> list[slice]:
+    """The outputs of each categorical part of the action."""
+    slices = []
+    position = 0
+    for component in codec.components:
+        if component.options:
+            slices.append(slice(position, position + component.options))
+        position += output_count(component)
+    return slices
+
 
 class Stochastic(Exploration):
     """A stochastic policy. A category is drawn from the softmax of its outputs, and a real output gets normal noise."""
 
     def __init__(self, codec: ActionCodec, std: ArrayLike) -> None:
         """`std` is one number, or one for each real output."""
-        self.groups: list[slice] = []  # the outputs of each categorical part of the action
-        real_outputs = []
-        position = 0
-        for component in codec.components:
-            if component.options:
-                self.groups.append(slice(position, position + component.options))
-                position += component.options
-            else:
-                real_outputs.append(position)
-                position += 1
-        self.reals = np.array(real_outputs, np.int64)  # the positions of the other outputs
+        self.groups = category_slices(codec)
+        is_real = np.ones(codec.outputs, bool)
+        for group in self.groups:
+            is_real[group] = False
+        self.reals = np.flatnonzero(is_real)  # the positions of the other outputs
         self.std = np.broadcast_to(np.asarray(std, np.float64), self.reals.shape)
 
     def perturb(self, outputs: Array, ou_state: Array, rng: np.random.Generator) -> None:
@@ -89,3 +98,23 @@ class ActionNoise(Exploration):
 
     def log_probability(self, outputs: Array, draws: Array) -> Array:
         return np.full(len(draws), math.nan)
+
+    def metrics(self) -> dict[str, float]:
+        return {"sigma": self.sigma}
+
+
+@dataclass(frozen=True)
+class EpsilonGreedy(Exploration):
+    """For actions that are all categorical: with the chance `epsilon`, each part is drawn uniformly."""
+
+    epsilon: float
+
+    def perturb(self, outputs: Array, ou_state: Array, rng: np.random.Generator) -> None:
+        if rng.random() < self.epsilon:
+            outputs[:] = rng.random(len(outputs))
+
+    def log_probability(self, outputs: Array, draws: Array) -> Array:
+        return np.full(len(draws), math.nan)
+
+    def metrics(self) -> dict[str, float]:
+        return {"epsilon": self.epsilon}

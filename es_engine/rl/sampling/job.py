@@ -90,7 +90,7 @@ class SamplingJob(EpisodeJob[list[SampleResult]]):
     only_env: int | None = None
     """The job's only item is this one of the environments. Ape-X starts each of its actors separately."""
 
-    summarise: Callable[[RunnerSpec, SampleResult], Any] | None = None
+    summarise: Callable[[SampleResult], Any] | None = None
     """The worker calls this for each result that has steps. Ape-X computes the first priorities in it."""
 
     @property
@@ -115,7 +115,7 @@ class SamplingJob(EpisodeJob[list[SampleResult]]):
         for env in self._env_indices[start:stop]:
             result = self._sample(self._runner(worker, env), env)
             if self.summarise is not None and result.steps:
-                result.summary = self.summarise(worker.runner_spec, result)
+                result.summary = self.summarise(result)
             results.append(result)
         return results
 

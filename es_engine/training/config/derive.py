@@ -15,8 +15,9 @@ from es_engine.policies.files import read_policy_file
 from es_engine.policies.network_names import CNN, KERAS, TORCH
 from es_engine.quantities import count
 from es_engine.references import search_in
-from es_engine.training.algorithms import Algorithm
+from es_engine.training.algorithms import Algorithm, find_algorithm
 from es_engine.training.config.layers import DEFAULT, EMPTY, ConfigLayer, Origin
+from es_engine.training.config.learner_table import named_learners
 from es_engine.training.config.merge import listed, overlay, requested_algorithm
 from es_engine.training.config.parse import Request
 from es_engine.training.config.preset_choice import ChosenPreset, default_algorithm, preset_for
@@ -67,7 +68,9 @@ def derive(request: Request, given: ConfigLayer) -> Derived:
     algorithm = requested_algorithm(request, given["algorithm"])
     shared, given = _keep_only_task_for_learner(chosen_preset.shared, algorithm, given)
 
-    defaults = ConfigLayer.of(DEFAULT_STOP, DEFAULT) | ConfigLayer.of(algorithm.defaults, default_of(algorithm.name))
+    defaults = ConfigLayer.of(DEFAULT_STOP, DEFAULT)
+    for each in [*map(find_algorithm, named_learners(given)), algorithm]:  # One of them may need a tanh on its actions.
+        defaults |= ConfigLayer.of(each.defaults, default_of(each.name))
     defaults = overlay(defaults, shared)
     defaults = overlay(defaults, chosen_preset.part_for(algorithm.name))
     defaults, given = _drop_target_without_evaluation(defaults, given)

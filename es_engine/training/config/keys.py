@@ -7,7 +7,8 @@ from es_engine.errors import UsageError, unknown
 from es_engine.nesting import check_depth
 from es_engine.spelling import nearest
 from es_engine.storage.tags import tagged
-from es_engine.training.config.schema import OPEN_TABLES, TABLES, TYPES, Flat, flatten, is_table
+from es_engine.training.config.learner_table import flat_entries
+from es_engine.training.config.schema import LEARNER, OPEN_TABLES, TABLES, TYPES, Flat, flatten, is_table
 from es_engine.training.config.values import storable
 from es_engine.validation import shown
 
@@ -22,7 +23,7 @@ _CASE_SENSITIVE_TABLES = ("env_args", "agents")
 def dotted(tree: Any) -> Flat:
     """What a user wrote, by dotted key in its one spelling. Refuses unknown keys and values that no file can hold."""
     flat: Flat = {}
-    for written_key, written_value in _entries(tree):
+    for written_key, written_value in _with_learners_opened(_entries(tree)):
         check_depth(written_key, written_key.count(".") - 1)
         if written_value is None and not written_key.startswith(OPEN_TABLES):
             raise UsageError(f"{written_key} cannot be None; give it a value, or leave it out")
@@ -77,6 +78,14 @@ def _entries(tree: Any) -> Iterator[tuple[str, Any]]:
             yield str(name), value
 
 
+def _with_learners_opened(entries: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    for written, value in entries:
+        if _spelled(written.strip()).startswith(LEARNER):
+            yield from flat_entries(written.strip(), value)
+        else:
+            yield written, value
+
+
 def _require_table(name: str, value: Any) -> None:
     if not isinstance(value, Mapping):
         raise UsageError(f"{name} must be a table of settings, got {shown(value)}")
@@ -86,7 +95,10 @@ def _spelled_key(written: str) -> str:
     first, dot, rest = written.strip().partition(".")
     first = _spelled(first)
     first = _ALIASES.get(first, first)
-    if first not in _CASE_SENSITIVE_TABLES:
+    if first + dot == LEARNER:
+        policy, inner_dot, option = rest.rpartition(".")
+        rest = policy + inner_dot + _spelled(option) if inner_dot else rest
+    elif first not in _CASE_SENSITIVE_TABLES:
         rest = _spelled(rest)
     return first + dot + rest
 

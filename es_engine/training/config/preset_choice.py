@@ -10,7 +10,7 @@ from es_engine.training.algorithms import find_algorithm
 from es_engine.training.config.keys import dotted
 from es_engine.training.config.layers import DEFAULT, PRESET, ConfigLayer, Origin
 from es_engine.training.config.parse import Request
-from es_engine.training.config.schema import OPTION, Settings
+from es_engine.training.config.schema import LEARNER, OPTION, Settings
 from es_engine.training.presets import preset_table
 
 _OPTIONS_OF_ALL = ("optimizer.population", "optimizer.sigma")  # These mean the same under every evolution strategy.
@@ -60,6 +60,8 @@ def preset_for(request: Request, given: ConfigLayer) -> ChosenPreset:
 
 def default_algorithm(preset: ChosenPreset, given: ConfigLayer) -> tuple[str, Origin]:
     """The preset's algorithm. That of the default preset gives way to the general one if it does not fit."""
+    if given.starting_with(LEARNER):
+        return "ppo", DEFAULT.because("for a run with [learners]")
     general = Settings.algorithm
     name = preset.shared.get("algorithm")
     user_chose_preset = preset.origin == PRESET and given.get("preset", Settings.preset) != Settings.preset
@@ -107,7 +109,7 @@ def _leaves_search_open(given: ConfigLayer) -> bool:
     """Whether the user has said nothing that rules out the defaults by task."""
     if "algorithm" in given or given.get("warm_start") or given.get("rollout.min_steps"):
         return False
-    return str(given.get("policy", "linear")).startswith(("linear", "mlp"))
+    return not given.starting_with(LEARNER) and str(given.get("policy", "linear")).startswith(("linear", "mlp"))
 
 
 def _misfit(preset: ChosenPreset, given: ConfigLayer) -> str | None:

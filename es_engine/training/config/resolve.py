@@ -16,10 +16,11 @@ from es_engine.training.algorithms import Algorithm
 from es_engine.training.config.derive import default_of, derive
 from es_engine.training.config.files import ADDED_LAYER
 from es_engine.training.config.layers import CHECKPOINT, DEFAULT, ConfigLayer, Origin
+from es_engine.training.config.learner_table import check_algorithm_takes_learners
 from es_engine.training.config.merge import merge, overlay, requested_algorithm
 from es_engine.training.config.parse import Request
 from es_engine.training.config.preset_choice import NO_TABLE, ChosenPreset
-from es_engine.training.config.schema import MUTABLE_ON_RESUME, OPTION, STOPS, Settings, flatten
+from es_engine.training.config.schema import LEARNER, MUTABLE_ON_RESUME, OPTION, STOPS, Settings, flatten
 from es_engine.training.config.validate import check_option_names, checked_setting, validate
 from es_engine.validation import shown
 
@@ -62,6 +63,7 @@ def _resolve_new(request: Request) -> Resolved:
     resolved = _validated(derived.layer, derived.algorithm, derived.folders)
     if not derived.preset.needs_task:  # Otherwise the algorithm is not yet known.
         check_option_names(resolved.settings, derived.algorithm.options)
+    check_algorithm_takes_learners(resolved.settings)
     return dataclasses.replace(resolved, preset=derived.preset)
 
 
@@ -99,14 +101,14 @@ def stored_layer(checkpoint: Tree) -> ConfigLayer:
     return ConfigLayer(values, origins)
 
 
-def with_choices(resolved: Resolved, options: Tree, physics: Physics) -> Resolved:
-    """Record what is known only once the run is built: all of the algorithm's options, and the physics in use."""
-    settings = dataclasses.replace(resolved.settings, optimizer=options, physics=physics)
+def with_choices(resolved: Resolved, options: Tree, learners: Mapping[str, Any], physics: Physics) -> Resolved:
+    """Record what is known only once the run is built: all of the algorithms' options, and the physics in use."""
+    settings = dataclasses.replace(resolved.settings, optimizer=options, learners=dict(learners), physics=physics)
     before = resolved.settings.flat()
     origins = {}
     for key, value in settings.flat().items():
         if key not in before:
-            origins[key] = default_of(settings.algorithm)
+            origins[key] = DEFAULT if key.startswith(LEARNER) else default_of(settings.algorithm)
         elif key == "physics":
             origins[key] = _physics_origin(resolved.origins[key], before[key], value)
         else:
@@ -195,7 +197,7 @@ def fits_stored(key: str, stored: Any, given: Any, folder: Path) -> bool:
 
 
 def _same(key: str, first: Any, second: Any) -> bool:
-    if key.startswith(OPTION) and isinstance(first, str) and isinstance(second, str):
+    if key.startswith((OPTION, LEARNER)) and isinstance(first, str) and isinstance(second, str):
         return first.lower() == second.lower()
     return bool(first == second) or repr(first) == repr(second)  # The second test makes NaN the same as NaN.
 

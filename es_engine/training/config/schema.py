@@ -29,6 +29,7 @@ Flat = dict[str, Any]
 Total = Annotated[int, Interval(ge=1, le=10**18)]
 
 OPTION = "optimizer."  # how the dotted key of an algorithm's option begins
+LEARNER = "learners."  # and that of an entry in [learners]
 STOPS = ("generations", "timesteps", "target_return")
 """The settings that end a run. The first one that is reached ends it."""
 
@@ -46,7 +47,7 @@ MUTABLE_ON_RESUME = frozenset(
 )
 """The settings that cannot change the weights, so a resumed run may be given new values for them."""
 
-OPEN_TABLES = ("env_args", "agents", "optimizer")
+OPEN_TABLES = ("env_args", "agents", "optimizer", "learners")
 """The tables that take any key. The environment or the algorithm checks the keys later."""
 
 
@@ -98,6 +99,8 @@ class Settings:
     """In a PettingZoo environment, the name of the policy for an agent or a pattern of agents."""
     optimizer: dict[str, Any] = field(default_factory=dict)
     """The algorithm's options."""
+    learners: dict[str, Any] = field(default_factory=dict)
+    """For a policy's name, a gradient learner of its own with its options, or `frozen`."""
     network: NetworkSettings = field(default_factory=NetworkSettings)
     """The layers of the policy's network."""
     actions: ActionSettings = field(default_factory=ActionSettings)
@@ -116,8 +119,9 @@ class Settings:
             raise UsageError("info comes from the evaluations, and eval_every is 0; turn them on, or give --info ''")
 
     def tree(self) -> Tree:
-        """The settings as nested dicts, as they are stored. A stop that is not set is left out."""
+        """The settings as nested dicts, as they are stored. A stop that is not set is left out, as is [learners]."""
         tree = dataclasses.asdict(self)
+        tree["learners"] = tree["learners"] or None
         tree["env_args"] = tagged(self.env_args)
         tree["wrappers"] = tuple(tagged(wrapper) for wrapper in self.wrappers)
         return {key: value for key, value in tree.items() if value is not None}

@@ -25,7 +25,7 @@ def validate(flat: Mapping[str, Any]) -> Settings:
     tables: dict[str, dict[str, Any]] = {name: {} for name in (*OPEN_TABLES, *TABLES)}
     for key, value in flat.items():
         table, _, name = key.partition(".")
-        if table == "optimizer":
+        if table in ("optimizer", "learners"):
             tables[table][name] = as_option(value)
         elif table in OPEN_TABLES:
             tables[table][name] = untagged(value)
