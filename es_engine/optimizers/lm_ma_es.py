@@ -60,12 +60,11 @@ class LMMAES(TableOptimizer):
         count = validation.whole("directions", directions, 1, _MOST_DIRECTIONS)
         self._record_options(directions=count)
 
-        n = max(self.dimension, _LEAST_PARAMETERS_PER_CANDIDATE * self.population)
+        n = max(self._free_dimension, _LEAST_PARAMETERS_PER_CANDIDATE * self.population)
         self._c_sigma = 2 * self.population / n
         self._c_d = 1 / (1.5 ** np.arange(count) * n)  # how much each direction stretches the steps
         self._c_c = self.population / (4.0 ** np.arange(count) * n)  # how fast each direction is learnt
-        better_half = self.population // 2
-        weights = np.log((better_half + 0.5) / np.arange(self.population, 0, -1)).clip(min=0)
+        weights = np.log((self.population // 2 + 0.5) / np.arange(self.population, 0, -1)).clip(min=0)
         self._weights = weights / weights.sum()  # in the order worst to best
 
         self._relative_stds = self._first_stds / self.sigma
@@ -81,7 +80,8 @@ class LMMAES(TableOptimizer):
         assert isinstance(plan, StretchedPlan)
         weights = by_ranking(scores, self._weights)
         mu_eff = 1 / float(weights @ weights)
-        z = self._weighted_sum(candidates, weights)
+        z = np.zeros(self.dimension)  # It stays 0 where the bounds fix a parameter.
+        z[self._free] = self._weighted_sum(candidates, weights)[self._free]
         d = z.copy()
         stretch(plan.directions, plan.rates, d)  # It is linear, so this is the weighted sum of the candidates' d.
         self.centre += plan.scale * d
@@ -92,7 +92,7 @@ class LMMAES(TableOptimizer):
         for index, c_c in enumerate(self._c_c):
             directions[index] = (1 - c_c) * self._directions[index] + math.sqrt(mu_eff * c_c * (2 - c_c)) * z
         self._directions = directions
-        relative_square = float(self._path_sigma @ self._path_sigma) / self.dimension
+        relative_square = float(self._path_sigma @ self._path_sigma) / self._free_dimension
         self.sigma *= math.exp(min(1.0, c_sigma / 2 * (relative_square - 1)))
         self._keep_sigma_in_range()
 
@@ -117,5 +117,6 @@ class LMMAES(TableOptimizer):
 
     def _stop_reasons(self) -> Iterator[str]:
         yield from super()._stop_reasons()
-        stds = np.broadcast_to(self._scale(), self.dimension)
-        yield from self._convergence.reasons_for_stds(self.centre, stds, self._free, self._named_space)
+        if not self._is_fixed:
+            stds = np.broadcast_to(self._scale(), self.dimension)
+            yield from self._convergence.reasons_for_stds(self.centre, stds, self._free, self._named_space)

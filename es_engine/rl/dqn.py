@@ -19,7 +19,7 @@ from es_engine.rl.critic_metrics import critic_metrics
 from es_engine.rl.gradient_steps import NamedTensors
 from es_engine.rl.networks import forward, shapes_of, unflatten
 from es_engine.rl.off_policy import OffPolicyLearner
-from es_engine.rl.options import AboveZeroToOne, CriticName, EnvCount, ZeroOrMore, ZeroToOne
+from es_engine.rl.options import AboveZeroToOne, BatchSize, CriticName, EnvCount, UpToThousand, ZeroToOne
 from es_engine.rl.replay_buffer import Transitions
 from es_engine.rl.replay_model import (
     ReplayModel,
@@ -37,10 +37,11 @@ from es_engine.rl.sampling.exploration import EpsilonGreedy, category_slices
 class DQNOptions(ReplayOptions):
     """DQN's settings under [optimizer]."""
 
+    batch_size: BatchSize = 64
     critic: CriticName = "mlp:64,64"
     updates: UpdateRatio = 0.5
-    tau: AboveZeroToOne = 0.01
-    huber: ZeroOrMore = 1.0
+    n_step: UpToThousand = 5
+    tau: AboveZeroToOne = 0.02
     schedule_steps: StepCount = 10_000
 
     envs: EnvCount = 1

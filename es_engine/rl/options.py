@@ -27,6 +27,7 @@ AboveZero = Annotated[float, validation.positive]
 UpToThousand = Annotated[int, Interval(ge=1, le=1000)]
 UpToBillion = Annotated[int, Interval(ge=1, le=10**9)]
 EnvCount = Annotated[int, Interval(ge=1, le=100_000)]
+BatchSize = Annotated[int, Interval(ge=1, le=100_000)]
 CriticName = Annotated[str, _dense_network_name]
 CriticActivation = Literal["tanh", "relu", "sigmoid"]
 
@@ -39,7 +40,7 @@ class LearnerOptions:
     """Steps sampled in a generation, at least. The environments divide them, and each runs whole episodes."""
     gamma: ZeroToOne = 0.99
     """The discount."""
-    batch_size: Annotated[int, Interval(ge=1, le=100_000)] = 128
+    batch_size: BatchSize = 128
     """Transitions in a gradient step."""
     learning_rate: AboveZero = 1e-3
     """Adam's learning rate for the policy."""

@@ -9,7 +9,7 @@ Metrics = dict[str, Any]
 
 
 class Trainer(ABC):
-    """Makes generations: an optimizer on an objective (`Evolution`), or a gradient learner.
+    """Makes generations: an optimizer on an objective (`Evolution`), or the gradient learners.
 
     A generation has two steps. `collect` is the slow one, and a stop may abandon it at any moment. `update` is short,
     and is never interrupted.

@@ -2,6 +2,7 @@
 
 from es_engine.cluster import Pool
 from es_engine.quantities import counted
+from es_engine.training.config.learner_table import learner_entries
 from es_engine.training.config.schema import Settings
 from es_engine.training.preparation import Prepared
 from es_engine.training.problem import Problem
@@ -21,6 +22,7 @@ def summary(prepared: Prepared, pool: Pool, generation: int) -> str:
         *problem.summary(),
         ("policy", _policy(settings, problem)),
         ("algorithm", _algorithm(settings)),
+        *_learners(settings, problem),
         ("until", stops_text(settings)),
         ("ranks", _ranks(pool)),
         ("folder", folder),
@@ -55,6 +57,16 @@ def _algorithm(settings: Settings) -> str:
             parts.append(f"{key.replace('_', ' ')} {value:g}")
     parts.append(f"seed {settings.seed}")
     return ", ".join(parts)
+
+
+def _learners(settings: Settings, problem: Problem) -> list[tuple[str, str]]:
+    entries = learner_entries(settings)
+    if not entries:
+        return []
+    parts = [
+        f"{name}: {entries[name].algorithm if name in entries else settings.algorithm}" for name in problem.policies
+    ]
+    return [("learners", ", ".join(parts))]
 
 
 def stops_text(settings: Settings) -> str:

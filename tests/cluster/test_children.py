@@ -61,6 +61,19 @@ def test_workers_need_no_mpi_and_do_not_run_the_script_again(launch, tmp_path):
     assert job.output == "the script runs\n"
 
 
+def test_a_job_for_one_rank_runs_only_there_and_other_work_avoids_that_rank():
+    with open_pool(3) as pool:
+        pool.install(lambda job, start, stop: os._exit(1) if job == "die" else os.getpid())
+        wait_until(lambda: pool.usage().ranks_ready == 3)
+        (pid,) = pool.submit_to(2, None).result()
+        for _ in range(5):
+            assert pool.submit_to(2, None).result() == [pid]
+            assert pool.submit(None, 1).result() != [pid]
+        with pytest.raises(RankError, match="rank 2 does not answer"):
+            pool.submit_to(2, "die").result()
+        assert pool.usage().ranks_replaced == 1
+
+
 def test_a_killed_worker_is_replaced_every_time():
     with open_pool(2) as pool:
         pool.install(lambda job, start, stop: os.getpid())

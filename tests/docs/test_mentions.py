@@ -22,6 +22,7 @@ CLASSES_OF_OTHER_LIBRARIES = {
         "Box",
         "Dict",
         "Discrete",
+        "MultiDiscrete",
         "FrameStackObservation",
         "NormalizeObservation",
         "NormalizeReward",

@@ -16,7 +16,7 @@ from es_engine.forms import tree_form_of
 from es_engine.forms.stored import form_from_tree, form_tree
 from es_engine.storage import load_tree, save_tree
 
-OPTIMIZERS = [es.CMAES, es.SepCMAES, es.SNES, es.ARS, es.PGPE, es.OpenAIES]
+OPTIMIZERS = [es.CMAES, es.SepCMAES, es.SNES, es.ARS, es.PGPE, es.OpenAIES, es.LMMAES, es.GA]
 Pair = collections.namedtuple("Pair", "left right")
 
 

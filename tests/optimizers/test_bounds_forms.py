@@ -79,7 +79,7 @@ def test_equal_bounds_fix_a_parameter(cls, dtype, advance):
         assert_allclose(optimizer.best, [1, 0.1, 1], atol=0.03)
 
 
-@pytest.mark.parametrize("algorithm", ["cma", "sep-cma", "snes"])
+@pytest.mark.parametrize("algorithm", ["cma", "sep-cma", "lm-ma-es", "snes"])
 def test_fixed_parameters_cost_no_evaluations(algorithm):
     def search(fixed):
         bounds = [(-5, 5)] * 3 + [(2, 2)] * fixed
@@ -89,7 +89,7 @@ def test_fixed_parameters_cost_no_evaluations(algorithm):
     assert search(40).nfev < 1.3 * search(0).nfev
 
 
-@pytest.mark.parametrize("algorithm", ["cma", "sep-cma", "snes", "openai", "ars", "pgpe"])
+@pytest.mark.parametrize("algorithm", ["cma", "sep-cma", "snes", "openai", "ars", "pgpe", "lm-ma-es", "ga"])
 def test_with_every_parameter_fixed_one_generation_is_enough(algorithm):
     result = es.minimize(np.sum, np.zeros(3), bounds=([1, 2, 3], [1, 2, 3]), algorithm=algorithm)
     assert_equal((result.x, result.fun, result.nit, result.success), ([1, 2, 3], 6, 1, True))

@@ -139,7 +139,7 @@ def test_nan_and_infinities_never_reach_the_state(cls, direction, size):
         assert np.isfinite(optimizer.ask()).all()
 
 
-@pytest.mark.parametrize("cls", [es.OpenAIES, es.PGPE, es.SNES, es.CMAES, es.SepCMAES])
+@pytest.mark.parametrize("cls", [es.OpenAIES, es.PGPE, es.SNES, es.CMAES, es.SepCMAES, es.LMMAES, es.GA])
 @pytest.mark.parametrize(("direction", "worst"), [("min", 99), ("max", -99)])
 def test_nan_ranks_worst_and_infinities_where_they_belong(cls, direction, worst):
     odd = told(cls, [3, np.nan, -np.inf, 0, 1, np.inf, 2, 4], direction=direction)
@@ -148,6 +148,13 @@ def test_nan_ranks_worst_and_infinities_where_they_belong(cls, direction, worst)
 
 @pytest.mark.parametrize(("direction", "worst"), [("min", np.inf), ("max", -np.inf)])
 def test_the_search_leaves_a_failure_and_approaches_an_infinite_success(cls, direction, worst):
+    if cls is es.GA:  # It takes no step, but keeps the better candidate.
+        for fitness, better in [([np.nan, 1], 1), ([np.nan, worst], 1), ([worst, 1], 1), ([-worst, 1], 0)]:
+            optimizer = cls(np.zeros(200), population=2, direction=direction)
+            candidates = optimizer.ask()
+            optimizer.tell(fitness)
+            assert_array_equal(optimizer.mean, candidates[better])
+        return
     for odd, rest, sign in [(np.nan, 1, -1), (np.nan, worst, -1), (worst, 1, -1), (-worst, 1, 1)]:
         if cls is NSES and not np.isnan(odd):  # it sees fitness only as a failure
             continue
@@ -168,7 +175,7 @@ def test_a_generation_of_nan_warns_and_takes_no_step(cls, advance):
     with pytest.warns(RuntimeWarning, match="NaN"):
         optimizer.tell([np.nan] * 8, behaviours=BEHAVIOURS)
     assert_equal((optimizer.mean, optimizer.sigma, optimizer.best_fitness), before)
-    assert (np.asarray(optimizer.ask()) != first).all()
+    assert (np.asarray(optimizer.ask()) != first)[:-1].all()  # The last one of ga is its elite.
 
     for _ in range(10):
         assert not skipper.stop()
@@ -277,7 +284,7 @@ def test_an_update_does_not_depend_on_what_was_drawn_last(cls, advance):
         if optimizer is disturbed:
             state = optimizer.state()
             optimizer.skip()
-            assert (np.asarray(optimizer.ask()) != np.asarray(candidates)).all()
+            assert (np.asarray(optimizer.ask()) != np.asarray(candidates))[:-1].all()
             optimizer.load_state(state)
         optimizer.behaviours = BEHAVIOURS
         before = optimizer.mean

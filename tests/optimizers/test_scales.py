@@ -89,8 +89,8 @@ def test_bad_sigmas_are_refused(cls):
     for sigma in ([1, 2], [1, 0, 1], [1, np.nan, 1], [1, np.inf, 1], [[1, 1, 1]]):
         with pytest.raises(es.UsageError, match="sigma must be"):
             cls(np.zeros(3), sigma=sigma)
-    if cls not in ADAPTIVE:
-        with pytest.raises(es.UsageError, match="use cma, sep-cma or snes"):
+    if cls not in [*ADAPTIVE, es.LMMAES]:
+        with pytest.raises(es.UsageError, match="use cma, sep-cma, lm-ma-es or snes"):
             cls(np.zeros(3), sigma=[1, 2, 3])
 
 

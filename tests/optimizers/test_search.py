@@ -10,7 +10,7 @@ from es_engine.optimizers.restarts import restart
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-ADAPTIVE = [es.SNES, es.CMAES, es.SepCMAES]
+ADAPTIVE = [es.SNES, es.CMAES, es.SepCMAES, es.LMMAES]
 ROTATION = np.linalg.qr(np.random.default_rng(0).normal(size=(8, 8)))[0]
 
 

@@ -13,7 +13,7 @@ from es_engine.optimizers.parameters import parameter_from
 from es_engine.optimizers.space import Space
 
 SPACE = {"rate": es.Real(1e-5, 1, log=True), "cells": es.Integer(2, 60), "solver": es.Choice("rk4", "euler", "heun")}
-ADAPTIVE = [es.CMAES, es.SepCMAES, es.SNES]
+ADAPTIVE = [es.CMAES, es.SepCMAES, es.SNES, es.LMMAES]
 
 
 def misfit(point):

@@ -27,6 +27,7 @@ REPLAY = SMALL | {"random_steps": 200, "buffer_size": 500, "learning_rate": 0.01
 OPTIONS = {
     "ppo": SMALL | {"learning_rate": 0.01, "envs": 3},
     "ddpg": REPLAY | {"envs": 3},
+    "dqn": REPLAY | {"envs": 3, "schedule_steps": 1000, "updates": 1},
     "td3": REPLAY,
     "apex-ddpg": REPLAY | {"max_delay": 30},
     "cem-rl": REPLAY | {"population": 4, "priority_exponent": 0.5},
@@ -36,6 +37,8 @@ GOOD = -1.5  # doing nothing gives about -4.6
 
 def train(algorithm, out="run", optimizer=(), **settings):
     defaults = {"policy": "linear", "generations": 20, "eval_every": 2, "quiet": True}
+    if algorithm == "dqn":
+        defaults |= {"policy": "mlp:16", "actions": {"bins": 13}}
     options = OPTIONS[algorithm] | dict(optimizer)
     return es.train(AIM, algorithm=algorithm, out=out, optimizer=options, **defaults | settings)
 
@@ -44,7 +47,7 @@ def processes(with_tensorflow):
     return [path.name for path in Path("processes").glob(f"* {with_tensorflow}")]
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "ddpg", "cem-rl"])
+@pytest.mark.parametrize("algorithm", ["ppo", "ddpg", "cem-rl", pytest.param("dqn", marks=pytest.mark.slow)])
 def test_a_run_learns_and_is_the_same_after_stops_and_on_three_workers(algorithm, outcome):
     straight = train(algorithm, "straight")
     assert straight.eval_return > GOOD
@@ -103,6 +106,13 @@ def test_ppo_trains_a_policy_for_each_kind_of_agent(repository):
     assert all(policy.weights.any() for policy in run.centre.values())
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("algorithm", "options"), [("dqn", {}), ("apex-dqn", {"shards": 2})])
+def test_q_learning_solves_cartpole(algorithm, options):
+    run = es.train("CartPole-v1", algorithm=algorithm, optimizer=options, timesteps=1e5, target_return=500, quiet=True)
+    assert run.eval_return >= 475
+
+
 def test_ppo_solves_cartpole():
     run = es.train("CartPole-v1", algorithm="ppo", timesteps=50_000, target_return=475, quiet=True)
     assert run.reason.startswith("reached the target")
@@ -113,6 +123,7 @@ def test_ppo_solves_cartpole():
     [
         ("CartPole-v1", {"algorithm": "TD3"}, "needs a bounded Box"),
         (AIM, {"algorithm": "td3", "actions": {"bins": 3}}, "actions.bins = 0, and the policy has 'tanh' and 3"),
+        (AIM, {"algorithm": "dqn"}, "needs Discrete or MultiDiscrete actions.*set actions.bins"),
         ("CartPole-v1", {"algorithm": "pp0"}, "did you mean 'ppo'"),
         (AIM, {"algorithm": "ppo", "policy": "gru:4"}, "plain dense networks"),
         (AIM, {"algorithm": "ppo", "population": 8}, "unknown option of ppo 'population'"),

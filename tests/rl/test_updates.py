@@ -11,13 +11,16 @@ from es_engine.policies.filter import FilterSettings, ObservationFilter
 from es_engine.policies.networks import NetworkSettings, build_network
 from es_engine.policies.observations import ObservationCodec
 from es_engine.rl.actor_critic import ActorCritic
+from es_engine.rl.apex import ApexDQNOptions
 from es_engine.rl.cem_rl import CEMRLOptions, draw_candidates, first_distribution, next_distribution
 from es_engine.rl.critic_metrics import critic_metrics
 from es_engine.rl.ddpg import DDPGOptions
+from es_engine.rl.dqn import DQNOptions, QNetworks
 from es_engine.rl.gradient_steps import CompiledSteps
 from es_engine.rl.learner import GenerationContext
 from es_engine.rl.networks import forward, shapes_of, unflatten
 from es_engine.rl.ppo import PPO, PPOOptions
+from es_engine.rl.sampling.exploration import EpsilonGreedy
 from es_engine.rl.td3 import TD3Options
 from es_engine.tensorflow_loader import tensorflow
 
@@ -106,6 +109,61 @@ def test_a_step_of_td3():
     delayed, _ = steps.run(state, stacked | {"moves_actor": np.zeros(1)})
     moved = {name for name in state if (delayed[name] != state[name]).any()}
     assert moved == {"critic", "critic_first", "critic_second", "critic_steps"}
+
+
+@pytest.mark.parametrize(("double", "dueling"), [(True, True), (False, False)])
+def test_a_step_of_dqn_on_two_choices(double, dueling):
+    rng = np.random.default_rng(0)
+    options = DQNOptions(critic="linear", batch_size=16, tau=0.25, double=double, dueling=dueling)
+    model = QNetworks(es.Policy.new(OBSERVATION_SPACE, spaces.MultiDiscrete([3, 2]), "linear").architecture, options)
+    state = model.first_networks(np.zeros(15, np.float32), rng)
+    for name in ("critic", "critic_target", "actor", "actor_target"):
+        state[name] = rng.normal(0, 0.6, len(state[name])).astype(np.float32)
+    draws = rng.standard_normal((16, 5), np.float32)
+    taken = 2 * draws[:, :3].argmax(axis=1) + draws[:, 3:].argmax(axis=1)  # numbered among the six pairs
+    rows = {
+        "observation": rng.standard_normal((16, 2), np.float32),
+        "next_observation": rng.standard_normal((16, 2), np.float32),
+        "action": model.actions(draws),
+        "reward": rng.standard_normal(16, np.float32),
+        "discount": rng.choice(np.float32([0, 0.9]), 16),
+        "weight": rng.random(16),
+    }
+
+    def q_table(actor, critic, observations):
+        outputs = affine(actor, observations)
+        table = (outputs[:, :3, None] + outputs[:, None, 3:]).reshape(16, 6)
+        return affine(critic, observations) + table - table.mean(axis=1, keepdims=True) if dueling else table
+
+    target_table = q_table(state["actor_target"], state["critic_target"], rows["next_observation"])
+    online_table = q_table(state["actor"], state["critic"], rows["next_observation"])
+    following = target_table[range(16), (online_table if double else target_table).argmax(axis=1)]
+    assert (online_table.argmax(axis=1) != target_table.argmax(axis=1)).any()
+
+    def errors(weights):
+        values = q_table(weights[:15], weights[15:], rows["observation"])[range(16), taken]
+        return values - rows["reward"] - rows["discount"] * following
+
+    weights = np.concatenate([state["actor"], state["critic"]], dtype=float)
+    gradient = numerical_gradient(lambda each: np.mean(rows["weight"] * errors(each) ** 2 / 2), weights)
+    steps = CompiledSteps(model.step, inputs_per_step=64, report_size=17)
+    after, reports = steps.run(state, {name: column[None] for name, column in rows.items()})
+    np.testing.assert_allclose(np.r_[after["actor_first"], after["critic_first"]], 0.1 * gradient, atol=1e-6)
+    np.testing.assert_allclose(after["actor"], state["actor"] - 1e-3 * np.sign(gradient[:15]), atol=1e-6)
+    np.testing.assert_allclose(after["actor_target"], 0.75 * state["actor_target"] + 0.25 * after["actor"], 1e-5)
+    np.testing.assert_allclose(reports[0, 1:], errors(weights), atol=1e-5)
+    np.testing.assert_allclose(model.td_errors(state, rows), errors(weights), atol=1e-5)
+
+
+def test_the_actors_of_apex_act_at_random_as_often_as_in_the_paper():
+    rng = np.random.default_rng(0)
+    for position, epsilon in [(0, 0.4), (1 / 7, 0.16), (1, 0.4**8)]:
+        exploration = ApexDQNOptions().for_actor(EpsilonGreedy(0.4), position)
+        draws = np.tile([5.0, 0, 0, 0], (5000, 1))
+        for row in draws:
+            exploration.perturb(row, np.zeros(4), rng)
+        expected = [1 - 0.75 * epsilon, *[epsilon / 4] * 3]
+        np.testing.assert_allclose(np.bincount(draws.argmax(axis=1), minlength=4) / 5000, expected, atol=0.015)
 
 
 def test_a_step_of_ppo_on_a_category_and_a_number():

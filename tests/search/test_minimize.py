@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 import es_engine as es
 
-ALGORITHMS = ["openai", "ars", "pgpe", "snes", "cma", "sep-cma"]
+ALGORITHMS = ["openai", "ars", "pgpe", "snes", "cma", "sep-cma", "lm-ma-es", "ga"]
 EXAMPLES = Path(__file__).parents[2] / "examples"
 X0 = np.zeros(4)
 
