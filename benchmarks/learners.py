@@ -1,4 +1,4 @@
-"""The gradient learners: CartPole and Pendulum beside Stable-Baselines3, and cem-rl beside CMA-ES.
+"""The gradient learners: CartPole, Acrobot and Pendulum beside Stable-Baselines3, and cem-rl beside CMA-ES.
 
 A return is the mean of 100 episodes that training never saw. A time is the processor time of the whole process, with
 its imports and compilation, and with all its ranks.
@@ -14,6 +14,7 @@ from statistics import median
 
 import harness
 from es_engine.storage.toml_files import read_toml
+from es_engine.training.presets import preset_table
 
 BIN = Path(sys.executable).parent
 EPISODES = 100
@@ -21,19 +22,23 @@ PENDULUM = ["Pendulum-v1", "--timesteps", "2e4", "--eval-every", "0"]
 CHEETAH = ["HalfCheetah-v5", "--timesteps", "3e5"]
 RUNS = {
     "ppo": ["CartPole-v1", "--timesteps", "1e5", "--target-return", "475", "--eval-episodes", "100"],
+    "dqn": ["CartPole-v1"],
+    "dqn/acrobot": ["Acrobot-v1"],
     "ddpg": PENDULUM,
     "td3": PENDULUM,
     "apex-ddpg": [*PENDULUM, "--workers", "3"],
     "cem-rl": CHEETAH,
     "cma": CHEETAH,
 }
-PEERS = {"sb3-ddpg": "ddpg", "sb3-td3": "td3"}  # each with the run of ours whose settings it takes
+# Each peer takes the settings of one run of ours.
+PEERS = {f"sb3-{name}": name for name in ("dqn", "dqn/acrobot", "ddpg", "td3")}
 
 
 def train(name, seed, folder, flags):
     """Run es-train with further flags, and return its processor time."""
-    command = [BIN / "es-train", *RUNS[name], "--algorithm", name, "--seed", str(seed), "--out", folder, "--quiet"]
-    command += flags
+    algorithm, _, _ = name.partition("/")
+    command = [BIN / "es-train", *RUNS[name], "--algorithm", algorithm, "--seed", str(seed), "--out", folder]
+    command += ["--quiet", *flags]
     before = _children_seconds()
     subprocess.run(command, check=True)
     return _children_seconds() - before
@@ -50,7 +55,11 @@ def ours(name, seed, folder, flags):
 def theirs(name, seed, folder, flags):
     """The same for Stable-Baselines3, with the settings that our own run of that algorithm resolves to."""
     train(PEERS[name], seed, folder, [*flags, "--generations", "1"])
-    return harness.peer("peers/learners.py", json.dumps(read_toml(Path(folder, "config.toml"))), EPISODES)
+    settings = read_toml(Path(folder, "config.toml"))
+    if settings["algorithm"] == "dqn":  # `--generations` has replaced the preset's stops.
+        settings |= preset_table("default", settings["env"])["with"]["dqn"]
+    script = "peers/dqn.py" if settings["algorithm"] == "dqn" else "peers/learners.py"
+    return harness.peer(script, json.dumps(settings), EPISODES)
 
 
 def _children_seconds():

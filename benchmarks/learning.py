@@ -64,12 +64,13 @@ def task_row(task, arguments):
     start = start_seconds(task, arguments.preset)
     comparison = es.compare(
         task,
+        algorithm=arguments.algorithm,
         preset=arguments.preset,
         seeds=seeds,
         episodes=100,
         timesteps=arguments.timesteps,
         workers=arguments.workers,
-        out=arguments.out / f"{task}-{arguments.preset}",
+        out=arguments.out / "-".join(filter(None, [task, arguments.preset, arguments.algorithm])),
     )
     runs = comparison.results
     returns = [run["return_mean"] for run in runs]
@@ -93,6 +94,7 @@ def main():
     parser = harness.parser(__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
     parser.add_argument("--preset", default="default")
+    parser.add_argument("--algorithm", help="in place of the preset's")
     parser.add_argument("--seeds", type=int, help="how many, from 0 on")
     parser.add_argument("--timesteps", type=float, help="in place of the preset's stops")
     parser.add_argument("--workers", type=int, help="runs at the same time")
