@@ -467,7 +467,9 @@ class Optimizer(Stateful, ABC):
     def _rows_to_inject(self, points: Any) -> list[Array]:
         if not is_able(type(self), "can_inject"):
             name = type(self).__name__
-            raise UsageError(f"{name} cannot inject known points; use cma, or start at the best of them")
+            raise UsageError(
+                f"{name} cannot inject known points; start at the best of them, or for few parameters use cma"
+            )
         if isinstance(points, Mapping | str) or not isinstance(points, Iterable):
             raise UsageError(f"inject takes a list of points, got {validation.shown(points)}")
         rows = list(points if self._candidate_form is None else map(self._candidate_form.row, points))

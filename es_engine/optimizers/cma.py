@@ -21,14 +21,10 @@ from es_engine.optimizers.reasons import StallReason
 from es_engine.storage import Tree
 from es_engine.storage.records import Stored
 
-_LARGEST_DIMENSION = 4096  # C and its root then take 270 MB, and a decomposition some seconds
+LARGEST_DIMENSION = 4096  # C and its root then take 270 MB, and a decomposition some seconds
 _LARGEST_MATRIX = 1 << 25  # population × parameters
 _WORST_CONDITION = 1e15
 _ILL_CONDITIONED = _WORST_CONDITION / 10
-
-
-class TooManyParametersError(UsageError):
-    """A full covariance matrix would be too large. `minimize` then takes another algorithm, if none was named."""
 
 
 class _Steps(NamedTuple):
@@ -243,9 +239,9 @@ class CMAES(RestartingAdaptation):
 
     def _check_size(self) -> None:
         remedy = "use LMMAES (algorithm 'lm-ma-es'), or the separable form, SepCMAES (algorithm 'sep-cma')"
-        if self.dimension > _LARGEST_DIMENSION:
-            raise TooManyParametersError(
-                f"full CMA-ES takes at most {_LARGEST_DIMENSION:,} parameters, got {self.dimension:,}, whose "
+        if self.dimension > LARGEST_DIMENSION:
+            raise UsageError(
+                f"full CMA-ES takes at most {LARGEST_DIMENSION:,} parameters, got {self.dimension:,}, whose "
                 f"covariance matrix alone would take {8 * self.dimension**2 / 1e9:,.1f} GB; {remedy}"
             )
         if self.population > self._largest_population():

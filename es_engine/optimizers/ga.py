@@ -17,7 +17,7 @@ from es_engine.storage.records import Stored
 from es_native.perturbation import perturb
 
 _MOST_DEFAULT_PARENTS = 20  # The paper has 20 for a population of 1,000.
-_TRIALS_PER_FINALIST = 3  # as a multiple of their number. The paper has 30 trials for each of 10.
+_TRIALS_TO_FINALISTS = 3  # a ratio. The paper has 30 trials for each of 10 finalists.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +41,9 @@ class ChildrenPlan(TablePlan):
 class GA(TableOptimizer):
     """The genetic algorithm of Such et al. (2017): truncation selection, Gaussian mutation and one elite.
 
-    The elite is the centre, and the first of the parents. Each generation ends with unchanged copies of the best
-    parents, the finalists. Without `elite_fraction` that is one copy of the elite, and any better child replaces it.
-    With it, each finalist has several trials, and only the finalist with the best mean can be the next elite.
+    The elite is the first of the parents, and `centre` only shows it. Each generation ends with unchanged copies of the
+    best parents, the finalists. Without `elite_fraction` that is one copy of the elite, and any better child replaces
+    it. With it, each finalist has several trials, and only the finalist with the best mean can be the next elite.
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {"population": 128, "sigma": 0.1, "elite_fraction": 0.25}
@@ -65,12 +65,12 @@ class GA(TableOptimizer):
         finalists, children = self._finalists_and_children()
         finalist_scores = (scores[children:] / self._trials).reshape(finalists, self._trials).sum(axis=1)
         # The individuals: first the finalists, so that they win a tie, and then the children.
-        individuals = np.concatenate([children + self._trials * np.arange(finalists), np.arange(children)])
+        candidate_of = np.concatenate([children + self._trials * np.arange(finalists), np.arange(children)])
         individual_scores = np.concatenate([finalist_scores, scores[:children]])
         elite = np.argmax(finalist_scores if self._trials > 1 else individual_scores)
         best_first = np.argsort(-individual_scores, kind="stable")
         chosen = [elite, *best_first[best_first != elite][: self._parent_count - 1]]
-        self._parents = candidates[individuals[chosen]]
+        self._parents = candidates[candidate_of[chosen]]
         self.centre = self._parents[0].astype(np.float64)
 
     def _draw(self, rngs: list[np.random.Generator]) -> Candidates:
@@ -89,7 +89,7 @@ class GA(TableOptimizer):
 
 def _finalists_and_trials(copies: int, parents: int) -> tuple[int, int]:
     """Divide the unchanged copies. A contest needs two finalists with two trials each; else there is only the elite."""
-    finalists = min(max(2, math.isqrt(copies // _TRIALS_PER_FINALIST)), parents)
+    finalists = min(max(2, math.isqrt(copies // _TRIALS_TO_FINALISTS)), parents)
     trials = copies // finalists
     if finalists < 2 or trials < 2:
         return 1, 1

@@ -20,6 +20,7 @@ from es_native.perturbation import stretch
 from es_native.ranking import by_ranking
 
 _MOST_DIRECTIONS = 100
+_LEAST_STDS_PER_WIDTH = 3  # of the box
 _LEAST_PARAMETERS_PER_CANDIDATE = 4  # With fewer, the paper's learning rates would come near 1, or pass it.
 
 
@@ -50,27 +51,35 @@ class LMMAES(TableOptimizer):
     _takes_each_std = True
     _folds_bounds = True
     stored_as = StoredClass("es_engine.optimizers.lm_ma_es", "LMMAES")
-    stored: ClassVar[Stored] = {"directions": "_directions", "path": "_path_sigma", "convergence": "_convergence"}
+    stored: ClassVar[Stored] = {
+        "directions": "_directions",
+        "path": "_path_sigma",
+        "convergence": "_convergence",
+        "relative_stds": "_relative_stds",
+    }
 
     @forwards_options
     def __init__(self, x0: Start, *, directions: int | None = None, **options: Any) -> None:
         super().__init__(x0, **options)
         if directions is None:
-            directions = self._default_population()
+            directions = _default_count(self._free_dimension)
         count = validation.whole("directions", directions, 1, _MOST_DIRECTIONS)
         self._record_options(directions=count)
 
-        n = max(self._free_dimension, _LEAST_PARAMETERS_PER_CANDIDATE * self.population)
+        n = max(self._free_dimension, _LEAST_PARAMETERS_PER_CANDIDATE * self.population)  # for the rates only
         self._c_sigma = 2 * self.population / n
         self._c_d = 1 / (1.5 ** np.arange(count) * n)  # how much each direction stretches the steps
         self._c_c = self.population / (4.0 ** np.arange(count) * n)  # how fast each direction is learnt
         weights = np.log((self.population // 2 + 0.5) / np.arange(self.population, 0, -1)).clip(min=0)
         self._weights = weights / weights.sum()  # in the order worst to best
 
-        self._relative_stds = self._first_stds / self.sigma
+        stds = self._first_stds
+        if self.bounds is not None and not self._is_fixed:
+            stds = np.minimum(stds, self._widths() / _LEAST_STDS_PER_WIDTH)
+        self.sigma = float(np.max(stds))
+        self._relative_stds = 0.0 if self._is_fixed else stds / self.sigma
         self._directions = np.zeros((count, self.dimension), self.dtype)
         self._path_sigma = np.zeros(self.dimension)
-        self._keep_sigma_in_range()
         self._convergence = Convergence(self.centre[self._free], self.sigma)
 
     def update(self, candidates: Candidates, scores: Array) -> None:
@@ -102,17 +111,16 @@ class LMMAES(TableOptimizer):
         return Candidates(StretchedPlan(**vars(plan), directions=self._directions[in_use], rates=self._c_d[in_use]))
 
     def _default_population(self) -> int:
-        return 4 + int(3 * math.log(self._free_dimension))
+        return _default_count(self._free_dimension)
 
     def _scale(self) -> float | Array:
-        """At most a third of the box's width, so that the candidates do not wrap around it."""
-        stds = self.sigma * self._relative_stds
-        return stds if self.bounds is None else np.minimum(stds, self._widths() / 3)
+        return self.sigma * self._relative_stds
 
     def _keep_sigma_in_range(self) -> None:
+        """No std outgrows the box, because the candidates would then wrap around it."""
         if self.bounds is not None and not self._is_fixed:
-            relative_stds = np.broadcast_to(self._relative_stds, self.dimension)[self._free]
-            self.sigma = min(self.sigma, float(np.max(self._widths()[self._free] / 3 / relative_stds)))
+            stds_per_width = np.asarray(self._scale())[self._free] / self._widths()[self._free]
+            self.sigma /= max(1.0, _LEAST_STDS_PER_WIDTH * float(stds_per_width.max()))
         self.sigma = min(max(self.sigma, SMALLEST_STD), validation.LARGEST)
 
     def _stop_reasons(self) -> Iterator[str]:
@@ -120,3 +128,8 @@ class LMMAES(TableOptimizer):
         if not self._is_fixed:
             stds = np.broadcast_to(self._scale(), self.dimension)
             yield from self._convergence.reasons_for_stds(self.centre, stds, self._free, self._named_space)
+
+
+def _default_count(dimension: int) -> int:
+    """Of the candidates, and also of the directions."""
+    return 4 + int(3 * math.log(dimension))

@@ -14,7 +14,6 @@ from es_engine.forms.threads import one_torch_thread
 from es_engine.optimizers import Optimizer, optimizer_class, option_names
 from es_engine.optimizers.abilities import checked_overlap
 from es_engine.optimizers.base import Start
-from es_engine.optimizers.cma import TooManyParametersError
 from es_engine.optimizers.for_engine import form_of, rows_to_inject
 from es_engine.optimizers.options import unknown_option
 from es_engine.optimizers.space import Space, is_space
@@ -22,7 +21,7 @@ from es_engine.quantities import duration
 from es_engine.search import optimizer_checkpoint
 from es_engine.search.callbacks import as_callbacks
 from es_engine.search.checkpoints import CheckpointStore
-from es_engine.search.default_algorithm import DEFAULT_ALGORITHM, DefaultAlgorithm, class_beyond_cma
+from es_engine.search.default_algorithm import DEFAULT_ALGORITHM, DefaultAlgorithm, default_class
 from es_engine.search.folder import RunFolder
 from es_engine.search.function_constraints import FunctionConstraints
 from es_engine.search.function_problem import MinimizeCall, check_resume, make_problem
@@ -223,18 +222,8 @@ def _new_optimizer(
     algorithm: Any, x0: Start, seed: int | None, overlap: Any, options: dict[str, Any], has_end: bool
 ) -> Optimizer:
     """`has_end` says whether the caller gave a budget or a target."""
-    try:
-        return _optimizer_of_class(optimizer_class(algorithm), x0, seed, overlap, options, has_end)
-    except TooManyParametersError:
-        if not isinstance(algorithm, DefaultAlgorithm):
-            raise
-    cls = class_beyond_cma(x0, options, has_overlap=overlap != 0)
-    return _optimizer_of_class(cls, x0, seed, overlap, options, has_end)
-
-
-def _optimizer_of_class(
-    cls: type[Optimizer], x0: Start, seed: int | None, overlap: Any, options: dict[str, Any], has_end: bool
-) -> Optimizer:
+    is_default = isinstance(algorithm, DefaultAlgorithm)
+    cls = default_class(x0, options, has_overlap=overlap != 0) if is_default else optimizer_class(algorithm)
     if cls.uses_behaviour:
         raise UsageError(f"{cls.__name__} needs the behaviour of episodes; use it in es-train, or with ask and tell")
     known = option_names(cls)

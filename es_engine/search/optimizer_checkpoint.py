@@ -53,8 +53,10 @@ def resumed_optimizer(
     names = differences(checkpoint, new, given)
     if names:
         stored = {"overlap": 0} | checkpoint["arguments"]
-        numbers = [f"{name} = {stored[name]}" for name in names if isinstance(stored.get(name), int | float)]
-        hint = f" (it has {', '.join(numbers)})" if numbers else ""
+        values = [f"{name} = {stored[name]}" for name in names if isinstance(stored.get(name), int | float)]
+        if "algorithm" in names:
+            values.append(f"the algorithm {checkpoint['class']}")
+        hint = f" (it has {', '.join(values)})" if values else ""
         if "x0" in names and isinstance(form_of(new), ModuleForm):
             hint += " (a module has the same first weights only after the same torch.manual_seed)"
         raise UsageError(

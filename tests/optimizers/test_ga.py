@@ -75,3 +75,8 @@ def test_a_generation_holds_and_sends_only_the_parents():
 def test_it_solves_a_task(env):
     run = es.train(env, algorithm="ga", quiet=True)
     assert run.eval_return >= {"CartPole-v1": 475, "Swimmer-v5": 360}[env]
+
+
+def test_one_seed_for_all_candidates_leaves_no_trials():
+    run = es.train("CartPole-v1", algorithm="ga", generations=1, rollout={"shared_seed": "yes"}, quiet=True)
+    assert run.settings["optimizer"]["elite_fraction"] == 0

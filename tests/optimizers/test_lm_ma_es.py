@@ -52,12 +52,19 @@ def test_it_learns_the_axis_of_a_rotated_cigar_and_a_diagonal_does_not():
     assert es.minimize(cigar, np.ones(64), algorithm="sep-cma", **search).fun > 1e-2
 
 
+def test_one_narrow_box_does_not_stall_the_others():
+    widths = np.r_[1e-3, np.ones(9)]
+    search = {"bounds": (0, widths), "algorithm": "lm-ma-es", "max_evaluations": 5000, "target": 1e-12}
+    assert es.minimize(lambda x: ((3 * x / widths - 1) ** 2).sum(), widths / 2, **search).success
+
+
 @pytest.mark.parametrize(
     ("dimension", "keywords", "expected"),
     [
         (40, {}, es.CMAES),
         (4097, {}, es.LMMAES),
         (4097, {"sigma": np.ones(4097), "bounds": (-1, 2), "population": 8}, es.LMMAES),
+        (4097, {"directions": 2, "direction": "min"}, es.LMMAES),
         (4097, {"restarts": 2}, es.SepCMAES),
         (4097, {"overlap": 1}, es.SepCMAES),
         (100_001, {}, es.SepCMAES),

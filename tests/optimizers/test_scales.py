@@ -94,6 +94,12 @@ def test_bad_sigmas_are_refused(cls):
             cls(np.zeros(3), sigma=[1, 2, 3])
 
 
+def test_a_loaded_optimizer_keeps_the_steps_that_followed_from_x0(cls, advance):
+    optimizer = advance(cls([1e7, 1, 1, 1]), 2)
+    optimizer.save("optimizer.h5")
+    assert_equal(np.asarray(es.load_optimizer("optimizer.h5").ask()), np.asarray(optimizer.ask()))
+
+
 def lopsided(matrix):
     return (np.where(matrix > 0, 1e3 * matrix, matrix) ** 2).sum(axis=1)
 

@@ -22,7 +22,7 @@ from es_engine.training.config.merge import listed, overlay, requested_algorithm
 from es_engine.training.config.parse import Request
 from es_engine.training.config.preset_choice import ChosenPreset, default_algorithm, preset_for
 from es_engine.training.config.schema import STOPS, flatten
-from es_engine.training.config.validate import validate
+from es_engine.training.config.validate import checked_setting, validate
 
 DEFAULT_STOP = {"timesteps": 1_000_000}
 
@@ -74,7 +74,7 @@ def derive(request: Request, given: ConfigLayer) -> Derived:
     defaults = overlay(defaults, shared)
     defaults = overlay(defaults, chosen_preset.part_for(algorithm.name))
     defaults, given = _drop_target_without_evaluation(defaults, given)
-    defaults = defaults.without(_ruled_out_by(given))
+    defaults = defaults.without(_ruled_out_by(given, algorithm))
     return Derived(overlay(defaults, given), algorithm, request.folders, chosen_preset)
 
 
@@ -171,7 +171,7 @@ def _drop_target_without_evaluation(defaults: ConfigLayer, given: ConfigLayer) -
     return defaults.without(target), given.with_reason("eval_every", f"drops {listed(target)}")
 
 
-def _ruled_out_by(given: ConfigLayer) -> list[str]:
+def _ruled_out_by(given: ConfigLayer, algorithm: Algorithm) -> list[str]:
     """The keys of defaults that could not work with the user's settings."""
     keys = []
     if given.get("filter.enabled") is False or given.get("rollout.behaviour"):
@@ -179,6 +179,8 @@ def _ruled_out_by(given: ConfigLayer) -> list[str]:
     population = count(given.get("optimizer.population"))
     if isinstance(population, int) and population % 2:
         keys.append("optimizer.mirrored")
+    if algorithm.name == "ga" and checked_setting("rollout.shared_seed", given.get("rollout.shared_seed", False)):
+        keys.append("optimizer.elite_fraction")  # Every trial of a finalist would be the same episode.
     if any(count(given.get(key)) == 0 for key in _GROWTH_KEYS):
         keys += _GROWTH_KEYS
     return keys
