@@ -29,6 +29,7 @@ _LATE_FACTOR = 4
 # after `_LATE_FACTOR` times the longest chunk so far. If no chunk has ended yet, nothing says what is long.
 _SILENT_SECONDS_OF_EXPENSIVE = 30.0
 _SILENT_SECONDS_OF_UNKNOWN = 3600.0
+ONE_RANK_SECONDS = 30.0  # for which a map that only one rank can run waits, while that rank is late or silent
 # Expensive items go one by one, unless so many have shown that they are quick. A chunk is then still very short.
 _QUICK_ITEMS = 200
 _LONGEST_QUICK_SECONDS = 1.0
@@ -183,6 +184,8 @@ class MapRun:
         """Whether to copy the chunk of a worker that has been silent for so long."""
         if self.may_repeat:
             return True
+        if self.spec.rank is not None:
+            return silent_seconds > ONE_RANK_SECONDS
         time_limit = self.time_limit(chunk)
         if time_limit is not None:
             return silent_seconds > time_limit + _LATE_SECONDS  # by when a child process has been killed

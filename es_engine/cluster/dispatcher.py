@@ -4,10 +4,10 @@ import logging
 from collections import Counter, deque
 
 from es_engine.cluster.actions import Action, RunOnMaster, Send, WriteJobSlot
-from es_engine.cluster.chunks import Chunk, ChunkState, MapRun
+from es_engine.cluster.chunks import ONE_RANK_SECONDS, Chunk, ChunkState, MapRun
 from es_engine.cluster.protocol import Assignment, JobRef
 from es_engine.cluster.transport import MASTER_NODE
-from es_engine.cluster.worker_table import UNREACHABLE, WorkerRecord, WorkerState, WorkerTable
+from es_engine.cluster.worker_table import WorkerRecord, WorkerState, WorkerTable
 
 _log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ class Dispatcher:
             return
         worker = self._workers.by_rank[run.spec.rank]
         worker.has_own_work = True
-        if worker.state in UNREACHABLE:
+        if _is_unreachable(worker, now):
             run.end_without_answer()
         elif worker.state is WorkerState.IDLE:
             chunk = run.cut_chunk(1)
@@ -181,3 +181,11 @@ class Dispatcher:
             self._actions.append(WriteJobSlot(job_ref, run.spec.job))
             return None, job_ref
         return run.spec.job, job_ref
+
+
+def _is_unreachable(worker: WorkerRecord, now: float) -> bool:
+    if worker.state is WorkerState.LATE:
+        return now - worker.busy_since > ONE_RANK_SECONDS
+    if worker.state is WorkerState.SILENT:
+        return now - worker.last_heard > ONE_RANK_SECONDS
+    return worker.state in (WorkerState.BROKEN, WorkerState.DEAD)

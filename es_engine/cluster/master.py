@@ -179,7 +179,8 @@ class MasterPool(Pool):
             return super().submit_to(rank, job)
         self._inline.check_map(1, 1)
         cost = self._inline.cost_of(job, None)
-        return self._future_of(self._new_run(job, 1, 1, cost, None, rank=rank, expensive=Expensive()))
+        never_late = Expensive()  # Its item may take long, and could not be copied anyway.
+        return self._future_of(self._new_run(job, 1, 1, cost, None, rank=rank, expensive=never_late))
 
     def _future_of(self, run: MapRun) -> Future[list[Any]]:
         def pass_on_cancellation(future: Future[list[Any]]) -> None:

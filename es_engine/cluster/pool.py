@@ -155,7 +155,8 @@ class Pool(ABC):
     def submit_to(self, rank: int, job: Any) -> Future[list[Any]]:
         """Start one item on one of the other ranks, for a job that needs what earlier jobs have left there.
 
-        No other rank takes it over. If this one is dead, silent or late, the future has a `RankError`.
+        No other rank takes it over. The future has a `RankError` if this one is dead, or has been silent or late with
+        other work for `ONE_RANK_SECONDS`.
         """
         raise UsageError(f"this pool has no rank {rank}")
 

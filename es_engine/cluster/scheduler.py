@@ -127,6 +127,8 @@ class ChunkScheduler:
             run.end(UsageError("a new work function was installed during this map; wait for its result first"))
         if not self._error_is_final:
             self.error = None
+        for worker in self.workers.by_rank:
+            worker.has_own_work = False
         # A work function that is not pickled reaches the isolated worker by a fork, so that must start afresh.
         uses_fork = setup.work is None or self.workers.setup.work is None
         if uses_fork and self.workers.isolated.state is not WorkerState.DEAD:

@@ -43,7 +43,6 @@ class WorkerState(StrEnum):
 
 WORKING = (WorkerState.BUSY, WorkerState.FULL, WorkerState.DRAINING, WorkerState.LATE)
 AWAITED = (WorkerState.STARTING, WorkerState.PREPARING, *WORKING)  # A worker in these states owes a message.
-UNREACHABLE = (WorkerState.BROKEN, WorkerState.LATE, WorkerState.SILENT, WorkerState.DEAD)
 _READY_SOON = (WorkerState.STARTING, WorkerState.STALE, WorkerState.PREPARING, WorkerState.DRAINING)
 
 

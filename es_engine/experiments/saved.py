@@ -163,7 +163,9 @@ def evaluate_saved(
     seed = validation.whole("seed", seed, 0, _HIGHEST_SEED)
     spec = problem.runner_spec
     pool.install(RolloutWorker(spec))
-    evaluation = evaluate(pool, spec, problem.runner, problem.policies, episodes, problem.limit, seed, None, info)
+    evaluation = evaluate(
+        pool, spec, problem.runner, problem.policies, episodes, problem.limit, seed, None, info, problem.frozen
+    )
     spec.env_factory.shared.close()  # The simulator may allow only one running copy.
     limit = None if problem.has_default_limit else problem.limit
     return EvaluationReport(spec.env_factory.name, seed, evaluation, limit)

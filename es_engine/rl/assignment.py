@@ -37,7 +37,7 @@ def assign_learners(policies: PolicySet, settings: Settings) -> dict[str, AnyLea
     entries = learner_entries(settings)
     for name in entries:
         if name not in policies:
-            raise unknown("policy under [learners]", name, policies)
+            raise unknown("policy (a key of [learners] is no agent or pattern)", name, policies)
     learners = {}
     for name, policy in policies.items():
         algorithm, options = entries.get(name, (settings.algorithm, {}))
@@ -54,15 +54,25 @@ def assign_learners(policies: PolicySet, settings: Settings) -> dict[str, AnyLea
             raise UsageError(f"for the policy {name}: {error}") from None
     if not learners:
         raise UsageError("every policy is frozen, so there is nothing to train; es-eval measures saved policies")
+    used = [learner.name for learner in learners.values()]
+    if settings.algorithm not in used:
+        raise UsageError(
+            f"the run's algorithm {settings.algorithm} trains no policy, so [optimizer] would have no effect; "
+            f"give --algorithm {used[0]}"
+        )
     return learners
 
 
 def with_default_options(settings: Settings, learners: dict[str, AnyLearner]) -> Flat:
-    """The table [learners] with every option, so that a later change of a default cannot change a stored run."""
+    """The table [learners] with every option, so that a later change of a default cannot change a stored run.
+
+    [optimizer] already does that for a policy with the run's algorithm.
+    """
     table = {}
-    for name, (algorithm, _) in learner_entries(settings).items():
+    for name, (algorithm, options) in learner_entries(settings).items():
         table[f"{name}.algorithm"] = algorithm
-        options = dataclasses.asdict(learners[name].options) if name in learners else {}
+        if algorithm not in (FROZEN, settings.algorithm):
+            options = dataclasses.asdict(learners[name].options)
         table |= {f"{name}.{option}": value for option, value in options.items() if option not in _OPTIONS_OF_SAMPLING}
     return table
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,8 +27,7 @@ class _Shard:
     rank: int = _MASTER
     size: int = 0
     total_priority: float = 0.0
-    answers: bool = True
-    has_answered: bool = False
+    state: Literal["new", "live", "lost"] = "new"
     file: Path | None = None
 
 
@@ -44,15 +43,17 @@ class ShardedReplay:
     def __init__(self, spec: BufferSpec, count: int) -> None:
         self._spec = spec
         self._shards = [_Shard() for _ in range(count)]
+        self._count = count  # A further shard is the master's, for when none of these answers.
         self._needs_float64 = False
         self._added = 0
+        self._saved: list[int] = []  # the shards that had transitions at the checkpoint of a resume
         self._on_master: dict[Hashable, Any] = {}
 
     def connect(self, pool: Pool) -> None:
         """The shards go to the last workers in turn. Without workers, they stay in this process."""
         self._pool = pool
         if pool.size > 1:
-            for index, shard in enumerate(self._shards):
+            for index, shard in enumerate(self._shards[: self._count]):
                 shard.rank = pool.size - 1 - index % (pool.size - 1)
 
     def __len__(self) -> int:
@@ -60,15 +61,15 @@ class ShardedReplay:
 
     @property
     def shards_that_answer(self) -> int:
-        return sum(shard.answers for shard in self._shards)
+        return sum(shard.state == "live" for shard in self._shards)
 
     def add(self, transitions: Transitions) -> None:
-        """Deal the transitions out to the shards that answer. If none does, the master takes the first one over."""
-        self._call(dict.fromkeys(range(len(self._shards)), len))
+        """Deal the transitions out to the shards that answer. If none does, the master starts one of its own."""
+        self._ask_for_sizes()
         if not self.shards_that_answer:
-            self._shards[0].rank = _MASTER
-            self._call({0: len})
-        receivers = [index for index, shard in enumerate(self._shards) if shard.answers]
+            self._shards.append(_Shard())
+            self._ask_for_sizes()
+        receivers = [index for index, shard in enumerate(self._shards) if shard.state == "live"]
         calls = {}
         for turn, index in enumerate(receivers):
             rows = slice((turn - self._added) % len(receivers), None, len(receivers))
@@ -113,21 +114,29 @@ class ShardedReplay:
 
     def load_files(self, folder: Path) -> None:
         """Each shard reads its file at its first call."""
-        for index, shard in enumerate(self._shards):
-            shard.file = shard_file(folder, index)
+        if self._count in self._saved:
+            self._shards.append(_Shard())
+        for index in self._saved:
+            self._shards[index].file = shard_file(folder, index)
 
-    # A checkpoint holds nothing of the shards, and an abandoned generation is not undone in them. Its transitions may
-    # then be added twice, which is harmless where a run does not repeat to the bit.
+    def contents(self, index: Tree) -> Tree:
+        """A checkpoint holds only which shards should have a file."""
+        return {"shards": [number for number, shard in enumerate(self._shards) if shard.size or shard.file]}
+
+    def load_contents(self, tree: Tree) -> None:
+        self._saved = tree["shards"]
+
+    # An abandoned generation is not undone in the shards. Its transitions may then be added twice, which is harmless
+    # where a run does not repeat to the bit.
 
     def index(self) -> Tree:
         return {}
 
     def restore_index(self, index: Tree) -> None: ...
 
-    def contents(self, index: Tree) -> Transitions:
-        return {}
-
-    def load_contents(self, transitions: Transitions) -> None: ...
+    def _ask_for_sizes(self) -> None:
+        """This is also how a lost shard comes back."""
+        self._call(dict.fromkeys(range(len(self._shards)), len))
 
     def _find(self, fractions: Array) -> Transitions | None:
         """`ReplayBuffer.find` on the shards laid end to end. None if one was not as the master knew it."""
@@ -174,21 +183,20 @@ class ShardedReplay:
         shard = self._shards[index]
         if reply.problem is not None:
             _warn(f"replay shard {index} begins without its saved transitions: {reply.problem}")
-        elif reply.is_new and shard.has_answered and shard.answers:
+        elif reply.is_new and shard.state == "live":
             _warn(f"replay shard {index} was lost with its process; the run goes on with what it had last saved")
         shard.size = reply.size
         shard.total_priority = reply.total_priority
-        shard.answers = True
-        shard.has_answered = True
+        shard.state = "live"
         return reply.value
 
     def _record_loss(self, index: int, error: RankError) -> None:
         shard = self._shards[index]
-        if shard.answers and shard.has_answered:
+        if shard.state != "lost":
             _warn(f"replay shard {index} is lost; the run goes on without its {shard.size:,} transitions: {error}")
         shard.size = 0
         shard.total_priority = 0.0
-        shard.answers = False
+        shard.state = "lost"
 
 
 def _warn(message: str) -> None:

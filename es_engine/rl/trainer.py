@@ -88,6 +88,7 @@ class LearnerTrainer(PolicyTrainer):
         with one_thread:
             sampled, own_metrics = self._run_generation(pool, state, contexts)
 
+        sampled.results.leave_out_of_returns([name not in self._learners for name in self._problem.policies])
         metrics = episode_metrics(sampled.results, list(self._problem.policies)) | own_metrics
         change = state.weights - self._state.weights
         metrics["update_size"] = float(np.sqrt(np.square(change, dtype=float).sum()))
@@ -102,10 +103,11 @@ class LearnerTrainer(PolicyTrainer):
         return metrics
 
     def state(self) -> Tree:
+        """A single off-policy learner's keys stand beside the trainer's. Any other learners are stored in a list."""
         tree = stored_values(self._state, self._state.stored)
         trees = [learner.tree(self._state.learner_states[name]) for name, learner in self._learners.items()]
         first, *others = self._learners.values()
-        is_flat = isinstance(first, OffPolicyLearner) and not others  # as format version 1 has it
+        is_flat = isinstance(first, OffPolicyLearner) and not others
         return tree | (trees[0] if is_flat else {"learners": trees})
 
     def load_state(self, tree: Tree) -> None:

@@ -1,6 +1,7 @@
 """Measuring a policy, in episodes that have no action noise and do not feed the filter."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -99,10 +100,12 @@ def evaluate(
     seed: int,
     purpose: Purpose | None,
     info: tuple[str, ...] = (),
+    frozen: Collection[str] = (),
 ) -> Evaluation:
     """Run the policies for some episodes of at most `limit` steps. `info` names the keys of the steps' info to report.
 
-    The same seed and purpose give the same reset seeds, so that two policies can be compared fairly.
+    The same seed and purpose give the same reset seeds, so that two policies can be compared fairly. The returns
+    leave out the policies that are named in `frozen`.
     """
     job = RolloutJob(
         runner=runner,
@@ -112,7 +115,9 @@ def evaluate(
         seed=seed,
         purpose=purpose,
     )
-    return _summary(job.map(pool, runner_spec), list(policies), info)
+    results = job.map(pool, runner_spec)
+    results.leave_out_of_returns([name in frozen for name in policies])
+    return _summary(results, list(policies), info)
 
 
 def _summary(results: EpisodeResults, policy_names: list[str], info: tuple[str, ...]) -> Evaluation:

@@ -158,6 +158,11 @@ class EpisodeResults:
         self.info_keys.update(task_names)
         return np.array([task_names.index(name) for name in options.info], np.int64)
 
+    def leave_out_of_returns(self, is_frozen: Sequence[bool]) -> None:
+        """Make each return the sum over the policies that are not frozen. What a rival earns is no goal of theirs."""
+        if any(is_frozen):
+            self.scores[:, RETURN] = self.policy_returns[:, np.logical_not(is_frozen)].sum(axis=1)
+
     def drop_moments(self) -> None:
         """Keep these episodes from feeding the filter."""
         self.moments = [rows[:0].copy() for rows in self.moments]  # A view would keep all rows in memory.

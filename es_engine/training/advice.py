@@ -9,6 +9,7 @@ from es_engine.quantities import counted
 from es_engine.training.algorithms import is_learner
 from es_engine.training.config.schema import Settings
 from es_engine.training.run import Run
+from es_engine.training.stops import TARGET_REASON
 from es_engine.training.trend import ReturnHistory, Trend
 
 _FEW_GENERATIONS = 20
@@ -39,7 +40,7 @@ class Adviser:
 
     def at_end(self, run: Run) -> str | None:
         """For a run that has finished."""
-        if self._is_solved(run.eval_return):
+        if self._is_solved(run.eval_return) or str(run.reason).startswith(TARGET_REASON):
             return None
         if run.generation < _FEW_GENERATIONS:
             generations = counted(run.generation, "generation")

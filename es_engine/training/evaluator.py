@@ -9,7 +9,6 @@ from es_engine.rollouts.seeds import Purpose
 from es_engine.rollouts.step_info import names_in, warn_of_missing
 from es_engine.search.trainer import Metrics
 from es_engine.storage import Tree
-from es_engine.training.config.learner_table import frozen_policies
 from es_engine.training.config.schema import Settings
 from es_engine.training.confirmation import SIMD_EPISODES, Confirmation, is_affordable, warn_of_gap
 from es_engine.training.problem import Problem
@@ -194,21 +193,13 @@ class PolicyEvaluator:
 
     def _better(self, new: EvaluatedPolicy) -> EvaluatedPolicy:
         """The better of `new` and the best so far. A tie goes to `new`, which has trained for longer."""
-        if self.best is None or self._sort_key(new.evaluation) >= self._sort_key(self.best.evaluation):
+        if self.best is None or new.evaluation.sort_key >= self.best.evaluation.sort_key:
             return new
         # A best policy that failed its confirmation was lucky. It must not keep out one that may pass.
         confirmation = self._confirmation_of(self.best)
         if confirmation is None or self.has_reached(confirmation.target):
             return self.best
         return new if new.evaluation.reaches(confirmation.target) else self.best
-
-    def _sort_key(self, evaluation: Evaluation) -> tuple[float, float]:
-        """What a frozen rival earns says nothing for the others. But a target is for the return of all."""
-        frozen = frozen_policies(self._settings)
-        if not (frozen and evaluation.by_policy) or self._settings.target_return is not None:
-            return evaluation.sort_key
-        by_failures, _ = evaluation.sort_key
-        return by_failures, sum(mean for name, mean in evaluation.by_policy.items() if name not in frozen)
 
     def _confirmation_costs(self) -> list[int]:
         return [] if self._confirmation is None else self._confirmation.costs
@@ -241,7 +232,9 @@ class PolicyEvaluator:
         seed = self._settings.seed
         names = self._settings.info
         spec = problem.runner_spec
-        evaluation = evaluate(pool, spec, runner, policies, episodes, problem.limit, seed, purpose, names)
+        evaluation = evaluate(
+            pool, spec, runner, policies, episodes, problem.limit, seed, purpose, names, problem.frozen
+        )
         if runner != problem.env_info.runner:  # A compiled task reports all of the names, or has no keys.
             return evaluation if evaluation.info_keys else replace(evaluation, info={})
         if evaluation.returns and not self._has_checked_info:

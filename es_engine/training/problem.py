@@ -16,6 +16,7 @@ from es_engine.rollouts.runners.simd import SimdRunner
 from es_engine.rollouts.simd.choice import Announce, Physics, refusal, warn_of_solver_cap
 from es_engine.storage import Tree, keys
 from es_engine.training.algorithms import is_learner
+from es_engine.training.config.learner_table import frozen_policies
 from es_engine.training.config.schema import Settings
 from es_engine.training.init_policies import init_policies
 from es_native.physics.compiler import this_processor
@@ -33,6 +34,7 @@ class Problem:
     runner: str  # the name of the one that training uses
     reason: str | None  # why that is not a compiled one
     simd_fallback_reason: str | None = None  # why `physics = "auto"` took MuJoCo itself for a robot
+    frozen: tuple[str, ...] = ()  # the policies that are not trained, and whose rewards the return leaves out
 
     @property
     def physics(self) -> Physics:
@@ -115,7 +117,7 @@ def fastest_problem(
     else:
         runner = env_info.runner
         reason = env_info.fallback_reason or learner_reason
-    return Problem(spec, policies, env_info, runner, reason, simd_reason)
+    return Problem(spec, policies, env_info, runner, reason, simd_reason, frozen_policies(settings))
 
 
 def stored_problem(
@@ -148,7 +150,7 @@ def problem_for(policies: PolicySet, settings: Settings, env_factory: EnvFactory
     check_spaces(policies, env_info, env_factory.name)
     spec = RunnerSpec(env_factory, env_info.architectures_for(policies), settings.rollout, env_info.slots)
     reason = env_info.fallback_reason or "a saved policy runs on the environment itself"
-    return Problem(spec, policies, env_info, env_info.runner, reason)
+    return Problem(spec, policies, env_info, env_info.runner, reason, frozen=frozen_policies(settings))
 
 
 def check_spaces(policies: PolicySet, env_info: EnvInfo, env_name: str) -> None:

@@ -11,11 +11,13 @@ from es_engine.training.config.schema import STOPS, Flat, Settings
 from es_engine.training.evaluator import PolicyEvaluator
 from es_engine.training.problem import Problem
 
+TARGET_REASON = "reached the target return"
+
 
 def stop_reached(settings: Settings, latest: Metrics, evaluator: PolicyEvaluator) -> str | None:
     """The first of the settings' stops that the run has reached, in words."""
     if evaluator.has_reached(settings.target_return):
-        return f"reached the target return of {settings.target_return:g}"
+        return f"{TARGET_REASON} of {settings.target_return:g}"
     return _count_reached(settings, latest)
 
 

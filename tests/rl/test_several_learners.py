@@ -17,14 +17,18 @@ LEARNERS = {"guesser": {"algorithm": "dqn", "random_steps": 100, **QUICK}, "Riva
 
 def train(out="run", **settings):
     defaults = {"agents": AGENTS, "learners": LEARNERS, "optimizer": QUICK | {"steps": 120}, "generations": 10}
+    defaults["algorithm"] = "ppo"
     return es.train(GAMES, policy="linear", eval_every=1, out=out, quiet=True, **defaults | settings)
 
 
 def test_ppo_and_dqn_learn_from_the_same_episodes_beside_a_frozen_policy_and_resume(outcome):
     first = es.train(GAMES, agents=AGENTS, policy="linear", algorithm="ars", population=4, generations=1, quiet=True)
     run = train("whole", warm_start=first.folder, actions={"squash": "scale"})
-    assert run.closing.by_policy["guesser"] > 18  # of 20. So the rival's loss has not kept an early policy the best.
+    assert run.closing.by_policy["guesser"] > 18  # of 20
     assert run.closing.by_policy["aimer"] > -1.5  # doing nothing gives -4
+    report = es.evaluate(run, episodes=3)
+    for line, key in [(report, "return_mean"), (run.latest, "return_mean"), (run.latest, "eval_return")]:
+        assert line[key] == pytest.approx(line[f"{key}/guesser"] + line[f"{key}/aimer"])
     assert {"kl/aimer", "epsilon/guesser"} <= run.latest.keys()
     assert run.latest["replay_size/guesser"] == 2 * run.metrics[-2]["timesteps"]
     frozen = run.centre["Rival"]
@@ -61,7 +65,15 @@ def test_two_replay_learners_repeat_on_workers_and_from_their_config_when_an_age
 def test_the_forms_of_an_entry_mean_the_same(written):
     settings = resolve_new(read_request("CartPole-v1", written)).settings
     assert settings.learners == {"Hare.algorithm": "dqn", "Hare.n_step": 2}
-    assert settings.algorithm == "ppo"
+    assert settings.algorithm == "dqn"
+
+
+def test_a_flag_that_names_another_learner_drops_the_files_options():
+    Path("game.toml").write_text(
+        'env = "CartPole-v1"\n[learners]\n"team.a" = "ppo"\nb = { algorithm = "dqn", epsilon = 0.5 }'
+    )
+    settings = resolve_new(read_request("game.toml", {"learners": {"b": "frozen"}})).settings
+    assert settings.learners == {"team.a.algorithm": "ppo", "b.algorithm": "frozen"}
 
 
 @pytest.mark.parametrize(
@@ -76,6 +88,8 @@ def test_the_forms_of_an_entry_mean_the_same(written):
         ({"learners": {"guesser": {"steps": 5}}}, r"steps goes under \[optimizer\]"),
         ({"learners": {"guesser": {"algorithm": "frozen", "gamma": 1}}}, "a frozen policy has no options"),
         ({"learners": dict.fromkeys(AGENTS.values(), "frozen")}, "every policy is frozen"),
+        ({"learners": LEARNERS | {"aimer": "td3"}}, "ppo trains no policy.*--algorithm dqn"),
+        ({"learners": {"guesser": {}}}, "learners.guesser is empty"),
         ({"algorithm": "openai", "optimizer": {}}, r"\[learners\] needs one of ppo, dqn, ddpg, td3"),
         ({"algorithm": "apex-dqn", "learners": {}}, "apex-dqn trains one policy, and these agents have 3"),
     ],

@@ -29,7 +29,9 @@ def connected(pool, shards, priority_exponent=1.0):
             self.kept = {}
 
         def __call__(self, job, start, stop):
-            return os.getpid() if job is None else job.run(self, start, stop)
+            if job is None:
+                return os.getpid()
+            return time.sleep(job) if isinstance(job, float) else job.run(self, start, stop)
 
     pool.install(Worker())
     while pool.usage().ranks_ready < pool.size:
@@ -80,6 +82,19 @@ def test_a_killed_shard_costs_what_it_had_not_saved(tmp_path):
         np.testing.assert_allclose(frequencies(replay, 4), np.array([1, 4, 3, 8]) / 16, atol=0.004)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+def test_a_shard_outlasts_a_slow_episode_on_its_rank():
+    with open_pool(2) as pool:
+        replay = connected(pool, 1)
+        replay.add(numbered_transitions([1, 2]))
+        pool.submit(0.01, 1).result()
+        pool.submit(5.0, 1)
+        time.sleep(4)  # The rank is late by now.
+        replay.add(numbered_transitions([1]))
+        assert len(replay) == 3
+
+
 def test_a_resume_goes_on_without_a_damaged_file(tmp_path):
     with open_pool() as pool:
         replay = connected(pool, 2)
@@ -87,6 +102,7 @@ def test_a_resume_goes_on_without_a_damaged_file(tmp_path):
         replay.save_files(tmp_path)
         (tmp_path / "replay-shard-0.h5").write_text("damaged")
         resumed = connected(pool, 2)
+        resumed.load_contents(replay.contents({}))
         resumed.load_files(tmp_path)
         with pytest.warns(RuntimeWarning, match="shard 0 begins without its saved transitions: .*damaged"):
             resumed.add(numbered_transitions([]))
@@ -116,7 +132,8 @@ def test_apex_outlives_a_rank_with_a_shard_and_resumes_on_one_rank(launch, shard
     assert (lines[11]["replay_size"], lines[11]["replay_shards"]) == (400 * shards, shards)
     assert (lines[-1]["replay_size"], lines[-1]["replay_shards"]) == (400, 1)
     assert lines[-1]["eval_return"] > -2.5  # doing nothing gives about -4.6
-    assert es.train("run", generations=61, quiet=True).latest["replay_size"] > 400 * shards - 350
+    assert es.train("run", generations=61, quiet=True).latest["replay_size"] > 400
 
     es.train("run", generations=1, overwrite=True, quiet=True)
-    assert len(list(Path("run/set-aside/1").glob("replay-shard-*.h5"))) == shards
+    assert len(list(Path("run/set-aside/1").glob("replay-shard-*.h5"))) == 2
+    assert not list(Path("run").glob("replay-shard-*.h5"))

@@ -12,6 +12,7 @@ from es_engine.quantities import count
 from es_engine.references import search_in
 from es_engine.training.algorithms import Algorithm, find_algorithm
 from es_engine.training.config.layers import DEFAULT, ConfigLayer
+from es_engine.training.config.learner_table import replaced_options
 from es_engine.training.config.parse import Request
 from es_engine.training.config.schema import MUTABLE_ON_RESUME, OPTION, STOPS
 from es_engine.training.config.target import env_name
@@ -37,8 +38,8 @@ def merge(request: Request) -> ConfigLayer:
 
 
 def overlay(lower: ConfigLayer, upper: ConfigLayer) -> ConfigLayer:
-    """`upper` over `lower`, with the two rules that hold between any two layers."""
-    lower = _scale_top(lower, upper)
+    """`upper` over `lower`, with the rules that hold between any two layers."""
+    lower = _scale_top(lower, upper).without(replaced_options(lower, upper))
     lower, upper = _replace_stops(lower, upper)
     return lower | upper
 

@@ -9,6 +9,7 @@ from es_engine.storage import Tree
 from es_engine.training.algorithms import find_algorithm
 from es_engine.training.config.keys import dotted
 from es_engine.training.config.layers import DEFAULT, PRESET, ConfigLayer, Origin
+from es_engine.training.config.learner_table import named_learners
 from es_engine.training.config.parse import Request
 from es_engine.training.config.schema import LEARNER, OPTION, Settings
 from es_engine.training.presets import preset_table
@@ -61,7 +62,8 @@ def preset_for(request: Request, given: ConfigLayer) -> ChosenPreset:
 def default_algorithm(preset: ChosenPreset, given: ConfigLayer) -> tuple[str, Origin]:
     """The preset's algorithm. That of the default preset gives way to the general one if it does not fit."""
     if given.starting_with(LEARNER):
-        return "ppo", DEFAULT.because("for a run with [learners]")
+        named = named_learners(given) or ["ppo"]  # PPO goes first, because it needs long generations.
+        return "ppo" if "ppo" in named else named[0], DEFAULT.because("for these [learners]")
     general = Settings.algorithm
     name = preset.shared.get("algorithm")
     user_chose_preset = preset.origin == PRESET and given.get("preset", Settings.preset) != Settings.preset

@@ -119,7 +119,7 @@ class Settings:
             raise UsageError("info comes from the evaluations, and eval_every is 0; turn them on, or give --info ''")
 
     def tree(self) -> Tree:
-        """The settings as nested dicts, as they are stored. A stop that is not set is left out, as is [learners]."""
+        """The settings as nested dicts, as they are stored. Unset stops and an empty [learners] are left out."""
         tree = dataclasses.asdict(self)
         tree["learners"] = tree["learners"] or None
         tree["env_args"] = tagged(self.env_args)
