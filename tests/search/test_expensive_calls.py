@@ -107,8 +107,13 @@ def test_a_slow_call_is_started_once_unless_the_user_allows_more(fit, special, a
     Path("slow").touch()
     variables = {"SPECIAL": f"os.getsid(0) == os.getpid() and {special}"}
     keywords = {"inject": points, "repeat_slow_calls": allowed, "workers": 3, "overlap": 1, "out": "run"}
-    assert fit(variables=variables, **keywords).finish() == 0
-    assert sum("0.125," in line for line in lines("started.log")) == starts
+    for _ in range(5 if allowed else 1):  # The isolated worker may get the call, and its calls are never repeated.
+        Path("started.log").unlink(missing_ok=True)
+        assert fit(variables=variables, overwrite=True, **keywords).finish() == 0
+        found = sum("0.125," in line for line in lines("started.log"))
+        if found > 1:
+            break
+    assert found == starts
 
 
 def test_with_overlap_every_call_that_began_is_counted_and_a_budget_holds():
