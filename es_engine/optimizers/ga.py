@@ -55,8 +55,7 @@ class GA(TableOptimizer):
         super().__init__(x0, **options)
         if parents is None:
             parents = min(max(2, self.population // 8), _MOST_DEFAULT_PARENTS)
-        self._parent_count = validation.whole("parents (at most the population)", parents, 1, self.population)
-        self._record_options(parents=self._parent_count)
+        self._parent_count = self._checked_vector_count("parents", parents, self.population)
         copies = int(validation.between("elite_fraction", elite_fraction, 0, 0.9) * self.population)
         self._finalists, self._trials = _finalists_and_trials(copies, self._parent_count)
         self._parents = self.centre.astype(self.dtype)[None]

@@ -63,8 +63,7 @@ class LMMAES(TableOptimizer):
         super().__init__(x0, **options)
         if directions is None:
             directions = _default_count(self._free_dimension)
-        count = validation.whole("directions", directions, 1, _MOST_DIRECTIONS)
-        self._record_options(directions=count)
+        count = self._checked_vector_count("directions", directions, _MOST_DIRECTIONS)
 
         n = max(self._free_dimension, _LEAST_PARAMETERS_PER_CANDIDATE * self.population)  # for the rates only
         self._c_sigma = 2 * self.population / n

@@ -16,6 +16,8 @@ from es_engine.optimizers.noise import LARGEST_TABLE, NoiseTable, default_table_
 from es_engine.optimizers.options import forwards_options
 from es_engine.storage import Tree
 
+_MOST_NUMBERS_IN_PLAN = 250_000_000  # Each generation sends them to every node.
+
 
 class TableOptimizer(Optimizer):
     """Candidates are centre + scale * ε, and with `mirrored` also centre - scale * ε, for a window ε of the table."""
@@ -45,6 +47,17 @@ class TableOptimizer(Optimizer):
                 raise UsageError(f"{problem}, so its candidates cannot be rebuilt; install the NumPy that saved it")
             warnings.warn(f"{problem}; the run goes on, but will not repeat to the bit", RuntimeWarning, stacklevel=2)
         super().load_state(tree)
+
+    def _checked_vector_count(self, option: str, count: Any, most: int) -> int:
+        """For an option that says how many whole vectors each plan holds."""
+        checked = validation.whole(option, count, 1, most)
+        if checked * self.dimension > _MOST_NUMBERS_IN_PLAN:
+            raise UsageError(
+                f"{checked:,} {option} of {self.dimension:,} parameters pass the limit of {_MOST_NUMBERS_IN_PLAN:,} "
+                f"numbers; lower {option}, or use sep-cma"
+            )
+        self._record_options(**{option: checked})
+        return checked
 
     def _scale(self) -> float | Array:
         """The standard deviation of the candidates: one number, or one for each parameter."""

@@ -80,3 +80,8 @@ def test_it_solves_a_task(env):
 def test_one_seed_for_all_candidates_leaves_no_trials():
     run = es.train("CartPole-v1", algorithm="ga", generations=1, rollout={"shared_seed": "yes"}, quiet=True)
     assert run.settings["optimizer"]["elite_fraction"] == 0
+
+
+def test_too_many_large_parents_are_refused():
+    with pytest.raises(es.UsageError, match="1,000 parents of 300,000 parameters pass the limit"):
+        es.GA(np.zeros(300_000), population=1000, parents=1000)
