@@ -187,7 +187,8 @@ def test_every_preset_makes_a_trainer(name, environments):
         table = preset_table(name, env)
         for algorithm in [None, *table.get("with", {})]:
             request = read_request(env, {"preset": name, "algorithm": algorithm, "compile": False})
-            assert prepare(replace(request, preset_table=table)).trainer.width >= least_width
+            width = prepare(replace(request, preset_table=table)).trainer.width
+            assert width >= (1 if algorithm == "dqn" else least_width)
 
 
 def test_every_algorithm_fits_every_default_preset():

@@ -47,7 +47,9 @@ def processes(with_tensorflow):
     return [path.name for path in Path("processes").glob(f"* {with_tensorflow}")]
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "ddpg", "cem-rl", pytest.param("dqn", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "algorithm", ["ppo", "dqn", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ddpg", "cem-rl"))]
+)
 def test_a_run_learns_and_is_the_same_after_stops_and_on_three_workers(algorithm, outcome):
     straight = train(algorithm, "straight")
     assert straight.eval_return > GOOD

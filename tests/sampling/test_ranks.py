@@ -95,7 +95,7 @@ def test_an_episode_that_does_not_repeat_cannot_be_taken_over(make_sampler, coun
 def test_a_job_for_one_environment_gives_its_part_and_a_summary(make_sampler, counting, columns):
     job, runner_spec = paused_job(make_sampler(), counting)
     job = replace(job, envs=3, whole_episodes=True)
-    single = replace(job, only_env=2, summarise=lambda runner_spec, result: result.batches[0]["reward"].sum())
+    single = replace(job, only_env=2, summarise=lambda result: result.batches[0]["reward"].sum())
     with open_pool() as pool:
         pool.install(RolloutWorker(runner_spec))
         expected = job.map(pool, runner_spec)[2]
