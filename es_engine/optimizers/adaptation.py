@@ -19,6 +19,7 @@ from es_engine.optimizers.options import forwards_options
 from es_engine.optimizers.progress import neglected_parameters
 from es_engine.optimizers.reasons import StallReason
 from es_engine.optimizers.stale import SIGMA_SPEED, StaleSteps, path_factor
+from es_engine.optimizers.start import small_population
 from es_engine.storage import Tree
 from es_engine.storage.records import Stored
 from es_engine.validation import LARGEST
@@ -161,7 +162,7 @@ class CovarianceAdaptation(Optimizer):
         return LARGEST_POPULATION
 
     def _default_population(self) -> int:
-        return 4 + int(3 * math.log(self._free_dimension))  # (48)
+        return small_population(self._free_dimension)
 
     def _derive_constants(self) -> StrategyParameters:
         raw_weights = np.log((self.population + 1) / 2 / np.arange(self.population, 0, -1))  # (49)

@@ -14,6 +14,7 @@ from es_engine.optimizers.base import Start, StoredClass
 from es_engine.optimizers.candidates import Candidates, TablePlan
 from es_engine.optimizers.convergence import SMALLEST_STD, Convergence
 from es_engine.optimizers.options import forwards_options
+from es_engine.optimizers.start import small_population
 from es_engine.optimizers.table import TableOptimizer
 from es_engine.storage.records import Stored
 from es_native.perturbation import stretch
@@ -62,7 +63,7 @@ class LMMAES(TableOptimizer):
     def __init__(self, x0: Start, *, directions: int | None = None, **options: Any) -> None:
         super().__init__(x0, **options)
         if directions is None:
-            directions = _default_count(self._free_dimension)
+            directions = small_population(self._free_dimension)  # The paper has one formula for both.
         count = self._checked_vector_count("directions", directions, _MOST_DIRECTIONS)
 
         n = max(self._free_dimension, _LEAST_PARAMETERS_PER_CANDIDATE * self.population)  # for the rates only
@@ -110,7 +111,7 @@ class LMMAES(TableOptimizer):
         return Candidates(StretchedPlan(**vars(plan), directions=self._directions[in_use], rates=self._c_d[in_use]))
 
     def _default_population(self) -> int:
-        return _default_count(self._free_dimension)
+        return small_population(self._free_dimension)
 
     def _scale(self) -> float | Array:
         return self.sigma * self._relative_stds
@@ -127,8 +128,3 @@ class LMMAES(TableOptimizer):
         if not self._is_fixed:
             stds = np.broadcast_to(self._scale(), self.dimension)
             yield from self._convergence.reasons_for_stds(self.centre, stds, self._free, self._named_space)
-
-
-def _default_count(dimension: int) -> int:
-    """Of the candidates, and also of the directions."""
-    return 4 + int(3 * math.log(dimension))

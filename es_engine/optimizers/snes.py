@@ -14,6 +14,7 @@ from es_engine.optimizers.convergence import Convergence
 from es_engine.optimizers.options import forwards_options
 from es_engine.optimizers.shaping import SHAPINGS
 from es_engine.optimizers.stale import StaleSteps
+from es_engine.optimizers.start import small_population
 from es_engine.optimizers.table import TableOptimizer
 from es_engine.storage.records import Stored
 from es_native.ranking import by_ranking
@@ -94,7 +95,7 @@ class SNES(TableOptimizer):
         self.sigma = self._clip_sigmas(self.sigmas)
 
     def _default_population(self) -> int:
-        population = 4 + int(3 * math.log(self._free_dimension))
+        population = small_population(self._free_dimension)
         return population + population % 2 if self.mirrored else population
 
     def _scale(self) -> Array:

@@ -1,5 +1,6 @@
 """Where a search starts, and with what steps."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,11 @@ def checked_stds(sigma: Any, dimension: int, free: slice | Array) -> Array:
     validation.positive("each entry of sigma", stds[free].max())
     validation.positive("each entry of sigma", stds[free].min())
     return stds
+
+
+def small_population(dimension: int) -> int:
+    """The default of the algorithms that adapt their steps: equation 48 of Hansen's CMA-ES tutorial."""
+    return 4 + int(3 * math.log(dimension))
 
 
 def is_float32(x0: Any) -> bool:

@@ -42,7 +42,7 @@ from es_engine.search.table import EvaluationTable
 from es_engine.storage import Tree
 
 _WHOLE_GENERATION = 10**9  # as a batch size
-_DEFAULTS = {"seed": 0, "max_evaluations": None}  # of `minimize`
+_DEFAULTS = {"algorithm": DEFAULT_ALGORITHM, "seed": 0, "max_evaluations": None}  # of `minimize`
 
 
 class MinimizeCall(NamedTuple):
@@ -234,7 +234,6 @@ def _origins(optimizer: Optimizer, new: Optimizer, arguments: MinimizeCall) -> d
     """Where each entry of `_settings` came from. An argument that equals its default counts as the default."""
     origins = dict.fromkeys(["function", "command", "max_generations", "target", "overlap"], "argument")
     origins["parameters"] = "argument: the length of x0" if space_of(optimizer) is None else "argument: their number"
-    origins["algorithm"] = "default" if arguments.algorithm == DEFAULT_ALGORITHM else "argument"
     for name, default in _DEFAULTS.items():
         origins[name] = "default" if getattr(arguments, name) == default else "argument"
     if arguments.seed is None:
